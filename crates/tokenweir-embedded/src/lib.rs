@@ -1,0 +1,1 @@
+//! A small CPU inference engine for tokenweir.

@@ -1,0 +1,72 @@
+//! The one trait that every engine is behind.
+
+use std::sync::Arc;
+
+use async_trait::async_trait;
+use futures_util::stream::BoxStream;
+use tokenweir_core::Finish;
+use tokenweir_model::{Sampling, Token};
+
+/// Token ids in, token ids out. An engine never sees text, templates or stop sequences.
+#[async_trait]
+pub trait Engine: Send + Sync {
+    /// Starts one generation. A refusal comes from here, so that it can still become an HTTP status.
+    async fn generate(&self, request: Request) -> Result<Generation, EngineError>;
+
+    /// The most tokens that a prompt and its output may have together, once that is known.
+    fn context_length(&self) -> Option<u32>;
+
+    /// Whether a generation could start now.
+    fn is_ready(&self) -> bool;
+}
+
+/// A running generation. It ends after a step with `finish`, or after an error. Dropping it aborts the engine's work.
+pub type Generation = BoxStream<'static, Result<Step, EngineError>>;
+
+/// What to generate.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Request {
+    /// The prompt's ids.
+    pub prompt: Arc<[u32]>,
+    /// The most tokens to generate. With the prompt, they fit the context. 0 only warms the cache.
+    pub max_tokens: u32,
+    /// How to draw them.
+    pub sampling: Sampling,
+}
+
+impl Request {
+    /// A request with nothing but its essentials.
+    pub fn new(prompt: Arc<[u32]>, max_tokens: u32, sampling: Sampling) -> Self {
+        Self { prompt, max_tokens, sampling }
+    }
+}
+
+/// All that an engine has to report at one moment.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Step {
+    /// The new tokens. The one that ends the output is among them.
+    pub tokens: Vec<Token>,
+    /// How many of the prompt's tokens the engine had cached, when it says.
+    pub cached_tokens: Option<u32>,
+    /// Why the generation ended, in its last step.
+    pub finish: Option<Finish>,
+}
+
+/// Why an engine did not generate, or stopped doing so.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[non_exhaustive]
+pub enum EngineError {
+    /// The prompt does not fit the engine's context.
+    #[error("the prompt is too long for the engine: {0}")]
+    PromptTooLong(String),
+    /// The engine refused the request, and would do so again.
+    #[error("the engine refused the request: {0}")]
+    Refused(String),
+    /// No engine can take the request now.
+    #[error("no engine is available: {0}")]
+    Unavailable(String),
+    /// The engine broke down, or sent something that cannot be read.
+    #[error("the engine failed: {0}")]
+    Failed(String),
+}

@@ -1,0 +1,88 @@
+//! A request in no API's shape: what every API is read into, and what a prompt is rendered from.
+
+use serde_json::{Map, Value};
+
+/// Everything that decides a prompt. Start from the default and set fields.
+#[derive(Clone, Debug, Default, PartialEq)]
+#[non_exhaustive]
+pub struct Conversation {
+    /// The turns so far, as the client ordered them.
+    pub messages: Vec<Message>,
+    /// The tools on offer, each in the shape of Chat Completions: `{"type": "function", "function": {…}}`.
+    pub tools: Vec<Value>,
+    /// Whether the model should reason. `None` leaves it to `effort`, and then to the template.
+    pub thinking: Option<bool>,
+    /// How hard the model should reason. The template gets the nearest effort that it knows.
+    pub effort: Option<Effort>,
+    /// Variables for the template, which outrank those that `thinking` and `effort` set.
+    pub template_variables: Map<String, Value>,
+    /// The last message is the assistant's, and the model continues it in place of starting a turn.
+    pub continue_last: bool,
+}
+
+/// One turn of a conversation.
+#[derive(Clone, Debug, PartialEq)]
+#[non_exhaustive]
+pub struct Message {
+    /// Who speaks.
+    pub role: Role,
+    /// The text, in the parts that the client sent. It has none where the client sent null.
+    pub content: Vec<String>,
+    /// The speaker's name, or in a tool's result the tool's.
+    pub name: Option<String>,
+    /// The assistant's reasoning in this turn.
+    pub reasoning: Option<String>,
+    /// The calls that the assistant made in this turn.
+    pub calls: Vec<PastCall>,
+    /// The id of the call that a tool's result answers.
+    pub call_id: Option<String>,
+}
+
+impl Message {
+    /// A message with only a role and text parts.
+    pub fn new(role: Role, content: Vec<String>) -> Self {
+        Self { role, content, name: None, reasoning: None, calls: Vec::new(), call_id: None }
+    }
+}
+
+/// The speaker of a message.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Role {
+    /// The operator's instructions.
+    System,
+    /// The application's instructions.
+    Developer,
+    /// The user.
+    User,
+    /// The model.
+    Assistant,
+    /// A tool's result.
+    Tool,
+}
+
+/// A call in the history.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct PastCall {
+    /// The id that the client knows it by.
+    pub id: String,
+    /// The tool's name.
+    pub name: String,
+    /// JSON text, which may be cut off or malformed.
+    pub arguments: String,
+}
+
+/// How hard a model should reason, from least to most.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, serde::Serialize, serde::Deserialize)]
+#[serde(rename_all = "lowercase")]
+#[non_exhaustive]
+#[expect(missing_docs, reason = "the names are the APIs' own")]
+pub enum Effort {
+    None,
+    Minimal,
+    Low,
+    Medium,
+    High,
+    XHigh,
+    Max,
+}

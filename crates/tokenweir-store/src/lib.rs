@@ -1,0 +1,1 @@
+//! Stored responses for tokenweir, in SQLite or PostgreSQL.

@@ -1,0 +1,3 @@
+//! The `tokenweir` command.
+
+fn main() {}
