@@ -1,0 +1,110 @@
+//! A model's files, in a folder or on the Hugging Face hub.
+
+mod hub;
+
+use std::collections::{BTreeSet, HashMap};
+use std::fs;
+use std::path::{Component, Path, PathBuf};
+
+use serde::Deserialize;
+use serde_json::Value;
+
+use self::hub::Hub;
+use crate::LoadError;
+
+/// A model's files. Those on the hub are downloaded when first asked for, and then work offline.
+///
+/// Every method may block on the network.
+#[derive(Debug)]
+pub struct Checkpoint {
+    name: String,
+    source: Source,
+}
+
+#[derive(Debug)]
+enum Source {
+    Folder(PathBuf),
+    Hub(Hub),
+}
+
+impl Checkpoint {
+    /// Opens the folder of this name or, if there is none, the model of this name on the hub.
+    pub fn open(name_or_folder: impl AsRef<Path>) -> Result<Self, LoadError> {
+        let path = name_or_folder.as_ref();
+        let name = path.to_string_lossy().into_owned();
+        let source = if path.is_dir() {
+            Source::Folder(path.to_owned())
+        } else if path.exists() {
+            return Err(LoadError::file(path, "a model is a folder or a name on the hub, and this is a file"));
+        } else {
+            Source::Hub(Hub::open(&name)?)
+        };
+        Ok(Self { name, source })
+    }
+
+    /// The name or folder that it was opened by.
+    pub fn name(&self) -> &str {
+        &self.name
+    }
+
+    /// Where a file is on disk, or `None` if the checkpoint has no such file.
+    pub fn file(&self, name: &str) -> Result<Option<PathBuf>, LoadError> {
+        // Names also come from the checkpoint's own index, which is not to lead out of it.
+        if !stays_inside(name) {
+            return Ok(None);
+        }
+        match &self.source {
+            Source::Folder(folder) => Ok(Some(folder.join(name)).filter(|path| path.is_file())),
+            Source::Hub(hub) => hub.file(name),
+        }
+    }
+
+    /// A JSON file's value, or `None` if the checkpoint has no such file.
+    pub fn json(&self, name: &str) -> Result<Option<Value>, LoadError> {
+        self.file(name)?.map(|path| read_json(&path)).transpose()
+    }
+
+    /// The safetensors files that hold the weights.
+    pub fn weights(&self) -> Result<Vec<PathBuf>, LoadError> {
+        #[derive(Deserialize)]
+        struct Index {
+            weight_map: HashMap<String, String>,
+        }
+
+        if let Some(whole) = self.file("model.safetensors")? {
+            return Ok(vec![whole]);
+        }
+        let index = self.file("model.safetensors.index.json")?;
+        let index = index.ok_or_else(|| self.missing("model.safetensors or model.safetensors.index.json"))?;
+        let shards: BTreeSet<_> = read_json::<Index>(&index)?.weight_map.into_values().collect();
+        shards.iter().map(|shard| self.file(shard)?.ok_or_else(|| self.missing(shard))).collect()
+    }
+
+    /// A configuration file's value. One that is absent reads as null, in which every key is absent too.
+    pub(crate) fn config(&self, name: &str) -> Result<Value, LoadError> {
+        Ok(self.json(name)?.unwrap_or_default())
+    }
+
+    pub(crate) fn missing(&self, wanted: &str) -> LoadError {
+        let offline = matches!(&self.source, Source::Hub(hub) if hub.is_offline());
+        let note = if offline { " in the local cache, and the hub is out of reach" } else { "" };
+        LoadError::Missing { model: self.name.clone(), wanted: format!("{wanted}{note}") }
+    }
+}
+
+fn stays_inside(path: &str) -> bool {
+    Path::new(path).components().all(|part| matches!(part, Component::Normal(_)))
+}
+
+/// A text file's content, less a byte order mark.
+pub(crate) fn read_text(path: &Path) -> Result<String, LoadError> {
+    let mut text = fs::read_to_string(path).map_err(|error| LoadError::file(path, error))?;
+    if text.starts_with('\u{feff}') {
+        text.remove(0);
+    }
+    Ok(text)
+}
+
+pub(crate) fn read_json<T: serde::de::DeserializeOwned>(path: &Path) -> Result<T, LoadError> {
+    serde_json::from_str(&read_text(path)?).map_err(|error| LoadError::file(path, error))
+}

@@ -1,0 +1,73 @@
+//! What can go wrong in loading a model, and in making a prompt.
+
+use std::path::PathBuf;
+
+pub(crate) type Cause = Box<dyn std::error::Error + Send + Sync>;
+
+/// A model could not be loaded. The message includes the cause.
+#[derive(Debug, thiserror::Error)]
+#[non_exhaustive]
+pub enum LoadError {
+    /// The name is neither a folder nor a model that the hub has.
+    #[error("`{0}` is neither a folder nor a model on the Hugging Face hub")]
+    NotFound(String),
+    /// A file could not be fetched from the hub.
+    #[error("cannot download `{model}`: {reason}")]
+    Download {
+        /// The model's name on the hub.
+        model: String,
+        /// What went wrong, and what may help.
+        reason: String,
+    },
+    /// The checkpoint lacks a file that is needed.
+    #[error("`{model}` has no {wanted}")]
+    Missing {
+        /// The checkpoint's name or folder.
+        model: String,
+        /// The files that were looked for.
+        wanted: String,
+    },
+    /// A file could not be read, or does not hold what it should.
+    #[error("cannot read {}: {cause}", path.display())]
+    File {
+        /// The file.
+        path: PathBuf,
+        /// What is wrong with it.
+        cause: Cause,
+    },
+    /// The checkpoint has no chat template, and none was given.
+    #[error("`{0}` has no chat template; give one with --chat-template FILE")]
+    NoTemplate(String),
+    /// The chat template is not valid Jinja.
+    #[error("the chat template is not valid: {0}")]
+    Template(String),
+}
+
+impl LoadError {
+    pub(crate) fn file(path: impl Into<PathBuf>, cause: impl Into<Cause>) -> Self {
+        Self::File { path: path.into(), cause: cause.into() }
+    }
+}
+
+/// A request could not be made into a prompt. Sending it again will not help.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[non_exhaustive]
+pub enum PromptError {
+    /// The template raised an exception, or failed on these values.
+    #[error("the model's chat template refused the request: {0}")]
+    Template(String),
+    /// Rendering went past a limit.
+    #[error("the chat template went past its limit of {limit} {unit}")]
+    Limit {
+        /// How many are allowed.
+        limit: u64,
+        /// What is counted.
+        unit: &'static str,
+    },
+    /// The last message was to be continued, but is not an assistant's text that the template shows.
+    #[error("only a last message of the assistant's, without tool calls, can be continued")]
+    CannotContinue,
+    /// The tokenizer has no tokens for some of the text.
+    #[error("the text cannot be tokenized: {0}")]
+    Tokenizer(String),
+}

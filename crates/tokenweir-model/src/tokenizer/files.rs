@@ -1,0 +1,93 @@
+//! Reading a tokenizer from the several files that describe it.
+
+use std::collections::BTreeMap;
+use std::path::PathBuf;
+
+use serde_json::Value;
+use tokenizers::{AddedToken, ModelWrapper, Tokenizer};
+
+use super::tiktoken;
+use crate::checkpoint::{read_json, read_text};
+use crate::error::Cause;
+use crate::{Checkpoint, LoadError};
+
+/// The library's tokenizer, and the file that it came from.
+pub(super) fn library(
+    checkpoint: &Checkpoint,
+    config: &Value,
+    special_tokens: &BTreeMap<String, String>,
+) -> Result<(Tokenizer, PathBuf), LoadError> {
+    let declared = declared_tokens(config);
+    let (mut library, path) = if let Some(path) = checkpoint.file("tokenizer.json")? {
+        (read_json(&path)?, path)
+    } else if let Some(path) = checkpoint.file("tiktoken.model")? {
+        (tiktoken::convert(&read_text(&path)?, &declared).map_err(|cause| LoadError::file(&path, cause))?, path)
+    } else {
+        return Err(checkpoint.missing("tokenizer.json or tiktoken.model"));
+    };
+    add_tokens(&mut library, declared, special_tokens).map_err(|cause| LoadError::file(&path, cause))?;
+    drop_word_cache(&mut library);
+    Ok((library, path))
+}
+
+/// The tokens that the configuration names, such as `bos_token`.
+pub(super) fn special_tokens(checkpoint: &Checkpoint, config: &Value) -> Result<BTreeMap<String, String>, LoadError> {
+    // transformers reads the older file only where the newer key is absent, and then lets it win.
+    let older = match config.get("added_tokens_decoder") {
+        Some(_) => Value::Null,
+        None => checkpoint.config("special_tokens_map.json")?,
+    };
+    let entries = [config, &config["extra_special_tokens"], &older].into_iter().filter_map(Value::as_object).flatten();
+    let named = entries.filter(|(name, _)| name.ends_with("_token")).filter_map(|(name, token)| {
+        let text = token.get("content").unwrap_or(token).as_str()?;
+        Some((name.clone(), text.to_owned()))
+    });
+    Ok(named.collect())
+}
+
+/// The ids at which the model's configuration ends a generation.
+pub(super) fn end_ids(checkpoint: &Checkpoint) -> Result<Vec<u32>, LoadError> {
+    let (generation, model) = (checkpoint.config("generation_config.json")?, checkpoint.config("config.json")?);
+    let stated = [&generation, &model, &model["text_config"]].map(|config| &config["eos_token_id"]);
+    let ids = match stated.into_iter().find(|ids| !ids.is_null()) {
+        Some(Value::Array(ids)) => ids.iter().collect(),
+        id => Vec::from_iter(id),
+    };
+    Ok(ids.into_iter().filter_map(|id| id.as_u64()?.try_into().ok()).collect())
+}
+
+/// The added tokens of `tokenizer_config.json`, by id.
+fn declared_tokens(config: &Value) -> BTreeMap<u32, AddedToken> {
+    let entries = config["added_tokens_decoder"].as_object().into_iter().flatten();
+    let tokens = entries.filter_map(|(id, token)| {
+        let flag = |name: &str| token[name] == true;
+        let added = AddedToken::from(token["content"].as_str()?, flag("special"))
+            .normalized(flag("normalized"))
+            .single_word(flag("single_word"))
+            .lstrip(flag("lstrip"))
+            .rstrip(flag("rstrip"));
+        Some((id.parse().ok()?, added))
+    });
+    tokens.collect()
+}
+
+/// Adds the tokens that only the configuration has, as transformers does.
+fn add_tokens(
+    library: &mut Tokenizer,
+    declared: BTreeMap<u32, AddedToken>,
+    special_tokens: &BTreeMap<String, String>,
+) -> Result<(), Cause> {
+    library.add_tokens(declared.into_values())?;
+    let added = library.get_added_vocabulary().get_vocab();
+    let named = special_tokens.values().filter(|&token| !added.contains_key(token));
+    let named: Vec<_> = named.map(|token| AddedToken::from(token, true)).collect();
+    library.add_tokens(named)?;
+    Ok(())
+}
+
+/// The library's cache of words takes memory on every thread, and would let one client time another's words.
+fn drop_word_cache(library: &mut Tokenizer) {
+    let mut model: ModelWrapper = library.get_model().clone();
+    model.resize_cache(0);
+    library.with_model(model);
+}

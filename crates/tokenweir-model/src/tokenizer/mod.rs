@@ -1,0 +1,69 @@
+//! Text to ids and back, exactly as the `tokenizers` library has it.
+
+mod byte_level;
+mod encode;
+mod files;
+mod tiktoken;
+mod vocabulary;
+
+use std::collections::BTreeMap;
+use std::fmt;
+use std::sync::Arc;
+
+use tokenweir_core::Vocabulary;
+
+pub(crate) use self::encode::Encoder;
+use crate::{Checkpoint, LoadError, PromptError};
+
+/// A checkpoint's tokenizer.
+pub struct Tokenizer {
+    library: tokenizers::Tokenizer,
+    vocabulary: Arc<Vocabulary>,
+    special_tokens: BTreeMap<String, String>,
+}
+
+impl Tokenizer {
+    /// Loads `tokenizer.json` or `tiktoken.model`, with what the checkpoint's configuration adds to it.
+    pub fn load(checkpoint: &Checkpoint) -> Result<Self, LoadError> {
+        let config = checkpoint.config("tokenizer_config.json")?;
+        let special_tokens = files::special_tokens(checkpoint, &config)?;
+        let (library, path) = files::library(checkpoint, &config, &special_tokens)?;
+        let mut end_ids = files::end_ids(checkpoint)?;
+        end_ids.extend(special_tokens.get("eos_token").and_then(|token| library.token_to_id(token)));
+        let vocabulary = vocabulary::build(&library, &end_ids).map_err(|cause| LoadError::file(path, cause))?;
+        Ok(Self { library, vocabulary: Arc::new(vocabulary), special_tokens })
+    }
+
+    /// The ids of a text, with none added. A control token spelled in the text becomes its id.
+    pub fn encode(&self, text: &str) -> Result<Vec<u32>, PromptError> {
+        let mut ids = Vec::new();
+        Encoder::new(self).encode(text, &mut ids)?;
+        Ok(ids)
+    }
+
+    /// The text of these ids, control tokens included. Bytes that are not UTF-8 read as U+FFFD.
+    pub fn decode(&self, ids: &[u32]) -> String {
+        self.library.decode(ids, false).expect("the decoder was run on every token at load")
+    }
+
+    /// Every token's bytes and kind.
+    pub fn vocabulary(&self) -> &Arc<Vocabulary> {
+        &self.vocabulary
+    }
+
+    /// The id of a token, as the tokenizer's files spell it.
+    pub fn token_id(&self, token: &str) -> Option<u32> {
+        self.library.token_to_id(token)
+    }
+
+    /// The tokens that a template knows by name, such as `bos_token`.
+    pub fn special_tokens(&self) -> &BTreeMap<String, String> {
+        &self.special_tokens
+    }
+}
+
+impl fmt::Debug for Tokenizer {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Tokenizer").field("tokens", &self.vocabulary.len()).finish_non_exhaustive()
+    }
+}
