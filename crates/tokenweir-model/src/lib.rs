@@ -1,13 +1,21 @@
 //! A checkpoint's files: its tokenizer, its chat template and the output format that they imply.
 
+mod cache;
 mod checkpoint;
+mod control;
 mod conversation;
+mod defaults;
 mod error;
 mod generation;
+mod jinja;
+mod model;
+mod template;
 mod tokenizer;
 
 pub use checkpoint::Checkpoint;
 pub use conversation::{Conversation, Effort, Message, PastCall, Role};
 pub use error::{LoadError, PromptError};
 pub use generation::{Logprobs, LostTokens, Sampling, Token};
+pub use model::{LoadOptions, Model, Prompt};
+pub use template::ChatTemplate;
 pub use tokenizer::Tokenizer;

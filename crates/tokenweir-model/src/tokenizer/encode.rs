@@ -10,32 +10,43 @@ use tokenizers::{
 
 use super::Tokenizer;
 use crate::PromptError;
+use crate::control::BREAK;
 use crate::error::Cause;
 
 /// Encodes the texts of one prompt, and works out each distinct word only once.
 pub(crate) struct Encoder<'a> {
-    library: &'a tokenizers::Tokenizer,
+    tokenizer: &'a Tokenizer,
+    /// The texts have breaks in the control tokens that are to be encoded as ordinary text.
+    has_breaks: bool,
     words: HashMap<Box<str>, Range<usize>>,
     word_ids: Vec<u32>,
 }
 
 impl<'a> Encoder<'a> {
     pub(crate) fn new(tokenizer: &'a Tokenizer) -> Self {
-        Self { library: &tokenizer.library, words: HashMap::new(), word_ids: Vec::new() }
+        Self { tokenizer, has_breaks: false, words: HashMap::new(), word_ids: Vec::new() }
+    }
+
+    pub(crate) fn with_breaks(tokenizer: &'a Tokenizer) -> Self {
+        Self { has_breaks: true, ..Self::new(tokenizer) }
     }
 
     /// Appends the ids of a text.
     pub(crate) fn encode(&mut self, text: &str, ids: &mut Vec<u32>) -> Result<(), PromptError> {
-        let pieces = self.library.get_added_vocabulary().extract_and_normalize(self.library.get_normalizer(), text);
-        self.encode_pieces(pieces, ids).map_err(|cause| PromptError::Tokenizer(cause.to_string()))
+        self.run(text, ids).map_err(|cause| PromptError::Tokenizer(cause.to_string()))
     }
 
-    fn encode_pieces(&mut self, pieces: PreTokenizedString, ids: &mut Vec<u32>) -> Result<(), Cause> {
-        let steps = match self.library.get_pre_tokenizer() {
+    fn run(&mut self, text: &str, ids: &mut Vec<u32>) -> Result<(), Cause> {
+        let library = &self.tokenizer.library;
+        let mut pieces = library.get_added_vocabulary().extract_and_normalize(library.get_normalizer(), text);
+        if self.has_breaks {
+            pieces.normalize(|piece| piece.replace(BREAK, ""))?;
+        }
+        let steps = match library.get_pre_tokenizer() {
             Some(PreTokenizerWrapper::Sequence(steps)) => steps.as_ref(),
             step => step.map(std::slice::from_ref).unwrap_or_default(),
         };
-        let Some((split, later_steps)) = word_split(steps) else { return tokenize(self.library, steps, pieces, ids) };
+        let Some((split, later_steps)) = word_split(steps) else { return self.tokenize(steps, pieces, ids) };
         for (text, _, added) in pieces.get_splits(OffsetReferential::Normalized, OffsetType::None) {
             if let Some(added) = added {
                 ids.extend(added.iter().map(|token| token.id));
@@ -57,15 +68,47 @@ impl<'a> Encoder<'a> {
         if word.is_empty() {
             return Ok(());
         }
-        let place = if let Some(place) = self.words.get(word) {
-            place.clone()
-        } else {
-            let start = self.word_ids.len();
-            tokenize(self.library, steps, word.into(), &mut self.word_ids)?;
-            self.words.insert(word.into(), start..self.word_ids.len());
-            start..self.word_ids.len()
-        };
-        ids.extend_from_slice(&self.word_ids[place]);
+        if let Some(place) = self.words.get(word) {
+            ids.extend_from_slice(&self.word_ids[place.clone()]);
+            return Ok(());
+        }
+        let (start, stored) = (ids.len(), self.word_ids.len());
+        self.tokenize(steps, word.into(), ids)?;
+        self.word_ids.extend_from_slice(&ids[start..]);
+        self.words.insert(word.into(), stored..self.word_ids.len());
+        Ok(())
+    }
+
+    fn tokenize(
+        &self,
+        steps: &[PreTokenizerWrapper],
+        mut pieces: PreTokenizedString,
+        ids: &mut Vec<u32>,
+    ) -> Result<(), Cause> {
+        for step in steps {
+            step.pre_tokenize(&mut pieces)?;
+        }
+        for (text, _, added) in pieces.get_splits(OffsetReferential::Normalized, OffsetType::None) {
+            match added {
+                Some(added) => ids.extend(added.iter().map(|token| token.id)),
+                None => self.run_model(text, ids)?,
+            }
+        }
+        Ok(())
+    }
+
+    fn run_model(&self, text: &str, ids: &mut Vec<u32>) -> Result<(), Cause> {
+        let model = self.tokenizer.library.get_model();
+        for token in model.tokenize(text)? {
+            // SentencePiece vocabularies hold their control tokens too, where merges can reach them.
+            if self.has_breaks && self.tokenizer.added.is_control(token.id) && text.contains(&token.value) {
+                for letter in token.value.chars() {
+                    ids.extend(model.tokenize(letter.encode_utf8(&mut [0; 4]))?.iter().map(|token| token.id));
+                }
+            } else {
+                ids.push(token.id);
+            }
+        }
         Ok(())
     }
 }
@@ -79,22 +122,4 @@ fn word_split(steps: &[PreTokenizerWrapper]) -> Option<(&Split, &[PreTokenizerWr
     let keeps_matches = matches!((split.behavior, split.invert), (Isolated, _) | (Removed, true));
     let is_local = rest.iter().all(|step| matches!(step, Split(_) | Digits(_) | ByteLevel(_)));
     (keeps_matches && is_local).then_some((split, rest))
-}
-
-fn tokenize(
-    library: &tokenizers::Tokenizer,
-    steps: &[PreTokenizerWrapper],
-    mut pieces: PreTokenizedString,
-    ids: &mut Vec<u32>,
-) -> Result<(), Cause> {
-    for step in steps {
-        step.pre_tokenize(&mut pieces)?;
-    }
-    for (text, _, added) in pieces.get_splits(OffsetReferential::Normalized, OffsetType::None) {
-        match added {
-            Some(added) => ids.extend(added.iter().map(|token| token.id)),
-            None => ids.extend(library.get_model().tokenize(text)?.iter().map(|token| token.id)),
-        }
-    }
-    Ok(())
 }

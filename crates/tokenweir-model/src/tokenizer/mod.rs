@@ -1,5 +1,6 @@
 //! Text to ids and back, exactly as the `tokenizers` library has it.
 
+mod added;
 mod byte_level;
 mod encode;
 mod files;
@@ -12,12 +13,14 @@ use std::sync::Arc;
 
 use tokenweir_core::Vocabulary;
 
+pub(crate) use self::added::AddedTokens;
 pub(crate) use self::encode::Encoder;
 use crate::{Checkpoint, LoadError, PromptError};
 
 /// A checkpoint's tokenizer.
 pub struct Tokenizer {
     library: tokenizers::Tokenizer,
+    added: AddedTokens,
     vocabulary: Arc<Vocabulary>,
     special_tokens: BTreeMap<String, String>,
 }
@@ -31,7 +34,7 @@ impl Tokenizer {
         let mut end_ids = files::end_ids(checkpoint)?;
         end_ids.extend(special_tokens.get("eos_token").and_then(|token| library.token_to_id(token)));
         let vocabulary = vocabulary::build(&library, &end_ids).map_err(|cause| LoadError::file(path, cause))?;
-        Ok(Self { library, vocabulary: Arc::new(vocabulary), special_tokens })
+        Ok(Self { added: AddedTokens::new(&library), library, vocabulary: Arc::new(vocabulary), special_tokens })
     }
 
     /// The ids of a text, with none added. A control token spelled in the text becomes its id.
@@ -59,6 +62,10 @@ impl Tokenizer {
     /// The tokens that a template knows by name, such as `bos_token`.
     pub fn special_tokens(&self) -> &BTreeMap<String, String> {
         &self.special_tokens
+    }
+
+    pub(crate) fn added_tokens(&self) -> &AddedTokens {
+        &self.added
     }
 }
 

@@ -1,0 +1,166 @@
+//! Text stays text: keeping the control tokens that a request spells from becoming their ids.
+//!
+//! Before a string reaches the template, a [`BREAK`] is put into each spelling of a control token in it. Whatever
+//! the template does with the string, the tokenizer does not find the token there. It removes the breaks once it
+//! has found the template's own tokens, and encodes the rest as ordinary text.
+
+use std::borrow::Cow;
+use std::cell::Cell;
+use std::collections::{BTreeSet, HashSet};
+use std::ops::{Bound, Range};
+
+use aho_corasick::AhoCorasick;
+
+/// Two noncharacters. A request that has this pair gets a break inside it too, so it comes out unchanged.
+pub(crate) const BREAK: &str = "\u{fdd0}\u{fdd1}";
+
+/// The keys that templates look up by name, which have to stay as they are.
+const KEYWORDS: [&str; 11] = [
+    "type",
+    "function",
+    "name",
+    "description",
+    "parameters",
+    "properties",
+    "required",
+    "items",
+    "enum",
+    "title",
+    "text",
+];
+
+/// A tokenizer's control tokens, prepared for finding them in strings, whole or in part.
+#[derive(Debug)]
+pub(crate) struct Spellings {
+    /// Finds the places where a token starts.
+    starts: AhoCorasick,
+    tokens: BTreeSet<String>,
+    longest: usize,
+    /// The tokens without their brackets, such as `tool_call`.
+    names: HashSet<String>,
+    /// Reasoning markers, which clients replay in the assistant's content.
+    replayed: Vec<String>,
+}
+
+impl Spellings {
+    /// `rewrites` says that the template may cut text out of a string, and so join what was apart. Then every
+    /// character that starts a token counts as one.
+    pub(crate) fn new<'a>(tokens: impl Iterator<Item = &'a str>, replayed: Vec<String>, rewrites: bool) -> Self {
+        let tokens: BTreeSet<_> = tokens.chain([BREAK]).map(str::to_owned).collect();
+        let patterns: BTreeSet<_> =
+            tokens.iter().map(|token| if rewrites { &token[..token.ceil_char_boundary(1)] } else { token }).collect();
+        Self {
+            // Templates change the case of some strings.
+            starts: AhoCorasick::builder().ascii_case_insensitive(true).build(patterns).expect("tokens are short"),
+            longest: tokens.iter().map(String::len).max().unwrap_or(0),
+            names: tokens.iter().map(|token| bare(token).to_owned()).filter(|name| !name.is_empty()).collect(),
+            tokens,
+            replayed,
+        }
+    }
+
+    /// Where tokens start in a text, counting one that the next string could complete.
+    fn starts(&self, text: &str) -> Vec<usize> {
+        let mut starts: Vec<_> = self.starts.find_overlapping_iter(text).map(|found| found.start()).collect();
+        let trimmed = text.trim_end_matches(|c: char| c.is_whitespace() || c.is_control());
+        let tail = trimmed.len().saturating_sub(self.longest)..trimmed.len();
+        let may_start = |&at: &usize| !trimmed.as_bytes()[at].is_ascii_alphanumeric() && trimmed.is_char_boundary(at);
+        starts.extend(tail.filter(may_start).filter(|&at| self.is_prefix(&trimmed[at..])));
+        starts
+    }
+
+    fn is_prefix(&self, text: &str) -> bool {
+        let mut from_here = self.tokens.range::<str, _>((Bound::Included(text), Bound::Unbounded));
+        from_here.next().is_some_and(|token| token.starts_with(text))
+    }
+
+    /// Whether a bracket put before this name could make a token of it, or of its start.
+    fn completes_token(&self, name: &str) -> bool {
+        let name = name.trim_start_matches(|c: char| !c.is_alphanumeric());
+        let ends = name.char_indices().take(self.longest).filter(|&(_, c)| !c.is_alphanumeric() && c != '_');
+        ends.map(|(at, _)| at).chain([name.len()]).any(|end| self.names.contains(&name[..end]))
+    }
+
+    fn replayed_markers(&self, text: &str) -> Vec<Range<usize>> {
+        let found = self.replayed.iter().flat_map(|marker| text.match_indices(marker.as_str()));
+        let mut found: Vec<_> = found.map(|(at, marker)| at..at + marker.len()).collect();
+        found.sort_by_key(|marker| marker.start);
+        found
+    }
+}
+
+fn bare(token: &str) -> &str {
+    token.trim_matches(|c: char| !c.is_alphanumeric())
+}
+
+/// Puts breaks in the strings of one request.
+pub(crate) struct Guard<'a> {
+    spellings: Option<&'a Spellings>,
+    has_broken: Cell<bool>,
+}
+
+impl<'a> Guard<'a> {
+    pub(crate) fn new(spellings: Option<&'a Spellings>) -> Self {
+        Self { spellings, has_broken: Cell::new(false) }
+    }
+
+    /// A guard that changes nothing.
+    pub(crate) fn off() -> Self {
+        Self::new(None)
+    }
+
+    /// Whether any string has been changed.
+    pub(crate) fn has_broken(&self) -> bool {
+        self.has_broken.get()
+    }
+
+    pub(crate) fn text<'t>(&self, text: &'t str) -> Cow<'t, str> {
+        self.break_after(text, self.spellings.map(|spellings| spellings.starts(text)).unwrap_or_default())
+    }
+
+    /// The assistant's content, in which reasoning markers keep their role.
+    pub(crate) fn answer<'t>(&self, text: &'t str) -> Cow<'t, str> {
+        let Some(spellings) = self.spellings else { return text.into() };
+        let mut starts = spellings.starts(text);
+        if !starts.is_empty() {
+            let markers = spellings.replayed_markers(text);
+            starts.retain(|at| {
+                !markers[..markers.partition_point(|m| m.start <= *at)].last().is_some_and(|m| m.contains(at))
+            });
+        }
+        self.break_after(text, starts)
+    }
+
+    /// A name, which a template may put between brackets of its own.
+    pub(crate) fn name<'t>(&self, name: &'t str) -> Cow<'t, str> {
+        let text = self.text(name);
+        if !self.spellings.is_some_and(|spellings| spellings.completes_token(name)) {
+            return text;
+        }
+        self.has_broken.set(true);
+        let (space, rest) = text.split_at(text.len() - text.trim_start().len());
+        [space, BREAK, rest].concat().into()
+    }
+
+    /// The key of a JSON object.
+    pub(crate) fn key<'t>(&self, key: &'t str) -> Cow<'t, str> {
+        if KEYWORDS.contains(&key) { key.into() } else { self.name(key) }
+    }
+
+    /// Puts a break after each of the characters at `starts`.
+    fn break_after<'t>(&self, text: &'t str, mut starts: Vec<usize>) -> Cow<'t, str> {
+        if starts.is_empty() {
+            return text.into();
+        }
+        self.has_broken.set(true);
+        starts.sort_unstable();
+        starts.dedup();
+        let mut broken = String::with_capacity(text.len() + starts.len() * BREAK.len());
+        let mut copied = 0;
+        for cut in starts.into_iter().map(|start| text.ceil_char_boundary(start + 1)) {
+            broken.extend([&text[copied..cut], BREAK]);
+            copied = cut;
+        }
+        (broken + &text[copied..]).into()
+    }
+}

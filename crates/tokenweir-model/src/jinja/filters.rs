@@ -1,0 +1,111 @@
+//! The filters and tests that minijinja lacks, or has otherwise than Jinja2.
+
+use minijinja::value::{Rest, ValueKind, ValueOrKwargs};
+use minijinja::{Environment, Error, Value};
+
+use super::methods::{is_space, pad};
+use super::printing::to_str;
+use super::{bind, invalid, json};
+
+pub(super) fn add_to(environment: &mut Environment) {
+    environment.add_filter("tojson", json::tojson);
+    environment.add_filter("string", to_str);
+    environment.add_filter("join", join);
+    environment.add_filter("trim", trim);
+    environment.add_filter("int", int);
+    environment.add_filter("float", float);
+    environment.add_filter("truncate", truncate);
+    environment.add_filter("wordcount", wordcount);
+    environment
+        .add_filter("center", |text: String, width: Option<usize>| pad("center", &text, width.unwrap_or(80), ' '));
+    for name in ["e", "escape", "forceescape"] {
+        environment.add_filter(name, escape);
+    }
+    // transformers lacks these, but templates written for other servers use them.
+    for name in ["from_json", "fromjson"] {
+        environment.add_filter(name, from_json);
+    }
+
+    environment.add_test("iterable", is_iterable);
+    environment.add_test("sequence", is_iterable);
+    environment.add_test("callable", |value: &Value| value.kind() == ValueKind::Plain);
+}
+
+/// In Python, strings and dicts are sequences too, and `None` cannot be iterated.
+fn is_iterable(value: &Value) -> bool {
+    use ValueKind::{Iterable, Map, Seq, String, Undefined};
+    matches!(value.kind(), Seq | Iterable | Map | String | Undefined)
+}
+
+fn join(items: &Value, args: Rest<ValueOrKwargs>) -> Result<String, Error> {
+    let [separator, attribute] = bind(&args.into_values(), ["d", "attribute"])?;
+    let separator = separator.unwrap_or_default().to_string();
+    let mut text = String::new();
+    for (index, item) in items.try_iter()?.enumerate() {
+        let item = match &attribute {
+            Some(attribute) => item.get_item(attribute)?,
+            None => item,
+        };
+        text.push_str(if index > 0 { &separator } else { "" });
+        super::printing::write_str(&mut text, &item)?;
+    }
+    Ok(text)
+}
+
+fn trim(value: &Value, characters: Option<&str>) -> Value {
+    let value = to_str(value);
+    let text = value.as_str().unwrap_or_default();
+    let trimmed = text.trim_matches(|c| characters.map_or(is_space(c), |characters| characters.contains(c)));
+    if trimmed.len() == text.len() { value } else { trimmed.into() }
+}
+
+fn number(value: &Value) -> Option<f64> {
+    match value.as_str() {
+        Some(text) => text.trim().parse().ok(),
+        None if value.kind() == ValueKind::Bool => Some(value.is_true().into()),
+        None => value.clone().try_into().ok(),
+    }
+}
+
+/// What is no number gives the default, where minijinja fails.
+fn int(value: &Value, args: Rest<ValueOrKwargs>) -> Result<Value, Error> {
+    let [default, base] = bind(&args.into_values(), ["default", "base"])?;
+    let base = base.and_then(|base| u32::try_from(base).ok()).filter(|base| (2..=36).contains(base)).unwrap_or(10);
+    let exact = i128::from_str_radix(value.to_string().trim(), base).ok();
+    let whole = exact.or_else(|| number(value).filter(|number| number.is_finite()).map(|number| number as i128));
+    Ok(whole.map(Value::from).or(default).unwrap_or(0.into()))
+}
+
+fn float(value: &Value, args: Rest<ValueOrKwargs>) -> Result<Value, Error> {
+    let [default] = bind(&args.into_values(), ["default"])?;
+    Ok(number(value).map(Value::from).or(default).unwrap_or(0.0.into()))
+}
+
+fn truncate(text: &str, args: Rest<ValueOrKwargs>) -> Result<String, Error> {
+    let [length, kill_words, end, leeway] = bind(&args.into_values(), ["length", "killwords", "end", "leeway"])?;
+    let size = |given: Option<Value>, default| given.and_then(|size| size.as_usize()).unwrap_or(default);
+    let (length, end) = (size(length, 255), end.unwrap_or("...".into()).to_string());
+    if text.chars().count() <= length.saturating_add(size(leeway, 5)) {
+        return Ok(text.to_owned());
+    }
+    let kept: String = text.chars().take(length.saturating_sub(end.chars().count())).collect();
+    let whole_words = kept.rsplit_once(' ').filter(|_| !kill_words.unwrap_or_default().is_true());
+    Ok(format!("{}{end}", whole_words.map_or(kept.as_str(), |(words, _)| words)))
+}
+
+fn wordcount(text: &str) -> usize {
+    text.split(|c: char| !c.is_alphanumeric() && c != '_').filter(|word| !word.is_empty()).count()
+}
+
+fn escape(value: &Value) -> Value {
+    if value.is_safe() {
+        return value.clone();
+    }
+    let entities = [('&', "&amp;"), ('<', "&lt;"), ('>', "&gt;"), ('"', "&#34;"), ('\'', "&#39;")];
+    let text = entities.into_iter().fold(to_str(value).to_string(), |text, (c, entity)| text.replace(c, entity));
+    Value::from_safe_string(text)
+}
+
+fn from_json(text: &str) -> Result<Value, Error> {
+    serde_json::from_str(text).map_err(|error| invalid(format!("not JSON: {error}")))
+}

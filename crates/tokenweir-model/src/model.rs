@@ -1,0 +1,131 @@
+//! A model as a server needs it: everything but its weights.
+
+use std::fmt;
+use std::path::PathBuf;
+
+use crate::cache::{IdCache, Section};
+use crate::control::{BREAK, Guard, Spellings};
+use crate::tokenizer::Encoder;
+use crate::{ChatTemplate, Checkpoint, Conversation, LoadError, PromptError, Sampling, Tokenizer, defaults};
+
+/// Choices that override a checkpoint's own files. Start from the default and set fields.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct LoadOptions {
+    /// A file with the chat template to use.
+    pub chat_template: Option<PathBuf>,
+    /// Control tokens spelled in a request become their ids, as in transformers, and can forge turns and calls.
+    pub trust_control_text: bool,
+    /// The most memory for the ids of recent prompts.
+    pub prompt_cache_bytes: usize,
+}
+
+impl Default for LoadOptions {
+    fn default() -> Self {
+        Self { chat_template: None, trust_control_text: false, prompt_cache_bytes: 64 << 20 }
+    }
+}
+
+/// What a model is to continue.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Prompt {
+    /// The text that the template rendered.
+    pub text: String,
+    /// Its ids, in which only the template's own control tokens are control ids.
+    pub ids: Vec<u32>,
+}
+
+/// A model's tokenizer, chat template, output format and settings.
+pub struct Model {
+    tokenizer: Tokenizer,
+    template: ChatTemplate,
+    sampling_defaults: Sampling,
+    context_length: Option<u32>,
+    /// `None` if requests are trusted with control tokens.
+    spellings: Option<Spellings>,
+    cache: IdCache,
+}
+
+impl Model {
+    /// Reads a checkpoint's files, all but the weights.
+    pub fn load(checkpoint: &Checkpoint, options: &LoadOptions) -> Result<Self, LoadError> {
+        let tokenizer = Tokenizer::load(checkpoint)?;
+        let template = match &options.chat_template {
+            Some(path) => ChatTemplate::from_file(path, tokenizer.special_tokens())?,
+            None => ChatTemplate::load(checkpoint, tokenizer.special_tokens())?,
+        };
+        let spellings = (!options.trust_control_text).then(|| {
+            let replayed = vec!["<think>".to_owned(), "</think>".to_owned()];
+            Spellings::new(tokenizer.added_tokens().control_tokens(), replayed, template.rewrites_strings())
+        });
+        Ok(Self {
+            sampling_defaults: defaults::sampling(checkpoint)?,
+            context_length: defaults::context_length(checkpoint)?,
+            cache: IdCache::new(options.prompt_cache_bytes),
+            tokenizer,
+            template,
+            spellings,
+        })
+    }
+
+    /// The tokenizer.
+    pub fn tokenizer(&self) -> &Tokenizer {
+        &self.tokenizer
+    }
+
+    /// The chat template.
+    pub fn template(&self) -> &ChatTemplate {
+        &self.template
+    }
+
+    /// The settings for a request that gives none.
+    pub fn sampling_defaults(&self) -> &Sampling {
+        &self.sampling_defaults
+    }
+
+    /// The most tokens that prompt and output can have together, if the checkpoint says.
+    pub fn context_length(&self) -> Option<u32> {
+        self.context_length
+    }
+
+    /// The prompt for a conversation, where all callers may share a cache.
+    pub fn prompt(&self, conversation: &Conversation) -> Result<Prompt, PromptError> {
+        self.prompt_for("", conversation)
+    }
+
+    /// The prompt for a conversation. It is made sooner if it repeats parts of an earlier one of the same `owner`.
+    pub fn prompt_for(&self, owner: &str, conversation: &Conversation) -> Result<Prompt, PromptError> {
+        let guard = Guard::new(self.spellings.as_ref());
+        let guarded = self.template.render_guarded(conversation, &guard)?;
+        if !guard.has_broken() {
+            return self.encode(owner, guarded, false);
+        }
+        // Breaks also go where a token only might have formed, and can sway a template's comparisons. So unless
+        // they did keep a control token out, the prompt is the one rendered without them.
+        let added = self.tokenizer.added_tokens();
+        match self.template.render(conversation) {
+            Ok(plain) if added.control_ids_in(&plain).eq(added.control_ids_in(&guarded)) => {
+                self.encode(owner, plain, false)
+            }
+            _ => self.encode(owner, guarded, true),
+        }
+    }
+
+    fn encode(&self, owner: &str, text: String, is_guarded: bool) -> Result<Prompt, PromptError> {
+        let (mut plain, mut with_breaks) = (Encoder::new(&self.tokenizer), Encoder::with_breaks(&self.tokenizer));
+        let mut ids = Vec::with_capacity(text.len() / 4);
+        for text in self.tokenizer.added_tokens().sections(&text) {
+            let has_breaks = is_guarded && text.contains(BREAK);
+            let encoder = if has_breaks { &mut with_breaks } else { &mut plain };
+            self.cache.extend(&mut ids, Section { owner, text, has_breaks }, |ids| encoder.encode(text, ids))?;
+        }
+        Ok(Prompt { text: if is_guarded { text.replace(BREAK, "") } else { text }, ids })
+    }
+}
+
+impl fmt::Debug for Model {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Model").field("context_length", &self.context_length).finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,53 @@
+//! Conversations written as Chat Completions requests, which is how tests and transformers both take them.
+
+use serde_json::Value;
+use tokenweir_model::{Conversation, Message, PastCall, Role};
+
+pub(crate) fn conversation(request: &Value) -> Conversation {
+    let mut conversation = Conversation::default();
+    conversation.messages = list(&request["messages"]).iter().map(message).collect();
+    conversation.tools = list(&request["tools"]).to_vec();
+    conversation.thinking = request["thinking"].as_bool();
+    conversation.effort = serde_json::from_value(request["reasoning_effort"].clone()).unwrap();
+    conversation.template_variables = request["chat_template_kwargs"]
+        .as_object()
+        .cloned()
+        .unwrap_or_default();
+    conversation.continue_last = request["continue_final_message"] == true;
+    conversation
+}
+
+fn message(json: &Value) -> Message {
+    let role = match json["role"].as_str().unwrap() {
+        "system" => Role::System,
+        "developer" => Role::Developer,
+        "user" => Role::User,
+        "assistant" => Role::Assistant,
+        _ => Role::Tool,
+    };
+    let parts = list(&json["content"])
+        .iter()
+        .map(|part| part.get("text").unwrap_or(part));
+    let mut message = Message::new(
+        role,
+        parts.chain([&json["content"]]).filter_map(text).collect(),
+    );
+    message.name = text(&json["name"]);
+    message.reasoning = text(&json["reasoning_content"]);
+    message.call_id = text(&json["tool_call_id"]);
+    let call = |call: &Value| PastCall {
+        id: text(&call["id"]).unwrap(),
+        name: text(&call["function"]["name"]).unwrap(),
+        arguments: text(&call["function"]["arguments"]).unwrap(),
+    };
+    message.calls = list(&json["tool_calls"]).iter().map(call).collect();
+    message
+}
+
+fn list(json: &Value) -> &[Value] {
+    json.as_array().map_or(&[], Vec::as_slice)
+}
+
+fn text(json: &Value) -> Option<String> {
+    json.as_str().map(str::to_owned)
+}
