@@ -7,6 +7,8 @@ use futures_util::stream::BoxStream;
 use tokenweir_core::Finish;
 use tokenweir_model::{Sampling, Token};
 
+use crate::TraceContext;
+
 /// Token ids in, token ids out. An engine never sees text, templates or stop sequences.
 #[async_trait]
 pub trait Engine: Send + Sync {
@@ -33,12 +35,14 @@ pub struct Request {
     pub max_tokens: u32,
     /// How to draw them.
     pub sampling: Sampling,
+    /// The trace that the engine's work belongs to.
+    pub trace: Option<TraceContext>,
 }
 
 impl Request {
     /// A request with nothing but its essentials.
     pub fn new(prompt: Arc<[u32]>, max_tokens: u32, sampling: Sampling) -> Self {
-        Self { prompt, max_tokens, sampling }
+        Self { prompt, max_tokens, sampling, trace: None }
     }
 }
 
@@ -54,6 +58,8 @@ pub struct Step {
 }
 
 /// Why an engine did not generate, or stopped doing so.
+///
+/// The text may be the engine's own, which can quote the prompt or the output. It is for the client, not for a log.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 #[non_exhaustive]
 pub enum EngineError {
@@ -69,4 +75,12 @@ pub enum EngineError {
     /// The engine broke down, or sent something that cannot be read.
     #[error("the engine failed: {0}")]
     Failed(String),
+}
+
+impl EngineError {
+    /// The text without the words that lead it.
+    pub(crate) fn into_cause(self) -> String {
+        let (Self::PromptTooLong(cause) | Self::Refused(cause) | Self::Unavailable(cause) | Self::Failed(cause)) = self;
+        cause
+    }
 }

@@ -1,5 +1,20 @@
 //! Inference engines behind one trait: token ids in, token ids out.
+//!
+//! [`Engine`] is the trait. [`Pool`] implements it over any number of vLLM, SGLang, TensorRT-LLM and llama.cpp
+//! servers, in three layers:
+//!
+//! - `transport` moves messages: server-sent events over HTTP/1.1, or gRPC.
+//! - `protocol` has one thin module for each engine, which writes its requests and reads its messages.
+//! - `pool` holds all that is the same for every engine: health, routing, ending rules and failover.
 
+mod address;
 mod engine;
+mod pool;
+mod protocol;
+mod trace;
+mod transport;
 
+pub use address::{AddressError, EngineAddress, EngineKind};
 pub use engine::{Engine, EngineError, Generation, Request, Step};
+pub use pool::{Pool, PoolError, PoolOptions, WorkerState, WorkerStatus};
+pub use trace::TraceContext;

@@ -1,0 +1,149 @@
+//! Many engine servers as one engine.
+
+mod affinity;
+mod engines_file;
+mod leg;
+mod progress;
+mod roster;
+mod run;
+mod tokenizer_check;
+mod transcript;
+mod worker;
+
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::time::Duration;
+
+use async_trait::async_trait;
+use tokenweir_core::Vocabulary;
+use tokio::task::JoinSet;
+use tokio::time::timeout;
+
+use self::roster::Roster;
+use self::run::Run;
+pub use self::worker::{WorkerState, WorkerStatus};
+use crate::{AddressError, Engine, EngineAddress, EngineError, Generation, Request};
+
+/// How long a starting pool waits to hear from its workers. SGLang's health check takes a second.
+const START_TIMEOUT: Duration = Duration::from_secs(2);
+
+/// Any number of engine servers, its workers, that serve one model.
+///
+/// A conversation goes back to the worker that has its prefix, unless that one is overloaded. Workers leave and rejoin
+/// by their health checks. A generation that breaks off goes on at another worker, within the same stream.
+///
+/// ```no_run
+/// # use tokenweir_engine::{Engine, Pool, PoolOptions, Request};
+/// # async fn example(vocabulary: std::sync::Arc<tokenweir_core::Vocabulary>) -> Result<(), Box<dyn std::error::Error>> {
+/// let mut options = PoolOptions::default();
+/// options.engines.push("vllm=http://127.0.0.1:8000".parse()?);
+/// let pool = Pool::start(vocabulary, &[100257], options).await?;
+/// let steps = pool.generate(Request::new([9906, 11].into(), 16, Default::default())).await?;
+/// # Ok(()) }
+/// ```
+pub struct Pool {
+    roster: Arc<Roster>,
+    _file_watcher: JoinSet<()>,
+}
+
+/// Which workers a [`Pool`] has, and how patient it is with them.
+#[derive(Clone)]
+#[non_exhaustive]
+pub struct PoolOptions {
+    /// The workers that never change.
+    pub engines: Vec<EngineAddress>,
+    /// A file of further workers, one `KIND=URL` a line, that is read again when it changes.
+    pub engines_file: Option<PathBuf>,
+    /// Sent to every worker as a bearer token.
+    pub api_key: Option<String>,
+    /// The time between a worker's health checks. 1 second by default.
+    pub health_interval: Duration,
+    /// How long a worker may take to its first token, queue included. 5 minutes by default.
+    pub first_token_timeout: Duration,
+    /// How long it may take to each further token. 1 minute by default.
+    pub next_token_timeout: Duration,
+}
+
+impl Default for PoolOptions {
+    fn default() -> Self {
+        Self {
+            engines: Vec::new(),
+            engines_file: None,
+            api_key: None,
+            health_interval: Duration::from_secs(1),
+            first_token_timeout: Duration::from_secs(300),
+            next_token_timeout: Duration::from_secs(60),
+        }
+    }
+}
+
+/// Why a [`Pool`] cannot start. A worker that is down is no such reason.
+#[derive(Debug, thiserror::Error)]
+#[non_exhaustive]
+pub enum PoolError {
+    /// The engines file cannot be read.
+    #[error("cannot read the engines file {}: {cause}", path.display())]
+    UnreadableFile {
+        /// The file.
+        path: PathBuf,
+        /// Why not.
+        cause: std::io::Error,
+    },
+    /// A line of the engines file is not an engine.
+    #[error("{}, line {line}: {cause}", path.display())]
+    BadLine {
+        /// The file.
+        path: PathBuf,
+        /// Counted from 1.
+        line: usize,
+        /// What is wrong with it.
+        cause: AddressError,
+    },
+    /// The API key cannot be sent in a header.
+    #[error("the engines' API key has a control character in it")]
+    BadApiKey,
+    /// TLS cannot be set up, as on a system without root certificates.
+    #[error("cannot set up TLS for {0}")]
+    Tls(EngineAddress, #[source] Box<dyn std::error::Error + Send + Sync>),
+}
+
+impl Pool {
+    /// Starts to watch the workers, and waits briefly for those that are up to join.
+    ///
+    /// `vocabulary` is the model's, and `end_ids` are the ids that end its turn.
+    pub async fn start(vocabulary: Arc<Vocabulary>, end_ids: &[u32], options: PoolOptions) -> Result<Self, PoolError> {
+        let roster = Arc::new(Roster::new(vocabulary, end_ids.to_vec(), options)?);
+        let mut file_watcher = JoinSet::new();
+        match roster.options.engines_file.clone() {
+            Some(path) => {
+                let listed = engines_file::read(&path).await?;
+                roster.enrol(&listed)?;
+                file_watcher.spawn(engines_file::watch(path, listed, roster.clone()));
+            }
+            None => roster.enrol(&[])?,
+        }
+        let _slow_workers_join_later = timeout(START_TIMEOUT, roster.first_checks()).await;
+        Ok(Self { roster, _file_watcher: file_watcher })
+    }
+
+    /// How each worker is doing now.
+    pub fn workers(&self) -> Vec<WorkerStatus> {
+        self.roster.statuses()
+    }
+}
+
+#[async_trait]
+impl Engine for Pool {
+    async fn generate(&self, request: Request) -> Result<Generation, EngineError> {
+        Run::new(self.roster.clone(), request).start().await
+    }
+
+    /// The shortest among the workers that are up, so that any can take over from another.
+    fn context_length(&self) -> Option<u32> {
+        self.roster.context_length()
+    }
+
+    fn is_ready(&self) -> bool {
+        self.roster.has_worker()
+    }
+}

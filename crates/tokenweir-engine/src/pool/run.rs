@@ -1,0 +1,98 @@
+//! One generation from its start to its finish, at as many workers as that takes.
+
+use std::future::ready;
+use std::sync::Arc;
+
+use futures_util::{StreamExt, stream};
+
+use super::Roster;
+use super::leg::{Leg, Status};
+use super::progress::Progress;
+use crate::{EngineError, Generation, Request, Step};
+
+/// A request that this many workers fail at the same token may be what breaks them, so no more get it.
+const MAX_FAILURES_IN_PLACE: u32 = 3;
+
+pub(super) struct Run {
+    roster: Arc<Roster>,
+    progress: Progress,
+    leg: Option<Leg>,
+    /// The ids of the memberships that have let it down.
+    tried: Vec<u16>,
+    /// What the client hears if no worker takes over.
+    error: Option<EngineError>,
+    /// After how many tokens a worker last failed, and how many have failed there.
+    failures: (u32, u32),
+}
+
+impl Run {
+    pub(super) fn new(roster: Arc<Roster>, request: Request) -> Self {
+        let progress = Progress::new(request, &roster.end_ids);
+        Self { roster, progress, leg: None, tried: Vec::new(), error: None, failures: (0, 0) }
+    }
+
+    /// Waits for the first step, because engines refuse requests after their status line.
+    pub(super) async fn start(self) -> Result<Generation, EngineError> {
+        let mut run = Box::new(self);
+        let first = run.next_step().await?;
+        let rest = stream::try_unfold(run, async |mut run| {
+            if run.progress.is_finished() {
+                return Ok(None);
+            }
+            Ok(Some((run.next_step().await?, run)))
+        });
+        Ok(stream::once(ready(Ok(first))).chain(rest).boxed())
+    }
+
+    async fn next_step(&mut self) -> Result<Step, EngineError> {
+        loop {
+            let leg = match &mut self.leg {
+                Some(leg) => leg,
+                None => self.leg.insert(self.next_leg()?),
+            };
+            match leg.read(&mut self.progress, &self.roster).await {
+                Ok(Status::Running) => {}
+                Ok(Status::Over) => self.leg = None,
+                Err(error) => self.abandon_leg(error),
+            }
+            if let Some(step) = self.progress.take_step() {
+                return Ok(step);
+            }
+        }
+    }
+
+    fn next_leg(&self) -> Result<Leg, EngineError> {
+        if let Some(error) = self.error.as_ref().filter(|&error| !self.can_get_past(error)) {
+            return Err(error.clone());
+        }
+        let prompt = self.progress.prompt(&self.roster.vocabulary)?;
+        let worker = self.roster.choose(&prompt, &self.tried);
+        let worker = worker.ok_or_else(|| self.error.clone().unwrap_or_else(|| self.roster.outage()))?;
+        let request = self.progress.remainder(prompt, worker.membership.context_length);
+        Leg::new(worker, request)
+    }
+
+    /// Whether another worker might do better.
+    fn can_get_past(&self, error: &EngineError) -> bool {
+        is_workers_fault(error) && self.failures.1 < MAX_FAILURES_IN_PLACE
+    }
+
+    fn abandon_leg(&mut self, error: EngineError) {
+        let Some(Leg { worker, .. }) = self.leg.take() else { return };
+        let generated = self.progress.generated();
+        if is_workers_fault(&error) {
+            // The error stays out of the log, since it may quote the prompt or the output.
+            tracing::warn!(worker = %worker.address, generated, "worker failed a generation");
+            worker.note_failure();
+            self.tried.push(worker.membership.id);
+        }
+        if matches!(error, EngineError::Failed(_)) {
+            self.failures = (generated, if self.failures.0 == generated { self.failures.1 + 1 } else { 1 });
+        }
+        self.error = Some(error);
+    }
+}
+
+fn is_workers_fault(error: &EngineError) -> bool {
+    matches!(error, EngineError::Unavailable(_) | EngineError::Failed(_))
+}

@@ -1,0 +1,200 @@
+//! llama.cpp: `/completion`.
+
+use std::borrow::Cow;
+use std::sync::Arc;
+
+use async_trait::async_trait;
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+use tokenweir_core::Vocabulary;
+use tokenweir_model::{Logprobs, LostTokens};
+
+use super::{Description, End, Protocol, Reader, Reply, Report, finite, models};
+use crate::transport::{Http, error_from_json, unreadable};
+use crate::{EngineError, Request};
+
+/// The other engines' order. llama.cpp's own has temperature last, so that `top_p` would keep other tokens.
+const SAMPLERS: [&str; 5] = ["penalties", "temperature", "top_k", "top_p", "min_p"];
+
+/// A bias that no logit makes up for.
+const BANNED: f32 = -1e9;
+
+pub(super) struct LlamaCpp {
+    http: Http,
+    vocabulary: Arc<Vocabulary>,
+}
+
+impl LlamaCpp {
+    pub(super) fn new(http: Http, vocabulary: Arc<Vocabulary>) -> Self {
+        Self { http, vocabulary }
+    }
+}
+
+#[async_trait]
+impl Protocol for LlamaCpp {
+    async fn check_health(&self) -> Result<(), EngineError> {
+        self.http.check_health().await
+    }
+
+    async fn describe(&self, sample: &[u32]) -> Result<Description, EngineError> {
+        #[derive(Deserialize)]
+        struct Props {
+            default_generation_settings: Slot,
+        }
+        #[derive(Deserialize)]
+        struct Slot {
+            n_ctx: u32,
+        }
+
+        let props = self.http.look_up::<Props>("/props").await?;
+        Ok(Description {
+            context_length: props.map(|props| props.default_generation_settings.n_ctx),
+            vocabulary_size: models::base_model(&self.http).await?.meta.and_then(|meta| meta.n_vocab),
+            sample_text: models::detokenize(&self.http, sample).await,
+        })
+    }
+
+    fn generate(&self, request: &Request) -> Result<Reply, EngineError> {
+        Ok(Reply {
+            messages: self.http.stream("/completion", &Completion::new(request), request.trace.as_ref()),
+            reader: Box::new(EventReader { vocabulary: self.vocabulary.clone(), seen: 0 }),
+        })
+    }
+
+    fn counts_min_tokens(&self) -> bool {
+        false
+    }
+}
+
+#[derive(Serialize)]
+struct Completion<'a> {
+    prompt: &'a [u32],
+    stream: bool,
+    return_tokens: bool,
+    cache_prompt: bool,
+    /// Brings the cached count with the first token, so that an aborted generation has it too.
+    timings_per_token: bool,
+    n_predict: u32,
+    samplers: [&'static str; SAMPLERS.len()],
+    temperature: f32,
+    top_p: f32,
+    top_k: i32,
+    min_p: f32,
+    presence_penalty: f32,
+    frequency_penalty: f32,
+    repeat_penalty: f32,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    seed: Option<u32>,
+    logit_bias: Vec<(u32, f32)>,
+    ignore_eos: bool,
+    n_probs: u32,
+}
+
+impl<'a> Completion<'a> {
+    fn new(Request { prompt, max_tokens, sampling, .. }: &'a Request) -> Self {
+        let must_go_on = sampling.min_tokens > 0;
+        let banned = sampling.stop_token_ids.iter().filter(|_| must_go_on).map(|&id| (id, BANNED));
+        Self {
+            prompt,
+            stream: true,
+            return_tokens: true,
+            cache_prompt: true,
+            timings_per_token: true,
+            n_predict: *max_tokens,
+            samplers: SAMPLERS,
+            temperature: sampling.temperature,
+            top_p: sampling.top_p,
+            top_k: sampling.top_k.try_into().unwrap_or(0),
+            min_p: sampling.min_p,
+            presence_penalty: sampling.presence_penalty,
+            frequency_penalty: sampling.frequency_penalty,
+            repeat_penalty: sampling.repetition_penalty,
+            seed: sampling.seed.map(|seed| seed as u32),
+            logit_bias: sampling.logit_bias.iter().copied().chain(banned).collect(),
+            ignore_eos: sampling.ignore_eos || must_go_on,
+            n_probs: sampling.logprobs.map_or(0, |top| top.max(1)),
+        }
+    }
+}
+
+/// The server holds back a token that ends inside a character, and later sends its bytes but not its id.
+struct EventReader {
+    vocabulary: Arc<Vocabulary>,
+    seen: u32,
+}
+
+impl Reader for EventReader {
+    fn read(&mut self, message: &[u8], report: &mut Report) -> Result<(), EngineError> {
+        let event: Event<'_> = serde_json::from_slice(message).map_err(unreadable)?;
+        if let Some(error) = &event.error {
+            return Err(error_from_json(None, error));
+        }
+        report.cached_tokens = report.cached_tokens.or(event.timings.and_then(|timings| timings.cache_n));
+        if !event.tokens.is_empty() {
+            let first = report.tokens.len();
+            report.add(&event.tokens, event.completion_probabilities.into_iter().flatten().map(Position::logprobs));
+            let sent = self.seen.saturating_add(event.tokens.len() as u32);
+            self.seen = event.tokens_predicted.max(sent);
+            if self.seen > sent {
+                let bytes = self.bytes_before(&event.tokens, &event.content).to_vec();
+                report.tokens[first].lost = Some(Box::new(LostTokens { count: self.seen - sent, bytes }));
+            }
+        }
+        if event.stop {
+            report.end = Some(End::named(&event.stop_type.unwrap_or_default(), None)?);
+        }
+        Ok(())
+    }
+
+    /// The server gives up with a 500 on output that is not UTF-8. That cuts the output off, but fails no request.
+    fn excuse(&self, error: &EngineError) -> Option<End> {
+        matches!(error, EngineError::Failed(why) if why.starts_with("Failed to parse input")).then_some(End::Length)
+    }
+}
+
+impl EventReader {
+    /// What `content` holds before the bytes of these ids. It holds none of a special token's.
+    fn bytes_before<'a>(&self, ids: &[u32], content: &'a str) -> &'a [u8] {
+        ids.iter()
+            .rfold(content.as_bytes(), |bytes, &id| bytes.strip_suffix(self.vocabulary.bytes(id)).unwrap_or(bytes))
+    }
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct Event<'a> {
+    tokens: Vec<u32>,
+    #[serde(borrow)]
+    content: Cow<'a, str>,
+    tokens_predicted: u32,
+    completion_probabilities: Option<Vec<Position>>,
+    stop: bool,
+    stop_type: Option<String>,
+    timings: Option<Timings>,
+    error: Option<Value>,
+}
+
+#[derive(Deserialize)]
+struct Timings {
+    cache_n: Option<u32>,
+}
+
+#[derive(Deserialize)]
+struct Position {
+    logprob: Option<f32>,
+    #[serde(default)]
+    top_logprobs: Vec<Candidate>,
+}
+
+#[derive(Deserialize)]
+struct Candidate {
+    id: u32,
+    logprob: Option<f32>,
+}
+
+impl Position {
+    fn logprobs(self) -> Logprobs {
+        let top = self.top_logprobs.iter().map(|top| (top.id, finite(top.logprob))).collect();
+        Logprobs { logprob: finite(self.logprob), top }
+    }
+}

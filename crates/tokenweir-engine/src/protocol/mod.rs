@@ -1,0 +1,135 @@
+//! What each engine calls things. A module here writes requests and reads messages, and decides nothing.
+
+mod llama_cpp;
+mod models;
+mod sglang;
+mod trtllm;
+mod vllm;
+
+use std::sync::Arc;
+
+use async_trait::async_trait;
+use hyper::HeaderMap;
+use serde::Serializer;
+use tokenweir_core::Vocabulary;
+use tokenweir_model::{Logprobs, Token};
+
+use crate::transport::{Grpc, Http, Messages};
+use crate::{EngineAddress, EngineError, EngineKind, Request};
+
+/// A client of one engine server.
+#[async_trait]
+pub(crate) trait Protocol: Send + Sync {
+    async fn check_health(&self) -> Result<(), EngineError>;
+
+    /// Asks what the server serves, as it joins. `sample` is for it to detokenize.
+    async fn describe(&self, sample: &[u32]) -> Result<Description, EngineError>;
+
+    /// The request's `max_tokens` is at least 1 and at least its `min_tokens`, and its `stop_token_ids` are all the
+    /// ids that end the output.
+    fn generate(&self, request: &Request) -> Result<Reply, EngineError>;
+
+    /// Whether the engine lets the output end after `min_tokens`. If not, it never does when they are asked for.
+    fn counts_min_tokens(&self) -> bool {
+        true
+    }
+
+    /// The server has stopped answering.
+    fn forget_connections(&self) {}
+}
+
+pub(crate) fn client(
+    address: &EngineAddress,
+    headers: HeaderMap,
+    vocabulary: &Arc<Vocabulary>,
+) -> Result<Box<dyn Protocol>, tonic::transport::Error> {
+    Ok(match address.kind() {
+        EngineKind::Vllm => Box::new(vllm::Vllm::new(Http::new(address, headers))),
+        EngineKind::Sglang => Box::new(sglang::Sglang::new(Http::new(address, headers))),
+        EngineKind::Trtllm => Box::new(trtllm::Trtllm::new(Grpc::new(address, headers)?, vocabulary.len())),
+        EngineKind::LlamaCpp => Box::new(llama_cpp::LlamaCpp::new(Http::new(address, headers), vocabulary.clone())),
+    })
+}
+
+/// As much as a server tells about itself.
+pub(crate) struct Description {
+    pub(crate) context_length: Option<u32>,
+    pub(crate) vocabulary_size: Option<usize>,
+    /// What its tokenizer makes of the sample ids.
+    pub(crate) sample_text: Option<String>,
+}
+
+/// An engine's reply to one request. Dropping it aborts the request.
+pub(crate) struct Reply {
+    pub(crate) messages: Messages,
+    pub(crate) reader: Box<dyn Reader>,
+}
+
+/// Reads the messages of one reply.
+pub(crate) trait Reader: Send {
+    /// Adds what is new in a message to the report.
+    fn read(&mut self, message: &[u8], report: &mut Report) -> Result<(), EngineError>;
+
+    /// The end that an error stands for, if it is the model's doing and not the engine's.
+    fn excuse(&self, _error: &EngineError) -> Option<End> {
+        None
+    }
+}
+
+/// What an engine has reported of a generation.
+#[derive(Debug, Default)]
+pub(crate) struct Report {
+    /// Their top logprobs are in any order, and may be more than were asked for.
+    pub(crate) tokens: Vec<Token>,
+    pub(crate) cached_tokens: Option<u32>,
+    pub(crate) end: Option<End>,
+}
+
+impl Report {
+    /// Adds tokens, with logprobs for as many as there are.
+    fn add(&mut self, ids: &[u32], logprobs: impl IntoIterator<Item = Logprobs>) {
+        let mut logprobs = logprobs.into_iter().map(Box::new);
+        self.tokens.extend(ids.iter().map(|&id| Token { id, logprobs: logprobs.next(), lost: None }));
+    }
+}
+
+/// How an engine says that it ended.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum End {
+    /// At this id, if it says which. The id may or may not have been among the tokens.
+    Stop(Option<u32>),
+    Length,
+}
+
+impl End {
+    /// The end for any engine's finish reason.
+    fn named(reason: &str, stop_id: Option<u32>) -> Result<Self, EngineError> {
+        match reason {
+            "length" | "limit" | "repetition" => Ok(Self::Length),
+            "abort" | "cancelled" | "error" | "timeout" => {
+                Err(EngineError::Failed(format!("it gave the generation up ({reason})")))
+            }
+            _ => Ok(Self::Stop(stop_id)),
+        }
+    }
+}
+
+/// The id of a stop, from a member that may also hold a stop string.
+fn stop_id(matched: &serde_json::Value) -> Option<u32> {
+    matched.as_u64()?.try_into().ok()
+}
+
+/// JSON has no minus infinity, so engines write null, or this floor of OpenAI's.
+fn finite(logprob: Option<f32>) -> f32 {
+    const FLOOR: f32 = -9999.0;
+    logprob.map_or(FLOOR, |logprob| logprob.max(FLOOR))
+}
+
+/// A name for one request at one engine. It is short, since engines repeat it with every token.
+fn request_id() -> String {
+    format!("{:016x}", rand::random::<u64>())
+}
+
+fn as_map<S: Serializer>(pairs: &[(u32, f32)], serializer: S) -> Result<S::Ok, S::Error> {
+    serializer.collect_map(pairs.iter().copied())
+}

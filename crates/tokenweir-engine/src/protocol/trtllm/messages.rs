@@ -1,0 +1,134 @@
+//! The fields that we use of `trtllm_service.proto`, as `smg-grpc-proto` 0.4.28 numbers them.
+
+use prost::Message;
+
+#[derive(Message)]
+pub(super) struct GenerateRequest {
+    #[prost(string, tag = "1")]
+    pub request_id: String,
+    #[prost(message, required, tag = "2")]
+    pub tokenized: TokenizedInput,
+    #[prost(message, required, tag = "3")]
+    pub sampling_config: SamplingConfig,
+    #[prost(message, required, tag = "4")]
+    pub output_config: OutputConfig,
+    #[prost(uint32, tag = "5")]
+    pub max_tokens: u32,
+    #[prost(bool, tag = "6")]
+    pub streaming: bool,
+    #[prost(float, repeated, tag = "12")]
+    pub embedding_bias: Vec<f32>,
+    #[prost(uint32, repeated, tag = "22")]
+    pub stop_token_ids: Vec<u32>,
+    #[prost(bool, tag = "23")]
+    pub ignore_eos: bool,
+    #[prost(bool, tag = "26")]
+    pub include_stop_token_in_output: bool,
+}
+
+#[derive(Message)]
+pub(super) struct TokenizedInput {
+    #[prost(uint32, repeated, tag = "2")]
+    pub input_token_ids: Vec<u32>,
+}
+
+/// `required` writes a zero too, which the server tells from a field that is missing.
+#[derive(Message)]
+pub(super) struct SamplingConfig {
+    #[prost(int32, tag = "1")]
+    pub beam_width: i32,
+    #[prost(uint32, tag = "2")]
+    pub num_return_sequences: u32,
+    #[prost(int32, required, tag = "3")]
+    pub top_k: i32,
+    #[prost(float, required, tag = "4")]
+    pub top_p: f32,
+    #[prost(uint64, optional, tag = "8")]
+    pub seed: Option<u64>,
+    #[prost(float, required, tag = "9")]
+    pub temperature: f32,
+    #[prost(uint32, optional, tag = "10")]
+    pub min_tokens: Option<u32>,
+    #[prost(float, required, tag = "12")]
+    pub repetition_penalty: f32,
+    #[prost(float, required, tag = "13")]
+    pub presence_penalty: f32,
+    #[prost(float, required, tag = "14")]
+    pub frequency_penalty: f32,
+    #[prost(float, required, tag = "19")]
+    pub min_p: f32,
+}
+
+#[derive(Message)]
+pub(super) struct OutputConfig {
+    #[prost(int32, optional, tag = "1")]
+    pub logprobs: Option<i32>,
+    #[prost(bool, tag = "5")]
+    pub exclude_input_from_output: bool,
+}
+
+/// One of the two is present. `chunk` is no `Option`, so that it keeps its buffers from one message to the next.
+#[derive(Message)]
+pub(super) struct GenerateResponse {
+    #[prost(message, required, tag = "2")]
+    pub chunk: GenerateStreamChunk,
+    #[prost(message, optional, tag = "3")]
+    pub complete: Option<GenerateComplete>,
+}
+
+#[derive(Message)]
+pub(super) struct GenerateStreamChunk {
+    #[prost(uint32, repeated, tag = "1")]
+    pub token_ids: Vec<u32>,
+    #[prost(uint32, tag = "5")]
+    pub cached_tokens: u32,
+    #[prost(message, repeated, tag = "6")]
+    pub logprobs: Vec<TokenLogprob>,
+}
+
+#[derive(Message)]
+pub(super) struct GenerateComplete {
+    #[prost(uint32, repeated, tag = "1")]
+    pub output_token_ids: Vec<u32>,
+    #[prost(string, tag = "3")]
+    pub finish_reason: String,
+    #[prost(uint32, tag = "7")]
+    pub cached_tokens: u32,
+    #[prost(message, repeated, tag = "8")]
+    pub logprobs: Vec<TokenLogprob>,
+    #[prost(uint32, optional, tag = "13")]
+    pub matched_token_id: Option<u32>,
+}
+
+#[derive(Message)]
+pub(super) struct TokenLogprob {
+    #[prost(float, tag = "2")]
+    pub logprob: f32,
+    #[prost(message, repeated, tag = "3")]
+    pub top_logprobs: Vec<TopLogprob>,
+}
+
+#[derive(Message)]
+pub(super) struct TopLogprob {
+    #[prost(uint32, tag = "1")]
+    pub token_id: u32,
+    #[prost(float, tag = "2")]
+    pub logprob: f32,
+}
+
+#[derive(Message)]
+pub(super) struct HealthCheckResponse {
+    #[prost(string, tag = "1")]
+    pub status: String,
+}
+
+/// A value that the server does not know is 0.
+#[derive(Message)]
+pub(super) struct GetModelInfoResponse {
+    #[prost(int32, tag = "2")]
+    pub max_input_len: i32,
+    #[prost(int32, tag = "3")]
+    pub max_seq_len: i32,
+    #[prost(int32, tag = "5")]
+    pub vocab_size: i32,
+}

@@ -1,0 +1,113 @@
+//! JSON requests to an engine's HTTP server.
+
+use std::sync::Arc;
+
+use bytes::Bytes;
+use futures_util::future::BoxFuture;
+use futures_util::{StreamExt, TryFutureExt, TryStreamExt};
+use http_body_util::Full;
+use hyper::header::{CONTENT_TYPE, HOST, HeaderValue};
+use hyper::{HeaderMap, Method, Request, Response, StatusCode};
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+
+use super::connection::{Body, Connections};
+use super::sse::Events;
+use super::{MAX_MESSAGE_BYTES, Messages, deferred, errors, with_trace};
+use crate::{EngineAddress, EngineError, TraceContext};
+
+/// A request that goes out at its first poll.
+type Call = BoxFuture<'static, Result<Answer, EngineError>>;
+
+/// A client of one server. Its clones share their connections.
+#[derive(Clone)]
+pub(crate) struct Http {
+    connections: Arc<Connections>,
+    /// The path under which a proxy serves the engine, or nothing.
+    prefix: Arc<str>,
+    headers: Arc<HeaderMap>,
+}
+
+impl Http {
+    /// `headers` go with every request.
+    pub(crate) fn new(address: &EngineAddress, mut headers: HeaderMap) -> Self {
+        let uri = address.uri();
+        let host = uri.authority().and_then(|authority| authority.as_str().try_into().ok());
+        headers.insert(HOST, host.expect("an address has a host"));
+        headers.insert(CONTENT_TYPE, HeaderValue::from_static("application/json"));
+        let connections = Arc::new(Connections::new(address));
+        Self { connections, prefix: uri.path().trim_end_matches('/').into(), headers: headers.into() }
+    }
+
+    pub(crate) fn post(&self, path: &str, body: &impl Serialize, trace: Option<&TraceContext>) -> Call {
+        let body = serde_json::to_vec(body).expect("a request is plain data");
+        self.send(Method::POST, path, body.into(), trace)
+    }
+
+    /// Posts a request that is answered with server-sent events.
+    pub(crate) fn stream(&self, path: &str, body: &impl Serialize, trace: Option<&TraceContext>) -> Messages {
+        deferred(self.post(path, body, trace).and_then(Answer::events))
+    }
+
+    /// Asks `/health`. A server that answers without having the route is alive too.
+    pub(crate) async fn check_health(&self) -> Result<(), EngineError> {
+        let answer = self.send(Method::GET, "/health", Bytes::new(), None).await?;
+        let answer = if answer.lacks_route() { answer } else { answer.successful().await? };
+        answer.bytes().await.map(drop)
+    }
+
+    /// Gets a fact that we can do without: only a refused key is an error.
+    pub(crate) async fn look_up<T: DeserializeOwned>(&self, path: &str) -> Result<Option<T>, EngineError> {
+        let Ok(answer) = self.send(Method::GET, path, Bytes::new(), None).await else { return Ok(None) };
+        if answer.0.status() == StatusCode::UNAUTHORIZED {
+            return Err(answer.into_error().await);
+        }
+        Ok(answer.json().await.ok())
+    }
+
+    fn send(&self, method: Method, path: &str, body: Bytes, trace: Option<&TraceContext>) -> Call {
+        let mut request = Request::new(Full::new(body));
+        *request.method_mut() = method;
+        *request.uri_mut() = format!("{}{path}", self.prefix).try_into().expect("two valid paths make a valid path");
+        *request.headers_mut() = with_trace(&self.headers, trace);
+        let connections = self.connections.clone();
+        Box::pin(async move { connections.send(request).await.map(Answer) })
+    }
+}
+
+/// A response whose body is still to be read.
+pub(crate) struct Answer(Response<Body>);
+
+impl Answer {
+    /// Whether the server does not have the route, or has it turned off.
+    pub(crate) fn lacks_route(&self) -> bool {
+        matches!(self.0.status().as_u16(), 403..=405 | 501)
+    }
+
+    pub(crate) async fn events(self) -> Result<Messages, EngineError> {
+        Ok(Events::new(self.successful().await?.0.into_body()).boxed())
+    }
+
+    pub(crate) async fn json<T: DeserializeOwned>(self) -> Result<T, EngineError> {
+        serde_json::from_slice(&self.successful().await?.bytes().await?).map_err(errors::unreadable)
+    }
+
+    async fn successful(self) -> Result<Self, EngineError> {
+        if self.0.status().is_success() { Ok(self) } else { Err(self.into_error().await) }
+    }
+
+    async fn into_error(self) -> EngineError {
+        errors::from_body(self.0.status().as_u16(), &self.bytes().await.unwrap_or_default())
+    }
+
+    async fn bytes(self) -> Result<Vec<u8>, EngineError> {
+        let (mut body, mut bytes) = (self.0.into_body(), Vec::new());
+        while let Some(chunk) = body.try_next().await? {
+            bytes.extend_from_slice(&chunk);
+            if bytes.len() > MAX_MESSAGE_BYTES {
+                return Err(errors::oversized());
+            }
+        }
+        Ok(bytes)
+    }
+}
