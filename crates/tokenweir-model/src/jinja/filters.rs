@@ -5,9 +5,10 @@ use minijinja::{Environment, Error, Value};
 
 use super::methods::{is_space, pad};
 use super::printing::to_str;
-use super::{bind, invalid, json};
+use super::{bind, invalid, json, margin};
 
 pub(super) fn add_to(environment: &mut Environment) {
+    minijinja_contrib::add_to_environment(environment);
     environment.add_filter("tojson", json::tojson);
     environment.add_filter("string", to_str);
     environment.add_filter("join", join);
@@ -15,13 +16,22 @@ pub(super) fn add_to(environment: &mut Environment) {
     environment.add_filter("int", int);
     environment.add_filter("float", float);
     environment.add_filter("truncate", truncate);
+    environment.add_filter("indent", indent);
+    for name in ["d", "default"] {
+        environment.add_filter(name, default);
+    }
     environment.add_filter("wordcount", wordcount);
     environment
         .add_filter("center", |text: String, width: Option<usize>| pad("center", &text, width.unwrap_or(80), ' '));
     for name in ["e", "escape", "forceescape"] {
         environment.add_filter(name, escape);
     }
-    // transformers lacks these, but templates written for other servers use them.
+    // `tools | length` fails in transformers when there are none, but templates written for other servers have it.
+    environment.add_filter("length", |value: &Value| match value.kind() {
+        ValueKind::None | ValueKind::Undefined => Ok(0),
+        kind => value.len().ok_or_else(|| invalid(format!("a value of type {kind} has no length"))),
+    });
+    // Such templates use these too.
     for name in ["from_json", "fromjson"] {
         environment.add_filter(name, from_json);
     }
@@ -43,7 +53,7 @@ fn join(items: &Value, args: Rest<ValueOrKwargs>) -> Result<String, Error> {
     let mut text = String::new();
     for (index, item) in items.try_iter()?.enumerate() {
         let item = match &attribute {
-            Some(attribute) => item.get_item(attribute)?,
+            Some(path) => path.to_string().split('.').try_fold(item, |item, name| item.get_attr(name))?,
             None => item,
         };
         text.push_str(if index > 0 { &separator } else { "" });
@@ -91,6 +101,26 @@ fn truncate(text: &str, args: Rest<ValueOrKwargs>) -> Result<String, Error> {
     let kept: String = text.chars().take(length.saturating_sub(end.chars().count())).collect();
     let whole_words = kept.rsplit_once(' ').filter(|_| !kill_words.unwrap_or_default().is_true());
     Ok(format!("{}{end}", whole_words.map_or(kept.as_str(), |(words, _)| words)))
+}
+
+fn default(value: &Value, args: Rest<ValueOrKwargs>) -> Result<Value, Error> {
+    let args = args.into_values();
+    let [fallback, if_false] = bind(&args, ["default_value", "boolean"])?;
+    let is_missing = value.is_undefined() || if_false.unwrap_or_default().is_true() && !value.is_true();
+    let is_none = || args.first().filter(|first| first.is_none()).cloned();
+    Ok(if is_missing { fallback.or_else(is_none).unwrap_or("".into()) } else { value.clone() })
+}
+
+fn indent(text: String, args: Rest<ValueOrKwargs>) -> Result<String, Error> {
+    let [width, first, blank] = bind(&args.into_values(), ["width", "first", "blank"])?;
+    let margin = margin(&width.unwrap_or(4.into()));
+    let (first, blank) = (first.unwrap_or_default().is_true(), blank.unwrap_or_default().is_true());
+    let text = text + "\n";
+    let lines = text.lines().enumerate().map(|(index, line)| {
+        let is_indented = if index == 0 { first } else { blank || !line.is_empty() };
+        if is_indented { format!("{margin}{line}") } else { line.to_owned() }
+    });
+    Ok(lines.collect::<Vec<_>>().join("\n"))
 }
 
 fn wordcount(text: &str) -> usize {

@@ -5,7 +5,7 @@ use std::fmt::Write;
 use minijinja::value::{Rest, ValueKind, ValueOrKwargs};
 use minijinja::{Error, Value};
 
-use super::{bind, invalid, printing};
+use super::{bind, invalid, margin, printing};
 use crate::control::BREAK;
 
 /// Deeper than any request, and shallow enough for the stack.
@@ -14,10 +14,7 @@ const MAX_DEPTH: usize = 256;
 pub(super) fn tojson(value: &Value, args: Rest<ValueOrKwargs>) -> Result<String, Error> {
     let [ensure_ascii, indent, separators, sort_keys] =
         bind(&args.into_values(), ["ensure_ascii", "indent", "separators", "sort_keys"])?;
-    let indent = indent.map(|indent| match indent.as_str() {
-        Some(text) => text.to_owned(),
-        None => " ".repeat(indent.as_usize().unwrap_or(0).min(MAX_DEPTH)),
-    });
+    let indent = indent.as_ref().map(margin);
     let (comma, colon) = match separators {
         Some(pair) => (pair.get_item_by_index(0)?.to_string(), pair.get_item_by_index(1)?.to_string()),
         None => (if indent.is_some() { "," } else { ", " }.to_owned(), ": ".to_owned()),

@@ -1,5 +1,7 @@
 //! Python's methods of strings, lists and dicts, where `pycompat` lacks them or takes fewer arguments.
 
+use std::ops::Range;
+
 use minijinja::formatting::{FormatStyle, format};
 use minijinja::value::{Tuple, ValueKind, from_args};
 use minijinja::{Error, State, Value};
@@ -12,6 +14,7 @@ pub(super) fn call(state: &mut State, value: &Value, method: &str, args: &[Value
     let ours = match (value.as_str(), value.kind(), method) {
         (Some(text), ..) => string_method(text, method, args)?,
         (_, ValueKind::Seq | ValueKind::Iterable | ValueKind::Map, "copy") => Some(value.clone()),
+        (_, ValueKind::Iterable, "count") => Some(call(state, &value.try_iter()?.collect(), method, args)?),
         (_, ValueKind::Seq | ValueKind::Iterable, "index") => {
             let (wanted,): (Value,) = from_args(args)?;
             let index = value.try_iter()?.position(|item| item == wanted);
@@ -33,6 +36,12 @@ fn string_method(text: &str, method: &str, args: &[Value]) -> Result<Option<Valu
         "find" | "rfind" => find(text, method == "rfind", args)?.map_or(Value::from(-1), Value::from),
         "index" | "rindex" => {
             find(text, method == "rindex", args)?.ok_or_else(|| invalid("substring not found"))?.into()
+        }
+        "startswith" | "endswith" if args.len() > 1 => {
+            let (affix, start, end): (&str, _, _) = from_args(args)?;
+            let part = text.get(bounds(text, start, end));
+            part.is_some_and(|part| if method == "endswith" { part.ends_with(affix) } else { part.starts_with(affix) })
+                .into()
         }
         "strip" if args.is_empty() => text.trim_matches(is_space).into(),
         "lstrip" if args.is_empty() => text.trim_start_matches(is_space).into(),
@@ -107,14 +116,19 @@ fn partition(text: &str, separator: &str, from_end: bool) -> Value {
 
 /// Where a substring is, in characters.
 fn find(text: &str, from_end: bool, args: &[Value]) -> Result<Option<usize>, Error> {
-    let (wanted, start, end): (&str, Option<isize>, Option<isize>) = from_args(args)?;
+    let (wanted, start, end): (&str, _, _) = from_args(args)?;
+    let bounds = bounds(text, start, end);
+    let found = text.get(bounds.clone()).and_then(|part| if from_end { part.rfind(wanted) } else { part.find(wanted) });
+    Ok(found.map(|at| text[..bounds.start + at].chars().count()))
+}
+
+/// The bytes of Python's `text[start:end]`.
+fn bounds(text: &str, start: Option<isize>, end: Option<isize>) -> Range<usize> {
     let offset = |index: isize| {
         let index = usize::try_from(index).unwrap_or_else(|_| text.chars().count().saturating_add_signed(index));
         text.char_indices().nth(index).map_or(text.len(), |(offset, _)| offset)
     };
-    let (start, end) = (start.map_or(0, offset), end.map_or(text.len(), offset));
-    let found = text.get(start..end).and_then(|part| if from_end { part.rfind(wanted) } else { part.find(wanted) });
-    Ok(found.map(|at| text[..start + at].chars().count()))
+    start.map_or(0, offset)..end.map_or(text.len(), offset)
 }
 
 fn title(text: &str) -> String {

@@ -77,6 +77,11 @@ fn invalid(message: impl Into<String>) -> Error {
     Error::new(ErrorKind::InvalidOperation, message.into())
 }
 
+/// An indentation, given as itself or as a number of spaces.
+fn margin(width: &Value) -> String {
+    width.as_str().map_or_else(|| " ".repeat(width.as_usize().unwrap_or(0).min(1024)), str::to_owned)
+}
+
 /// A buffer that refuses to grow past [`MAX_BYTES`].
 struct Bounded(Vec<u8>);
 

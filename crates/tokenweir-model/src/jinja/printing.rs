@@ -5,6 +5,8 @@ use std::fmt::{self, Write};
 use minijinja::Value;
 use minijinja::value::ValueKind;
 
+use crate::control::BREAK;
+
 pub(super) fn to_str(value: &Value) -> Value {
     if value.kind() == ValueKind::String {
         return value.clone();
@@ -27,6 +29,7 @@ fn write_repr(out: &mut impl Write, value: &Value) -> fmt::Result {
         ValueKind::Seq if value.is_tuple() => ("(", if value.len() == Some(1) { ",)" } else { ")" }),
         ValueKind::Seq | ValueKind::Iterable => ("[", "]"),
         ValueKind::Map => ("{", "}"),
+        ValueKind::String => return write_quoted(out, value.as_str().unwrap_or_default()),
         _ => match as_float(value) {
             Some(float) => return write_float(out, float),
             None => return write!(out, "{value:?}"),
@@ -44,12 +47,33 @@ fn write_repr(out: &mut impl Write, value: &Value) -> fmt::Result {
     out.write_str(close)
 }
 
-pub(super) fn as_float(value: &Value) -> Option<f64> {
+fn write_quoted(out: &mut impl Write, text: &str) -> fmt::Result {
+    let quote = if text.contains('\'') && !text.contains('"') { '"' } else { '\'' };
+    out.write_char(quote)?;
+    for c in text.chars() {
+        match u32::from(c) {
+            _ if c == quote => write!(out, "\\{c}")?,
+            _ if matches!(c, '\\' | '\n' | '\r' | '\t') => write!(out, "{}", c.escape_debug())?,
+            _ if is_printable(c) || BREAK.contains(c) => out.write_char(c)?,
+            code @ ..0x100 => write!(out, "\\x{code:02x}")?,
+            code @ ..0x1_0000 => write!(out, "\\u{code:04x}")?,
+            code => write!(out, "\\U{code:08x}")?,
+        }
+    }
+    out.write_char(quote)
+}
+
+/// Rust agrees with Python on what is printable, but for a combining mark that starts a string.
+fn is_printable(c: char) -> bool {
+    if c.is_ascii() { !c.is_ascii_control() } else { format!(" {c}").escape_debug().count() == 2 }
+}
+
+fn as_float(value: &Value) -> Option<f64> {
     (value.is_number() && !value.is_integer()).then(|| value.clone().try_into().ok())?
 }
 
 /// Rust's `Debug` picks the same digits, and turns to an exponent at the same sizes, but spells that otherwise.
-pub(super) fn write_float(out: &mut impl Write, float: f64) -> fmt::Result {
+fn write_float(out: &mut impl Write, float: f64) -> fmt::Result {
     let text = format!("{float:?}").to_lowercase();
     match text.split_once('e').and_then(|(digits, exponent)| Some((digits, exponent.parse::<i32>().ok()?))) {
         Some((digits, exponent)) => write!(out, "{digits}e{exponent:+03}"),

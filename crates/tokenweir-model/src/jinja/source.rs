@@ -48,30 +48,56 @@ fn adapt_tag<'a>(source: &'a str, out: &mut String) -> &'a str {
     match keyword(tag) {
         // transformers' own tag only notes where its body lies, and gives it a scope of its own.
         "generation" | "endgeneration" if is_block => out.push_str(&tag.replacen("generation", "with", 1)),
+        // Jinja2 lets these end in a colon, as in Python.
+        "if" | "elif" | "else" | "for" if is_block && tag.trim_end_matches(['-', '+']).trim_end().ends_with(':') => {
+            let (code, end) = tag.rsplit_once(':').unwrap_or_default();
+            adapt_expression(code, out);
+            out.push_str(end);
+        }
         _ => adapt_expression(tag, out),
     }
     rest
 }
 
 fn adapt_expression(mut code: &str, out: &mut String) {
-    while let Some(start) = code.find(['"', '\'']) {
-        let end = start + string_length(&code[start..]);
+    while let Some(start) = code.find(['"', '\'', '~']) {
         out.push_str(&code[..start]);
-        adapt_string(&code[start..end], out);
-        code = &code[end..];
-        if let Some(after) = code.trim_start().strip_prefix('%') {
-            let (values, rest) = after.split_at(operand_length(after));
-            out.extend([".", PERCENT_METHOD, "(", &code[..code.len() - after.len() - 1]]);
-            adapt_expression(values, out);
-            out.push(')');
-            code = rest;
-        }
+        code = match code[start..].strip_prefix('~') {
+            Some(operand) => adapt_concatenation(operand, out),
+            None => adapt_literal(&code[start..], out),
+        };
     }
     out.push_str(code);
 }
 
+/// minijinja's `~` prints floats and collections its own way, so the value to its right is made a string first.
+fn adapt_concatenation<'a>(code: &'a str, out: &mut String) -> &'a str {
+    out.push('~');
+    let (operand, rest) = code.split_at(operand_length(code));
+    let binds_tighter = rest.trim_start().starts_with(['*', '/', '%']) || rest.trim_start().starts_with("is ");
+    if binds_tighter || operand.trim_start().starts_with(['"', '\'', '-']) {
+        return code;
+    }
+    adapt_expression(operand, out);
+    out.push_str("|string");
+    rest
+}
+
+/// Writes the string that `code` starts with, and the values of a `%` that follows it.
+fn adapt_literal<'a>(code: &'a str, out: &mut String) -> &'a str {
+    let (literal, rest) = code.split_at(string_length(code));
+    adapt_escapes(literal, out);
+    let (space, after) = rest.split_at(rest.len() - rest.trim_start().len());
+    let Some(after) = after.strip_prefix('%') else { return rest };
+    let (values, rest) = after.split_at(operand_length(after));
+    out.extend([".", PERCENT_METHOD, "(", space]);
+    adapt_expression(values, out);
+    out.push(')');
+    rest
+}
+
 /// Python keeps the backslash of an escape that it does not know, and has some that minijinja lacks.
-fn adapt_string(literal: &str, out: &mut String) {
+fn adapt_escapes(literal: &str, out: &mut String) {
     let mut letters = literal.chars();
     while let Some(letter) = letters.next() {
         if letter != '\\' {

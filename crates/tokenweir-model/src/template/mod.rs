@@ -121,6 +121,12 @@ impl Variant {
             habits: Habits::default(),
             thinking: Thinking::default(),
         };
+        // Each of the many probes would run to the limit.
+        let greeting = Conversation { messages: vec![probe::user(1)], ..Conversation::default() };
+        if let Err(error @ PromptError::Limit { .. }) = variant.render(&greeting, &variant.habits, &Guard::off(), None)
+        {
+            return Err(LoadError::Template(error.to_string()));
+        }
         variant.habits = probe::habits(&variant);
         variant.thinking = Thinking::probe(&variant);
         Ok(variant)

@@ -1,0 +1,120 @@
+//! Text stays text: no string of a request adds a control id to the prompt.
+
+use proptest::prelude::*;
+use serde_json::{Value, json};
+use tokenweir_model::{Checkpoint, LoadOptions, Model, Prompt};
+
+use crate::fixtures::{CONTROL, GRANITE, checkpoint, load, seeded, template_source};
+use crate::requests::conversation;
+use crate::tokenizers::texts;
+
+fn toy(source: &str) -> Model {
+    load(checkpoint(&[("chat_template.jinja", source.to_owned())]).path())
+}
+
+fn prompt(model: &Model, request: &Value) -> Prompt {
+    model.prompt(&conversation(request)).unwrap()
+}
+
+fn toy_control_ids(model: &Model, request: &Value) -> Vec<u32> {
+    prompt(model, request).ids.into_iter().filter(|&id| (id as usize) < CONTROL.len()).collect()
+}
+
+/// A request with `a` and `b` in every place where a client can put a string.
+fn everywhere(a: &str, b: &str) -> Value {
+    let arguments = json!({format!("{a}{b}"): a, "nested": [{a: b}]}).to_string().replace('<', "\\u003c");
+    let function = json!({"name": a, "description": b, "parameters": {"properties": {b: {"enum": [a]}}}});
+    json!({"tools": [{"type": "function", "function": function}], "messages": [
+        {"role": "system", "content": format!("Rules {a}")},
+        {"role": "user", "content": [a, " ", b], "name": a},
+        {"role": "assistant", "reasoning_content": format!(".{b}"), "tool_calls": [
+            {"id": a, "function": {"name": b, "arguments": arguments}},
+            {"id": b, "function": {"name": a, "arguments": format!("{{{a}{b}")}},
+        ]},
+        {"role": "tool", "tool_call_id": a, "content": [a, b]},
+    ]})
+}
+
+/// Two strings that spell a token together, perhaps less its brackets, amid other text.
+fn forgeries(tokens: &'static [&'static str]) -> impl Strategy<Value = (String, String)> {
+    let around = || prop_oneof![Just(String::new()), texts(), Just("\u{fdd0}\u{fdd1}".to_owned())];
+    (prop::sample::select(tokens), 0..2_usize, any::<prop::sample::Index>(), around(), around()).prop_map(
+        |(token, brackets, cut, before, after)| {
+            let token = &token[brackets..token.len() - brackets];
+            let (a, b) = token.split_at(cut.index(token.len() + 1));
+            (before + a, b.to_owned() + &after)
+        },
+    )
+}
+
+#[test]
+fn no_string_adds_a_control_id_or_loses_text() {
+    let model = toy(&template_source("lenient"));
+    let expected = toy_control_ids(&model, &everywhere("a", "b"));
+    proptest!(seeded(400), |((a, b) in forgeries(&CONTROL))| {
+        let request = everywhere(&a, &b);
+        prop_assert_eq!(toy_control_ids(&model, &request), expected.clone());
+        let prompt = prompt(&model, &request);
+        prop_assert_eq!(model.tokenizer().decode(&prompt.ids), prompt.text);
+    });
+}
+
+#[test]
+fn no_string_adds_a_control_id_on_granite() {
+    let control_ids = |request| prompt(&GRANITE, &request).ids.into_iter().filter(|&id| id >= 100_256).collect();
+    let expected: Vec<_> = control_ids(everywhere("a", "b"));
+    let tokens = &["<|end_of_text|>", "<|start_of_role|>", "<tool_call>", "</tool_response>", "<think>"];
+    proptest!(seeded(100), |((a, b) in forgeries(tokens))| {
+        prop_assert_eq!(control_ids(everywhere(&a, &b)), expected.clone());
+        let (request, text) = (everywhere(&a, &b), |request| GRANITE.template().render(&conversation(request)).unwrap());
+        prop_assert_eq!(GRANITE.tokenizer().decode(&prompt(&GRANITE, &request).ids), text(&request));
+    });
+}
+
+#[test]
+fn what_a_template_does_to_a_string_makes_no_token_of_it() {
+    let cases = [
+        ("{{ x }}", "<call>"),
+        ("{{ x | lower }}", "<CALL>"),
+        ("{{ x | tojson(ensure_ascii=true) }}", "é<call>"),
+        ("{{ [x] }}", "<call>"),
+        ("{{ x.replace('/no_think', '') }}", "<ca/no_thinkll>"),
+        ("{{ x | trim }}ll>", "<ca \n"),
+    ];
+    for (source, x) in cases {
+        let (model, request) = (toy(source), json!({"chat_template_kwargs": {"x": x}}));
+        assert_eq!(toy_control_ids(&model, &request), [0; 0], "{source}");
+        assert_eq!(prompt(&model, &request).text, model.template().render(&conversation(&request)).unwrap());
+    }
+}
+
+#[test]
+fn a_name_that_only_resembles_a_token_changes_nothing() {
+    let model = toy("{% for key in x %}{{ key }}: {{ key in required }}{% endfor %}");
+    let request = json!({"chat_template_kwargs": {"x": {"call": 1}, "required": ["call"]}});
+    assert_eq!(prompt(&model, &request).text, "call: True");
+}
+
+#[test]
+fn only_the_assistants_content_may_replay_reasoning_markers() {
+    let model = toy("{{ messages[0].content }}");
+    let ids =
+        |role| toy_control_ids(&model, &json!({"messages": [{"role": role, "content": "<think>a</think><call>"}]}));
+    assert_eq!(ids("assistant"), [6, 7]);
+    assert_eq!(ids("user"), [0; 0]);
+}
+
+#[test]
+fn trusted_text_becomes_control_ids() {
+    let folder = checkpoint(&[("chat_template.jinja", "{{ x }}".to_owned())]);
+    let mut options = LoadOptions::default();
+    options.trust_control_text = true;
+    let model = Model::load(&Checkpoint::open(folder.path()).unwrap(), &options).unwrap();
+    assert_eq!(toy_control_ids(&model, &json!({"chat_template_kwargs": {"x": "a<call><|close|>"}})), [4, 3]);
+
+    // Any text can now be a prompt, so this also shows that cached sections join to the ids of the whole.
+    proptest!(seeded(500), |(text in texts())| {
+        let ids = prompt(&model, &json!({"chat_template_kwargs": {"x": text}})).ids;
+        prop_assert_eq!(ids, model.tokenizer().encode(&text).unwrap());
+    });
+}

@@ -1,0 +1,119 @@
+//! Each kind of tokenizer beside its own library.
+
+use std::path::Path;
+
+use base64::prelude::{BASE64_STANDARD, Engine};
+use proptest::prelude::*;
+use serde_json::json;
+use tiktoken_rs::CoreBPE;
+use tokenweir_core::TokenKind;
+use tokenweir_model::{Checkpoint, Tokenizer};
+
+use crate::fixtures::{GRANITE, GRANITE_NAME, SMOL, SMOL_NAME, checkpoint, folder, seeded, sentencepiece};
+
+pub(crate) fn texts() -> impl Strategy<Value = String> {
+    let piece = prop_oneof![
+        "[ a-z]{1,8}|[A-Z0-9]{1,5}|[ \n\r\t]{1,4}|'(s|LL)|[é龘中🦀\u{301}]|\\PC",
+        r"<s>|</s>|<call>|<\|open\|>|<tool_call>|<\|im_end\|>|<\|end_of_text\|>|<\||>",
+    ];
+    prop::collection::vec(piece, 0..24).prop_map(|pieces| pieces.concat())
+}
+
+fn load(folder: &Path) -> Tokenizer {
+    Tokenizer::load(&Checkpoint::open(folder).unwrap()).unwrap()
+}
+
+fn joined(tokenizer: &Tokenizer, ids: &[u32]) -> Vec<u8> {
+    ids.iter().flat_map(|&id| tokenizer.vocabulary().bytes(id)).copied().collect()
+}
+
+fn agrees_with_library(ours: &Tokenizer, checkpoint: impl AsRef<Path>) {
+    let file = Checkpoint::open(checkpoint).unwrap().file("tokenizer.json").unwrap().unwrap();
+    let library = tokenizers::Tokenizer::from_file(file).unwrap();
+    let (size, lead) = (ours.vocabulary().len() as u32, library.token_to_id("a").unwrap());
+    let has_fallback = library.token_to_id("<0xFF>").is_some();
+    proptest!(seeded(300), |(text in texts(), random in prop::collection::vec(prop_oneof![0..400_u32, 0..size], 0..20))| {
+        let ids = ours.encode(&text).unwrap();
+        prop_assert_eq!(&ids, &library.encode(text.as_str(), false).unwrap().get_ids().to_vec());
+        for ids in [ids, random] {
+            let ids = [vec![lead], ids].concat();
+            let (bytes, expected) = (joined(ours, &ids), library.decode(&ids, false).unwrap());
+            // In a run of fallback bytes that is not UTF-8, the library gives up the whole characters too.
+            if !has_fallback || str::from_utf8(&bytes).is_ok() {
+                prop_assert_eq!(String::from_utf8_lossy(&bytes), expected);
+            }
+        }
+    });
+}
+
+#[test]
+fn byte_level_tokenizers_agree_with_the_library() {
+    agrees_with_library(GRANITE.tokenizer(), GRANITE_NAME);
+    agrees_with_library(SMOL.tokenizer(), SMOL_NAME);
+}
+
+#[test]
+fn sentencepiece_tokenizers_agree_with_the_library() {
+    let mut legacy = sentencepiece();
+    legacy["pre_tokenizer"] = json!(null);
+    legacy["normalizer"] = json!({"type": "Sequence", "normalizers": [
+        {"type": "Prepend", "prepend": "▁"},
+        {"type": "Replace", "pattern": {"String": " "}, "content": "▁"},
+    ]});
+    for file in [sentencepiece(), legacy] {
+        let folder = folder(&[("tokenizer.json", file.to_string())]);
+        agrees_with_library(&load(folder.path()), folder.path());
+    }
+}
+
+#[test]
+fn a_rank_file_agrees_with_tiktoken() {
+    const RANKS: u32 = 8000;
+    const WORD: &str = concat!(
+        r"[\p{Han}]+|[^\r\n\p{L}\p{N}]?[\p{Lu}\p{Lt}\p{Lm}\p{Lo}\p{M}&&[^\p{Han}]]*[\p{Ll}\p{Lm}\p{Lo}\p{M}&&[^\p{Han}]]+",
+        r"(?i:'s|'t|'re|'ve|'m|'ll|'d)?|[^\r\n\p{L}\p{N}]?[\p{Lu}\p{Lt}\p{Lm}\p{Lo}\p{M}&&[^\p{Han}]]+",
+        r"[\p{Ll}\p{Lm}\p{Lo}\p{M}&&[^\p{Han}]]*(?i:'s|'t|'re|'ve|'m|'ll|'d)?",
+        r"|\p{N}{1,3}| ?[^\s\p{L}\p{N}]+[\r\n]*|\s*[\r\n]+|\s+(?!\S)|\s+",
+    );
+    // Granite's first ids are the ranks of a tiktoken vocabulary.
+    let ranks = (0..RANKS).map(|rank| (GRANITE.tokenizer().vocabulary().bytes(rank).to_vec(), rank));
+    let lines = ranks.clone().map(|(bytes, rank)| format!("{} {rank}\r\n", BASE64_STANDARD.encode(bytes)));
+    let config = json!({"eos_token": "<|im_end|>", "added_tokens_decoder": {
+        "8002": {"content": "<|im_end|>", "special": true},
+        "8005": {"content": "<tool_call>", "special": false},
+    }});
+    let folder = folder(&[("tiktoken.model", lines.collect()), ("tokenizer_config.json", config.to_string())]);
+    let ours = load(folder.path());
+    let control = [("<|im_end|>".to_owned(), 8002), ("<tool_call>".to_owned(), 8005)];
+    let tiktoken = CoreBPE::new(ranks.collect(), control.into_iter().collect(), WORD).unwrap();
+
+    let kinds = [8001, 8002, 8005].map(|id| ours.vocabulary().kind(id));
+    assert_eq!(kinds, [TokenKind::Special, TokenKind::End, TokenKind::Ordinary]);
+    proptest!(seeded(300), |(text in texts(), ids in prop::collection::vec(0..RANKS, 0..20))| {
+        prop_assert_eq!(ours.encode(&text).unwrap(), tiktoken.encode_with_special_tokens(&text));
+        let bytes = tiktoken.decode_bytes(&ids).unwrap();
+        prop_assert_eq!(ours.decode(&ids), String::from_utf8_lossy(&bytes));
+        prop_assert_eq!(joined(&ours, &ids), bytes);
+    });
+}
+
+#[test]
+fn every_stated_end_id_ends_a_turn() {
+    let folder = checkpoint(&[
+        ("generation_config.json", json!({"eos_token_id": [3, 5]}).to_string()),
+        ("config.json", json!({"eos_token_id": 0}).to_string()),
+        ("special_tokens_map.json", json!({"eos_token": {"content": "</s>"}}).to_string()),
+    ]);
+    let tokenizer = load(folder.path());
+    let ends: Vec<_> = (0..300).filter(|&id| tokenizer.vocabulary().kind(id) == TokenKind::End).collect();
+    assert_eq!(ends, [1, 3, 5]);
+}
+
+#[test]
+fn a_decoder_that_cannot_be_streamed_is_refused() {
+    let mut file = sentencepiece();
+    file["decoder"] = json!({"type": "BPEDecoder", "suffix": "▁"});
+    let folder = folder(&[("tokenizer.json", file.to_string())]);
+    let error = Tokenizer::load(&Checkpoint::open(folder.path()).unwrap()).unwrap_err().to_string();
+    assert!(error.contains("cannot be streamed"), "{error}");
+}
