@@ -1,0 +1,138 @@
+//! Arguments written as JSON: the model's own text, up to the end of the object or the marker that ends the call.
+
+use super::json::Json;
+use super::strings::{Escapes, Piece, next_piece};
+use super::{Draft, Ending, Next, next_outside_string};
+use crate::cursor::{Cursor, Wait};
+use crate::lexicon::inert;
+use crate::{Finish, Mend};
+
+const NO_ARGUMENTS: [&str; 4] = ["null", "None", "\"\"", "''"];
+
+#[derive(Debug)]
+pub(crate) struct JsonReader {
+    json: Json,
+    form: Form,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+enum Form {
+    Unknown,
+    Plain,
+    /// The object is the value of a string in these quotes.
+    Wrapped(&'static str),
+}
+
+impl JsonReader {
+    pub(super) fn arguments() -> Self {
+        Self { json: Json::default(), form: Form::Unknown }
+    }
+
+    pub(super) fn any_value() -> Self {
+        Self { json: Json::default(), form: Form::Plain }
+    }
+
+    pub(super) fn inert_place(&self) -> Option<u8> {
+        (self.form == Form::Plain && self.json.in_plain_string()).then_some(inert::IN_JSON_STRING)
+    }
+
+    pub(super) fn read(&mut self, input: &mut Cursor, out: &mut Draft) -> Result<Ending, Wait> {
+        let ending = loop {
+            let ending = match self.form {
+                Form::Unknown => self.begin(input, out)?,
+                Form::Plain => self.plain(input, out)?,
+                Form::Wrapped(quote) => self.wrapped(quote, input, out)?,
+            };
+            if let Some(ending) = ending {
+                break ending;
+            }
+        };
+        if matches!(ending, Ending::Cut | Ending::Broken { .. }) {
+            self.json.flush(out);
+        }
+        Ok(ending)
+    }
+
+    fn begin(&mut self, input: &mut Cursor, out: &mut Draft) -> Result<Option<Ending>, Wait> {
+        match next_outside_string(input, out)? {
+            Next::Byte(byte) if byte.is_ascii_whitespace() => input.skip_space(),
+            Next::Byte(b'{') => self.form = Form::Plain,
+            Next::Byte(quote @ (b'"' | b'\'')) if opens_object(input.moved_to(input.at + 1))? => {
+                input.at += 1;
+                out.mend(Mend::WrappedInString);
+                self.form = Form::Wrapped(if quote == b'"' { "\"" } else { "'" });
+            }
+            Next::End(Finish::Length) => return Ok(Some(Ending::Cut)),
+            Next::Byte(byte) if byte != b'}' && !eat_any(input, &NO_ARGUMENTS)? => return Ok(Some(self.broken())),
+            _ => {
+                out.text.push_str("{}");
+                return Ok(Some(Ending::Whole));
+            }
+        }
+        Ok(None)
+    }
+
+    fn plain(&mut self, input: &mut Cursor, out: &mut Draft) -> Result<Option<Ending>, Wait> {
+        if !self.json.in_string() {
+            if let Next::End(finish) = next_outside_string(input, out)? {
+                return Ok(Some(self.end(finish, out)));
+            }
+        } else if input.peek()?.is_none() {
+            return Ok(Some(Ending::Cut));
+        } else if input.token_ends_call()? {
+            return Ok(Some(self.broken()));
+        }
+        let Some(len) = self.json.step(input.run(), out) else { return Ok(Some(self.broken())) };
+        input.at += len;
+        Ok(self.json.is_whole().then_some(Ending::Whole))
+    }
+
+    fn wrapped(&mut self, quote: &str, input: &mut Cursor, out: &mut Draft) -> Result<Option<Ending>, Wait> {
+        if input.token_ends_call()? {
+            return Ok(Some(if self.json.is_whole() { Ending::Whole } else { self.broken() }));
+        }
+        if self.json.is_whole() {
+            let mut ahead = input.past_gap()?;
+            if ahead.eat(quote)? {
+                *input = ahead;
+            }
+            return Ok(Some(Ending::Whole));
+        }
+        let start = input.at;
+        let fed = match next_piece(input, quote, Escapes::Json)? {
+            Piece::Text(text) => self.json.feed(text, out).inspect(|len| input.at = start + len),
+            Piece::Char(c) => self.json.feed(c.encode_utf8(&mut [0; 4]), out),
+            Piece::Close => return Ok(Some(self.end(Finish::Stop, out))),
+            Piece::Cut => return Ok(Some(Ending::Cut)),
+        };
+        Ok(fed.err().map(|len| {
+            input.at = start + len;
+            self.broken()
+        }))
+    }
+
+    fn end(&mut self, finish: Finish, out: &mut Draft) -> Ending {
+        match finish {
+            Finish::Length => Ending::Cut,
+            Finish::Stop if self.json.close(out) => Ending::Closed,
+            Finish::Stop => self.broken(),
+        }
+    }
+
+    fn broken(&self) -> Ending {
+        Ending::Broken { depth: self.json.depth() }
+    }
+}
+
+fn opens_object(input: Cursor) -> Result<bool, Wait> {
+    Ok(input.past_gap()?.peek()? == Some(b'{'))
+}
+
+fn eat_any(input: &mut Cursor, literals: &[&str]) -> Result<bool, Wait> {
+    for literal in literals {
+        if input.eat(literal)? {
+            return Ok(true);
+        }
+    }
+    Ok(false)
+}

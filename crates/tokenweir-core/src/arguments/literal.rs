@@ -1,0 +1,271 @@
+//! Arguments written with brackets and bare keys: Python's `(k='v', n=[1])`, and `{k:«v»,n:[1]}` where «» is a marker.
+
+use std::sync::Arc;
+
+use serde_json::Value;
+
+use super::json::word_as_json;
+use super::schema::Types;
+use super::strings::{Escapes, Piece, next_piece, short_string};
+use super::value::RawValue;
+use super::writer::Writer;
+use super::{Draft, Ending, Next, next_outside_string};
+use crate::cursor::{Cursor, Wait};
+use crate::format::syntax::Quote;
+use crate::lexicon::inert;
+use crate::{Finish, Mend, limits};
+
+#[derive(Debug)]
+pub(crate) struct LiteralReader {
+    /// The marker around strings. Python has none, and its values need no schema to tell their types.
+    quote: Option<Arc<Quote>>,
+    state: State,
+    closers: Vec<u8>,
+    writer: Writer,
+    value: RawValue,
+    word: String,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+enum State {
+    Start,
+    /// After an opening bracket or a comma.
+    Entry {
+        after_comma: bool,
+    },
+    Value,
+    Separator,
+    Word,
+    Quoted(&'static str, Escapes),
+    Delimited,
+}
+
+type Progress = Result<Option<Ending>, Wait>;
+
+impl LiteralReader {
+    pub(super) fn new(quote: Option<Arc<Quote>>) -> Self {
+        let (writer, value) = Default::default();
+        Self { quote, state: State::Start, closers: Vec::new(), writer, value, word: String::new() }
+    }
+
+    pub(super) fn inert_place(&self) -> Option<u8> {
+        (matches!(self.state, State::Delimited | State::Quoted("\"", _)) && self.value.streams())
+            .then_some(inert::IN_RAW_STRING)
+    }
+
+    pub(super) fn read(&mut self, input: &mut Cursor, schema: &Value, out: &mut Draft) -> Result<Ending, Wait> {
+        let schema = if self.quote.is_some() { schema } else { &Value::Null };
+        loop {
+            let ending = match self.state {
+                State::Quoted(..) | State::Delimited => self.string(input, out)?,
+                State::Word => self.word(input, schema, out)?,
+                _ => self.punctuation(input, schema, out)?,
+            };
+            if let Some(ending) = ending {
+                return Ok(ending);
+            }
+        }
+    }
+
+    fn punctuation(&mut self, input: &mut Cursor, schema: &Value, out: &mut Draft) -> Progress {
+        input.skip_space();
+        let start = input.at;
+        // The string marker may be a special token, which must not be taken for a stray one.
+        let opens_string = self.state != State::Separator && self.past_delimiter(*input)?.is_some();
+        let byte = match if opens_string { Next::Byte(b'"') } else { next_outside_string(input, out)? } {
+            Next::End(finish) => return Ok(Some(self.end(finish, out))),
+            Next::Byte(_) if input.at > start => return Ok(None),
+            Next::Byte(byte) => byte,
+        };
+        match (self.state, byte) {
+            (State::Entry { .. } | State::Separator, _) if self.closers.last() == Some(&byte) => {
+                input.at += 1;
+                self.closers.pop();
+                self.writer.close(out);
+                self.state = State::Separator;
+                return Ok(self.closers.is_empty().then_some(Ending::Whole));
+            }
+            (State::Separator, b',') => {
+                input.at += 1;
+                self.state = State::Entry { after_comma: true };
+            }
+            (State::Entry { after_comma }, _) => return self.entry(after_comma, input, out),
+            (State::Start, b'(' | b'{') | (State::Value, b'(' | b'{' | b'[') if self.closers.len() < limits::DEPTH => {
+                input.at += 1;
+                self.writer.open(self.state == State::Value && byte != b'{', out);
+                self.closers.push(if byte == b'(' { b')' } else { byte + (b'}' - b'{') });
+                self.state = State::Entry { after_comma: false };
+            }
+            (State::Value, _) => self.begin_scalar(input, schema, out)?,
+            _ => return Ok(Some(self.broken())),
+        }
+        Ok(None)
+    }
+
+    fn entry(&mut self, after_comma: bool, input: &mut Cursor, out: &mut Draft) -> Progress {
+        let mut ahead = *input;
+        let key = if self.writer.in_array() { Some(String::new()) } else { self.key(&mut ahead)? };
+        let Some(key) = key else {
+            if after_comma {
+                out.text.push(',');
+            }
+            return Ok(Some(self.broken()));
+        };
+        *input = ahead;
+        self.writer.entry(key, out);
+        self.state = State::Value;
+        Ok(None)
+    }
+
+    /// Reads a key, quoted or not, and the `:` or `=` after it.
+    fn key(&self, input: &mut Cursor) -> Result<Option<String>, Wait> {
+        let key =
+            if matches!(input.peek()?, Some(b'"' | b'\'')) { short_string(input)? } else { self.bare_key(input)? };
+        *input = input.past_gap()?;
+        let has_separator = input.eat(":")? || input.eat("=")?;
+        Ok(key.filter(|_| has_separator))
+    }
+
+    fn bare_key(&self, input: &mut Cursor) -> Result<Option<String>, Wait> {
+        let (start, mut key, mut is_delimited) = (input.at, String::new(), false);
+        while input.at - start <= limits::NAME {
+            if let Some(after) = self.past_delimiter(*input)? {
+                (*input, is_delimited) = (after, !is_delimited);
+                continue;
+            }
+            match input.peek()? {
+                Some(b':' | b'=') if !is_delimited => {
+                    return Ok(Some(key.trim().to_owned()).filter(|key| !key.is_empty()));
+                }
+                Some(byte) if is_delimited || !b",()[]{}<\"'\n".contains(&byte) => key.push_str(input.take_char()),
+                _ => break,
+            }
+        }
+        Ok(None)
+    }
+
+    fn past_delimiter<'a>(&self, input: Cursor<'a>) -> Result<Option<Cursor<'a>>, Wait> {
+        let Some(quote) = &self.quote else { return Ok(None) };
+        let marker = if self.state == State::Delimited { &quote.close } else { &quote.open };
+        Ok(input.matches(marker)?.map(|found| found.after))
+    }
+
+    fn begin_scalar(&mut self, input: &mut Cursor, schema: &Value, out: &mut Draft) -> Result<(), Wait> {
+        let Some((after, state)) = self.string_opener(*input)? else {
+            self.state = State::Word;
+            return Ok(());
+        };
+        (*input, self.state) = (after, state);
+        self.value = RawValue::begin(self.writer.types(schema).or_else(Types::STRING), out);
+        Ok(())
+    }
+
+    fn string_opener<'a>(&self, mut input: Cursor<'a>) -> Result<Option<(Cursor<'a>, State)>, Wait> {
+        if let Some(after) = self.past_delimiter(input)? {
+            return Ok(Some((after, State::Delimited)));
+        }
+        let escapes = if self.quote.is_none() && input.eat("r")? { Escapes::Raw } else { Escapes::Python };
+        for quote in ["\"\"\"", "'''", "\"", "'"] {
+            if input.eat(quote)? {
+                return Ok(Some((input, State::Quoted(quote, escapes))));
+            }
+        }
+        Ok(None)
+    }
+
+    fn string(&mut self, input: &mut Cursor, out: &mut Draft) -> Progress {
+        let syntax = input.syntax;
+        let piece = match self.state {
+            _ if input.token_ends_call()? => {
+                self.value.cut(out);
+                return Ok(Some(self.broken()));
+            }
+            State::Quoted(quote, escapes) => next_piece(input, quote, escapes)?,
+            _ if input.peek()?.is_none() => Piece::Cut,
+            _ => match self.past_delimiter(*input)? {
+                Some(after) => {
+                    *input = after;
+                    Piece::Close
+                }
+                None => Piece::Text(input.take_run(|byte| syntax.lead_bytes.has(byte))),
+            },
+        };
+        match piece {
+            Piece::Text(text) => self.value.push(text, out),
+            Piece::Char(c) => self.value.push(c.encode_utf8(&mut [0; 4]), out),
+            Piece::Close => {
+                self.value.end(out);
+                self.state = State::Separator;
+            }
+            Piece::Cut => {
+                self.value.cut(out);
+                return Ok(Some(Ending::Cut));
+            }
+        }
+        Ok(None)
+    }
+
+    fn word(&mut self, input: &mut Cursor, schema: &Value, out: &mut Draft) -> Progress {
+        let is_python = self.quote.is_none();
+        match next_outside_string(input, out)? {
+            Next::Byte(byte) if !b",]}".contains(&byte) && !(is_python && b"()[{\"'".contains(&byte)) => {
+                self.word.push_str(input.take_char());
+                return Ok(None);
+            }
+            Next::End(Finish::Length) => {
+                out.text.push_str(&self.word);
+                return Ok(Some(Ending::Cut));
+            }
+            _ => {}
+        }
+        let word = self.word.trim_ascii_end();
+        if let Some(json) = is_python.then(|| python_scalar(word)).flatten() {
+            out.text.push_str(&json);
+        } else if is_python || word.is_empty() {
+            out.text.push_str(&self.word);
+            return Ok(Some(self.broken()));
+        } else {
+            let mut value = RawValue::begin(self.writer.types(schema).or_else(Types::ANY), out);
+            value.push(word, out);
+            value.end(out);
+        }
+        self.word.clear();
+        self.state = State::Separator;
+        Ok(None)
+    }
+
+    fn end(&mut self, finish: Finish, out: &mut Draft) -> Ending {
+        match (finish, self.state) {
+            (Finish::Length, _) => return Ending::Cut,
+            (_, State::Start) => self.writer.open(false, out),
+            (_, State::Separator | State::Entry { after_comma: true }) => out.mend(Mend::OpenBrackets),
+            _ => return self.broken(),
+        }
+        self.writer.close_all(out);
+        Ending::Closed
+    }
+
+    fn broken(&self) -> Ending {
+        Ending::Broken { depth: self.closers.len() }
+    }
+}
+
+/// The JSON for a Python number, boolean or `None`.
+fn python_scalar(word: &str) -> Option<String> {
+    if let Some(json) = word_as_json(word) {
+        return Some(json.to_owned());
+    }
+    let (sign, digits) = word.strip_prefix('-').map_or(("", word.trim_start_matches('+')), |digits| ("-", digits));
+    let digits = digits.replace('_', "");
+    let radix = [("0x", 16), ("0o", 8), ("0b", 2)]
+        .into_iter()
+        .find_map(|(prefix, radix)| Some((digits.strip_prefix(prefix)?, radix)));
+    let number = match (radix, digits.split_once('.')) {
+        (Some((digits, radix)), _) => u128::from_str_radix(digits, radix).ok()?.to_string(),
+        (_, Some(("", fraction))) => format!("0.{fraction}"),
+        (_, Some((whole, rest))) if !rest.starts_with(|c: char| c.is_ascii_digit()) => format!("{whole}.0{rest}"),
+        _ => digits,
+    };
+    Some(format!("{sign}{number}"))
+        .filter(|json| json.contains(|c: char| c.is_ascii_digit()) && word_as_json(json).is_some())
+}

@@ -1,0 +1,160 @@
+//! Readers of a call's arguments, one for each syntax. All append JSON text to a [`Draft`], and none takes any back.
+
+pub(crate) mod json;
+mod json_reader;
+mod literal;
+pub(crate) mod malformed;
+pub(crate) mod schema;
+pub(crate) mod strings;
+mod tags;
+mod value;
+mod writer;
+
+use std::ops::Range;
+
+use serde_json::Value;
+
+use crate::cursor::{Cursor, Wait};
+use crate::format::roles::Roles;
+use crate::format::syntax::ArgumentSyntax;
+use crate::{DropReason, Finish, Mend};
+
+use json_reader::JsonReader;
+use literal::LiteralReader;
+use tags::TagReader;
+
+/// What a reader has written and not yet handed over.
+#[derive(Debug, Default)]
+pub(crate) struct Draft {
+    pub(crate) text: String,
+    pub(crate) omissions: Vec<Omission>,
+    /// Each kind of mend that this call has needed.
+    pub(crate) mends: Vec<Mend>,
+}
+
+/// A span of the arguments that was left out of them.
+#[derive(Debug)]
+pub(crate) struct Omission {
+    /// How much of the draft's text comes before it.
+    pub(crate) after_text: usize,
+    pub(crate) span: Range<usize>,
+    pub(crate) reason: DropReason,
+}
+
+impl Draft {
+    pub(crate) fn mend(&mut self, mend: Mend) {
+        if !self.mends.contains(&mend) {
+            self.mends.push(mend);
+        }
+    }
+
+    /// Moves the cursor to `end`, leaving out what it passes.
+    pub(crate) fn omit(&mut self, input: &mut Cursor, end: usize, reason: DropReason) {
+        self.omissions.push(Omission { after_text: self.text.len(), span: input.at..end, reason });
+        input.at = end;
+    }
+}
+
+/// How the arguments ended.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Ending {
+    Whole,
+    /// The model left brackets open, and the reader closed them.
+    Closed,
+    /// The output ended inside them.
+    Cut,
+    /// The text at the cursor cannot be mended. This many brackets are open.
+    Broken {
+        depth: usize,
+    },
+}
+
+#[derive(Debug)]
+pub(crate) enum Reader {
+    Json(JsonReader),
+    Literal(Box<LiteralReader>),
+    Tags(Box<TagReader>),
+}
+
+impl Reader {
+    pub(crate) fn new(syntax: &ArgumentSyntax) -> Self {
+        match syntax {
+            ArgumentSyntax::Json => Self::Json(JsonReader::arguments()),
+            ArgumentSyntax::Python => Self::Literal(Box::new(LiteralReader::new(None))),
+            ArgumentSyntax::BareKeys(quote) => Self::Literal(Box::new(LiteralReader::new(Some(quote.clone())))),
+            ArgumentSyntax::Tags(tags) => Self::Tags(Box::new(TagReader::new(tags.clone()))),
+        }
+    }
+
+    /// A reader of any JSON value, to get past one.
+    pub(crate) fn any_json() -> Self {
+        Self::Json(JsonReader::any_value())
+    }
+
+    /// Reads on. It leaves the marker that ends the call, if any, at the cursor.
+    pub(crate) fn read(&mut self, input: &mut Cursor, schema: &Value, out: &mut Draft) -> Result<Ending, Wait> {
+        // Models that should write tags sometimes write the JSON object itself.
+        if matches!(self, Self::Tags(tags) if tags.is_fresh()) && input.past_gap()?.peek()? == Some(b'{') {
+            *self = Self::Json(JsonReader::arguments());
+        }
+        match self {
+            Self::Json(reader) => reader.read(input, out),
+            Self::Literal(reader) => reader.read(input, schema, out),
+            Self::Tags(reader) => reader.read(input, schema, out),
+        }
+    }
+
+    /// Reads on, only to see how the value ends.
+    pub(crate) fn skip(&mut self, input: &mut Cursor) -> Result<Ending, Wait> {
+        self.read(input, &Value::Null, &mut Draft::default())
+    }
+
+    /// The [`inert`](crate::lexicon::inert) place that the reader is in, if text can pass through it unchanged.
+    pub(crate) fn inert_place(&self) -> Option<u8> {
+        match self {
+            Self::Json(reader) => reader.inert_place(),
+            Self::Literal(reader) => reader.inert_place(),
+            Self::Tags(reader) => reader.inert_place(),
+        }
+    }
+}
+
+/// Whether arguments of this syntax can begin here, which tells a name from the first word of some prose.
+pub(crate) fn can_begin(syntax: &ArgumentSyntax, input: Cursor) -> Result<bool, Wait> {
+    let input = input.past_gap()?;
+    Ok(match syntax {
+        ArgumentSyntax::Json | ArgumentSyntax::BareKeys(_) => input.peek()? == Some(b'{'),
+        ArgumentSyntax::Python => input.peek()? == Some(b'('),
+        ArgumentSyntax::Tags(tags) => {
+            input.begins_any(&tags.openers)?.is_some_and(|opener| !opener.is_cut) || input.is_at(Roles::CLOSER)?
+        }
+    })
+}
+
+/// Whether the output ends here, or in the first tag of arguments of this syntax.
+pub(crate) fn are_cut(syntax: &ArgumentSyntax, input: Cursor) -> Result<bool, Wait> {
+    let input = input.past_gap()?;
+    let in_tag = matches!(syntax, ArgumentSyntax::Tags(tags) if input.begins_any(&tags.openers)?.is_some());
+    Ok(in_tag || input.peek()?.is_none() || input.ends_in_marker())
+}
+
+/// What comes next outside a string.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Next {
+    Byte(u8),
+    /// The model ended the call or its turn, or else was cut off.
+    End(Finish),
+}
+
+/// Looks at what comes next outside a string, leaving out any stray markers before it.
+pub(crate) fn next_outside_string(input: &mut Cursor, out: &mut Draft) -> Result<Next, Wait> {
+    loop {
+        let Some(byte) = input.peek()? else { return input.finish().map(Next::End) };
+        match input.marker()? {
+            Some(hit) if hit.roles.has(Roles::ENDS_CALL) => return Ok(Next::End(Finish::Stop)),
+            Some(hit) if !hit.is_prose => out.omit(input, hit.end, DropReason::ControlToken),
+            None if input.ends_in_marker() => out.omit(input, input.tape.end(), DropReason::Marker),
+            _ => return Ok(Next::Byte(byte)),
+        }
+    }
+}

@@ -1,0 +1,140 @@
+//! The types that a tool's JSON Schema allows at a place in its arguments.
+
+use std::ops::BitOr;
+
+use serde_json::Value;
+
+use crate::limits;
+
+/// A set of JSON types. It is empty where the schema says nothing.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub(crate) struct Types(u8);
+
+impl Types {
+    pub(crate) const UNKNOWN: Self = Self(0);
+    pub(crate) const NULL: Self = Self(1);
+    pub(crate) const BOOLEAN: Self = Self(1 << 1);
+    pub(crate) const INTEGER: Self = Self(1 << 2);
+    pub(crate) const FRACTION: Self = Self(1 << 3);
+    pub(crate) const NUMBER: Self = Self(Self::INTEGER.0 | Self::FRACTION.0);
+    pub(crate) const STRING: Self = Self(1 << 4);
+    pub(crate) const ARRAY: Self = Self(1 << 5);
+    pub(crate) const OBJECT: Self = Self(1 << 6);
+    pub(crate) const ANY: Self = Self(0x7f);
+
+    /// By JSON Schema's name, or by Python's, which hand-written tools often use.
+    pub(crate) fn named(name: &str) -> Self {
+        match name {
+            "null" => Self::NULL,
+            "boolean" | "bool" => Self::BOOLEAN,
+            "integer" | "int" => Self::INTEGER,
+            "number" | "float" => Self::NUMBER,
+            "string" | "str" => Self::STRING,
+            "array" | "list" | "tuple" => Self::ARRAY,
+            "object" | "dict" => Self::OBJECT,
+            _ => Self::UNKNOWN,
+        }
+    }
+
+    fn of(value: &Value) -> Self {
+        match value {
+            Value::Null => Self::NULL,
+            Value::Bool(_) => Self::BOOLEAN,
+            Value::Number(number) if number.is_f64() => Self::NUMBER,
+            Value::Number(_) => Self::INTEGER,
+            Value::String(_) => Self::STRING,
+            Value::Array(_) => Self::ARRAY,
+            Value::Object(_) => Self::OBJECT,
+        }
+    }
+
+    /// Whether the two sets share a type.
+    pub(crate) fn has(self, other: Self) -> bool {
+        self.0 & other.0 != 0
+    }
+
+    pub(crate) fn or_else(self, fallback: Self) -> Self {
+        if self == Self::UNKNOWN { fallback } else { self }
+    }
+}
+
+impl BitOr for Types {
+    type Output = Self;
+
+    fn bitor(self, other: Self) -> Self {
+        Self(self.0 | other.0)
+    }
+}
+
+/// One step from a value to a value inside it.
+#[derive(Clone, Copy, Debug)]
+pub(crate) enum Step<'a> {
+    Key(&'a str),
+    Index(usize),
+}
+
+/// The schemas that may apply at one place, with references and unions opened out.
+pub(crate) struct Place<'a> {
+    root: &'a Value,
+    schemas: Vec<&'a Value>,
+    visits: usize,
+}
+
+impl<'a> Place<'a> {
+    pub(crate) fn at<'s>(root: &'a Value, path: impl Iterator<Item = Step<'s>>) -> Self {
+        let mut place = Self { root, schemas: Vec::new(), visits: 0 };
+        place.add(root);
+        for step in path {
+            let outer = std::mem::take(&mut place.schemas);
+            outer.into_iter().filter_map(|schema| inner_schema(schema, step)).for_each(|schema| place.add(schema));
+        }
+        place
+    }
+
+    fn add(&mut self, schema: &'a Value) {
+        let mut next = self.schemas.len();
+        self.schemas.push(schema);
+        while let Some(&schema) = self.schemas.get(next) {
+            let target = schema["$ref"].as_str().and_then(|reference| self.root.pointer(reference.strip_prefix('#')?));
+            let branches = ["anyOf", "oneOf", "allOf"].into_iter().filter_map(|key| schema[key].as_array()).flatten();
+            for branch in target.into_iter().chain(branches).take(limits::SCHEMA_VISITS - self.visits) {
+                self.visits += 1;
+                self.schemas.push(branch);
+            }
+            next += 1;
+        }
+    }
+
+    pub(crate) fn types(&self) -> Types {
+        self.schemas.iter().map(|schema| own_types(schema)).fold(Types::UNKNOWN, BitOr::bitor)
+    }
+
+    pub(crate) fn has_property(&self, key: &str) -> bool {
+        self.schemas.iter().any(|schema| schema["properties"].get(key).is_some())
+    }
+}
+
+fn inner_schema<'a>(schema: &'a Value, step: Step) -> Option<&'a Value> {
+    match step {
+        Step::Key(key) => schema["properties"].get(key).or_else(|| schema.get("additionalProperties")),
+        Step::Index(index) => {
+            schema["prefixItems"].get(index).or_else(|| schema["items"].get(index)).or_else(|| schema.get("items"))
+        }
+    }
+}
+
+fn own_types(schema: &Value) -> Types {
+    let union =
+        |values: &[Value], types: fn(&Value) -> Types| values.iter().map(types).fold(Types::UNKNOWN, BitOr::bitor);
+    let named = |name: &Value| name.as_str().map_or(Types::UNKNOWN, Types::named);
+    let types = match (&schema["type"], &schema["enum"], schema.get("const")) {
+        (Value::Array(names), ..) => union(names, named),
+        (name @ Value::String(_), ..) => named(name),
+        (_, Value::Array(values), _) => union(values, Types::of),
+        (.., Some(value)) => Types::of(value),
+        _ if schema.get("properties").is_some() => Types::OBJECT,
+        _ if schema.get("items").is_some() => Types::ARRAY,
+        _ => Types::UNKNOWN,
+    };
+    if schema["nullable"] == true && types != Types::UNKNOWN { types | Types::NULL } else { types }
+}

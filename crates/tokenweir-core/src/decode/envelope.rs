@@ -1,0 +1,111 @@
+//! The JSON object that holds a call's name and arguments, read a member at a time.
+
+use std::ops::Range;
+
+use crate::Finish;
+use crate::arguments::strings::short_string;
+use crate::arguments::{Draft, Ending, Next, Reader, next_outside_string};
+use crate::cursor::{Cursor, Wait};
+use crate::format::syntax::ObjectHead;
+
+#[derive(Debug, Default)]
+pub(super) struct Envelope {
+    has_name: bool,
+    has_arguments: bool,
+    /// The reader of a value that is being passed over.
+    skipping: Option<Reader>,
+}
+
+#[derive(Debug)]
+pub(super) enum Member {
+    Name(String, Range<usize>),
+    /// The cursor is at their value.
+    Arguments,
+    /// The cursor is at the value of this key.
+    Other(String),
+    /// The object has closed.
+    Close,
+    /// A marker or the end of the output came between two members.
+    End(Finish),
+    /// The output ended inside a member.
+    Cut,
+    /// The text at the cursor is not JSON.
+    Broken,
+}
+
+impl Envelope {
+    /// Leaves the value of the member just found to the caller. Otherwise it is passed over.
+    pub(super) fn leave_value(&mut self) {
+        self.skipping = None;
+    }
+
+    pub(super) fn next(&mut self, input: &mut Cursor, head: &ObjectHead) -> Result<Member, Wait> {
+        if let Some(reader) = &mut self.skipping {
+            let ending = reader.skip(input)?;
+            self.skipping = None;
+            match ending {
+                Ending::Whole => {}
+                _ if input.rest().is_empty() && input.finish().is_ok() => return Ok(Member::Cut),
+                _ => return Ok(Member::Broken),
+            }
+        }
+        if self.has_name && !self.has_arguments && head.name_keys.is_empty() {
+            return Ok(self.arguments(input, head));
+        }
+        loop {
+            match next_outside_string(input, &mut Draft::default())? {
+                Next::End(finish) => return Ok(Member::End(finish)),
+                Next::Byte(byte) if byte == b',' || byte.is_ascii_whitespace() => input.at += 1,
+                Next::Byte(b'}') => {
+                    input.at += 1;
+                    return Ok(Member::Close);
+                }
+                Next::Byte(_) => break,
+            }
+        }
+        let mut ahead = *input;
+        let Some(member) = self.member(&mut ahead, head)? else {
+            return Ok(if ahead.peek()?.is_none() { Member::Cut } else { Member::Broken });
+        };
+        *input = ahead;
+        Ok(member)
+    }
+
+    fn member(&mut self, input: &mut Cursor, head: &ObjectHead) -> Result<Option<Member>, Wait> {
+        let key_start = input.at;
+        let Some(key) = short_string(input)? else { return Ok(None) };
+        let key_span = key_start..input.at;
+        *input = input.past_gap()?;
+        if !input.eat(":")? {
+            return Ok(None);
+        }
+        if !self.has_name && head.name_keys.is_empty() {
+            // Only arguments after it show that a key is a name.
+            return Ok((input.past_gap()?.peek()? == Some(b'{')).then(|| self.name(key, key_span)));
+        }
+        if !self.has_name && head.name_keys.contains(&key) {
+            *input = input.past_gap()?;
+            let start = input.at;
+            match short_string(input)?.filter(|name| !name.is_empty()) {
+                Some(name) => return Ok(Some(self.name(name, start..input.at))),
+                None => input.at = start,
+            }
+        }
+        if !self.has_arguments && head.arguments_keys.contains(&key) {
+            return Ok(Some(self.arguments(input, head)));
+        }
+        self.skipping = Some(Reader::any_json());
+        Ok(Some(Member::Other(key)))
+    }
+
+    fn name(&mut self, name: String, span: Range<usize>) -> Member {
+        self.has_name = true;
+        Member::Name(name, span)
+    }
+
+    fn arguments(&mut self, input: &Cursor, head: &ObjectHead) -> Member {
+        self.has_arguments = true;
+        self.skipping = Some(Reader::new(&input.syntax.arguments[head.arguments]));
+        Member::Arguments
+    }
+}

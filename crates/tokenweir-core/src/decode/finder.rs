@@ -1,0 +1,253 @@
+//! Finding the next call in a block or a bare value: a head, or a JSON object, alone or in a list.
+
+use std::ops::Range;
+
+use super::envelope::{Envelope, Member};
+use crate::arguments::{self, Ending, Reader};
+use crate::cursor::{Cursor, Wait};
+use crate::format::roles::Roles;
+use crate::format::syntax::{Head, ObjectHead};
+use crate::{Tool, limits};
+
+/// A call whose name is known.
+#[derive(Debug, Default)]
+pub(super) struct Found {
+    pub(super) name: String,
+    pub(super) name_span: Range<usize>,
+    /// Where its arguments begin, unless its envelope has yet to come to them.
+    pub(super) arguments_at: Option<usize>,
+    /// The index of their syntax.
+    pub(super) syntax: usize,
+    pub(super) closer: Roles,
+    pub(super) envelope: Option<Envelope>,
+}
+
+#[derive(Debug)]
+pub(super) enum Finding {
+    Call(Found),
+    ListEnd,
+    /// What is here cannot be a call.
+    Nothing,
+    /// The output ended while it still could have been one.
+    Cut,
+}
+
+/// A marked call is found as soon as its name is. A bare one must be whole, and meet the rest of R4.
+#[derive(Debug, Default)]
+pub(super) struct Finder {
+    is_bare: bool,
+    /// Where the open list began.
+    list: Option<usize>,
+    has_found: bool,
+    entry: Entry,
+}
+
+#[derive(Debug, Default)]
+enum Entry {
+    #[default]
+    Between,
+    Object(Candidate),
+    /// The arguments of a bare call, or with none a value that is no call.
+    Value(Reader, Option<Found>),
+}
+
+#[derive(Debug, Default)]
+struct Candidate {
+    envelope: Envelope,
+    found: Found,
+    members: usize,
+    is_refuted: bool,
+}
+
+type Progress = Result<Option<Finding>, Wait>;
+
+impl Finder {
+    pub(super) fn bare() -> Self {
+        Self { is_bare: true, ..Self::default() }
+    }
+
+    pub(super) fn after_call(in_list: bool) -> Self {
+        Self { list: in_list.then_some(0), has_found: true, ..Self::default() }
+    }
+
+    pub(super) fn in_list(&self) -> bool {
+        self.list.is_some()
+    }
+
+    /// Whether it has gone into a list or an object.
+    pub(super) fn has_begun(&self) -> bool {
+        self.in_list() || !matches!(self.entry, Entry::Between)
+    }
+
+    pub(super) fn next(&mut self, input: &mut Cursor, tools: &[Tool]) -> Result<Finding, Wait> {
+        loop {
+            let progress = match &mut self.entry {
+                Entry::Between => self.between(input, tools),
+                Entry::Object(_) => self.object(input, tools),
+                Entry::Value(reader, _) => reader.skip(input).map(|ending| self.end_value(ending, input)),
+            };
+            match progress {
+                Ok(Some(Finding::Call(found))) => {
+                    (self.has_found, self.entry) = (true, Entry::Between);
+                    return Ok(Finding::Call(found));
+                }
+                _ if self.is_past_lead(input) => return Ok(Finding::Nothing),
+                Ok(None) => {}
+                Ok(Some(finding)) => return Ok(finding),
+                Err(wait) => return Err(wait),
+            }
+        }
+    }
+
+    /// Whether a list has gone on too long without a call for one to be waited for.
+    fn is_past_lead(&self, input: &Cursor) -> bool {
+        let may_be_call =
+            matches!(self.entry, Entry::Object(Candidate { is_refuted: false, .. }) | Entry::Value(_, Some(_)));
+        !self.has_found && !may_be_call && self.list.is_some_and(|start| input.at - start >= limits::LIST_LEAD)
+    }
+
+    fn between(&mut self, input: &mut Cursor, tools: &[Tool]) -> Progress {
+        let Some(byte) = input.peek()? else { return Ok(Some(Finding::Cut)) };
+        match input.marker()? {
+            Some(hit) if hit.roles.has(Roles::CONTROL) && !hit.roles.has(Roles::ENDS_CALL) && !hit.is_prose => {
+                input.at = hit.end
+            }
+            _ if byte.is_ascii_whitespace() || byte == b',' && self.in_list() => input.at += 1,
+            None if byte == b'[' && !self.in_list() => {
+                self.list = Some(input.at);
+                input.at += 1;
+            }
+            None if byte == b']' && self.in_list() => {
+                input.at += 1;
+                return Ok(Some(if self.has_found { Finding::ListEnd } else { Finding::Nothing }));
+            }
+            None if byte == b'{' && self.object_head(input).is_some() => {
+                input.at += 1;
+                self.entry = Entry::Object(Candidate::default());
+            }
+            _ => return self.head(input, tools),
+        }
+        Ok(None)
+    }
+
+    fn object_head<'a>(&self, input: &Cursor<'a>) -> Option<&'a ObjectHead> {
+        input.syntax.object.as_ref().filter(|head| head.is_bare || !self.is_bare)
+    }
+
+    fn head(&mut self, input: &mut Cursor, tools: &[Tool]) -> Progress {
+        let mut is_cut = input.ends_in_marker();
+        for head in input.syntax.heads.iter().filter(|head| head.is_bare || !self.is_bare) {
+            // Prose is let go of at its first letter that no tool's name has.
+            if self.is_bare && !self.in_list() && head.matcher.lead().is_empty() && !begins_name(*input, tools)? {
+                continue;
+            }
+            match read_head(head, input, tools)? {
+                Finding::Call(found) if self.is_bare => {
+                    let reader = Reader::new(&input.syntax.arguments[found.syntax]);
+                    self.entry = Entry::Value(reader, Some(found).filter(|found| is_offered(&found.name, tools)));
+                    return Ok(None);
+                }
+                Finding::Call(found) => return Ok(Some(Finding::Call(found))),
+                finding => is_cut |= matches!(finding, Finding::Cut),
+            }
+        }
+        if is_cut || !self.in_list() {
+            return Ok(Some(if is_cut { Finding::Cut } else { Finding::Nothing }));
+        }
+        self.entry = Entry::Value(Reader::any_json(), None);
+        Ok(None)
+    }
+
+    fn end_value(&mut self, ending: Ending, input: &Cursor) -> Option<Finding> {
+        match (ending, std::mem::take(&mut self.entry)) {
+            (Ending::Whole, Entry::Value(_, Some(found))) => Some(Finding::Call(found)),
+            (Ending::Whole, _) if self.in_list() => None,
+            _ if matches!(input.peek(), Ok(None)) => Some(Finding::Cut),
+            _ => Some(Finding::Nothing),
+        }
+    }
+
+    fn object(&mut self, input: &mut Cursor, tools: &[Tool]) -> Progress {
+        let (Some(head), Entry::Object(candidate)) = (self.object_head(input), &mut self.entry) else {
+            return Ok(Some(Finding::Nothing));
+        };
+        let member = candidate.envelope.next(input, head)?;
+        candidate.members += 1;
+        let is_call = match member {
+            Member::Name(name, span) => {
+                candidate.is_refuted |= self.is_bare && !is_offered(&name, tools);
+                (candidate.found.name, candidate.found.name_span) = (name, span);
+                !self.is_bare
+            }
+            Member::Arguments => {
+                candidate.found.arguments_at = Some(input.at);
+                false
+            }
+            Member::Other(key) => {
+                candidate.is_refuted |= self.is_bare && candidate.members == 1 && key != "type" && key != "id";
+                false
+            }
+            Member::Close
+                if !candidate.is_refuted
+                    && !candidate.found.name.is_empty()
+                    && candidate.found.arguments_at.is_some() =>
+            {
+                true
+            }
+            Member::Close => {
+                self.entry = Entry::Between;
+                return Ok(self.list.is_none().then_some(Finding::Nothing));
+            }
+            Member::Cut => return Ok(Some(Finding::Cut)),
+            Member::End(_) if input.peek()?.is_none() => return Ok(Some(Finding::Cut)),
+            Member::End(_) | Member::Broken => return Ok(Some(Finding::Nothing)),
+        };
+        if is_call {
+            let Candidate { envelope, found, .. } = std::mem::take(candidate);
+            return Ok(Some(Finding::Call(Found { syntax: head.arguments, envelope: Some(envelope), ..found })));
+        }
+        Ok((candidate.is_refuted && self.list.is_none()).then_some(Finding::Nothing))
+    }
+}
+
+pub(super) fn is_offered(name: &str, tools: &[Tool]) -> bool {
+    tools.iter().any(|tool| tool.name == name)
+}
+
+fn begins_name(input: Cursor, tools: &[Tool]) -> Result<bool, Wait> {
+    for tool in tools {
+        if { input }.eat(&tool.name)? {
+            return Ok(true);
+        }
+    }
+    Ok(false)
+}
+
+/// Moves past the head here, if there is one.
+fn read_head(head: &Head, input: &mut Cursor, tools: &[Tool]) -> Result<Finding, Wait> {
+    let Some(found) = input.begins(&head.matcher)? else { return Ok(Finding::Nothing) };
+    let mut after = found.after;
+    let mut is_cut = found.is_cut;
+    if head.matcher.ends_in_name() && !is_cut && !arguments::can_begin(&input.syntax.arguments[head.arguments], after)?
+    {
+        is_cut = arguments::are_cut(&input.syntax.arguments[head.arguments], after)?;
+        if !is_cut {
+            return Ok(Finding::Nothing);
+        }
+        after.at = input.tape.end();
+    }
+    // A head that is cut off still gives a call once it is past the name of a tool.
+    if is_cut && !(found.name_span.end < after.at && is_offered(found.name, tools)) {
+        return Ok(Finding::Cut);
+    }
+    *input = after;
+    let (name, name_span) = (found.name.to_owned(), found.name_span);
+    Ok(Finding::Call(Found {
+        name,
+        name_span,
+        arguments_at: Some(input.at),
+        syntax: head.arguments,
+        closer: head.closer,
+        envelope: None,
+    }))
+}

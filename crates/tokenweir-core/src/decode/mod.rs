@@ -1,0 +1,216 @@
+//! The decoder: tokens or text in, events out.
+//!
+//! Most tokens cannot change its state, and go from the vocabulary straight to the sink. The others go on the tape,
+//! where a machine with one file for each state reads as far as it can decide.
+
+mod bare;
+mod block;
+mod call;
+mod envelope;
+mod finder;
+mod header;
+mod machine;
+mod markdown;
+mod prompt;
+mod text;
+
+use std::sync::Arc;
+
+use crate::arguments::Draft;
+use crate::cursor::Cursor;
+use crate::lexicon::{inert, inert_places};
+use crate::stages::{Field, Io, Stages};
+use crate::tape::Tape;
+use crate::{Event, EventKind, Finish, Lexicon, Options, Outcome, Sink, TokenKind, Tool, limits};
+
+use header::Header;
+use machine::{Machine, State, Turn};
+use prompt::Opening;
+
+/// Decodes one output.
+///
+/// Push its tokens or its text, in chunks of any size, and then [`finish`](Self::finish). No output makes that fail,
+/// and how it is cut never changes the result.
+#[derive(Debug)]
+pub struct Decoder {
+    lexicon: Lexicon,
+    tools: Arc<[Tool]>,
+    ignore_end: bool,
+    tape: Tape,
+    /// The position on the tape that the machine has read to.
+    at: usize,
+    state: State,
+    turn: Turn,
+    draft: Draft,
+    stages: Stages,
+    lane: Lane,
+    /// How the output ended, if the decoder saw that itself.
+    ended: Option<Finish>,
+    end_token_len: usize,
+}
+
+/// The way past the machine: text that is [`inert`] in all of these places is more of this field, or of the arguments.
+#[derive(Clone, Copy, Debug)]
+struct Lane {
+    places: u8,
+    field: Option<Field>,
+}
+
+impl Lane {
+    const CLOSED: Self = Self { places: inert::NOWHERE, field: None };
+}
+
+impl Decoder {
+    /// A decoder for what follows `prompt`. The prompt's last turn is enough, and `""` stands for none.
+    pub fn new(lexicon: &Lexicon, options: &Options, prompt: &str) -> Self {
+        let syntax = lexicon.format().syntax();
+        let mut decoder = Self {
+            lexicon: lexicon.clone(),
+            tools: options.tools.clone(),
+            ignore_end: options.ignore_end,
+            tape: Tape::default(),
+            at: 0,
+            state: if syntax.headers.is_some() { State::Header(Header::at(0)) } else { State::Text },
+            turn: Turn::new(syntax.has_bare_calls() && !options.tools.is_empty() && !options.continues_answer),
+            draft: Draft::default(),
+            stages: Stages::new(options, &syntax.padding),
+            lane: Lane::CLOSED,
+            ended: None,
+            end_token_len: 0,
+        };
+        match prompt::opening(prompt, lexicon.format(), options.continues_answer) {
+            Opening::Replay(tail) => decoder.tape.push_str(tail),
+            _ if options.continues_answer => {
+                decoder.state = State::Text;
+                decoder.stages.continue_answer();
+            }
+            Opening::AfterMarker => decoder.stages.boundary(&mut Io { tape: &decoder.tape, sink: &mut |_: Event| {} }),
+            Opening::Fresh => {}
+        }
+        decoder.tape.prompt_end = decoder.tape.end();
+        decoder.tape.spelling_counts_until = if options.constrained { usize::MAX } else { decoder.tape.end() };
+        decoder
+    }
+
+    /// Takes the next token.
+    #[inline]
+    pub fn push_token(&mut self, id: u32, sink: &mut impl Sink) {
+        let passed = self.lexicon.inert(id) & self.lane.places == self.lane.places
+            && self.lexicon.vocabulary().text(id).is_some_and(|text| self.lane.pass(text, &mut self.stages, sink));
+        if !passed {
+            self.read_token(id, sink);
+        }
+    }
+
+    /// Takes the bytes of ordinary tokens whose ids are not known. They may begin or end inside a character.
+    pub fn push_lost(&mut self, bytes: &[u8], sink: &mut impl Sink) {
+        if !self.is_done() {
+            self.tape.push_bytes(bytes);
+            self.read(sink);
+        }
+    }
+
+    /// Takes the next text, with its markers and special tokens spelled out.
+    pub fn push_text(&mut self, mut text: &str, sink: &mut impl Sink) {
+        if self.lane.places != inert::NOWHERE
+            && inert_places(text, self.lexicon.format().syntax()) & self.lane.places == self.lane.places
+            && self.lane.pass(text, &mut self.stages, sink)
+        {
+            return;
+        }
+        while !text.is_empty() && !self.is_done() {
+            let (piece, rest) = text.split_at(text.ceil_char_boundary(limits::HELD - self.tape.len()));
+            self.tape.push_str(piece);
+            self.tape.spelling_counts_until = self.tape.spelling_counts_until.max(self.tape.end());
+            self.read(sink);
+            text = rest;
+        }
+    }
+
+    /// Whether the output has ended of itself, at a stop sequence or an end-of-turn id, so that the engine can be
+    /// stopped. Whatever is pushed after that is ignored.
+    #[inline]
+    pub fn is_done(&self) -> bool {
+        self.ended.is_some()
+    }
+
+    /// Ends the output, which releases all that was held back. Call it once.
+    pub fn finish(&mut self, finish: Finish, sink: &mut impl Sink) -> Outcome {
+        let finish = *self.ended.get_or_insert(finish);
+        self.tape.close(finish);
+        self.read(sink);
+        let io = &mut Io { tape: &self.tape, sink };
+        self.stages.flush(io);
+        self.stages.blocks().finish(finish, std::mem::take(&mut self.end_token_len), io)
+    }
+
+    fn read_token(&mut self, id: u32, sink: &mut dyn Sink) {
+        if self.is_done() {
+            return;
+        }
+        let vocabulary = self.lexicon.vocabulary();
+        match (vocabulary.kind(id), vocabulary.text(id)) {
+            (TokenKind::Ordinary, Some(text)) if !text.is_empty() => self.tape.push_str(text),
+            _ if !self.ignore_end && self.lexicon.end_ids().contains(&id) => {
+                (self.ended, self.end_token_len) = (Some(Finish::Stop), vocabulary.bytes(id).len());
+            }
+            (_, Some(text)) if !text.is_empty() => self.tape.push_special(text),
+            _ => self.tape.push_bytes(vocabulary.bytes(id)),
+        }
+        self.read(sink);
+    }
+
+    /// Runs the machine over the tape until it has to wait.
+    fn read(&mut self, sink: &mut dyn Sink) {
+        let syntax = self.lexicon.format().syntax();
+        let mut machine = Machine {
+            input: Cursor { tape: &self.tape, syntax, guarded: self.lexicon.guarded(), at: self.at },
+            tools: &self.tools,
+            turn: &mut self.turn,
+            draft: &mut self.draft,
+            stages: &mut self.stages,
+            io: Io { tape: &self.tape, sink },
+        };
+        while let Ok(next) = self.state.run(&mut machine) {
+            self.state = next;
+        }
+        self.at = machine.input.at;
+        self.tape.forget_before(self.stages.blocks().reported);
+        if self.stages.blocks().has_stopped() {
+            self.ended = Some(Finish::Stop);
+        } else if self.tape.len() >= limits::HELD {
+            self.ended.get_or_insert(Finish::Length);
+        }
+        self.lane = self.open_lane().unwrap_or(Lane::CLOSED);
+    }
+
+    fn open_lane(&mut self) -> Option<Lane> {
+        if self.tape.len() > 0 || self.is_done() {
+            return None;
+        }
+        match &self.state {
+            State::Text if self.turn.is_steady() => {
+                Some(Lane { places: self.stages.inert_places(self.turn.field)?, field: Some(self.turn.field) })
+            }
+            State::Call(call) if self.stages.blocks().delivers_call() => {
+                Some(Lane { places: call.inert_place()?, field: None })
+            }
+            _ => None,
+        }
+    }
+}
+
+impl Lane {
+    /// Sends inert text on, unless a stop sequence may need it.
+    #[inline]
+    fn pass(self, text: &str, stages: &mut Stages, sink: &mut impl Sink) -> bool {
+        let kind = match self.field {
+            Some(Field::Content) if !stages.is_clear_of_stops(text) => return false,
+            Some(Field::Content) => EventKind::Content(text),
+            Some(Field::Reasoning) => EventKind::Reasoning(text),
+            None => EventKind::Arguments(text),
+        };
+        stages.blocks().send(kind, text.len(), sink);
+        true
+    }
+}

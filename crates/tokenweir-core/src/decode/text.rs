@@ -1,0 +1,175 @@
+//! Reasoning and content: text runs on until a marker has a role, and stray markers are taken out of it (R2, R6).
+
+use super::bare::{self, BareCalls};
+use super::block::Block;
+use super::header::Header;
+use super::machine::{Machine, State, Transition};
+use super::markdown::{Code, Markdown};
+use crate::cursor::{Cursor, Hit, Wait};
+use crate::format::roles::Roles;
+use crate::stages::Field;
+use crate::{DropReason, arguments, limits};
+
+/// What a marker would do where it stands.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+enum Cue {
+    Switch(Field),
+    OpenContent,
+    OpenCalls,
+    Close,
+    OpenMessage,
+    EndMessage,
+}
+
+#[inline]
+pub(super) fn run(machine: &mut Machine) -> Transition {
+    let syntax = machine.input.syntax;
+    while !machine.input.rest().is_empty() {
+        let next = if let Some(hit) = machine.input.marker()? {
+            meet_marker(machine, hit)?
+        } else if machine.turn.expected.has(Roles::CLOSER)
+            && machine.stages.is_blank()
+            && machine.input.ends_in_marker()
+        {
+            machine.boundary_to(machine.input.tape.end());
+            None
+        } else if machine.turn.field == Field::Content && machine.turn.bare_calls != BareCalls::Impossible {
+            bare::meet_text(machine)
+        } else {
+            let text = machine.input.take_run(|byte| syntax.lead_bytes.has(byte));
+            keep(machine, text);
+            None
+        };
+        if let Some(next) = next {
+            return Ok(next);
+        }
+    }
+    Err(Wait)
+}
+
+/// Gives `text`, which the cursor has just passed, to the open field.
+#[inline]
+pub(super) fn keep(machine: &mut Machine, text: &str) {
+    machine.turn.markdown.read(text);
+    if machine.turn.field == Field::Content && machine.turn.bare_calls.drop_text(text) {
+        return machine.drop_to(machine.input.at, DropReason::AfterBareCall);
+    }
+    machine.stages.text(machine.turn.field, machine.input.at, &mut machine.io);
+}
+
+fn meet_marker(machine: &mut Machine, hit: Hit) -> Result<Option<State>, Wait> {
+    if let Some(cue) = cue(machine, hit.roles)
+        && (hit.by_id || !loses_role(machine, hit, cue)?)
+        && !is_mention_of_head(machine, hit)?
+    {
+        return Ok(follow(machine, hit, cue));
+    }
+    let is_quoted = in_json_string(machine).unwrap_or_else(|| machine.turn.markdown.code().is_some());
+    if is_stray(machine, hit) && !is_quoted {
+        machine.drop_to(hit.end, DropReason::ControlToken);
+    } else {
+        let text = machine.input.take(hit.end - machine.input.at);
+        keep(machine, text);
+    }
+    Ok(None)
+}
+
+fn cue(machine: &Machine, roles: Roles) -> Option<Cue> {
+    let Machine { turn, stages, .. } = machine;
+    let in_reasoning = turn.field == Field::Reasoning;
+    let before_answer = !stages.has_content() && !turn.has_calls;
+    let reads_calls = !machine.tools.is_empty() || turn.expected.has(Roles::SECTION_CLOSE);
+    let after_call = turn.has_calls && stages.is_blank();
+    Some(match () {
+        () if turn.refuted == Some(machine.input.at) => return None,
+        () if roles.has(Roles::MESSAGE_END) => Cue::EndMessage,
+        () if roles.has(Roles::MESSAGE_START | Roles::NEXT_HEADER) => Cue::OpenMessage,
+        () if roles.has(Roles::REASONING_CLOSE) && in_reasoning => Cue::Switch(Field::Content),
+        () if roles.has(Roles::REASONING_OPEN) && before_answer && stages.is_blank() => Cue::Switch(Field::Reasoning),
+        () if roles.has(Roles::OPENER | Roles::HEAD) && reads_calls => Cue::OpenCalls,
+        () if in_reasoning => return None,
+        () if roles.has(Roles::CONTENT_OPEN) && !stages.has_content() => Cue::OpenContent,
+        () if roles.has(turn.expected) || after_call && roles.has(Roles::SECTION_CLOSE | Roles::WRAPPER_CLOSE) => {
+            Cue::Close
+        }
+        () => return None,
+    })
+}
+
+fn follow(machine: &mut Machine, hit: Hit, cue: Cue) -> Option<State> {
+    match cue {
+        Cue::Switch(field) => {
+            machine.boundary_to(hit.end);
+            machine.turn.field = field;
+        }
+        Cue::OpenContent => {
+            machine.boundary_to(hit.end);
+            machine.turn.expected |= hit.closer;
+        }
+        Cue::Close => machine.take_closer(hit),
+        Cue::OpenCalls => return Some(State::Block(Block::at_opener(machine, hit))),
+        Cue::OpenMessage => return Some(State::Header(Header::at(machine.input.at))),
+        Cue::EndMessage => {
+            // Line breaks before the end of the turn are the model's own.
+            if !hit.roles.has(Roles::END_OF_TURN) {
+                machine.stages.boundary(&mut machine.io);
+            }
+            machine.drop_to(hit.end, DropReason::Marker);
+            (machine.turn.field, machine.turn.markdown) = (Field::Content, Markdown::default());
+            return Some(State::Header(Header::at(hit.end)));
+        }
+    }
+    None
+}
+
+/// Reasoning may well name a tool in its head alone, so there the head needs its arguments after it.
+fn is_mention_of_head(machine: &Machine, hit: Hit) -> Result<bool, Wait> {
+    if machine.turn.field == Field::Content || !hit.roles.has(Roles::HEAD) {
+        return Ok(false);
+    }
+    Ok(!arguments::can_begin(&machine.input.syntax.arguments[0], machine.input.moved_to(hit.end))?)
+}
+
+fn is_stray(machine: &Machine, hit: Hit) -> bool {
+    let reads_calls = machine.turn.field == Field::Content && !machine.tools.is_empty();
+    !hit.is_prose && (hit.roles.has(Roles::CONTROL) || hit.roles.has(Roles::CALL_MARKER) && reads_calls)
+}
+
+/// In a JSON answer only strings quote, and backticks do not.
+fn in_json_string(machine: &Machine) -> Option<bool> {
+    machine.stages.in_json_string().filter(|_| machine.turn.field == Field::Content)
+}
+
+/// Whether a marker with a role is only being talked about.
+fn loses_role(machine: &Machine, hit: Hit, cue: Cue) -> Result<bool, Wait> {
+    if let Some(in_string) = in_json_string(machine) {
+        return Ok(in_string);
+    }
+    let markdown = machine.turn.markdown;
+    Ok(match markdown.code() {
+        Some(Code::Span { ticks, is_empty: true, .. }) if closes_span(machine.input.moved_to(hit.end), ticks)? => true,
+        Some(Code::Span { fence_indent: Some(_), .. }) => {
+            cue == Cue::OpenCalls && opens_fence(markdown, machine.input)?
+        }
+        Some(Code::Fence { .. }) => cue == Cue::OpenCalls,
+        _ => false,
+    })
+}
+
+fn closes_span(mut input: Cursor, ticks: usize) -> Result<bool, Wait> {
+    Ok(ticks <= limits::GAP && input.eat(&"`".repeat(ticks))? && input.peek()? != Some(b'`'))
+}
+
+/// Whether the backticks that began this line stay unmatched to its end.
+fn opens_fence(mut markdown: Markdown, mut input: Cursor) -> Result<bool, Wait> {
+    let limit = input.at + limits::HEADER;
+    while input.at < limit {
+        match input.peek()? {
+            Some(b'`') => {}
+            next if markdown.code().is_none() || matches!(next, None | Some(b'\n')) => break,
+            _ => {}
+        }
+        markdown.read(input.take_char());
+    }
+    Ok(markdown.code().is_some())
+}
