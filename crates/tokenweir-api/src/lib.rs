@@ -1,1 +1,76 @@
-//! Chat Completions, Responses and Messages as readers of requests and encoders of decoder events.
+//! Chat Completions, Completions, Responses and Messages, with no I/O.
+//!
+//! An [`Api`] reads a body into one neutral [`Request`]. A [`Reply`] then takes an engine's tokens and gives that API's
+//! server-sent events, or their fold as one body:
+//!
+//! ```
+//! use tokenweir_api::{Api, ApiError, Reply, Settings};
+//! use tokenweir_core::Lexicon;
+//! use tokenweir_model::Token;
+//!
+//! fn answer<A: Api>(body: &[u8], lexicon: &Lexicon, steps: Vec<Vec<Token>>) -> Result<Vec<u8>, ApiError> {
+//!     let (request, api) = A::read(body, &Settings::new("my-model"))?;
+//!     let (prompt, prompt_tokens) = ("rendered from `request.input`", 7);
+//!     let mut reply = Reply::new(api, &request, lexicon, prompt, prompt_tokens);
+//!     let mut events = Vec::new();
+//!     reply.start(&mut events);
+//!     for tokens in steps {
+//!         if reply.push(0, tokens, None, &mut events) {
+//!             break;
+//!         }
+//!     }
+//!     reply.finish(&mut events);
+//!     Ok(if request.stream { events } else { reply.body() })
+//! }
+//! ```
+
+pub mod chat;
+mod chunks;
+mod completions;
+mod error;
+mod json;
+pub mod limits;
+mod messages;
+mod read;
+mod reply;
+mod request;
+pub mod responses;
+mod seal;
+mod stamp;
+
+pub use chat::{Chat, ReasoningField};
+pub use completions::Completions;
+pub use error::{ApiError, Dialect, ErrorKind};
+pub use messages::Messages;
+pub use reply::{Reply, Usage};
+pub use request::{Constraint, Input, Request, ResponseFormat, ToolChoice};
+pub use responses::Responses;
+pub use stamp::call_id;
+
+type Result<T> = std::result::Result<T, ApiError>;
+
+/// One of the APIs: a reader of its requests and, as a value, the encoder of one reply, which a [`Reply`] drives.
+pub trait Api: reply::Encoder + Send + Sync + Sized + 'static {
+    /// Whose error bodies it uses.
+    const DIALECT: Dialect;
+
+    /// Reads a request's body.
+    fn read(body: &[u8], settings: &Settings) -> Result<(Request, Self)>;
+}
+
+/// What the server decides for all requests.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Settings {
+    /// The model of a request that names none.
+    pub model: String,
+    /// The name that reasoning goes out under in Chat Completions.
+    pub reasoning_field: ReasoningField,
+}
+
+impl Settings {
+    /// The default settings for a server of this model.
+    pub fn new(model: impl Into<String>) -> Self {
+        Self { model: model.into(), reasoning_field: ReasoningField::default() }
+    }
+}

@@ -1,0 +1,57 @@
+//! The fold of a choice's chunks, which is the choice of a body.
+
+use tokenweir_core::Outcome;
+use tokenweir_model::PastCall;
+
+use super::ReasoningField;
+use super::stream::Chunk;
+use crate::chunks::write_ending;
+use crate::json::WriteJson;
+use crate::reply::TokenLogprob;
+
+#[derive(Clone, Debug, Default)]
+pub(super) struct FoldedChoice {
+    reasoning: String,
+    content: Option<String>,
+    logprobs: Vec<TokenLogprob>,
+    calls: Vec<PastCall>,
+    outcome: Option<Outcome>,
+}
+
+impl FoldedChoice {
+    pub(super) fn apply(&mut self, chunk: Chunk<'_>) {
+        match chunk {
+            Chunk::Role => {}
+            Chunk::Reasoning(text) => self.reasoning.push_str(text),
+            Chunk::Content(text, logprobs) => {
+                self.content.get_or_insert_default().push_str(text);
+                self.logprobs.extend_from_slice(logprobs);
+            }
+            Chunk::Call { id, name, .. } => {
+                self.calls.push(PastCall { id: id.to_owned(), name: name.to_owned(), arguments: String::new() });
+            }
+            Chunk::Arguments { index, text } => self.calls[index].arguments.push_str(text),
+            Chunk::Finish(outcome) => self.outcome = Some(outcome.clone()),
+        }
+    }
+
+    pub(super) fn write(&self, reasoning_field: ReasoningField, has_logprobs: bool, out: &mut Vec<u8>) {
+        out.raw(r#","message":{"role":"assistant","content":"#).json(&self.content);
+        if !self.reasoning.is_empty() {
+            out.raw(",").raw(reasoning_field.key()).json(&self.reasoning);
+        }
+        if !self.calls.is_empty() {
+            out.raw(r#","tool_calls":"#).list(&self.calls, |call, out| {
+                out.raw(r#"{"id":"#).json(&call.id).raw(r#","type":"function","function":{"name":"#).json(&call.name);
+                out.raw(r#","arguments":"#).json(&call.arguments).raw("}}");
+            });
+        }
+        out.raw(r#"},"logprobs":"#);
+        if has_logprobs {
+            out.raw(r#"{"content":"#).json(&self.logprobs).raw("}");
+        } else {
+            out.raw("null");
+        }
+        write_ending(self.outcome.as_ref(), out);
+    }
+}

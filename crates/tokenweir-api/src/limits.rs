@@ -1,0 +1,47 @@
+//! The most that a request may ask for. A refusal names the limit that was passed.
+
+use crate::{ApiError, Result};
+
+/// One stated limit.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Limit {
+    /// The most that is accepted.
+    pub max: usize,
+    /// What is counted.
+    pub unit: &'static str,
+}
+
+/// Nesting of the whole body.
+pub const JSON_DEPTH: Limit = Limit { max: 120, unit: "levels of JSON nesting" };
+/// Keys and values in the whole body. Each takes far more memory than its shortest spelling.
+pub const JSON_VALUES: Limit = Limit { max: 2_000_000, unit: "JSON keys and values" };
+/// Nesting of the JSON text of one schema.
+pub const SCHEMA_DEPTH: Limit = Limit { max: 100, unit: "levels of schema nesting" };
+/// Tools on offer, those inside namespaces included.
+pub const TOOLS: Limit = Limit { max: 5_000, unit: "tools" };
+/// The length of a tool's name.
+pub const TOOL_NAME_BYTES: Limit = Limit { max: 256, unit: "bytes in a tool's name" };
+/// Stop sequences.
+pub const STOP_SEQUENCES: Limit = Limit { max: 256, unit: "stop sequences" };
+/// The length of one stop sequence.
+pub const STOP_SEQUENCE_BYTES: Limit = Limit { max: 1_024, unit: "bytes in a stop sequence" };
+/// `stop_token_ids`.
+pub const STOP_TOKEN_IDS: Limit = Limit { max: 256, unit: "stop token ids" };
+/// Entries of `logit_bias`.
+pub const LOGIT_BIASES: Limit = Limit { max: 16_384, unit: "logit biases" };
+/// `item_reference`s in the input of a response.
+pub const ITEM_REFERENCES: Limit = Limit { max: 10_000, unit: "item references" };
+/// `n`.
+pub const CHOICES: Limit = Limit { max: 128, unit: "choices" };
+/// `top_logprobs`.
+pub const TOP_LOGPROBS: Limit = Limit { max: 20, unit: "top logprobs" };
+
+impl Limit {
+    pub(crate) fn check(self, count: usize) -> Result<()> {
+        if count > self.max {
+            return Err(ApiError::invalid(format!("over the limit of {} {}", self.max, self.unit)));
+        }
+        Ok(())
+    }
+}

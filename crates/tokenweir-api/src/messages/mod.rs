@@ -1,0 +1,7 @@
+//! Anthropic's Messages API.
+
+mod fold;
+mod request;
+mod stream;
+
+pub use stream::Messages;

@@ -1,0 +1,118 @@
+//! What a request demands of the output: its calls, its shape and where it stops.
+
+use serde_json::Value;
+use tokenweir_core::Options;
+
+use super::{Fields, FromJson, Schema, Toolbox, expected, list, not_one_of};
+use crate::{ApiError, Constraint, ResponseFormat, Result, ToolChoice, limits};
+
+/// The demands as each API's reader finds them.
+#[derive(Debug, Default)]
+pub(crate) struct Demands {
+    pub(crate) toolbox: Toolbox,
+    pub(crate) tool_choice: ToolChoice,
+    pub(crate) single_call: bool,
+    pub(crate) response_format: ResponseFormat,
+    pub(crate) stop: Vec<String>,
+    pub(crate) include_stop: bool,
+}
+
+impl Demands {
+    /// Reads `stop` and its switches, as Chat Completions and Completions have them.
+    pub(crate) fn read_stop(&mut self, body: &mut Fields) -> Result<()> {
+        self.stop = body.with("stop", read_stop)?.unwrap_or_default();
+        self.include_stop = body.flag("include_stop_str_in_output")? || body.flag("no_stop_trim")?;
+        Ok(())
+    }
+
+    /// Reads `tool_choice` and `parallel_tool_calls`, as OpenAI's APIs have them but for the choices that are objects.
+    pub(crate) fn read_tool_choice(
+        &mut self,
+        body: &mut Fields,
+        read_object: impl FnOnce(Fields, &Toolbox) -> Result<ToolChoice>,
+    ) -> Result<()> {
+        let read_choice = |choice| match choice {
+            Value::String(mode) if mode == "auto" => Ok(ToolChoice::Auto),
+            Value::String(mode) if mode == "none" => Ok(ToolChoice::None),
+            Value::String(mode) if mode == "required" => ToolChoice::required(&self.toolbox),
+            Value::String(mode) => Err(not_one_of(&mode, "none, auto, required or an object")),
+            Value::Object(choice) => read_object(Fields(choice), &self.toolbox),
+            _ => Err(expected("a string or an object", &choice)),
+        };
+        self.tool_choice = body.with("tool_choice", read_choice)?.unwrap_or_default();
+        self.single_call = body.take("parallel_tool_calls")? == Some(false);
+        Ok(())
+    }
+
+    /// What the decoder and the grammar each need.
+    pub(crate) fn settle(self) -> (Options, Constraint) {
+        let Self { toolbox, tool_choice, single_call, response_format, stop, include_stop } = self;
+        let mut options = Options::default();
+        options.tools = toolbox.tools.into();
+        options.max_calls = if tool_choice == ToolChoice::None { Some(0) } else { single_call.then_some(1) };
+        options.json_answer = response_format != ResponseFormat::Text;
+        options.stop = stop;
+        options.include_stop = include_stop;
+        (options, Constraint { tool_choice, strict_tools: toolbox.strict, single_call, response_format })
+    }
+}
+
+impl ToolChoice {
+    pub(crate) fn required(toolbox: &Toolbox) -> Result<Self> {
+        if toolbox.tools.is_empty() {
+            return Err(ApiError::invalid("a call is required, but no tool that can be called is offered"));
+        }
+        Ok(Self::Required)
+    }
+
+    /// Reads the `mode` and `tools` of `allowed_tools`. `read_name` skips a tool by giving `None`.
+    pub(crate) fn allowed(mut choice: Fields, read_name: impl FnMut(Fields) -> Result<Option<String>>) -> Result<Self> {
+        let required = choice.need_with("mode", |mode: String| match mode.as_str() {
+            "auto" => Ok(false),
+            "required" => Ok(true),
+            _ => Err(not_one_of(&mode, "auto or required")),
+        })?;
+        let names = choice.need_with("tools", |tools| list(tools, read_name))?;
+        let tools: Vec<_> = names.into_iter().flatten().collect();
+        match (tools.is_empty(), required) {
+            (true, true) => Err(ApiError::invalid("a call is required, but no tool is allowed").in_field("tools")),
+            (true, false) => Ok(Self::None),
+            (false, _) => Ok(Self::Allowed { tools, required }),
+        }
+    }
+}
+
+/// Reads a format by its `type`. The APIs differ in where they keep the schema.
+pub(crate) fn read_response_format(
+    mut format: Fields,
+    read_schema: impl FnOnce(&mut Fields) -> Result<Schema>,
+) -> Result<ResponseFormat> {
+    match format.need::<String>("type")?.as_str() {
+        "text" => Ok(ResponseFormat::Text),
+        "json_object" => Ok(ResponseFormat::JsonObject),
+        "json_schema" => Ok(ResponseFormat::JsonSchema(read_schema(&mut format)?.0)),
+        other => Err(not_one_of(other, "text, json_object or json_schema").in_field("type")),
+    }
+}
+
+/// Reads one stop sequence or a list of them. An empty one stops nothing.
+pub(crate) fn read_stop(value: Value) -> Result<Vec<String>> {
+    let mut stop = match value {
+        Value::String(sequence) => vec![sequence],
+        Value::Array(_) => Vec::from_json(value)?,
+        _ => return Err(expected("a string or a list of strings", &value)),
+    };
+    limits::STOP_SEQUENCES.check(stop.len())?;
+    stop.iter().try_for_each(|sequence| limits::STOP_SEQUENCE_BYTES.check(sequence.len()))?;
+    stop.retain(|sequence| !sequence.is_empty());
+    Ok(stop)
+}
+
+/// Reads `n`.
+pub(crate) fn read_choices(body: &mut Fields) -> Result<usize> {
+    let choices = body.with("n", |n: u32| {
+        limits::CHOICES.check(n as usize)?;
+        if n == 0 { Err(ApiError::invalid("expected at least 1 choice")) } else { Ok(n as usize) }
+    })?;
+    Ok(choices.unwrap_or(1))
+}

@@ -1,0 +1,124 @@
+//! One choice, from an engine's tokens to pieces.
+
+use tokenweir_core::{Decoder, Event, EventKind, Finish, Ledger, Lexicon, Options, Outcome, Status, Vocabulary};
+use tokenweir_model::{Logprobs, Token};
+
+use super::{Delta, Field, Piece, TokenLogprob};
+
+/// What the choices of a reply share.
+pub(super) struct Rules {
+    pub(super) lexicon: Lexicon,
+    pub(super) stop_token_ids: Vec<u32>,
+    /// How many of the likeliest tokens to report, if logprobs were asked for.
+    pub(super) top_logprobs: Option<usize>,
+}
+
+pub(super) struct Choice {
+    /// Gone once the choice has ended.
+    decoder: Option<Decoder>,
+    merger: Merger,
+}
+
+impl Choice {
+    pub(super) fn new(rules: &Rules, options: &Options, prompt: &str) -> Self {
+        let merger = Merger { ledger: Ledger::default(), field: None, text: String::new(), logprobs: Vec::new() };
+        Self { decoder: Some(Decoder::new(&rules.lexicon, options, prompt)), merger }
+    }
+
+    pub(super) fn has_ended(&self) -> bool {
+        self.decoder.is_none()
+    }
+
+    pub(super) fn ledger(&self) -> &Ledger<Box<Logprobs>> {
+        &self.merger.ledger
+    }
+
+    /// Decodes a batch, and gives the outcome if it ends the choice.
+    pub(super) fn push(
+        &mut self,
+        tokens: impl IntoIterator<Item = Token>,
+        mut finish: Option<Finish>,
+        rules: &Rules,
+        mut send: impl FnMut(Piece<'_>),
+    ) -> Option<Outcome> {
+        let (decoder, merger) = (self.decoder.as_mut()?, &mut self.merger);
+        let vocabulary: &Vocabulary = rules.lexicon.vocabulary();
+        for Token { id, logprobs, lost } in tokens {
+            let is_stop_token = rules.stop_token_ids.contains(&id);
+            let (lost_bytes, lost_ids) = lost.as_ref().map_or((&[][..], 0), |lost| (&lost.bytes, lost.count as usize));
+            let own_bytes = if is_stop_token { 0 } else { vocabulary.bytes(id).len() };
+            merger.ledger.push(lost_bytes.len() + own_bytes, lost_ids + 1, rules.top_logprobs.and(logprobs));
+            let mut sink = |event: Event<'_>| merger.event(&event, rules, &mut send);
+            if !lost_bytes.is_empty() {
+                decoder.push_lost(lost_bytes, &mut sink);
+            }
+            if !is_stop_token {
+                decoder.push_token(id, &mut sink);
+            }
+            if is_stop_token || decoder.is_done() {
+                finish = Some(Finish::Stop);
+                break;
+            }
+        }
+        let Some(finish) = finish else {
+            merger.flush(&mut send);
+            return None;
+        };
+        Some(self.decoder.take()?.finish(finish, &mut |event: Event<'_>| merger.event(&event, rules, &mut send)))
+    }
+
+    /// Ends the open block where it stands. Text that is still undecided is not sent: it may be half a marker.
+    pub(super) fn break_off(&mut self, rules: &Rules, mut send: impl FnMut(Piece<'_>)) {
+        let Some(mut decoder) = self.decoder.take() else { return };
+        decoder.finish(Finish::Length, &mut |mut event: Event<'_>| {
+            if self.merger.field.is_some() && matches!(event.kind, EventKind::End(_)) {
+                event.kind = EventKind::End(Status::Truncated);
+                self.merger.event(&event, rules, &mut send);
+            }
+        });
+    }
+}
+
+/// Gathers the deltas of a batch, with their logprobs, so that they go out as one frame.
+struct Merger {
+    ledger: Ledger<Box<Logprobs>>,
+    /// That of the open block.
+    field: Option<Field>,
+    text: String,
+    logprobs: Vec<TokenLogprob>,
+}
+
+impl Merger {
+    #[inline]
+    fn event(&mut self, event: &Event<'_>, rules: &Rules, send: &mut impl FnMut(Piece<'_>)) {
+        self.ledger.observe(event, |logprobs, visible| {
+            let top = rules.top_logprobs.unwrap_or(0);
+            self.logprobs.push(TokenLogprob::new(visible, logprobs, top, rules.lexicon.vocabulary()));
+        });
+        match event.kind {
+            EventKind::Reasoning(text) | EventKind::Content(text) | EventKind::Arguments(text) => {
+                self.text.push_str(text);
+            }
+            EventKind::Start(block) => {
+                self.field = Some(Field::of(block));
+                send(Piece::Start(block));
+            }
+            EventKind::End(status) => {
+                self.flush(send);
+                self.field = None;
+                send(Piece::End(status));
+            }
+            _ => {}
+        }
+    }
+
+    fn flush(&mut self, send: &mut impl FnMut(Piece<'_>)) {
+        if let Some(field) = self.field
+            && !(self.text.is_empty() && self.logprobs.is_empty())
+        {
+            send(Piece::Delta(Delta { field, text: &self.text, logprobs: &self.logprobs }));
+            self.text.clear();
+            self.logprobs.clear();
+        }
+    }
+}

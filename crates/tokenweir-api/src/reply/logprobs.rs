@@ -1,0 +1,40 @@
+//! The logprobs of the content, as OpenAI's APIs spell them.
+
+use serde::Serialize;
+use tokenweir_core::Vocabulary;
+use tokenweir_model::Logprobs;
+
+/// What OpenAI sends for minus infinity, which JSON cannot hold.
+const LEAST_LOGPROB: f32 = -9999.0;
+
+/// A token of the content, clipped to its visible part.
+#[derive(Clone, Debug, Serialize)]
+pub(crate) struct TokenLogprob {
+    #[serde(flatten)]
+    pub(crate) drawn: Candidate,
+    pub(crate) top_logprobs: Vec<Candidate>,
+}
+
+#[derive(Clone, Debug, Serialize)]
+pub(crate) struct Candidate {
+    pub(crate) token: String,
+    pub(crate) logprob: f32,
+    pub(crate) bytes: Vec<u8>,
+}
+
+impl TokenLogprob {
+    pub(super) fn new(visible: &[u8], logprobs: &Logprobs, top: usize, vocabulary: &Vocabulary) -> Self {
+        let candidate = |&(id, logprob): &(u32, f32)| Candidate::new(vocabulary.bytes(id), logprob);
+        Self {
+            drawn: Candidate::new(visible, logprobs.logprob),
+            top_logprobs: logprobs.top.iter().take(top).map(candidate).collect(),
+        }
+    }
+}
+
+impl Candidate {
+    fn new(bytes: &[u8], logprob: f32) -> Self {
+        let logprob = if logprob.is_finite() { logprob.max(LEAST_LOGPROB) } else { LEAST_LOGPROB };
+        Self { token: String::from_utf8_lossy(bytes).into_owned(), logprob, bytes: bytes.to_vec() }
+    }
+}

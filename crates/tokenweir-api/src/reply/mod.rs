@@ -1,0 +1,152 @@
+//! A reply in the making: an engine's steps in, an API's bytes out.
+
+mod choice;
+mod encoder;
+mod logprobs;
+
+use choice::{Choice, Rules};
+pub(crate) use encoder::{Delta, Encoder, Field, Piece};
+pub(crate) use logprobs::{Candidate, TokenLogprob};
+use tokenweir_core::{Finish, Lexicon};
+use tokenweir_model::Token;
+
+use crate::{Api, ApiError, ErrorKind, Request, Result};
+
+/// The token counts of a reply.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Usage {
+    /// The size of the prompt, counted once however many choices there are.
+    pub prompt_tokens: usize,
+    /// Those of the prompt that the engine had cached.
+    pub cached_tokens: usize,
+    /// Those generated for all choices, markers too, less any after a stop sequence.
+    pub output_tokens: usize,
+    /// Those of the output that gave text to the reasoning.
+    pub reasoning_tokens: usize,
+}
+
+/// Decodes each choice's tokens and encodes them for the API `A`.
+///
+/// Call [`start`](Self::start), then [`push`](Self::push) until every choice has ended, then [`finish`](Self::finish);
+/// or end it at any point with [`fail`](Self::fail) or [`cancel`](Self::cancel). If the request is streamed, these
+/// append whole server-sent events to `out`. If it is not, they append nothing, and [`body`](Self::body) is the reply.
+pub struct Reply<A> {
+    api: A,
+    rules: Rules,
+    choices: Vec<Choice>,
+    prompt_tokens: usize,
+    cached_tokens: Option<usize>,
+}
+
+impl<A: Api> Reply<A> {
+    /// A reply to a request, with the encoder that was read beside it. `prompt` is the prompt's text, or its end.
+    pub fn new(api: A, request: &Request, lexicon: &Lexicon, prompt: &str, prompt_tokens: usize) -> Self {
+        let rules = Rules {
+            lexicon: lexicon.clone(),
+            stop_token_ids: request.overrides.stop_token_ids.clone(),
+            top_logprobs: request.overrides.logprobs.map(|top| top.0 as usize),
+        };
+        let choices = (0..request.choices).map(|_| Choice::new(&rules, &request.options, prompt)).collect();
+        Self { api, rules, choices, prompt_tokens, cached_tokens: None }
+    }
+
+    /// Refuses the request, in place of [`start`](Self::start). The error comes back to be sent with its HTTP status,
+    /// unless the API's clients expect it as a stream, which is then whole in `out`.
+    pub fn refuse(&mut self, error: ApiError, out: &mut Vec<u8>) -> Result<()> {
+        if !self.api.streams_refusal(&error) {
+            return Err(error);
+        }
+        self.start(out);
+        self.fail(&error, out);
+        Ok(())
+    }
+
+    /// Opens the reply.
+    pub fn start(&mut self, out: &mut Vec<u8>) {
+        self.api.start(&self.usage(), out);
+    }
+
+    /// Takes all the tokens that are waiting for a choice, and the engine's reason if they are its last. Adjacent
+    /// deltas among them go out as one event.
+    ///
+    /// Returns whether the choice has ended. A stop sequence ends it before the engine does: abort the generation then.
+    #[must_use = "a generation whose choice has ended must be aborted"]
+    pub fn push(
+        &mut self,
+        choice: usize,
+        tokens: impl IntoIterator<Item = Token>,
+        finish: Option<Finish>,
+        out: &mut Vec<u8>,
+    ) -> bool {
+        let send = |piece: Piece<'_>| self.api.piece(choice, piece, out);
+        if let Some(outcome) = self.choices[choice].push(tokens, finish, &self.rules, send) {
+            self.api.end_choice(choice, &outcome, out);
+        }
+        self.choices[choice].has_ended()
+    }
+
+    /// Notes how much of the prompt an engine had cached. The first report counts, since later choices find the prompt
+    /// that the first one left.
+    pub fn note_cached_tokens(&mut self, tokens: u32) {
+        self.cached_tokens.get_or_insert(self.prompt_tokens.min(tokens as usize));
+    }
+
+    /// Whether every choice has ended.
+    pub fn is_complete(&self) -> bool {
+        self.choices.iter().all(Choice::has_ended)
+    }
+
+    /// Ends the reply. A choice that is still open ends as if it had reached its token limit.
+    pub fn finish(&mut self, out: &mut Vec<u8>) {
+        for choice in 0..self.choices.len() {
+            let _ended = self.push(choice, [], Some(Finish::Length), out);
+        }
+        self.api.finish(&self.usage(), out);
+    }
+
+    /// Ends the reply with the API's error event. What was sent stays, and its open block ends as cut off.
+    ///
+    /// It may follow a [`finish`](Self::finish) whose output was held back, as when a response could not be stored, and
+    /// then takes its place.
+    pub fn fail(&mut self, error: &ApiError, out: &mut Vec<u8>) {
+        for (index, choice) in self.choices.iter_mut().enumerate() {
+            choice.break_off(&self.rules, |piece| self.api.piece(index, piece, out));
+        }
+        self.api.fail(error, &self.usage(), out);
+    }
+
+    /// Ends the reply as cancelled, in the manner of [`fail`](Self::fail).
+    pub fn cancel(&mut self, out: &mut Vec<u8>) {
+        self.fail(&ApiError::new(ErrorKind::Cancelled, "the response was cancelled"), out);
+    }
+
+    /// Breaks a silence. Tokens may come and yield no output, so go by when `out` last grew.
+    pub fn keep_alive(&mut self, out: &mut Vec<u8>) {
+        self.api.keep_alive(out);
+    }
+
+    /// The counts so far.
+    pub fn usage(&self) -> Usage {
+        let ledgers = || self.choices.iter().map(Choice::ledger);
+        Usage {
+            prompt_tokens: self.prompt_tokens,
+            cached_tokens: self.cached_tokens.unwrap_or(0),
+            output_tokens: ledgers().map(|ledger| ledger.tokens()).sum(),
+            reasoning_tokens: ledgers().map(|ledger| ledger.reasoning_tokens()).sum(),
+        }
+    }
+
+    /// The JSON body of a finished reply that is not streamed. In Responses it is the current `Response` object at any
+    /// time, streamed or not.
+    pub fn body(&self) -> Vec<u8> {
+        let mut body = Vec::new();
+        self.api.body(&mut body);
+        body
+    }
+
+    /// The encoder.
+    pub fn api(&self) -> &A {
+        &self.api
+    }
+}

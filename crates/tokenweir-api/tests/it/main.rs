@@ -1,0 +1,7 @@
+//! The APIs as a server drives them and as a client reads them.
+
+mod client;
+mod harness;
+mod laws;
+mod readers;
+mod replies;
