@@ -3,6 +3,8 @@
 use std::fmt;
 use std::path::PathBuf;
 
+use tokenweir_core::{Format, Lexicon};
+
 use crate::cache::{IdCache, Section};
 use crate::control::{BREAK, Guard, Spellings};
 use crate::tokenizer::Encoder;
@@ -12,6 +14,8 @@ use crate::{ChatTemplate, Checkpoint, Conversation, LoadError, PromptError, Samp
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct LoadOptions {
+    /// The format of the model's output.
+    pub format: Option<Format>,
     /// A file with the chat template to use.
     pub chat_template: Option<PathBuf>,
     /// Control tokens spelled in a request become their ids, as in transformers, and can forge turns and calls.
@@ -22,7 +26,7 @@ pub struct LoadOptions {
 
 impl Default for LoadOptions {
     fn default() -> Self {
-        Self { chat_template: None, trust_control_text: false, prompt_cache_bytes: 64 << 20 }
+        Self { format: None, chat_template: None, trust_control_text: false, prompt_cache_bytes: 64 << 20 }
     }
 }
 
@@ -40,6 +44,7 @@ pub struct Prompt {
 pub struct Model {
     tokenizer: Tokenizer,
     template: ChatTemplate,
+    lexicon: Lexicon,
     sampling_defaults: Sampling,
     context_length: Option<u32>,
     /// `None` if requests are trusted with control tokens.
@@ -51,22 +56,30 @@ impl Model {
     /// Reads a checkpoint's files, all but the weights.
     pub fn load(checkpoint: &Checkpoint, options: &LoadOptions) -> Result<Self, LoadError> {
         let tokenizer = Tokenizer::load(checkpoint)?;
-        let template = match &options.chat_template {
+        let mut template = match &options.chat_template {
             Some(path) => ChatTemplate::from_file(path, tokenizer.special_tokens())?,
             None => ChatTemplate::load(checkpoint, tokenizer.special_tokens())?,
         };
+        let format = find_format(options);
+        template.set_format(&format);
         let spellings = (!options.trust_control_text).then(|| {
-            let replayed = vec!["<think>".to_owned(), "</think>".to_owned()];
+            let replayed = format.reasoning_markers().map(str::to_owned).collect();
             Spellings::new(tokenizer.added_tokens().control_tokens(), replayed, template.rewrites_strings())
         });
         Ok(Self {
             sampling_defaults: defaults::sampling(checkpoint)?,
             context_length: defaults::context_length(checkpoint)?,
             cache: IdCache::new(options.prompt_cache_bytes),
+            lexicon: Lexicon::new(format, tokenizer.vocabulary().clone()),
             tokenizer,
             template,
             spellings,
         })
+    }
+
+    /// What a decoder needs to read this model's output.
+    pub fn lexicon(&self) -> &Lexicon {
+        &self.lexicon
     }
 
     /// The tokenizer.
@@ -122,6 +135,10 @@ impl Model {
         }
         Ok(Prompt { text: if is_guarded { text.replace(BREAK, "") } else { text }, ids })
     }
+}
+
+fn find_format(options: &LoadOptions) -> Format {
+    options.format.clone().unwrap_or_else(Format::plain)
 }
 
 impl fmt::Debug for Model {

@@ -3,6 +3,8 @@
 //! Each default is the conversation as the client sent it. Another way is used only where probing shows that
 //! the template would raise, or lose or move a message.
 
+use tokenweir_core::Format;
+
 use crate::Role;
 
 #[derive(Clone, Debug, Default)]
@@ -23,7 +25,9 @@ pub(super) struct Habits {
     pub(super) arguments: Arguments,
     /// Arguments that are no JSON object are put in one, as its only member.
     pub(super) wraps_broken_arguments: bool,
-    /// Call ids have to be nine letters or digits.
+    /// The model's format, which may want call ids of its own shape.
+    pub(super) format: Option<Format>,
+    /// Call ids have to be nine letters or digits, whichever format is in use.
     pub(super) short_ids: bool,
     /// A result that does not name its tool gets the name from its call.
     pub(super) names_results: bool,

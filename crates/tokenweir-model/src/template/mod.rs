@@ -14,6 +14,7 @@ use std::path::Path;
 use jiff::civil::DateTime;
 use minijinja::Value;
 use minijinja::value::Serde;
+use tokenweir_core::Format;
 
 use self::habits::Habits;
 use self::thinking::Thinking;
@@ -51,6 +52,13 @@ impl ChatTemplate {
         let (main, for_tools) = files::sources(checkpoint)?;
         let for_tools = for_tools.map(|source| Variant::new(&source, special_tokens)).transpose()?;
         Ok(Self { for_tools, ..Self::new(&main, special_tokens)? })
+    }
+
+    /// Has the calls in a history shown under ids of the shape that this format's models write.
+    pub fn set_format(&mut self, format: &Format) {
+        for variant in std::iter::once(&mut self.main).chain(&mut self.for_tools) {
+            variant.habits.format = Some(format.clone());
+        }
     }
 
     /// Fixes the time that the template sees, which is otherwise the local time of each rendering.

@@ -94,29 +94,36 @@ pub(super) fn arrange<'a>(messages: &'a [Message], habits: &Habits) -> Vec<Turn<
 fn borrow<'a>(messages: &'a [Message], habits: &Habits) -> Vec<Turn<'a>> {
     let mut known_calls: HashMap<&str, (Cow<'a, str>, &'a str)> = HashMap::new();
     let mut count = 0;
-    let history_id = |given: &'a str, index: usize| -> Cow<'a, str> {
-        let is_short = given.len() == 9 && given.bytes().all(|byte| byte.is_ascii_alphanumeric());
-        if habits.short_ids && !is_short { format!("{index:09}").into() } else { given.into() }
-    };
     let turns = messages.iter().map(|message| {
         let mut turn = Turn::new(message.role);
         turn.parts = message.content.iter().map(Cow::from).collect();
         turn.name = message.name.as_deref();
         turn.reasoning = message.reasoning.as_deref().filter(|text| !text.is_empty()).map(Cow::from);
         for call in &message.calls {
-            let id = history_id(&call.id, count);
+            let id = history_id(&call.id, &call.name, count, habits);
             known_calls.insert(&call.id, (id.clone(), &call.name));
             turn.calls.push(Call { id, name: &call.name, arguments: &call.arguments });
             count += 1;
         }
         if let Some(given) = message.call_id.as_deref() {
             let call = known_calls.get(given);
-            turn.call_id = Some(call.map_or_else(|| history_id(given, count), |(id, _)| id.clone()));
+            turn.call_id =
+                Some(call.map_or_else(
+                    || history_id(given, turn.name.unwrap_or_default(), count, habits),
+                    |(id, _)| id.clone(),
+                ));
             turn.name = turn.name.or(call.map(|&(_, name)| name).filter(|_| habits.names_results));
         }
         turn
     });
     turns.collect()
+}
+
+fn history_id<'a>(given: &'a str, name: &str, index: usize, habits: &Habits) -> Cow<'a, str> {
+    let id =
+        habits.format.as_ref().map_or(Cow::from(given), |format| format.history_call_id(given, name, index).into());
+    let is_short = id.len() == 9 && id.bytes().all(|byte| byte.is_ascii_alphanumeric());
+    if habits.short_ids && !is_short { format!("{index:09}").into() } else { id }
 }
 
 fn place_late_instructions<'a>(turns: Vec<Turn<'a>>, habits: &Habits) -> Vec<Turn<'a>> {

@@ -13,6 +13,9 @@ use crate::PromptError;
 use crate::control::BREAK;
 use crate::error::Cause;
 
+/// The regex engine that finds words panics when it has to step back over some millions of characters.
+const MAX_RUN: usize = 1_000_000;
+
 /// Encodes the texts of one prompt, and works out each distinct word only once.
 pub(crate) struct Encoder<'a> {
     tokenizer: &'a Tokenizer,
@@ -37,6 +40,9 @@ impl<'a> Encoder<'a> {
     }
 
     fn run(&mut self, text: &str, ids: &mut Vec<u32>) -> Result<(), Cause> {
+        if text.len() > MAX_RUN && longest_run(text) > MAX_RUN {
+            return Err(format!("it has more than {MAX_RUN} letters or spaces in a row").into());
+        }
         let library = &self.tokenizer.library;
         let mut pieces = library.get_added_vocabulary().extract_and_normalize(library.get_normalizer(), text);
         if self.has_breaks {
@@ -111,6 +117,16 @@ impl<'a> Encoder<'a> {
         }
         Ok(())
     }
+}
+
+/// The most characters in a row that are all whitespace, or all might be letters.
+fn longest_run(text: &str) -> usize {
+    let runs = text.chars().scan((0, 0), |(spaces, letters), c| {
+        *spaces = if c.is_whitespace() { *spaces + 1 } else { 0 };
+        *letters = if c.is_ascii_alphabetic() || !c.is_ascii() { *letters + 1 } else { 0 };
+        Some(*spaces.max(letters))
+    });
+    runs.max().unwrap_or(0)
 }
 
 /// The first step and the rest, if the first cuts the text into words and the rest do not care where a word stood.

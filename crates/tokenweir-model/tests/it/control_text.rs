@@ -2,14 +2,18 @@
 
 use proptest::prelude::*;
 use serde_json::{Value, json};
+use tokenweir_core::Format;
 use tokenweir_model::{Checkpoint, LoadOptions, Model, Prompt};
 
-use crate::fixtures::{CONTROL, GRANITE, checkpoint, load, seeded, template_source};
+use crate::fixtures::{CONTROL, GRANITE, checkpoint, seeded, template_source};
 use crate::requests::conversation;
 use crate::tokenizers::texts;
 
 fn toy(source: &str) -> Model {
-    load(checkpoint(&[("chat_template.jinja", source.to_owned())]).path())
+    let mut options = LoadOptions::default();
+    options.format = Format::named("qwen3");
+    let folder = checkpoint(&[("chat_template.jinja", source.to_owned())]);
+    Model::load(&Checkpoint::open(folder.path()).unwrap(), &options).unwrap()
 }
 
 fn prompt(model: &Model, request: &Value) -> Prompt {

@@ -1,6 +1,7 @@
 //! How a conversation is handed to templates of different habits.
 
 use serde_json::{Value, json};
+use tokenweir_core::Format;
 use tokenweir_model::PromptError;
 
 use crate::fixtures::{compile, template_source};
@@ -51,6 +52,17 @@ fn a_result_never_passes_for_that_of_another_tool() {
     let expected =
         r#"(assistant)Hm.{"name": "f", "arguments": {}}(tool)X(assistant){"name": "g", "arguments": {}}(tool)Y"#;
     assert!(prompt.contains(expected), "{prompt}");
+}
+
+#[test]
+fn foreign_call_ids_take_the_shape_of_the_format() {
+    let mut template = compile(
+        "{% for m in messages %}{{ m.tool_calls | map(attribute='id') | join }}{{ m.tool_call_id }} {% endfor %}",
+    );
+    template.set_format(&Format::named("kimi_k2").unwrap());
+    let messages = [calls(&[["x", "f", "{}"]]), result("x", "1"), calls(&[["x", "g", "{}"]]), result("x", "2")];
+    let prompt = template.render(&conversation(&json!({"messages": messages}))).unwrap();
+    assert_eq!(prompt, "functions.f:0 functions.f:0 functions.g:1 functions.g:1 ");
 }
 
 #[test]

@@ -98,6 +98,12 @@ fn a_rank_file_agrees_with_tiktoken() {
 }
 
 #[test]
+fn a_run_too_long_for_the_regex_engine_is_refused() {
+    let error = GRANITE.tokenizer().encode(&" \u{3000}".repeat(500_001)).unwrap_err();
+    assert!(error.to_string().contains("more than 1000000"), "{error}");
+}
+
+#[test]
 fn every_stated_end_id_ends_a_turn() {
     let folder = checkpoint(&[
         ("generation_config.json", json!({"eos_token_id": [3, 5]}).to_string()),
