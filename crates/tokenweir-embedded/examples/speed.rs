@@ -7,6 +7,7 @@ use std::time::Instant;
 
 use futures_util::TryStreamExt;
 use futures_util::future::try_join_all;
+use tokenweir_core::Format;
 use tokenweir_embedded::Embedded;
 use tokenweir_engine::{Engine, EngineError, Request, Step};
 use tokenweir_model::{Checkpoint, Sampling};
@@ -21,7 +22,7 @@ async fn main() -> Result<(), Box<dyn Error>> {
     let prompt: Vec<u32> = (1000..).take(prompt_tokens as usize).collect();
 
     let start = Instant::now();
-    let engine = Embedded::load(&checkpoint, &[], None)?;
+    let engine = Embedded::load(&checkpoint, &Format::plain().into(), None)?;
     println!("load: {:.1?}", start.elapsed());
 
     let start = Instant::now();

@@ -48,8 +48,7 @@ pub(crate) struct Config {
     head_dim: Option<usize>,
     hidden_act: Option<String>,
     layer_types: Option<Vec<String>>,
-    #[serde(default)]
-    num_local_experts: usize,
+    num_local_experts: Option<usize>,
     #[serde(default)]
     use_sliding_window: bool,
     quantization_config: Option<IgnoredAny>,
@@ -88,7 +87,7 @@ impl Config {
             Some(format!("layers of the type {kind:?}"))
         } else if is_hybrid && self.layer_types.is_none() {
             Some("Mamba layers".into())
-        } else if self.num_local_experts > 0 {
+        } else if self.num_local_experts > Some(0) {
             Some("mixtures of experts".into())
         } else if self.use_sliding_window {
             Some("sliding-window attention".into())

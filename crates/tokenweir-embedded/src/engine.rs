@@ -4,6 +4,7 @@ use std::sync::mpsc;
 use std::thread::{self, JoinHandle};
 
 use async_trait::async_trait;
+use tokenweir_core::Lexicon;
 use tokenweir_engine::{Engine, EngineError, Generation, Request};
 use tokenweir_model::Checkpoint;
 
@@ -33,7 +34,7 @@ impl Embedded {
     ///
     /// `context_length` bounds each request, and the KV cache of all together. By default it is 8,192, or the model's
     /// own if that is less.
-    pub fn load(checkpoint: &Checkpoint, end_ids: &[u32], context_length: Option<u32>) -> Result<Self, LoadError> {
+    pub fn load(checkpoint: &Checkpoint, lexicon: &Lexicon, context_length: Option<u32>) -> Result<Self, LoadError> {
         let config = Config::read(checkpoint)?;
         let (vocabulary_size, most) = (config.vocab_size, config.max_position_embeddings);
         let context_length = context_length.unwrap_or(DEFAULT_CONTEXT_LENGTH.min(most));
@@ -52,7 +53,7 @@ impl Embedded {
             scheduler: scheduler.map_err(LoadError::threads)?,
             context_length,
             vocabulary_size,
-            end_ids: end_ids.iter().copied().filter(|&id| (id as usize) < vocabulary_size).collect(),
+            end_ids: lexicon.end_ids().iter().copied().filter(|&id| (id as usize) < vocabulary_size).collect(),
         })
     }
 

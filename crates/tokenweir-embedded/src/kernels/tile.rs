@@ -103,8 +103,8 @@ fn accumulate_in_groups<'a, const ROWS: usize>(
         let mut registers = *sums;
         for term in 0..SIDE {
             let weights = tile.row(cpu, term);
-            for row in 0..ROWS {
-                registers[row] = cpu.multiply_add(inputs[row][term], weights, registers[row]);
+            for (sums, inputs) in registers.iter_mut().zip(inputs) {
+                *sums = cpu.multiply_add(inputs[term], weights, *sums);
             }
         }
         *sums = registers;

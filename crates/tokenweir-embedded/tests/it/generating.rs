@@ -7,7 +7,8 @@ use super::*;
 async fn a_real_model_answers_alike_when_cold_cached_and_in_company() {
     let checkpoint = Checkpoint::open("HuggingFaceTB/SmolLM2-135M-Instruct").unwrap();
     let tokenizer = Tokenizer::load(&checkpoint).unwrap();
-    let engine = Embedded::load(&checkpoint, &[tokenizer.token_id("<|im_end|>").unwrap()], None).unwrap();
+    let lexicon = Lexicon::new(Format::plain(), tokenizer.vocabulary().clone());
+    let engine = Embedded::load(&checkpoint, &lexicon, None).unwrap();
     let ask = |country| {
         let text = format!("<|im_start|>user\nWhat is the capital of {country}?<|im_end|>\n<|im_start|>assistant\n");
         complete(&engine, greedy(&tokenizer.encode(&text).unwrap(), 11))

@@ -4,9 +4,10 @@ mod generating;
 mod loading;
 
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
 use futures_util::TryStreamExt;
-use tokenweir_core::Finish;
+use tokenweir_core::{Finish, Format, Lexicon, TokenKind};
 use tokenweir_embedded::{Embedded, LoadError};
 use tokenweir_engine::{Engine, EngineError, Request, Step};
 use tokenweir_model::{Checkpoint, Sampling, Token};
@@ -17,7 +18,9 @@ fn fixture(name: &str) -> PathBuf {
 }
 
 fn load(folder: &Path, end_ids: &[u32], context_length: Option<u32>) -> Result<Embedded, LoadError> {
-    Embedded::load(&Checkpoint::open(folder).unwrap(), end_ids, context_length)
+    let kind = |id| if end_ids.contains(&id) { TokenKind::End } else { TokenKind::Ordinary };
+    let vocabulary = Arc::new((0..50).map(|id| (id.to_string(), kind(id))).collect());
+    Embedded::load(&Checkpoint::open(folder).unwrap(), &Lexicon::new(Format::plain(), vocabulary), context_length)
 }
 
 fn greedy(prompt: &[u32], max_tokens: u32) -> Request {
