@@ -80,12 +80,13 @@ impl Progress {
         let prompt_length = self.request.prompt.len() as u32;
         self.cached_tokens = self.cached_tokens.or(report.cached_tokens.map(|count| count.min(prompt_length)));
         for token in report.tokens.drain(..) {
-            if self.finish.is_some() || self.request.max_tokens == 0 {
-                self.finish.get_or_insert(Finish::Length);
+            if self.finish.is_some() {
                 self.has_overrun = true;
-                break;
+            } else if self.request.max_tokens == 0 {
+                self.finish = Some(Finish::Length);
+            } else {
+                self.push(token);
             }
-            self.push(token);
         }
     }
 

@@ -114,7 +114,7 @@ impl Roster {
     /// The error for when no worker is up.
     pub(super) fn outage(&self) -> EngineError {
         EngineError::Unavailable(match self.workers().iter().find_map(|worker| worker.problem()) {
-            Some(problem) => format!("no worker is up (one is out because {problem})"),
+            Some(problem) => format!("no worker is up ({problem})"),
             None => "no worker has joined yet".into(),
         })
     }

@@ -1,0 +1,10 @@
+//! The pool against stand-ins for every protocol, and against a real `llama-server`.
+
+mod access;
+mod failover;
+mod fixture;
+mod llama_server;
+mod requests;
+mod streaming;
+mod table;
+mod workers;

@@ -1,0 +1,191 @@
+//! Plays a script as a response, in the way that is common to all engines.
+
+use std::future::pending;
+use std::io;
+use std::sync::Arc;
+use std::sync::atomic::Ordering;
+use std::time::Duration;
+
+use axum::body::Body;
+use axum::http::header::CONTENT_TYPE;
+use axum::http::{HeaderMap, StatusCode};
+use axum::response::{IntoResponse, Response};
+use bytes::Bytes;
+use futures_util::Stream;
+use http_body_util::StreamBody;
+use hyper::body::Frame;
+use serde_json::Value;
+use tokio::time::sleep;
+
+use crate::server::{Exchange, Shared};
+use crate::{Asked, Fault, Script, trtllm};
+
+/// How one engine writes a reply.
+pub(crate) trait Writer: Send + 'static {
+    const IS_GRPC: bool = false;
+    /// Its words for a prompt that does not fit.
+    const TOO_LONG: &'static str;
+
+    /// The messages for a beat.
+    fn write(&mut self, beat: &Beat<'_>) -> Vec<Message>;
+
+    /// An error in the middle of a reply.
+    fn error(&self, status: u16, message: &str) -> Message;
+
+    /// Whether an error before the first token is the response's own status and body.
+    fn refuses_by_status(&self, status: u16) -> bool {
+        status != 400
+    }
+}
+
+/// One step of an engine.
+pub(crate) struct Beat<'a> {
+    pub(crate) asked: &'a Asked,
+    pub(crate) cached_tokens: u32,
+    /// All that is sent up to here.
+    pub(crate) ids: &'a [u32],
+    /// The end of `ids`.
+    pub(crate) new: &'a [u32],
+    /// More than `ids` if the ending id is not sent.
+    pub(crate) generated: usize,
+    pub(crate) end: Option<End>,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum End {
+    Eos(u32),
+    StopId(u32),
+    Length,
+    Abort,
+}
+
+pub(crate) enum Message {
+    Json(Value),
+    Done,
+    Protobuf(Vec<u8>),
+    Trailers(HeaderMap),
+}
+
+pub(crate) fn respond<W: Writer>(shared: Arc<Shared>, exchange: Exchange, writer: W) -> Response {
+    let asked = exchange.asked.clone();
+    let mut script = (shared.script)(&asked);
+    if asked.prompt.len() >= shared.config.context_length as usize {
+        script = script.failing(0, Fault::Error(400, W::TOO_LONG));
+    }
+    let running = Running::new(shared, exchange);
+    if let Some((0, Fault::Error(status, message))) = script.fault
+        && writer.refuses_by_status(status)
+        && let Message::Json(error) = writer.error(status, message)
+    {
+        return (StatusCode::from_u16(status).expect("an HTTP status"), axum::Json(error)).into_response();
+    }
+    let content_type = if W::IS_GRPC { "application/grpc" } else { "text/event-stream" };
+    ([(CONTENT_TYPE, content_type)], Body::new(StreamBody::new(frames(running, asked, script, writer)))).into_response()
+}
+
+fn frames<W: Writer>(
+    running: Running,
+    asked: Asked,
+    script: Script,
+    mut writer: W,
+) -> impl Stream<Item = io::Result<Frame<Bytes>>> {
+    async_stream::stream! {
+        let (ids, end) = output(&asked, &script, running.shared.config.end_id);
+        let fault = script.fault.filter(|&(after, _)| after < ids.len().max(1));
+        let last = fault.map_or(ids.len(), |(after, _)| after);
+        let cached_tokens = script.cached_tokens;
+        for start in (0..if fault.is_some() { last } else { last.max(1) }).step_by(script.batch) {
+            if !script.pace.is_zero() {
+                sleep(script.pace).await;
+            }
+            let generated = last.min(start + script.batch);
+            let end = (generated == ids.len()).then_some(end);
+            let is_withheld = matches!(end, Some(End::Eos(_) | End::StopId(_))) && !script.sends_end_id;
+            let ids = &ids[..generated - usize::from(is_withheld)];
+            for message in writer.write(&Beat { asked: &asked, cached_tokens, ids, new: &ids[start..], generated, end }) {
+                yield Ok(running.frame(message));
+            }
+        }
+        let Some((_, fault)) = fault else { return };
+        match fault {
+            Fault::Error(status, message) => yield Ok(running.frame(writer.error(status, message))),
+            Fault::Abort => {
+                let (ids, end) = (&ids[..last], Some(End::Abort));
+                for message in writer.write(&Beat { asked: &asked, cached_tokens, ids, new: &[], generated: last, end }) {
+                    yield Ok(running.frame(message));
+                }
+            }
+            Fault::Cut => {
+                // What is not yet written would be thrown away with the connection.
+                sleep(Duration::from_millis(20)).await;
+                yield Err(io::ErrorKind::ConnectionReset.into());
+            }
+            Fault::Close => {}
+            Fault::Garbage => {
+                yield Ok(Frame::data(if W::IS_GRPC { trtllm::framed(b"\xff\xff") } else { "data: {\"ids\n\n".into() }));
+                pending::<()>().await;
+            }
+            Fault::Hang => pending().await,
+        }
+    }
+}
+
+/// The script's ids as far as the engine would go, and why it would end there.
+fn output<'a>(asked: &Asked, script: &'a Script, end_id: u32) -> (&'a [u32], End) {
+    let ids = &script.ids[..script.ids.len().min(asked.max_tokens as usize)];
+    for (index, &id) in ids.iter().enumerate() {
+        if id == end_id && !asked.ignore_eos {
+            return (&ids[..=index], End::Eos(id));
+        } else if asked.stop_token_ids.contains(&id) {
+            return (&ids[..=index], End::StopId(id));
+        }
+    }
+    (ids, End::Length)
+}
+
+/// A generation, counted as running for as long as its response lives.
+struct Running {
+    shared: Arc<Shared>,
+    /// Its place among the recorded exchanges.
+    index: Option<usize>,
+}
+
+impl Running {
+    fn new(shared: Arc<Shared>, exchange: Exchange) -> Self {
+        shared.running.fetch_add(1, Ordering::SeqCst);
+        let index = shared.config.records.then(|| {
+            let mut exchanges = shared.exchanges.lock().unwrap();
+            exchanges.push(exchange);
+            exchanges.len() - 1
+        });
+        Self { shared, index }
+    }
+
+    fn frame(&self, message: Message) -> Frame<Bytes> {
+        match message {
+            Message::Json(event) => {
+                let data = event.to_string();
+                self.record(data.as_bytes());
+                Frame::data(format!("data: {data}\n\n").into())
+            }
+            Message::Done => Frame::data("data: [DONE]\n\n".into()),
+            Message::Protobuf(message) => {
+                self.record(&message);
+                Frame::data(trtllm::framed(&message))
+            }
+            Message::Trailers(trailers) => Frame::trailers(trailers),
+        }
+    }
+
+    fn record(&self, message: &[u8]) {
+        if let Some(index) = self.index {
+            self.shared.exchanges.lock().unwrap()[index].messages.push(message.to_vec());
+        }
+    }
+}
+
+impl Drop for Running {
+    fn drop(&mut self) {
+        self.shared.running.fetch_sub(1, Ordering::SeqCst);
+    }
+}

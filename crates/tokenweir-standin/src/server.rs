@@ -1,0 +1,216 @@
+//! A stand-in's socket, its settings, and what a test can see of it.
+
+use std::net::Ipv4Addr;
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::SeqCst};
+use std::sync::{Arc, Mutex};
+
+use axum::extract::{DefaultBodyLimit, Request, State};
+use axum::http::header::AUTHORIZATION;
+use axum::http::{HeaderMap, StatusCode};
+use axum::middleware::{Next, from_fn_with_state};
+use axum::response::{IntoResponse, Response};
+use axum::{Json, Router};
+use hyper_util::rt::{TokioExecutor, TokioIo};
+use hyper_util::server::conn::auto;
+use hyper_util::service::TowerToHyperService;
+use serde_json::json;
+use tokenweir_core::Vocabulary;
+use tokio::net::TcpListener;
+use tokio::task::JoinSet;
+
+use crate::{Asked, Script, llama_cpp, sglang, trtllm, vllm};
+
+/// An engine, and how it was launched.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Dialect {
+    /// vLLM with `--enable-scale-out`.
+    Vllm,
+    /// vLLM with only `/v1/completions`.
+    VllmStock,
+    /// SGLang with `--incremental-streaming-output`.
+    Sglang,
+    /// SGLang with all ids so far in every event.
+    SglangCumulative,
+    /// TensorRT-LLM with `--grpc`.
+    Trtllm,
+    /// `llama-server`.
+    LlamaCpp,
+}
+
+impl Dialect {
+    /// Every one.
+    pub const ALL: [Self; 6] =
+        [Self::Vllm, Self::VllmStock, Self::Sglang, Self::SglangCumulative, Self::Trtllm, Self::LlamaCpp];
+
+    /// The `KIND` of its address.
+    pub fn kind(self) -> &'static str {
+        match self {
+            Self::Vllm | Self::VllmStock => "vllm",
+            Self::Sglang | Self::SglangCumulative => "sglang",
+            Self::Trtllm => "trtllm",
+            Self::LlamaCpp => "llama.cpp",
+        }
+    }
+}
+
+/// What a stand-in is.
+#[derive(Clone)]
+pub struct Config {
+    /// What it speaks.
+    pub dialect: Dialect,
+    /// Its model's tokens.
+    pub vocabulary: Arc<Vocabulary>,
+    /// The one ending id that it knows by itself.
+    pub end_id: u32,
+    /// It refuses a prompt that is this long.
+    pub context_length: u32,
+    /// The bearer token that it demands on all but `/health`.
+    pub api_key: Option<String>,
+    /// Whether it has more than its route to generate: health, model info, detokenizing.
+    pub tells_about_itself: bool,
+    /// Whether it keeps its [`Exchange`]s, which a benchmark does not want.
+    pub records: bool,
+    /// 0 takes a free one.
+    pub port: u16,
+}
+
+impl Config {
+    /// A stand-in with a context of 32,768 tokens, on a free port.
+    pub fn new(dialect: Dialect, vocabulary: Arc<Vocabulary>, end_id: u32) -> Self {
+        let (context_length, tells_about_itself) = (32_768, true);
+        Self { dialect, vocabulary, end_id, context_length, api_key: None, tells_about_itself, records: true, port: 0 }
+    }
+}
+
+/// One request to generate, and its reply so far.
+#[derive(Clone, Debug)]
+pub struct Exchange {
+    /// What the request means.
+    pub asked: Asked,
+    /// Its headers.
+    pub headers: HeaderMap,
+    /// Its JSON or protobuf message.
+    pub body: Vec<u8>,
+    /// The reply's, without their framing.
+    pub messages: Vec<Vec<u8>>,
+}
+
+impl Exchange {
+    pub(crate) fn new(asked: Asked, headers: HeaderMap, body: &[u8]) -> Self {
+        Self { asked, headers, body: body.to_vec(), messages: Vec::new() }
+    }
+}
+
+/// A running stand-in. Dropping it breaks all its connections, as the death of an engine does.
+pub struct StandIn {
+    shared: Arc<Shared>,
+    port: u16,
+    server: JoinSet<()>,
+}
+
+pub(crate) struct Shared {
+    pub(crate) config: Config,
+    pub(crate) script: Box<dyn Fn(&Asked) -> Script + Send + Sync>,
+    pub(crate) is_healthy: AtomicBool,
+    pub(crate) running: AtomicUsize,
+    pub(crate) exchanges: Mutex<Vec<Exchange>>,
+    pub(crate) aborted: Mutex<Vec<String>>,
+    connections: AtomicUsize,
+}
+
+pub(crate) type Routes = Router<Arc<Shared>>;
+
+impl StandIn {
+    /// Listens on loopback, and answers each request with the script for it.
+    pub async fn start(config: Config, script: impl Fn(&Asked) -> Script + Send + Sync + 'static) -> Self {
+        let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, config.port)).await.expect("a free port");
+        let port = listener.local_addr().expect("a bound socket").port();
+        let shared = Arc::new(Shared {
+            config,
+            script: Box::new(script),
+            is_healthy: true.into(),
+            running: 0.into(),
+            exchanges: Mutex::default(),
+            aborted: Mutex::default(),
+            connections: 0.into(),
+        });
+        let mut server = JoinSet::new();
+        server.spawn(serve(listener, shared.clone()));
+        Self { shared, port, server }
+    }
+
+    /// Its `KIND=URL`.
+    pub fn address(&self) -> String {
+        format!("{}=http://127.0.0.1:{}", self.shared.config.dialect.kind(), self.port)
+    }
+
+    /// Its port.
+    pub fn port(&self) -> u16 {
+        self.port
+    }
+
+    /// Its requests to generate so far.
+    pub fn exchanges(&self) -> Vec<Exchange> {
+        self.shared.exchanges.lock().unwrap().clone()
+    }
+
+    /// How many generations are neither finished nor cancelled.
+    pub fn running(&self) -> usize {
+        self.shared.running.load(SeqCst)
+    }
+
+    /// The ids that were posted to SGLang's `/abort_request`.
+    pub fn aborted(&self) -> Vec<String> {
+        self.shared.aborted.lock().unwrap().clone()
+    }
+
+    /// How many connections it has accepted.
+    pub fn connections(&self) -> usize {
+        self.shared.connections.load(SeqCst)
+    }
+
+    /// Makes its health check pass or fail. It generates either way.
+    pub fn set_healthy(&self, is_healthy: bool) {
+        self.shared.is_healthy.store(is_healthy, SeqCst);
+    }
+
+    /// Like a drop, but returns only when the port is closed.
+    pub async fn kill(&mut self) {
+        self.server.shutdown().await;
+    }
+}
+
+async fn serve(listener: TcpListener, shared: Arc<Shared>) {
+    let (generating, about) = match shared.config.dialect {
+        Dialect::Vllm | Dialect::VllmStock => vllm::routes(&shared.config),
+        Dialect::Sglang | Dialect::SglangCumulative => sglang::routes(&shared.config),
+        Dialect::Trtllm => trtllm::routes(),
+        Dialect::LlamaCpp => llama_cpp::routes(&shared.config),
+    };
+    let routes = if shared.config.tells_about_itself { generating.merge(about) } else { generating };
+    let routes = routes.layer(from_fn_with_state(shared.clone(), demand_key)).layer(DefaultBodyLimit::disable());
+    let service = TowerToHyperService::new(routes.with_state(shared.clone()));
+    let mut connections = JoinSet::new();
+    loop {
+        let Ok((socket, _)) = listener.accept().await else { continue };
+        socket.set_nodelay(true).ok();
+        shared.connections.fetch_add(1, SeqCst);
+        while connections.try_join_next().is_some() {}
+        let service = service.clone();
+        connections.spawn(async move {
+            auto::Builder::new(TokioExecutor::new()).serve_connection(TokioIo::new(socket), service).await.ok();
+        });
+    }
+}
+
+async fn demand_key(State(shared): State<Arc<Shared>>, request: Request, next: Next) -> Response {
+    let given = request.headers().get(AUTHORIZATION).and_then(|value| value.to_str().ok()?.strip_prefix("Bearer "));
+    if shared.config.api_key.as_deref().is_none_or(|key| given == Some(key)) || request.uri().path() == "/health" {
+        return next.run(request).await;
+    }
+    if shared.config.dialect == Dialect::Trtllm {
+        let unauthenticated = "16";
+        return [("content-type", "application/grpc"), ("grpc-status", unauthenticated)].into_response();
+    }
+    (StatusCode::UNAUTHORIZED, Json(json!({ "error": "Unauthorized" }))).into_response()
+}

@@ -1,0 +1,156 @@
+//! TensorRT-LLM, with gRPC's framing written out so that a fault can break it.
+
+mod messages;
+
+use std::convert::Infallible;
+use std::sync::Arc;
+use std::sync::atomic::Ordering::SeqCst;
+
+use axum::Router;
+use axum::body::Body;
+use axum::extract::State;
+use axum::http::header::CONTENT_TYPE;
+use axum::http::{HeaderMap, HeaderValue};
+use axum::response::{IntoResponse, Response};
+use axum::routing::post;
+use bytes::Bytes;
+use futures_util::stream;
+use http_body_util::StreamBody;
+use hyper::body::Frame;
+use prost::Message as _;
+
+use self::messages::*;
+use crate::play::{Beat, End, Message, Writer, respond};
+use crate::server::{Routes, Shared};
+use crate::{Asked, Exchange, logprob, top_logprobs};
+
+/// A flag for compression, and a length.
+const FRAME_HEADER_BYTES: usize = 5;
+
+pub(crate) fn routes() -> (Routes, Routes) {
+    let health = async |State(shared): State<Arc<Shared>>| {
+        let status = if shared.is_healthy.load(SeqCst) { "OK" } else { "Executor is unhealthy" };
+        unary(&HealthCheckResponse { status: status.into() })
+    };
+    let model_info = async |State(shared): State<Arc<Shared>>| {
+        unary(&GetModelInfoResponse {
+            model_id: "stand-in".into(),
+            max_input_len: 1024,
+            max_seq_len: shared.config.context_length as i32,
+            vocab_size: shared.config.vocabulary.len() as i32,
+        })
+    };
+    let about = Router::new()
+        .route("/trtllm.TrtllmService/HealthCheck", post(health))
+        .route("/trtllm.TrtllmService/GetModelInfo", post(model_info));
+    (Router::new().route("/trtllm.TrtllmService/Generate", post(generate)), about)
+}
+
+async fn generate(State(shared): State<Arc<Shared>>, headers: HeaderMap, body: Bytes) -> Response {
+    let body = &body[FRAME_HEADER_BYTES..];
+    let request = GenerateRequest::decode(body).expect("a GenerateRequest");
+    let sampling = request.sampling_config.unwrap_or_default();
+    let bias = &request.embedding_bias;
+    assert!(bias.is_empty() || bias.len() == shared.config.vocabulary.len(), "a bias must cover the vocabulary");
+    let asked = Asked {
+        request_id: request.request_id,
+        prompt: request.tokenized.unwrap_or_default().input_token_ids,
+        max_tokens: request.max_tokens,
+        min_tokens: sampling.min_tokens(),
+        stop_token_ids: request.stop_token_ids,
+        ignore_eos: request.ignore_eos,
+        logprobs: request.output_config.and_then(|output| output.logprobs).map(i32::cast_unsigned),
+        logit_bias: (0..).zip(request.embedding_bias).filter(|&(_, bias)| bias != 0.0).collect(),
+        seed: sampling.seed,
+        top_k: sampling.top_k().cast_unsigned(),
+        settings: [
+            sampling.temperature,
+            sampling.top_p,
+            sampling.min_p,
+            sampling.presence_penalty,
+            sampling.frequency_penalty,
+            sampling.repetition_penalty,
+        ],
+    };
+    respond(shared, Exchange::new(asked, headers, body), Trtllm)
+}
+
+struct Trtllm;
+
+impl Writer for Trtllm {
+    const IS_GRPC: bool = true;
+    const TOO_LONG: &'static str = "The sum of prompt length and query length should not exceed max_num_tokens";
+
+    fn write(&mut self, beat: &Beat<'_>) -> Vec<Message> {
+        let response = |chunk, complete| {
+            Message::Protobuf(
+                GenerateResponse { request_id: beat.asked.request_id.clone(), chunk, complete }.encode_to_vec(),
+            )
+        };
+        let (prompt_tokens, completion_tokens) = (beat.asked.prompt.len() as u32, beat.generated as u32);
+        let chunk = GenerateStreamChunk {
+            token_ids: beat.new.to_vec(),
+            prompt_tokens,
+            completion_tokens,
+            cached_tokens: beat.cached_tokens,
+            logprobs: logprobs(beat.asked, beat.new),
+        };
+        let mut messages = vec![response(Some(chunk), None)];
+        if let Some(end) = beat.end {
+            let (finish_reason, matched_token_id) = match end {
+                End::Eos(_) => ("stop", None),
+                End::StopId(id) => ("stop", Some(id)),
+                End::Length => ("length", None),
+                End::Abort => ("cancelled", None),
+            };
+            let complete = GenerateComplete {
+                output_token_ids: beat.ids.to_vec(),
+                finish_reason: finish_reason.into(),
+                prompt_tokens,
+                completion_tokens,
+                cached_tokens: beat.cached_tokens,
+                logprobs: logprobs(beat.asked, beat.ids),
+                matched_token_id,
+            };
+            messages.extend([response(None, Some(complete)), Message::Trailers(trailers(0, ""))]);
+        }
+        messages
+    }
+
+    fn error(&self, status: u16, message: &str) -> Message {
+        let (invalid_argument, internal, unavailable) = (3, 13, 14);
+        let code = match status {
+            400 if message != Self::TOO_LONG => invalid_argument,
+            503 => unavailable,
+            _ => internal,
+        };
+        Message::Trailers(trailers(code, message))
+    }
+}
+
+fn logprobs(asked: &Asked, ids: &[u32]) -> Vec<TokenLogprob> {
+    let Some(top) = asked.logprobs else { return Vec::new() };
+    let position = |&id: &u32| {
+        let top =
+            top_logprobs(top).chain([(id, logprob(id))]).map(|(token_id, logprob)| TopLogprob { token_id, logprob });
+        TokenLogprob { token_id: id, logprob: logprob(id), top_logprobs: top.collect() }
+    };
+    ids.iter().map(position).collect()
+}
+
+pub(crate) fn framed(message: &[u8]) -> Bytes {
+    [&[0][..], &(message.len() as u32).to_be_bytes(), message].concat().into()
+}
+
+fn trailers(code: u16, message: &str) -> HeaderMap {
+    let mut trailers = HeaderMap::new();
+    trailers.insert("grpc-status", code.into());
+    trailers.insert("grpc-message", HeaderValue::from_str(message).expect("a message in ASCII"));
+    trailers
+}
+
+fn unary(message: &impl prost::Message) -> Response {
+    let frames = [Frame::data(framed(&message.encode_to_vec())), Frame::trailers(trailers(0, ""))];
+    let body = Body::new(StreamBody::new(stream::iter(frames.map(Ok::<_, Infallible>))));
+    ([(CONTENT_TYPE, "application/grpc")], body).into_response()
+}

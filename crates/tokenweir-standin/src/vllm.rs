@@ -1,0 +1,137 @@
+//! vLLM 0.35.
+
+use std::iter::once;
+use std::sync::Arc;
+
+use axum::extract::State;
+use axum::http::{HeaderMap, StatusCode};
+use axum::response::Response;
+use axum::routing::post;
+use axum::{Json, Router};
+use bytes::Bytes;
+use serde_json::{Map, Value, json};
+
+use crate::json::{bias_map, common_routes, field, parse, settings};
+use crate::play::{Beat, End, Message, Writer, respond};
+use crate::server::{Routes, Shared};
+use crate::{Asked, Config, Dialect, Exchange, logprob, top_logprobs};
+
+pub(crate) fn routes(config: &Config) -> (Routes, Routes) {
+    let generating = if config.dialect == Dialect::VllmStock {
+        let refusal = async || (StatusCode::FORBIDDEN, Json(error(403, "Scale-out endpoints are disabled.")));
+        Router::new().route("/inference/v1/generate", post(refusal)).route("/v1/completions", post(generate))
+    } else {
+        Router::new().route("/inference/v1/generate", post(generate))
+    };
+    (generating, common_routes(json!({ "id": "stand-in", "max_model_len": config.context_length }), "prompt"))
+}
+
+async fn generate(State(shared): State<Arc<Shared>>, headers: HeaderMap, body: Bytes) -> Response {
+    let is_stock = shared.config.dialect == Dialect::VllmStock;
+    let request = parse(&body);
+    let sampling = if is_stock { &request } else { &request["sampling_params"] };
+    let asked = Asked {
+        request_id: field(&request, "request_id"),
+        prompt: field(&request, if is_stock { "prompt" } else { "token_ids" }),
+        max_tokens: field(sampling, "max_tokens"),
+        min_tokens: field(sampling, "min_tokens"),
+        stop_token_ids: field(sampling, "stop_token_ids"),
+        ignore_eos: field(sampling, "ignore_eos"),
+        logprobs: field(sampling, "logprobs"),
+        logit_bias: bias_map(sampling),
+        seed: field::<Option<i64>>(sampling, "seed").map(i64::cast_unsigned),
+        top_k: field(sampling, "top_k"),
+        settings: settings(sampling, "repetition_penalty"),
+    };
+    let includes_usage = field(&request["stream_options"], "include_usage");
+    respond(shared, Exchange::new(asked, headers, &body), Vllm { is_stock, includes_usage })
+}
+
+struct Vllm {
+    is_stock: bool,
+    includes_usage: bool,
+}
+
+impl Writer for Vllm {
+    const TOO_LONG: &'static str = "The decoder prompt is longer than the maximum model length.";
+
+    fn write(&mut self, beat: &Beat<'_>) -> Vec<Message> {
+        let (finish_reason, stop_reason) = match beat.end {
+            None => (None, None),
+            Some(End::Eos(_)) => (Some("stop"), None),
+            Some(End::StopId(id)) => (Some("stop"), Some(id)),
+            Some(End::Length) => (Some("length"), None),
+            Some(End::Abort) => (Some("abort"), None),
+        };
+        let logprobs = beat.asked.logprobs.map(|top| if self.is_stock { by_name } else { by_id }(beat.new, top));
+        let mut choice = json!({
+            "index": 0, "token_ids": beat.new, "logprobs": logprobs,
+            "finish_reason": finish_reason, "stop_reason": stop_reason,
+        });
+        if self.is_stock {
+            choice["text"] = "".into();
+        }
+        let mut messages = vec![self.event(beat, json!([choice]), Value::Null)];
+        if beat.end.is_some() {
+            let prompt_tokens = beat.asked.prompt.len();
+            let usage = json!({
+                "prompt_tokens": prompt_tokens, "completion_tokens": beat.generated,
+                "total_tokens": prompt_tokens + beat.generated,
+                "prompt_tokens_details": { "cached_tokens": beat.cached_tokens },
+            });
+            messages.extend(self.includes_usage.then(|| self.event(beat, json!([]), usage)));
+            messages.push(Message::Done);
+        }
+        messages
+    }
+
+    fn error(&self, status: u16, message: &str) -> Message {
+        Message::Json(error(status, message))
+    }
+
+    fn refuses_by_status(&self, status: u16) -> bool {
+        self.is_stock || status != 400
+    }
+}
+
+impl Vllm {
+    fn event(&self, beat: &Beat<'_>, choices: Value, usage: Value) -> Message {
+        let id = &beat.asked.request_id;
+        Message::Json(if self.is_stock {
+            json!({
+                "id": format!("cmpl-{id}"), "object": "text_completion", "created": 0, "model": "stand-in",
+                "choices": choices, "usage": usage,
+            })
+        } else {
+            json!({ "request_id": format!("generate-tokens-{id}"), "choices": choices, "usage": usage })
+        })
+    }
+}
+
+fn error(status: u16, message: &str) -> Value {
+    let kind = if status == 400 { "BadRequestError" } else { "InternalServerError" };
+    json!({ "error": { "message": message, "type": kind, "param": null, "code": status } })
+}
+
+/// The drawn token, then the likeliest.
+fn candidates(id: u32, top: u32) -> impl Iterator<Item = (u32, f32)> {
+    once((id, logprob(id))).chain(top_logprobs(top))
+}
+
+fn by_id(ids: &[u32], top: u32) -> Value {
+    let content = ids.iter().map(|&id| {
+        let top = candidates(id, top).map(|(id, logprob)| json!({ "token_id": id, "logprob": logprob }));
+        json!({ "token_id": id, "logprob": logprob(id), "rank": 99, "top_logprobs": top.collect::<Value>() })
+    });
+    json!({ "content": content.collect::<Value>() })
+}
+
+fn by_name(ids: &[u32], top: u32) -> Value {
+    let name = |id| format!("token_id:{id}");
+    let top = |id| candidates(id, top).map(|(id, logprob)| (name(id), logprob.into())).collect::<Map<_, _>>();
+    json!({
+        "tokens": ids.iter().copied().map(name).collect::<Value>(),
+        "token_logprobs": ids.iter().copied().map(logprob).collect::<Value>(),
+        "top_logprobs": ids.iter().copied().map(top).collect::<Value>(),
+    })
+}
