@@ -114,7 +114,7 @@ impl Leg {
 
     fn take_in(&mut self, message: &[u8], progress: &mut Progress) -> Result<(), EngineError> {
         let read = self.reply.reader.read(message, &mut self.report);
-        if !self.report.tokens.is_empty() {
+        if !self.report.tokens.is_empty() && !progress.is_finished() {
             (self.silence, self.has_tokens) = (Duration::ZERO, true);
             self.worker.note_token();
         }
