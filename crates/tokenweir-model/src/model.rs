@@ -10,6 +10,9 @@ use crate::control::{BREAK, Guard, Spellings};
 use crate::tokenizer::Encoder;
 use crate::{ChatTemplate, Checkpoint, Conversation, LoadError, PromptError, Sampling, Tokenizer, defaults};
 
+/// Clients replay these to any model, and many templates look for them whether or not their model reasons.
+const COMMON_REASONING_MARKERS: [&str; 2] = ["<think>", "</think>"];
+
 /// Choices that override a checkpoint's own files. Start from the default and set fields.
 #[derive(Clone, Debug)]
 #[non_exhaustive]
@@ -63,7 +66,7 @@ impl Model {
         let format = find_format(options);
         template.set_format(&format);
         let spellings = (!options.trust_control_text).then(|| {
-            let replayed = format.reasoning_markers().map(str::to_owned).collect();
+            let replayed = format.reasoning_markers().chain(COMMON_REASONING_MARKERS).map(str::to_owned).collect();
             Spellings::new(tokenizer.added_tokens().control_tokens(), replayed, template.rewrites_strings())
         });
         Ok(Self {

@@ -3,7 +3,8 @@
 //! Each step looks only at a message and its neighbours, so a longer conversation begins as the shorter one did.
 
 use std::borrow::Cow;
-use std::collections::HashMap;
+use std::collections::{BTreeMap, HashMap};
+use std::mem;
 
 use super::habits::{Calls, Habits, LateInstruction, SystemPrompt, TextWithCalls};
 use crate::{Message, Role};
@@ -162,8 +163,8 @@ fn place_text_with_calls(turns: Vec<Turn<'_>>, way: TextWithCalls) -> Vec<Turn<'
                 }
             }
             TextWithCalls::TurnBefore => {
-                let calls = Turn { calls: std::mem::take(&mut turn.calls), ..Turn::new(Role::Assistant) };
-                placed.push(std::mem::replace(&mut turn, calls));
+                let calls = Turn { calls: mem::take(&mut turn.calls), ..Turn::new(Role::Assistant) };
+                placed.push(mem::replace(&mut turn, calls));
             }
         }
         placed.push(turn);
@@ -185,19 +186,20 @@ fn separate_calls(turns: Vec<Turn<'_>>, way: Calls) -> Vec<Turn<'_>> {
             separated.push(turn);
             continue;
         }
-        let mut waiting = std::mem::take(&mut turn.calls);
+        let places: HashMap<_, _> = turn.calls.iter().map(|call| call.id.clone()).zip(0..).collect();
+        let mut waiting: BTreeMap<_, _> = (0..).zip(mem::take(&mut turn.calls)).collect();
         let mut first = Some(turn);
         let mut turn_of = |call| Turn { calls: vec![call], ..first.take().unwrap_or(Turn::new(Role::Assistant)) };
         while let Some(next) = turns.next_if(|next| !waiting.is_empty() && next.role != Role::Assistant) {
             if next.role == Role::Tool {
-                let answered = waiting.iter().position(|call| Some(&call.id) == next.call_id.as_ref());
-                separated.push(turn_of(waiting.remove(answered.unwrap_or(0))));
+                let answered = next.call_id.as_ref().and_then(|id| waiting.remove(places.get(id)?));
+                separated.extend(answered.or_else(|| Some(waiting.pop_first()?.1)).map(&mut turn_of));
             } else if !turns.peek().is_some_and(|after| after.role == Role::Tool) {
-                separated.extend(waiting.drain(..).map(&mut turn_of));
+                separated.extend(mem::take(&mut waiting).into_values().map(&mut turn_of));
             }
             separated.push(next);
         }
-        separated.extend(waiting.into_iter().map(turn_of));
+        separated.extend(waiting.into_values().map(turn_of));
     }
     separated
 }

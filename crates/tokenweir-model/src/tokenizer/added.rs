@@ -31,7 +31,8 @@ impl AddedTokens {
             all.values().filter(|t| !t.normalized).flat_map(|t| t.content.chars().next()).collect();
         let is_cut = |token: &AddedToken| {
             let may_lose = changes_text || token.content.chars().skip(1).any(|c| first_pass.contains(&c));
-            is_control(token) && !token.lstrip && !token.single_word && !(token.normalized && may_lose)
+            let looks_around = token.lstrip || token.single_word || (token.normalized && may_lose);
+            is_control(token) && !looks_around
         };
         let added =
             |(&id, token): (&u32, &AddedToken)| Added { id, text: token.content.clone(), is_cut: is_cut(token) };
