@@ -48,9 +48,9 @@ fn first_fault(template: &ChatTemplate) -> Option<String> {
         // Some templates put the system prompt beside the last user message.
         let (leading, later): (Vec<_>, Vec<_>) = texts.partition(|text| text.starts_with("Lead"));
         let mut rest = prompt.as_str();
-        let is_in_place = |text: &&String| rest.split_once(*text).map(|(_, after)| rest = after).is_some();
+        let is_astray = |text: &&String| rest.split_once(*text).map(|(_, after)| rest = after).is_none();
         let lost = leading.into_iter().find(|text| !prompt.contains(*text));
-        let lost = lost.or_else(|| later.into_iter().skip_while(is_in_place).next());
+        let lost = lost.or_else(|| later.into_iter().find(is_astray));
         lost.map(|text| format!("after {end} messages, {text:?} is lost or moved"))
     })
 }
