@@ -1,4 +1,4 @@
-//! Prints the embedded engine's speed on a model.
+//! Prints the embedded engine's speed and, on Linux, its peak memory on a model.
 //!
 //! `cargo run --release -p tokenweir-embedded --example speed -- [MODEL] [PROMPT_TOKENS]`
 
@@ -33,6 +33,14 @@ async fn main() -> Result<(), Box<dyn Error>> {
         let start = Instant::now();
         try_join_all((0..requests).map(|_| generate(&engine, &prompt, OUTPUT_TOKENS))).await?;
         report(&format!("decode, {requests} at once"), requests * OUTPUT_TOKENS, start);
+    }
+
+    // Each prompt takes a whole page of 32 tokens, so this fills the cache far sooner than one long prompt would.
+    let prompts: Vec<_> = (0..engine.context_length().unwrap_or(0) / 32).map(|id| [id]).collect();
+    try_join_all(prompts.iter().map(|prompt| generate(&engine, prompt, 0))).await?;
+    let status = std::fs::read_to_string("/proc/self/status").unwrap_or_default();
+    if let Some(peak) = status.lines().find_map(|line| line.strip_prefix("VmHWM:")) {
+        println!("peak memory, with a full cache: {}", peak.trim());
     }
     Ok(())
 }

@@ -19,7 +19,7 @@ const DEFAULT_CONTEXT_LENGTH: u32 = 8192;
 
 /// A model that runs in this process, on the CPU.
 ///
-/// Its threads end once it is dropped and its generations are over.
+/// Its memory is freed once it is dropped and its generations are over.
 #[derive(Debug)]
 pub struct Embedded {
     inbox: mpsc::Sender<Sequence>,
@@ -41,11 +41,10 @@ impl Embedded {
         if !(1..=most).contains(&context_length) {
             return Err(LoadError::ContextLength { asked: context_length, most });
         }
-        // A pool of its own, so that a long batch never holds up other users of rayon, such as the tokenizer.
-        let pool = rayon::ThreadPoolBuilder::new().thread_name(|index| format!("embedded-{index}"));
+        let scheduler = Scheduler::new(Transformer::load(config, checkpoint)?, context_length as usize);
+        // In a pool of one, candle's small operations stay on this thread and never wait for rayon's global pool.
+        let pool = rayon::ThreadPoolBuilder::new().num_threads(1).thread_name(|_| "embedded-0".into());
         let pool = pool.build().map_err(LoadError::threads)?;
-        let model = pool.install(|| Transformer::load(config, checkpoint))?;
-        let scheduler = Scheduler::new(model, context_length as usize);
         let (inbox, arrivals) = mpsc::channel();
         let scheduler = thread::Builder::new().spawn(move || pool.install(|| scheduler.run(arrivals)));
         Ok(Self {

@@ -3,11 +3,10 @@
 use std::ops::Range;
 
 use candle_core::{Device, Result, Tensor};
-use rayon::prelude::*;
 
 use super::cpu::{Cpu, Kernel, vectorize_along_lanes};
 use super::tile::{Bands, Lanes, SIDE, Tile, ZERO_TILE, accumulate};
-use super::{exp_of_negative, values};
+use super::{exp_of_negative, threads, values};
 
 /// The tokens in a page.
 pub(crate) const PAGE_TOKENS: usize = SIDE;
@@ -77,7 +76,7 @@ impl Heads {
     pub(crate) fn attend(&self, layer: usize, query: &Tensor, spans: &[Span], pages: &[Page]) -> Result<Tensor> {
         let query = values(query)?;
         let mut tasks = self.tasks(spans);
-        tasks.par_iter_mut().for_each(|task| Attend { heads: self, layer, query: &query, pages, task }.run());
+        threads::for_each(tasks.iter_mut(), |task| Attend { heads: self, layer, query: &query, pages, task }.run());
 
         let mut output = vec![0.0; query.len()];
         for task in &tasks {

@@ -1,11 +1,10 @@
 //! A linear layer with 8-bit weights and exact inputs.
 
 use candle_core::{DType, Device, Result, Tensor};
-use rayon::prelude::*;
 
 use super::cpu::{Cpu, Kernel, prefetch_after, vectorize_along_lanes};
 use super::tile::{Bands, Lanes, SIDE, TileRows, ZERO_TILE, accumulate};
-use super::{ROUNDER, values};
+use super::{ROUNDER, threads, values};
 
 /// `input × weightᵀ + bias`.
 pub(crate) struct Linear {
@@ -24,7 +23,9 @@ impl Linear {
             let rows = weight.narrow(0, first, SIDE.min(outputs - first))?.to_dtype(DType::F32)?.to_vec2()?;
             Ok((0..inputs).step_by(SIDE).map(|start| QuantizedTile::new(&rows, start)).collect())
         };
-        let panels = (0..outputs).into_par_iter().step_by(SIDE).map(panel).collect::<Result<_>>()?;
+        let mut panels: Vec<_> = (0..outputs.div_ceil(SIDE)).map(|_| Ok(Vec::new())).collect();
+        threads::for_each(panels.iter_mut().enumerate(), |(index, slot)| *slot = panel(index * SIDE));
+        let panels = panels.into_iter().collect::<Result<_>>()?;
         Ok(Self { inputs, outputs, panels, bias })
     }
 
@@ -35,8 +36,8 @@ impl Linear {
             inputs.write_row(row, values);
         }
         let mut sums = Bands::zeros(rows, self.outputs);
-        let bands = sums.lanes.par_chunks_exact_mut(rows).zip(&self.panels);
-        bands.for_each(|(sums, panel)| PanelProduct { sums, inputs: &inputs, panel }.run());
+        let bands = sums.lanes.chunks_exact_mut(rows).zip(&self.panels);
+        threads::for_each(bands, |(sums, panel)| PanelProduct { sums, inputs: &inputs, panel }.run());
 
         let mut output = vec![0.0; rows * self.outputs];
         for (row, values) in output.chunks_exact_mut(self.outputs).enumerate() {

@@ -2,11 +2,12 @@
 //!
 //! Its matrix products add up in an order that depends on the number of rows, so an answer would depend on what was
 //! cached and on what else is running. They, and its operations on large tensors, also spin while they wait for their
-//! threads, which is ruinous on a busy machine. Here every sum has one fixed order, and threads come from rayon.
+//! threads, which is ruinous on a busy machine. Here every sum has one fixed order, and waiting threads sleep.
 
 mod attention;
 mod cpu;
 mod linear;
+mod threads;
 mod tile;
 
 use candle_core::{Result, Tensor};
