@@ -95,6 +95,11 @@ impl Model {
         &self.template
     }
 
+    /// The chat template, for a caller that needs nothing else.
+    pub fn into_template(self) -> ChatTemplate {
+        self.template
+    }
+
     /// The settings for a request that gives none.
     pub fn sampling_defaults(&self) -> &Sampling {
         &self.sampling_defaults

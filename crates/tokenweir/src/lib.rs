@@ -1,1 +1,8 @@
-//! An OpenAI- and Anthropic-compatible server for open models, with one streaming decoder.
+//! The `tokenweir` command as a library, so that other packages can install the same program.
+
+#![forbid(unsafe_code)]
+
+mod cli;
+mod server;
+
+pub use cli::run;

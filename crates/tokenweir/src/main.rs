@@ -1,3 +1,7 @@
 //! The `tokenweir` command.
 
-fn main() {}
+use std::process::ExitCode;
+
+fn main() -> ExitCode {
+    tokenweir::run(std::env::args_os()).into()
+}

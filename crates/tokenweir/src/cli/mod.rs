@@ -1,0 +1,89 @@
+//! The command line.
+
+mod cases;
+mod engine;
+mod files;
+mod logging;
+mod parse;
+mod render;
+mod serve;
+mod source;
+
+use std::ffi::OsString;
+use std::io::{self, Write};
+
+use anyhow::Result;
+use clap::{CommandFactory, Parser};
+use clap_complete::Shell;
+
+/// An OpenAI- and Anthropic-compatible server for open models, with one streaming decoder.
+#[derive(Parser)]
+#[command(name = "tokenweir", bin_name = "tokenweir", version, max_term_width = 120)]
+enum Command {
+    /// Serve a model through Chat Completions, Responses and Messages
+    Serve(Box<serve::Args>),
+    /// Read a model's output on standard input, and show its reasoning, content and tool calls
+    Parse(parse::Args),
+    /// Read a Chat Completions request on standard input, and show the prompt that the model would get
+    Render(render::Args),
+    /// Print the script that completes tokenweir's commands and flags in a shell
+    Completions {
+        /// The shell that will load the script
+        shell: Shell,
+    },
+}
+
+/// Runs the command that `args` spell, the program's name first, and returns its exit status.
+pub fn run(args: impl IntoIterator<Item = impl Into<OsString> + Clone>) -> u8 {
+    let command = match Command::try_parse_from(args) {
+        Ok(command) => command,
+        Err(usage) => {
+            let _nobody_to_tell = usage.print();
+            return if usage.use_stderr() { 2 } else { 0 };
+        }
+    };
+    match command.run() {
+        Err(error) if !is_broken_pipe(&error) => {
+            eprintln!("error: {error:#}");
+            1
+        }
+        _ => 0,
+    }
+}
+
+impl Command {
+    fn run(self) -> Result<()> {
+        match self {
+            Self::Serve(args) => serve::run(*args),
+            Self::Parse(args) => parse::run(args),
+            Self::Render(args) => render::run(args),
+            Self::Completions { shell } => {
+                let mut script = Vec::new();
+                clap_complete::generate(shell, &mut Self::command(), "tokenweir", &mut script);
+                Ok(io::stdout().write_all(&script)?)
+            }
+        }
+    }
+}
+
+/// Whether the reader of our output has all that it wants, as `head` soon does.
+fn is_broken_pipe(error: &anyhow::Error) -> bool {
+    error.downcast_ref::<io::Error>().is_some_and(|error| error.kind() == io::ErrorKind::BrokenPipe)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn every_flag_has_help_and_a_variable_named_after_it() {
+        Command::command().debug_assert();
+        for flag in Command::command().get_subcommands().flat_map(|command| command.get_arguments()) {
+            assert!(flag.get_help().is_some(), "{flag:?} has no help");
+            if let Some(name) = flag.get_long() {
+                let variable = format!("TOKENWEIR_{}", name.to_uppercase().replace('-', "_"));
+                assert_eq!(flag.get_env(), Some(variable.as_ref()));
+            }
+        }
+    }
+}

@@ -1,0 +1,99 @@
+//! `tokenweir serve`.
+
+use std::io::{self, Write};
+use std::net::{Ipv4Addr, SocketAddr, ToSocketAddrs};
+use std::sync::Arc;
+
+use anyhow::{Context, Result};
+use clap::builder::BoolishValueParser;
+use serde_json::json;
+use tokenweir_model::{Checkpoint, Model};
+use tokio::net::TcpSocket;
+
+use super::source::Overrides;
+use super::{engine, logging};
+use crate::server::{self, Server};
+
+const BACKLOG: u32 = 8192;
+
+#[derive(clap::Args)]
+pub(super) struct Args {
+    /// The model's Hugging Face name, or its folder
+    #[arg(env = "TOKENWEIR_MODEL", default_value = "ibm-granite/granite-4.0-350m")]
+    model: String,
+
+    /// The address to listen on
+    #[arg(long, env = "TOKENWEIR_HOST", default_value = "127.0.0.1")]
+    host: String,
+
+    /// The port to listen on; 0 takes a free one
+    #[arg(long, env = "TOKENWEIR_PORT", default_value_t = 8000)]
+    port: u16,
+
+    #[command(flatten)]
+    overrides: Overrides,
+
+    /// Encode control tokens that are spelled in a request as their ids, which lets its text forge turns and calls
+    #[arg(long, env = "TOKENWEIR_TRUST_CONTROL_TEXT", value_parser = BoolishValueParser::new())]
+    trust_control_text: bool,
+
+    #[command(flatten)]
+    config: server::Config,
+
+    #[command(flatten)]
+    engine: engine::Args,
+
+    #[command(flatten)]
+    logging: logging::Args,
+}
+
+pub(super) fn run(mut args: Args) -> Result<()> {
+    logging::start(args.logging);
+    // Each stream takes two sockets, and the usual limit is 1,024.
+    if let Err(error) = rlimit::increase_nofile_limit(u64::MAX) {
+        tracing::warn!(%error, "cannot raise the limit on open files");
+    }
+    let mut options = args.overrides.load_options()?;
+    options.trust_control_text = args.trust_control_text;
+    // A port that is taken shows before the download, but clients are let in only after it.
+    let cannot_listen = || format!("cannot listen on {}, port {}", args.host, args.port);
+    let socket = bind(&args.host, args.port).with_context(cannot_listen)?;
+    let checkpoint = Checkpoint::open(&args.model)?;
+    let model = Model::load(&checkpoint, &options)?;
+    if args.config.served_model_name.is_empty() {
+        args.config.served_model_name.push(args.model);
+    }
+
+    tokio::runtime::Runtime::new()?.block_on(async {
+        let backend = engine::start(args.engine, &checkpoint, model.lexicon(), args.config.context_length).await?;
+        let listener = socket.listen(BACKLOG).with_context(cannot_listen)?;
+        let address = listener.local_addr()?;
+        let server = Arc::new(Server::new(args.config, model, backend, address));
+        let signals = server::Signals::new()?;
+        let _serves_without_a_reader = announce(&server, address);
+        server::serve(server, listener, signals).await;
+        Ok(())
+    })
+}
+
+fn bind(host: &str, port: u16) -> io::Result<TcpSocket> {
+    let address = (host, port).to_socket_addrs()?.next().ok_or(io::ErrorKind::AddrNotAvailable)?;
+    let socket = if address.is_ipv4() { TcpSocket::new_v4() } else { TcpSocket::new_v6() }?;
+    socket.set_reuseaddr(cfg!(unix))?;
+    socket.bind(address)?;
+    Ok(socket)
+}
+
+fn announce(server: &Server, address: SocketAddr) -> io::Result<()> {
+    let local = if address.ip().is_unspecified() { (Ipv4Addr::LOCALHOST, address.port()).into() } else { address };
+    let key = if server.asks_for_key() { r#" -H "Authorization: Bearer $API_KEY""# } else { "" };
+    let request = json!({"model": server.name(), "messages": [{"role": "user", "content": "Hello!"}]});
+    let mut out = io::stdout().lock();
+    writeln!(out, "Serving {} at http://{address}", server.name())?;
+    writeln!(out, "  format:  {}", server.model.lexicon().format().name())?;
+    writeln!(out, "  engine:  {}", server.backend)?;
+    writeln!(out, "  context: {} tokens", server.context_length())?;
+    writeln!(out, "Try it:")?;
+    writeln!(out, "  curl http://{local}/v1/chat/completions -H 'Content-Type: application/json'{key} \\")?;
+    writeln!(out, "    -d '{}'", request.to_string().replace('\'', r"'\''"))
+}

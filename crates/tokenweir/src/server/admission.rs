@@ -1,0 +1,166 @@
+//! How much work the server takes on: open requests, their bodies, and the CPU that long ones need.
+
+use std::num::NonZero;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::thread::available_parallelism;
+
+use axum::body::{Body, HttpBody};
+use axum::extract::{FromRequest, Request};
+use futures_util::TryStreamExt;
+use tokenweir_api::{ApiError, ErrorKind, Settings};
+use tokenweir_engine::TraceContext;
+use tokio::sync::{OwnedSemaphorePermit, Semaphore};
+use tokio::task::block_in_place;
+use tokio::time::{Instant, timeout};
+
+use super::Server;
+use super::access::Owner;
+use super::config::Limits;
+use super::respond::Refusal;
+
+/// Input up to this size is read, rendered and tokenized within about a millisecond.
+const SHORT_INPUT_BYTES: usize = 4096;
+/// The bodies of the requests that have not reached an engine yet may add up to this many of the largest.
+const LARGEST_BODIES_AT_ONCE: usize = 32;
+
+pub(super) struct Admission {
+    is_closed: AtomicBool,
+    max_open: u32,
+    places: Arc<Semaphore>,
+    max_body_bytes: usize,
+    body_bytes: Arc<Semaphore>,
+    /// Twice the cores, so that a few huge prompts do not make the rest wait.
+    threads: Semaphore,
+}
+
+/// A request that was admitted, with its body.
+pub(super) struct Incoming {
+    caller: Caller,
+    body: Vec<u8>,
+}
+
+/// Who asks. The request counts as open, and a shutdown waits for it, until this is dropped.
+pub(super) struct Caller {
+    pub(super) owner: Owner,
+    pub(super) trace: Option<TraceContext>,
+    pub(super) arrived: Instant,
+    /// The size of what the prompt is made from, which decides on what thread that happens.
+    pub(super) input_bytes: usize,
+    /// The request's share of the memory for bodies, which stands for its conversation too.
+    pub(super) memory: Option<OwnedSemaphorePermit>,
+    _place: OwnedSemaphorePermit,
+}
+
+impl FromRequest<Arc<Server>> for Incoming {
+    type Rejection = Refusal;
+
+    async fn from_request(request: Request, server: &Arc<Server>) -> Result<Self, Refusal> {
+        let (mut head, body) = request.into_parts();
+        let (arrived, place) = (Instant::now(), server.admission.take_place()?);
+        let patience = server.config.limits.client_timeout;
+        let (body, memory) = timeout(patience, server.admission.receive(body)).await.map_err(|_| {
+            ApiError::new(ErrorKind::RequestTimeout, format!("the body did not arrive within {patience:?}"))
+        })??;
+        let caller = Caller {
+            owner: head.extensions.remove().expect("the gate has named the owner"),
+            trace: TraceContext::from_headers(&head.headers),
+            arrived,
+            input_bytes: body.len(),
+            memory: Some(memory),
+            _place: place,
+        };
+        Ok(Self { caller, body })
+    }
+}
+
+impl Incoming {
+    /// Reads the body with an API's reader.
+    pub(super) async fn read<T>(
+        self,
+        server: &Server,
+        reader: impl FnOnce(&[u8], &Settings) -> Result<T, ApiError>,
+    ) -> Result<(Caller, T), ApiError> {
+        let read = server.admission.compute(self.body.len(), || reader(&self.body, &server.settings)).await?;
+        Ok((self.caller, read))
+    }
+}
+
+impl Admission {
+    pub(super) fn new(limits: &Limits) -> Self {
+        let max_body_bytes = limits.max_body_bytes as usize;
+        Self {
+            is_closed: AtomicBool::new(false),
+            max_open: limits.max_open_requests,
+            places: Arc::new(Semaphore::new(limits.max_open_requests as usize)),
+            max_body_bytes,
+            body_bytes: Arc::new(Semaphore::new(max_body_bytes.max(32 << 20) * LARGEST_BODIES_AT_ONCE)),
+            threads: Semaphore::new(2 * available_parallelism().map_or(1, NonZero::get)),
+        }
+    }
+
+    /// Does work whose time grows with its input. If that is long, the thread's connections move to another meanwhile.
+    pub(super) async fn compute<T>(&self, input_bytes: usize, work: impl FnOnce() -> T) -> T {
+        if input_bytes <= SHORT_INPUT_BYTES {
+            return work();
+        }
+        let _thread = self.threads.acquire().await;
+        block_in_place(work)
+    }
+
+    pub(super) fn open_requests(&self) -> usize {
+        self.max_open as usize - self.places.available_permits()
+    }
+
+    /// Refuses all further requests.
+    pub(super) fn close(&self) {
+        self.is_closed.store(true, Relaxed);
+    }
+
+    pub(super) fn check_open(&self) -> Result<(), ApiError> {
+        if self.is_closed.load(Relaxed) { Err(shutting_down()) } else { Ok(()) }
+    }
+
+    /// Waits until no request is open.
+    pub(super) async fn idle(&self) {
+        let _all_places = self.places.acquire_many(self.max_open).await;
+    }
+
+    fn take_place(&self) -> Result<OwnedSemaphorePermit, ApiError> {
+        self.check_open()?;
+        self.places.clone().try_acquire_owned().map_err(|_| {
+            ApiError::new(ErrorKind::RateLimited, format!("over the limit of {} open requests", self.max_open))
+        })
+    }
+
+    /// Memory is taken as bytes arrive, so that announcing a large body reserves none.
+    async fn receive(&self, body: Body) -> Result<(Vec<u8>, OwnedSemaphorePermit), ApiError> {
+        self.check_size(body.size_hint().lower())?;
+        let (mut bytes, mut memory) = (Vec::new(), self.take_memory(0)?);
+        let mut chunks = body.into_data_stream().map_err(|_| ApiError::invalid("the body broke off"));
+        while let Some(chunk) = chunks.try_next().await? {
+            self.check_size((bytes.len() + chunk.len()) as u64)?;
+            memory.merge(self.take_memory(chunk.len() as u32)?);
+            bytes.extend_from_slice(&chunk);
+        }
+        Ok((bytes, memory))
+    }
+
+    fn check_size(&self, bytes: u64) -> Result<(), ApiError> {
+        if bytes > self.max_body_bytes as u64 {
+            let problem = format!("the body is over the limit of {} bytes", self.max_body_bytes);
+            return Err(ApiError::new(ErrorKind::TooLarge, problem));
+        }
+        Ok(())
+    }
+
+    fn take_memory(&self, bytes: u32) -> Result<OwnedSemaphorePermit, ApiError> {
+        self.body_bytes.clone().try_acquire_many_owned(bytes).map_err(|_| {
+            ApiError::new(ErrorKind::RateLimited, "over the limit on the bytes of bodies that are being read at once")
+        })
+    }
+}
+
+pub(super) fn shutting_down() -> ApiError {
+    ApiError::new(ErrorKind::Unavailable, "the server is shutting down")
+}

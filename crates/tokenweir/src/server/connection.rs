@@ -1,0 +1,66 @@
+//! Accepts connections, and speaks HTTP/1.1 on each in a task of its own.
+
+use std::pin::pin;
+use std::sync::Arc;
+use std::time::Duration;
+
+use axum::Router;
+use axum::serve::Listener;
+use hyper::server::conn::http1;
+use hyper_util::rt::{TokioIo, TokioTimer};
+use hyper_util::service::TowerToHyperService;
+use tokio::net::{TcpListener, TcpStream};
+use tokio::task::JoinSet;
+use tokio::time::timeout;
+use tokio_io_timeout::TimeoutWriter;
+use tokio_util::sync::CancellationToken;
+
+use super::shutdown::{self, LAST_WORDS, Signals};
+use super::{Server, routes};
+
+/// Bounds a request's head, and what waits in memory for a client that has stopped reading.
+const BUFFER_BYTES: usize = 64 << 10;
+
+/// Serves until a signal has come and the open requests have ended.
+pub(crate) async fn serve(server: Arc<Server>, mut listener: TcpListener, signals: Signals) {
+    let router = routes::router(server.clone());
+    let (mut connections, closing) = (JoinSet::new(), CancellationToken::new());
+    let mut drained = pin!(shutdown::drain(&server, signals));
+    loop {
+        tokio::select! {
+            // This `accept` waits errors out, such as having too many files open.
+            (stream, _) = Listener::accept(&mut listener) => {
+                let patience = server.config.limits.client_timeout;
+                connections.spawn(converse(stream, router.clone(), patience, closing.child_token()));
+            }
+            Some(_) = connections.join_next() => {}
+            () = &mut drained => break,
+        }
+    }
+    drop(listener);
+    closing.cancel();
+    let _stalled_clients_are_left =
+        timeout(LAST_WORDS, async { while connections.join_next().await.is_some() {} }).await;
+}
+
+async fn converse(stream: TcpStream, router: Router, patience: Duration, closing: CancellationToken) {
+    let _only_fails_once_closed = stream.set_nodelay(true);
+    let mut stream = TimeoutWriter::new(stream);
+    stream.set_timeout(Some(patience));
+    let connection = http1::Builder::new()
+        .timer(TokioTimer::new())
+        .header_read_timeout(patience)
+        .max_buf_size(BUFFER_BYTES)
+        .serve_connection(TokioIo::new(Box::pin(stream)), TowerToHyperService::new(router));
+    let mut connection = pin!(connection);
+    let ended = match closing.run_until_cancelled(connection.as_mut()).await {
+        Some(ended) => ended,
+        None => {
+            connection.as_mut().graceful_shutdown();
+            connection.await
+        }
+    };
+    if let Err(error) = ended {
+        tracing::debug!(%error, "connection ended");
+    }
+}

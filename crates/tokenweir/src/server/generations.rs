@@ -1,0 +1,107 @@
+//! The generations of one request, one for each choice.
+
+use std::sync::Arc;
+use std::task::{Context, Poll, ready};
+
+use futures_util::future::BoxFuture;
+use futures_util::{FutureExt, StreamExt};
+use tokenweir_api::{ApiError, ErrorKind};
+use tokenweir_engine::{EngineError, Generation, Request, Step};
+
+use super::Server;
+
+/// Steps are joined up to this many tokens, so that an engine that is always ahead cannot hold them back.
+const MAX_JOINED_TOKENS: usize = 1024;
+
+/// Dropping it aborts them all.
+#[derive(Default)]
+pub(super) struct Generations(Vec<Lane>);
+
+enum Lane {
+    Starting(BoxFuture<'static, Result<Generation, EngineError>>),
+    Running(Generation),
+    /// The error waits until the tokens that came before it are taken.
+    Failed(EngineError),
+    Ended,
+}
+
+impl Generations {
+    /// Nothing reaches the engine before the first poll.
+    pub(super) fn new(server: &Arc<Server>, requests: impl Iterator<Item = Request>) -> Self {
+        let start = |request| {
+            let server = server.clone();
+            Lane::Starting(async move { server.backend.engine().generate(request).await }.boxed())
+        };
+        Self(requests.map(start).collect())
+    }
+
+    pub(super) fn len(&self) -> usize {
+        self.0.len()
+    }
+
+    /// Ready once the engine has accepted or refused one of them. They differ only in their seeds.
+    pub(super) fn poll_accepted(&mut self, cx: &mut Context<'_>) -> Poll<Result<(), ApiError>> {
+        let mut accepted = if self.0.is_empty() { Poll::Ready(Ok(())) } else { Poll::Pending };
+        for lane in &mut self.0 {
+            if lane.poll_started(cx).map_err(api_error)?.is_ready() {
+                accepted = Poll::Ready(Ok(()));
+            }
+        }
+        accepted
+    }
+
+    /// All that is waiting for a choice, as one step.
+    pub(super) fn poll_step(&mut self, choice: usize, cx: &mut Context<'_>) -> Poll<Result<Step, ApiError>> {
+        let lane = &mut self.0[choice];
+        let mut joined = ready!(lane.poll_step(cx)).map_err(api_error)?;
+        while joined.finish.is_none() && joined.tokens.len() < MAX_JOINED_TOKENS {
+            match lane.poll_step(cx) {
+                Poll::Ready(Ok(Step { tokens, cached_tokens, finish })) => {
+                    joined.tokens.extend(tokens);
+                    joined.cached_tokens = joined.cached_tokens.or(cached_tokens);
+                    joined.finish = finish;
+                }
+                Poll::Ready(Err(error)) => {
+                    *lane = Lane::Failed(error);
+                    break;
+                }
+                Poll::Pending => break,
+            }
+        }
+        Poll::Ready(Ok(joined))
+    }
+
+    /// Frees the engine of a choice, which then has no more steps.
+    pub(super) fn end(&mut self, choice: usize) {
+        self.0[choice] = Lane::Ended;
+    }
+}
+
+impl Lane {
+    fn poll_started(&mut self, cx: &mut Context<'_>) -> Poll<Result<(), EngineError>> {
+        if let Self::Starting(start) = self {
+            *self = ready!(start.poll_unpin(cx)).map_or_else(Self::Failed, Self::Running);
+        }
+        Poll::Ready(if let Self::Failed(error) = self { Err(error.clone()) } else { Ok(()) })
+    }
+
+    fn poll_step(&mut self, cx: &mut Context<'_>) -> Poll<Result<Step, EngineError>> {
+        ready!(self.poll_started(cx))?;
+        let Self::Running(generation) = self else { return Poll::Pending };
+        let step = ready!(generation.poll_next_unpin(cx));
+        Poll::Ready(step.unwrap_or_else(|| Err(EngineError::Failed("the generation broke off".into()))))
+    }
+}
+
+fn api_error(error: EngineError) -> ApiError {
+    let kind = match &error {
+        // Claude Code compacts its history on these words.
+        EngineError::PromptTooLong(cause) => {
+            return ApiError::new(ErrorKind::PromptTooLong, format!("prompt is too long: {cause}"));
+        }
+        EngineError::Refused(_) => ErrorKind::Invalid,
+        EngineError::Unavailable(_) => ErrorKind::Unavailable,
+        _ => ErrorKind::Engine,
+    };
+    ApiError::new(kind, error.to_string())
+}

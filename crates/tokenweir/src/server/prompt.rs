@@ -1,0 +1,64 @@
+//! From a request's input to the ids that an engine gets.
+
+use std::mem;
+use std::sync::Arc;
+
+use tokenweir_api::{ApiError, Input, Request};
+use tokenweir_core::Lexicon;
+use tokenweir_model::{Conversation, PromptError};
+
+use super::Server;
+use super::admission::Caller;
+
+/// A prompt, and the way to read what follows it.
+pub(super) struct Prompt<'a> {
+    pub(super) text: String,
+    pub(super) ids: Arc<[u32]>,
+    pub(super) lexicon: &'a Lexicon,
+}
+
+impl Server {
+    /// Checks that a request is one for this model, and makes its prompt, which uses its input up.
+    pub(super) fn prompt(&self, caller: &Caller, request: &mut Request) -> Result<Prompt<'_>, ApiError> {
+        self.check_model(&request.model)?;
+        request.check_ids(self.model.lexicon().vocabulary())?;
+        let plain = |text, ids: Vec<u32>| Prompt { text, ids: ids.into(), lexicon: &self.plain_lexicon };
+        match mem::replace(&mut request.input, Input::Ids(Vec::new())) {
+            Input::Conversation(conversation) => {
+                self.check_tools(&conversation)?;
+                self.render(caller, conversation)
+            }
+            Input::Text(text) => {
+                let ids = self.model.tokenizer().encode(&text).map_err(refusal)?;
+                Ok(plain(text, ids))
+            }
+            Input::Ids(ids) => Ok(plain(String::new(), ids)),
+        }
+    }
+
+    pub(super) fn render(&self, caller: &Caller, mut conversation: Conversation) -> Result<Prompt<'_>, ApiError> {
+        for (name, value) in self.config.default_chat_template_kwargs.iter().flatten() {
+            conversation.template_variables.entry(name).or_insert_with(|| value.clone());
+        }
+        let prompt = self.model.prompt_for(caller.owner.id(), &conversation).map_err(refusal)?;
+        Ok(Prompt { text: prompt.text, ids: prompt.ids.into(), lexicon: self.model.lexicon() })
+    }
+
+    /// The size of a request's prompt, even beyond the context.
+    pub(super) async fn count_tokens(&self, caller: &Caller, mut request: Request) -> Result<usize, ApiError> {
+        self.admission.compute(caller.input_bytes, || Ok(self.prompt(caller, &mut request)?.ids.len())).await
+    }
+
+    fn check_tools(&self, conversation: &Conversation) -> Result<(), ApiError> {
+        if conversation.tools.is_empty() || self.model.lexicon().format().has_calls() {
+            return Ok(());
+        }
+        let problem = "this model has no known way to call tools; start the server with --format or --chat-template";
+        Err(ApiError::invalid(problem).in_field("tools"))
+    }
+}
+
+/// A 400, since clients retry a 500 and a template would only refuse again.
+pub(super) fn refusal(error: PromptError) -> ApiError {
+    ApiError::invalid(error.to_string())
+}

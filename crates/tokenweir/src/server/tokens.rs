@@ -1,0 +1,89 @@
+//! The routes that turn text into tokens and back. `/tokenize` and `/detokenize` have vLLM's shapes.
+
+use std::sync::Arc;
+
+use axum::Json;
+use axum::extract::State;
+use axum::response::Response;
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
+use serde_json::{Value, json};
+use tokenweir_api::{Api, ApiError, Chat, Input, Messages, Settings};
+
+use super::admission::{Caller, Incoming};
+use super::respond::{self, Result};
+use super::{Server, prompt};
+
+#[derive(Deserialize)]
+struct Tokenize {
+    model: Option<String>,
+    prompt: Option<String>,
+    return_token_strs: Option<bool>,
+}
+
+#[derive(Serialize)]
+struct Tokenized {
+    count: usize,
+    max_model_len: u32,
+    tokens: Vec<u32>,
+    token_strs: Option<Vec<String>>,
+}
+
+#[derive(Deserialize)]
+struct Detokenize {
+    model: Option<String>,
+    tokens: Vec<u32>,
+}
+
+pub(super) async fn count_for_messages(State(server): State<Arc<Server>>, incoming: Incoming) -> Result<Json<Value>> {
+    let (caller, request) = incoming.read(&server, Messages::read_for_counting).await?;
+    Ok(Json(json!({"input_tokens": server.count_tokens(&caller, request).await?})))
+}
+
+pub(super) async fn tokenize(State(server): State<Arc<Server>>, incoming: Incoming) -> Result<Response> {
+    let (caller, (asked, input)) = incoming.read(&server, read_tokenize).await?;
+    server.check_model(asked.model.as_deref().unwrap_or(server.name()))?;
+    server.admission.compute(caller.input_bytes, || tokenized(&server, &caller, &asked, input)).await
+}
+
+/// The body has a `prompt`, or else is that of a Chat Completions request.
+fn read_tokenize(body: &[u8], settings: &Settings) -> std::result::Result<(Tokenize, Input), ApiError> {
+    let mut asked: Tokenize = read_json(body)?;
+    let input = match asked.prompt.take() {
+        Some(text) => Input::Text(text),
+        None => Chat::read(body, settings)?.0.input,
+    };
+    Ok((asked, input))
+}
+
+fn tokenized(server: &Server, caller: &Caller, asked: &Tokenize, input: Input) -> Result<Response> {
+    let tokenizer = server.model.tokenizer();
+    let tokens = match input {
+        Input::Conversation(conversation) => server.render(caller, conversation)?.ids.to_vec(),
+        Input::Text(text) => tokenizer.encode(&text).map_err(prompt::refusal)?,
+        Input::Ids(ids) => ids,
+    };
+    let spell = |&id| String::from_utf8_lossy(tokenizer.vocabulary().bytes(id)).into_owned();
+    let token_strs = (asked.return_token_strs == Some(true)).then(|| tokens.iter().map(spell).collect());
+    let tokenized = Tokenized { count: tokens.len(), max_model_len: server.context_length(), tokens, token_strs };
+    Ok(respond::json(serde_json::to_vec(&tokenized).expect("numbers and strings are JSON")))
+}
+
+pub(super) async fn detokenize(State(server): State<Arc<Server>>, incoming: Incoming) -> Result<Json<Value>> {
+    let (caller, Detokenize { model, tokens }) = incoming.read(&server, |body, _| read_json(body)).await?;
+    server.check_model(model.as_deref().unwrap_or(server.name()))?;
+    let tokenizer = server.model.tokenizer();
+    let size = tokenizer.vocabulary().len();
+    if let Some(id) = tokens.iter().find(|&&id| id as usize >= size) {
+        let problem = format!("token id {id} is beyond the model's {size} tokens");
+        return Err(ApiError::invalid(problem).in_field("tokens").into());
+    }
+    let text = server.admission.compute(caller.input_bytes, || tokenizer.decode(&tokens)).await;
+    Ok(Json(json!({"prompt": text})))
+}
+
+fn read_json<T: DeserializeOwned>(body: &[u8]) -> std::result::Result<T, ApiError> {
+    let body = body.strip_prefix("\u{feff}".as_bytes()).unwrap_or(body);
+    let read = serde_path_to_error::deserialize(&mut serde_json::Deserializer::from_slice(body));
+    read.map_err(|error| ApiError::invalid(format!("{:.300}", error.to_string())))
+}
