@@ -5,6 +5,7 @@ mod checkpoint;
 mod control;
 mod conversation;
 mod defaults;
+mod detect;
 mod error;
 mod generation;
 mod jinja;
@@ -14,6 +15,7 @@ mod tokenizer;
 
 pub use checkpoint::Checkpoint;
 pub use conversation::{Conversation, Effort, Message, PastCall, Role};
+pub use detect::Detection;
 pub use error::{LoadError, PromptError};
 pub use generation::{Logprobs, LostTokens, Sampling, Token};
 pub use model::{LoadOptions, Model, Prompt};

@@ -8,7 +8,7 @@ use tokenweir_core::{Format, Lexicon};
 use crate::cache::{IdCache, Section};
 use crate::control::{BREAK, Guard, Spellings};
 use crate::tokenizer::Encoder;
-use crate::{ChatTemplate, Checkpoint, Conversation, LoadError, PromptError, Sampling, Tokenizer, defaults};
+use crate::{ChatTemplate, Checkpoint, Conversation, Detection, LoadError, PromptError, Sampling, Tokenizer, defaults};
 
 /// Clients replay these to any model, and many templates look for them whether or not their model reasons.
 const COMMON_REASONING_MARKERS: [&str; 2] = ["<think>", "</think>"];
@@ -17,7 +17,7 @@ const COMMON_REASONING_MARKERS: [&str; 2] = ["<think>", "</think>"];
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct LoadOptions {
-    /// The format of the model's output.
+    /// The format of the model's output, which is otherwise found from its files.
     pub format: Option<Format>,
     /// A file with the chat template to use.
     pub chat_template: Option<PathBuf>,
@@ -47,6 +47,7 @@ pub struct Prompt {
 pub struct Model {
     tokenizer: Tokenizer,
     template: ChatTemplate,
+    detection: Detection,
     lexicon: Lexicon,
     sampling_defaults: Sampling,
     context_length: Option<u32>,
@@ -63,7 +64,8 @@ impl Model {
             Some(path) => ChatTemplate::from_file(path, tokenizer.special_tokens())?,
             None => ChatTemplate::load(checkpoint, tokenizer.special_tokens())?,
         };
-        let format = find_format(options);
+        let detection = Detection::new(&template, Some(&tokenizer), options);
+        let format = detection.format().clone();
         template.set_format(&format);
         let spellings = (!options.trust_control_text).then(|| {
             let replayed = format.reasoning_markers().chain(COMMON_REASONING_MARKERS).map(str::to_owned).collect();
@@ -76,6 +78,7 @@ impl Model {
             lexicon: Lexicon::new(format, tokenizer.vocabulary().clone()),
             tokenizer,
             template,
+            detection,
             spellings,
         })
     }
@@ -83,6 +86,11 @@ impl Model {
     /// What a decoder needs to read this model's output.
     pub fn lexicon(&self) -> &Lexicon {
         &self.lexicon
+    }
+
+    /// How its format was found, and whether it can be given tools.
+    pub fn detection(&self) -> &Detection {
+        &self.detection
     }
 
     /// The tokenizer.
@@ -143,10 +151,6 @@ impl Model {
         }
         Ok(Prompt { text: if is_guarded { text.replace(BREAK, "") } else { text }, ids })
     }
-}
-
-fn find_format(options: &LoadOptions) -> Format {
-    options.format.clone().unwrap_or_else(Format::plain)
 }
 
 impl fmt::Debug for Model {

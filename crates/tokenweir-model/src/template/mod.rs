@@ -83,7 +83,6 @@ impl ChatTemplate {
     }
 
     /// Renders a conversation as a finished transcript, with no new turn opened after it.
-    #[expect(dead_code)]
     pub(crate) fn render_transcript(&self, conversation: &Conversation) -> Result<String, PromptError> {
         let variant = self.variant(!conversation.tools.is_empty());
         let turns = turns::arrange(&conversation.messages, &variant.habits);
@@ -96,6 +95,11 @@ impl ChatTemplate {
         let given =
             variables.as_object().into_iter().flatten().map(|(name, value)| (name.as_str(), Serde(value).into()));
         self.variant(!variables["tools"].is_null()).render_with(given, self.now)
+    }
+
+    /// The tokens that it knows by name.
+    pub(crate) fn special_tokens(&self) -> &BTreeMap<String, String> {
+        &self.main.special_tokens
     }
 
     /// Whether the template may cut text out of the middle of a string.

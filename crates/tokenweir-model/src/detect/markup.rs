@@ -1,0 +1,200 @@
+//! Telling a template's markers from the words around them, by the tokenizer's tokens and else by their look.
+
+use std::ops::Range;
+
+/// The holes that stand for a word. Any other stands for text of its own, which no marker reaches across.
+const WORD_HOLES: [&str; 7] = ["{name}", "{key}", "{id}", "{index}", "{number}", "{type}", "{is_string}"];
+const TEXT_HOLES: [&str; 5] = ["{text}", "{calls}", "{call}", "{arguments}", "{value}"];
+const BRACKETS: [(char, char); 8] =
+    [('<', '>'), ('[', ']'), ('(', ')'), ('{', '}'), ('«', '»'), ('◁', '▷'), ('◀', '▶'), ('←', '→')];
+const LONGEST_MARKER: usize = 80;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Kind {
+    Marker,
+    Word,
+    Space,
+    /// A punctuation mark that is part of no marker.
+    Sign,
+    /// A hole for text.
+    Hole,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Atom<'a> {
+    pub(super) kind: Kind,
+    pub(super) text: &'a str,
+    pub(super) start: usize,
+}
+
+impl Atom<'_> {
+    pub(super) fn end(&self) -> usize {
+        self.start + self.text.len()
+    }
+}
+
+/// Cuts text, or a pattern, into atoms.
+#[derive(Debug, Default)]
+pub(super) struct Markup {
+    /// The tokenizer's control tokens, longest first.
+    tokens: Vec<String>,
+}
+
+impl Markup {
+    pub(super) fn new(mut tokens: Vec<String>) -> Self {
+        tokens.retain(|token| !token.trim().is_empty());
+        tokens.sort_by_key(|token| std::cmp::Reverse(token.len()));
+        Self { tokens }
+    }
+
+    pub(super) fn atoms<'a>(&self, text: &'a str) -> Vec<Atom<'a>> {
+        let tokens: Vec<_> = self.tokens.iter().filter(|token| text.contains(*token)).collect();
+        let mut atoms = Vec::new();
+        let mut start = 0;
+        while let Some(first) = text[start..].chars().next() {
+            let rest = &text[start..];
+            let run = |within: fn(char) -> bool| rest.find(|c| !within(c)).unwrap_or(rest.len());
+            let (kind, len) = if let Some(hole) = hole_at(rest) {
+                (if TEXT_HOLES.contains(&hole) { Kind::Hole } else { Kind::Word }, hole.len())
+            } else if let Some(token) = tokens.iter().find(|token| rest.starts_with(**token)) {
+                (Kind::Marker, token.len())
+            } else if first.is_whitespace() {
+                (Kind::Space, run(char::is_whitespace))
+            } else if is_word(first) {
+                (Kind::Word, run(is_word))
+            } else {
+                enclosed(rest).map_or((Kind::Sign, first.len_utf8()), |len| (Kind::Marker, len))
+            };
+            atoms.push(Atom { kind, text: &rest[..len], start });
+            start += len;
+        }
+        atoms
+    }
+
+    pub(super) fn markers<'a>(&self, text: &'a str) -> Vec<&'a str> {
+        self.atoms(text).into_iter().filter(|atom| atom.kind == Kind::Marker).map(|atom| atom.text).collect()
+    }
+
+    /// The stretches that each play one part: a marker with the words and markers that cling to it, or a line of prose.
+    pub(super) fn units(&self, text: &str) -> Vec<Range<usize>> {
+        let mut units: Vec<Range<usize>> = Vec::new();
+        let (mut previous, mut space) = (Kind::Hole, "");
+        for atom in self.atoms(text) {
+            if atom.kind == Kind::Space {
+                space = atom.text;
+                continue;
+            }
+            let is_apart = match (previous, atom.kind) {
+                (Kind::Hole, _) | (_, Kind::Hole) | (Kind::Marker, Kind::Marker) => true,
+                (Kind::Marker, _) | (_, Kind::Marker) => !space.is_empty(),
+                _ => space.contains('\n'),
+            };
+            match units.last_mut().filter(|_| !is_apart) {
+                Some(unit) => unit.end = atom.end(),
+                None => units.push(atom.start..atom.end()),
+            }
+            (previous, space) = (atom.kind, "");
+        }
+        units
+    }
+
+    pub(super) fn unit_texts<'a>(&self, text: &'a str) -> Vec<&'a str> {
+        self.units(text).into_iter().map(|unit| &text[unit]).collect()
+    }
+
+    /// The places within `range` where one pattern may end and the next begin, the likeliest first.
+    pub(super) fn seams(&self, text: &str, range: Range<usize>) -> Vec<usize> {
+        let atoms = self.atoms(text);
+        let is_firm = |atom: &Atom| match atom.kind {
+            Kind::Marker | Kind::Hole => 2,
+            Kind::Space => 1 + u8::from(atom.text.contains('\n')),
+            Kind::Word | Kind::Sign => 0,
+        };
+        let mut seams: Vec<_> = atoms
+            .windows(2)
+            .map(|pair| (is_firm(&pair[0]) + is_firm(&pair[1]), pair[1].start))
+            .filter(|(_, at)| (range.start..=range.end).contains(at))
+            .collect();
+        seams.sort_by(|a, b| b.cmp(a));
+        seams.into_iter().map(|(_, at)| at).collect()
+    }
+}
+
+fn hole_at(text: &str) -> Option<&'static str> {
+    text.starts_with('{').then(|| WORD_HOLES.into_iter().chain(TEXT_HOLES).find(|hole| text.starts_with(hole)))?
+}
+
+fn is_word(c: char) -> bool {
+    c.is_alphanumeric() || c == '_'
+}
+
+/// The length of the marker that begins `text`, if signs open one that their mirror image closes: `<|a|>`, `@@a@@`.
+fn enclosed(text: &str) -> Option<usize> {
+    let is_sign = |at: usize, c: char| !is_word(c) && !c.is_whitespace() && hole_at(&text[at..]).is_none();
+    let signs = text.char_indices().take_while(|&(at, c)| is_sign(at, c) && !"\"',;.`".contains(c));
+    let opening: Vec<char> = signs.map(|(_, c)| c).take(8).collect();
+    let first = *opening.first()?;
+    let is_lone = |signs: &str| signs.contains(first) && opening.get(1) != Some(&first);
+    if opening.get(1).is_some_and(|&next| next != first && next == mirror(first))
+        || is_lone(":=/-()>\\")
+        || first == '{' && opening.len() == 1
+    {
+        return None;
+    }
+    let inside = opening.iter().map(|c| c.len_utf8()).sum::<usize>();
+    let ends_reach = |&(at, c): &(usize, char)| {
+        at > LONGEST_MARKER || c == '\n' || hole_at(&text[at..]).is_some_and(|hole| TEXT_HOLES.contains(&hole))
+    };
+    let reach = text.char_indices().find(ends_reach).map_or(text.len(), |(at, _)| at);
+    let body = text.get(inside..reach).filter(|body| !body.starts_with(char::is_whitespace) || opening.len() > 1)?;
+    let mirrored = (1..=opening.len()).filter_map(|len| {
+        let closing: String = opening[..len].iter().rev().map(|&c| mirror(c)).collect();
+        let at = body.find(&closing)?;
+        Some((at, std::cmp::Reverse(at + closing.len())))
+    });
+    let end = mirrored.min().map(|(_, end)| end.0).or_else(|| {
+        // Brackets that are not listed mostly follow each other in Unicode, and some markers end as they begin.
+        let word = body.split(char::is_whitespace).next()?;
+        let is_closer = |c: char| c == first || !first.is_ascii() && c as u32 == first as u32 + 1;
+        let at = word.find(is_closer)?;
+        Some(
+            at + word[at..]
+                .chars()
+                .take_while(|&c| is_closer(c))
+                .take(opening.len())
+                .map(char::len_utf8)
+                .sum::<usize>(),
+        )
+    })?;
+    let is_bracketed = mirror(first) != first || !first.is_ascii();
+    (is_bracketed || !body[..end].contains(['<', '['])).then_some(inside + end)
+}
+
+fn mirror(c: char) -> char {
+    let other = |&(open, close): &(char, char)| (c == open).then_some(close).or((c == close).then_some(open));
+    BRACKETS.iter().find_map(other).unwrap_or(c)
+}
+
+/// The literal text of a pattern, between its holes, without the whitespace around each piece.
+pub(super) fn literals(pattern: &str) -> Vec<&str> {
+    let mut pieces = vec![pattern];
+    for hole in WORD_HOLES.into_iter().chain(TEXT_HOLES).filter(|hole| pattern.contains(hole)) {
+        pieces = pieces.into_iter().flat_map(|piece| piece.split(hole)).collect();
+    }
+    pieces.into_iter().map(str::trim).filter(|piece| !piece.is_empty()).collect()
+}
+
+/// The length in bytes of what two texts begin with alike.
+pub(super) fn common_prefix(a: &str, b: &str) -> usize {
+    a.chars().zip(b.chars()).take_while(|(a, b)| a == b).map(|(c, _)| c.len_utf8()).sum()
+}
+
+/// The length in bytes of what two texts end with alike.
+pub(super) fn common_suffix(a: &str, b: &str) -> usize {
+    a.chars().rev().zip(b.chars().rev()).take_while(|(a, b)| a == b).map(|(c, _)| c.len_utf8()).sum()
+}
+
+/// The text from the first `start` to the next `end`, without either.
+pub(super) fn between<'a>(text: &'a str, start: &str, end: &str) -> Option<&'a str> {
+    Some(text.split_once(start)?.1.split_once(end)?.0)
+}
