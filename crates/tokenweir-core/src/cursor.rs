@@ -167,10 +167,7 @@ impl<'a> Cursor<'a> {
     pub(crate) fn marker(&self) -> Result<Option<Hit>, Wait> {
         let Some(byte) = self.peek()? else { return Ok(None) };
         let spelled = if self.syntax.lead_bytes.has(byte) { self.spelled_marker(byte)? } else { None };
-        Ok(spelled.or_else(|| {
-            let roles = Roles::CONTROL | Roles::TURN;
-            self.special_token().map(|end| Hit { roles, closer: Roles::NONE, is_prose: false, by_id: true, end })
-        }))
+        Ok(spelled.or_else(|| self.special_token().map(|end| self.lone_special(end))))
     }
 
     /// Whether the marker here has one of these roles.
@@ -203,6 +200,13 @@ impl<'a> Cursor<'a> {
     #[inline]
     fn special_token(&self) -> Option<usize> {
         self.tape.next_special(self.at).filter(|token| token.start == self.at).map(|token| token.end)
+    }
+
+    /// A special token that is no marker. One that begins a tag is not to be looked past, as a turn token is.
+    fn lone_special(&self, end: usize) -> Hit {
+        let is_in_tag = self.guarded.iter().any(|token| token == self.tape.slice(self.at..end));
+        let roles = if is_in_tag { Roles::CONTROL } else { Roles::CONTROL | Roles::TURN };
+        Hit { roles, closer: Roles::NONE, is_prose: false, by_id: true, end }
     }
 
     fn spelled_marker(&self, first_byte: u8) -> Result<Option<Hit>, Wait> {

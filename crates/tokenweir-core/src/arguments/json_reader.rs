@@ -55,10 +55,11 @@ impl JsonReader {
 
     fn begin(&mut self, input: &mut Cursor, out: &mut Draft) -> Result<Option<Ending>, Wait> {
         match next_outside_string(input, out)? {
+            Next::Stray => {}
             Next::Byte(byte) if byte.is_ascii_whitespace() => input.skip_space(),
             Next::Byte(b'{') => self.form = Form::Plain,
             Next::Byte(quote @ (b'"' | b'\'')) if opens_object(input.moved_to(input.at + 1))? => {
-                input.at += 1;
+                *input = input.moved_to(input.at + 1).past_gap()?;
                 out.mend(Mend::WrappedInString);
                 self.form = Form::Wrapped(if quote == b'"' { "\"" } else { "'" });
             }
@@ -74,8 +75,10 @@ impl JsonReader {
 
     fn plain(&mut self, input: &mut Cursor, out: &mut Draft) -> Result<Option<Ending>, Wait> {
         if !self.json.in_string() {
-            if let Next::End(finish) = next_outside_string(input, out)? {
-                return Ok(Some(self.end(finish, out)));
+            match next_outside_string(input, out)? {
+                Next::Byte(_) => {}
+                Next::Stray => return Ok(None),
+                Next::End(finish) => return Ok(Some(self.end(finish, out))),
             }
         } else if input.peek()?.is_none() {
             return Ok(Some(Ending::Cut));

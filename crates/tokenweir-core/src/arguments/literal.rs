@@ -69,12 +69,11 @@ impl LiteralReader {
 
     fn punctuation(&mut self, input: &mut Cursor, schema: &Value, out: &mut Draft) -> Progress {
         input.skip_space();
-        let start = input.at;
         // The string marker may be a special token, which must not be taken for a stray one.
         let opens_string = self.state != State::Separator && self.past_delimiter(*input)?.is_some();
         let byte = match if opens_string { Next::Byte(b'"') } else { next_outside_string(input, out)? } {
             Next::End(finish) => return Ok(Some(self.end(finish, out))),
-            Next::Byte(_) if input.at > start => return Ok(None),
+            Next::Stray => return Ok(None),
             Next::Byte(byte) => byte,
         };
         match (self.state, byte) {
@@ -207,11 +206,13 @@ impl LiteralReader {
 
     fn word(&mut self, input: &mut Cursor, schema: &Value, out: &mut Draft) -> Progress {
         let is_python = self.quote.is_none();
+        let ends_word: &[u8] = if is_python { b",]}()[{\"'" } else { b",]}" };
         match next_outside_string(input, out)? {
-            Next::Byte(byte) if !b",]}".contains(&byte) && !(is_python && b"()[{\"'".contains(&byte)) => {
+            Next::Byte(byte) if !ends_word.contains(&byte) => {
                 self.word.push_str(input.take_char());
                 return Ok(None);
             }
+            Next::Stray => return Ok(None),
             Next::End(Finish::Length) => {
                 out.text.push_str(&self.word);
                 return Ok(Some(Ending::Cut));

@@ -142,19 +142,19 @@ pub(crate) fn are_cut(syntax: &ArgumentSyntax, input: Cursor) -> Result<bool, Wa
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Next {
     Byte(u8),
+    /// A marker with no role, which has been left out.
+    Stray,
     /// The model ended the call or its turn, or else was cut off.
     End(Finish),
 }
 
-/// Looks at what comes next outside a string, leaving out any stray markers before it.
 pub(crate) fn next_outside_string(input: &mut Cursor, out: &mut Draft) -> Result<Next, Wait> {
-    loop {
-        let Some(byte) = input.peek()? else { return input.finish().map(Next::End) };
-        match input.marker()? {
-            Some(hit) if hit.roles.has(Roles::ENDS_CALL) => return Ok(Next::End(Finish::Stop)),
-            Some(hit) if !hit.is_prose => out.omit(input, hit.end, DropReason::ControlToken),
-            None if input.ends_in_marker() => out.omit(input, input.tape.end(), DropReason::Marker),
-            _ => return Ok(Next::Byte(byte)),
-        }
+    let Some(byte) = input.peek()? else { return input.finish().map(Next::End) };
+    match input.marker()? {
+        Some(hit) if hit.roles.has(Roles::ENDS_CALL) => return Ok(Next::End(Finish::Stop)),
+        Some(hit) if !hit.is_prose => out.omit(input, hit.end, DropReason::ControlToken),
+        None if input.ends_in_marker() => out.omit(input, input.tape.end(), DropReason::Marker),
+        _ => return Ok(Next::Byte(byte)),
     }
+    Ok(Next::Stray)
 }

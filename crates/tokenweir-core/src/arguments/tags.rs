@@ -81,7 +81,6 @@ impl TagReader {
             out.omit(input, after.at, DropReason::Marker);
             return Ok(None);
         }
-        let start = input.at;
         Ok(match next_outside_string(input, out)? {
             Next::End(Finish::Length) => Some(Ending::Cut),
             Next::End(Finish::Stop) => {
@@ -89,7 +88,8 @@ impl TagReader {
                 self.writer.close_all(out);
                 Some(Ending::Whole)
             }
-            Next::Byte(_) => (input.at == start).then_some(Ending::Broken { depth: 0 }),
+            Next::Stray => None,
+            Next::Byte(_) => Some(Ending::Broken { depth: 0 }),
         })
     }
 

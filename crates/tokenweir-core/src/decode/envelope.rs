@@ -55,6 +55,7 @@ impl Envelope {
         loop {
             match next_outside_string(input, &mut Draft::default())? {
                 Next::End(finish) => return Ok(Member::End(finish)),
+                Next::Stray => {}
                 Next::Byte(byte) if byte == b',' || byte.is_ascii_whitespace() => input.at += 1,
                 Next::Byte(b'}') => {
                     input.at += 1;

@@ -30,7 +30,7 @@ impl Header {
 
     pub(super) fn run(&mut self, machine: &mut Machine) -> Transition {
         let Some(headers) = &machine.input.syntax.headers else { return Ok(State::Text) };
-        if machine.input.at == self.start
+        while machine.input.at == self.start
             && let Some(hit) = machine.input.marker()?.filter(|hit| hit.roles.has(Roles::MESSAGE_START))
         {
             self.is_announced = hit.end > machine.input.tape.prompt_end;
@@ -73,6 +73,7 @@ impl Header {
             Some(Kind::Call(recipient)) if recipient.name_span.end < start.tape.end() => {
                 return Ok(begin_body(Kind::Call(recipient), end, machine));
             }
+            None if end == self.start => return Ok(State::Text),
             None if !self.has_marker => {
                 start.skip_space();
                 let is_cut_word = machine.input.peek()?.is_none()

@@ -1,0 +1,68 @@
+//! Loading format files.
+
+use std::collections::BTreeSet;
+
+use tokenweir_core::{Finish, Format};
+
+use crate::trace::{decode, format, with_tools};
+
+#[test]
+fn no_two_formats_share_a_name_or_alias() {
+    let names: Vec<_> = Format::all()
+        .iter()
+        .flat_map(|format| format.aliases().iter().map(String::as_str).chain([format.name()]))
+        .collect();
+    assert_eq!(names.iter().collect::<BTreeSet<_>>().len(), names.len());
+    assert_eq!(format("gpt-oss").name(), "harmony");
+}
+
+#[test]
+fn a_mistake_is_reported_with_its_line() {
+    let mistakes = [
+        ("reasonning = 'x'", "line 2: unknown field `reasonning`"),
+        ("reasoning = 3", "line 2: invalid type: integer `3`, expected a string or a list of strings"),
+        ("\nreasoning = '<a>{txt}</a>'", "line 3: `reasoning` cannot have {txt}; it takes {text}"),
+        ("reasoning = '<a>{text}'", "line 2: `reasoning` needs a closing marker"),
+        ("[[calls]]\nwrapper = '<a></a>'\ncall = '{name}{arguments}'", "line 3: `wrapper` needs {call}"),
+        ("[[calls]]\n\ncall = '<a>{arguments}'", "line 4: `call` needs {name}"),
+        ("[[calls]]\ncall = '<a>{arguments}<b>{name}'", "line 3: `call` needs {name} before {arguments}"),
+        ("[[calls]]\ncall = '{name}{arguments}'\nargument = '<k>{key}<v>{value}'", "line 4: `argument` needs a marker"),
+        ("[[calls]]\ncall = '{name}{arguments}'\nsyntax = 'yaml'", "line 4: unknown variant `yaml`"),
+        ("[[calls]]\nwrapper = '<a>{call}", "line 3: "),
+    ];
+    for (text, expected) in mistakes {
+        let error = Format::parse(&format!("name = 'mine'\n{text}\n")).unwrap_err().to_string();
+        assert!(error.starts_with(expected), "{error}");
+    }
+}
+
+#[test]
+fn a_file_saved_on_windows_reads_like_a_clean_one() {
+    let source =
+        "name = 'mine'\n\n[[calls]]\ncall = '<f {name}>{arguments}</f>'\nargument = '''<k {key}>\n{value}\n</k>'''\n";
+    let saved = Format::parse(&format!("\u{feff}{}", source.replace('\n', "\r\n"))).unwrap();
+    let trace = decode(&saved, &with_tools(), "", "<f save><k text>\nhi\n</k></f>", Finish::Stop);
+    assert_eq!(trace.output.calls[0].arguments, r#"{"text":"hi"}"#);
+}
+
+#[test]
+fn markers_around_a_json_call_may_be_written_in_its_own_pattern() {
+    let mine =
+        Format::parse("name = 'mine'\n[[calls]]\ncall = '«go»{\"tool\": \"{name}\", \"input\": {arguments}}«/go»'")
+            .unwrap();
+    let output =
+        decode(&mine, &with_tools(), "", r#"Now.«go»{"tool": "save", "input": {"a": 1}}«/go»"#, Finish::Stop).output;
+    assert_eq!((output.content.as_str(), output.calls[0].arguments.as_str()), ("Now.", r#"{"a": 1}"#));
+}
+
+#[test]
+fn ids_in_the_history_get_the_shape_that_the_model_needs() {
+    assert_eq!(format("hermes").history_call_id("call_x", "ping", 3), "call_x");
+    let kimi = format("kimi_k2");
+    assert_eq!(kimi.history_call_id("call_x", "ping", 3), "functions.ping:3");
+    assert_eq!(kimi.history_call_id("functions.ping:7", "ping", 3), "functions.ping:7");
+    let id = |given| format("mistral").history_call_id(given, "ping", 0);
+    assert_eq!(id("Abc123xyz"), "Abc123xyz");
+    assert_eq!((id("call_x").len(), id("call_x")), (9, id("call_x")));
+    assert_ne!(id("call_x"), id("call_y"));
+}

@@ -1,0 +1,325 @@
+//! The laws, for every format, on well-formed, mutated and random output. `trace` checks L2, L3 and L5 on each run.
+
+use proptest::prelude::*;
+use proptest::sample::{Index, select};
+use proptest::test_runner::{Config, RngSeed, TestRunner};
+use serde_json::{Value, json};
+use tokenweir_core::{Call, Finish, FinishReason, Format, Options, Output, TokenKind};
+
+use crate::trace::{Chunks, decode, run, with_tools};
+
+/// Checks a property on every built-in format. `TOKENWEIR_TEST_SEED` and `PROPTEST_CASES` widen the search.
+fn for_every_format<S: Strategy>(strategy: impl Fn(&Format) -> S, property: impl Fn(&Format, S::Value)) {
+    let number = |name, default| std::env::var(name).map_or(default, |value| value.parse().unwrap());
+    for (seed, format) in (number("TOKENWEIR_TEST_SEED", 0) * 1000..).zip(Format::all()) {
+        let cases = number("PROPTEST_CASES", 24) as u32;
+        let config = Config { cases, rng_seed: RngSeed::Fixed(seed), failure_persistence: None, ..Config::default() };
+        let checked = TestRunner::new(config).run(&strategy(format), |value| {
+            property(format, value);
+            Ok(())
+        });
+        checked.unwrap_or_else(|failure| panic!("{format:?}: {failure}"));
+    }
+}
+
+fn joined(pieces: &'static [&'static str], count: std::ops::Range<usize>) -> impl Strategy<Value = String> {
+    prop::collection::vec(select(pieces), count).prop_map(|pieces| pieces.concat())
+}
+
+fn prose() -> impl Strategy<Value = String> {
+    let pieces =
+        &["word", " ", "\n", "\n\n", "é", "日本", "🦩", "1 < 2", "a > b", "{x}", "[1]", "\"q\"", "`c`", "it's", "\\"];
+    joined(pieces, 0..8).prop_map(|middle| format!("So {middle}."))
+}
+
+fn string() -> impl Strategy<Value = String> {
+    let pieces = &[
+        "a",
+        " ",
+        "\n",
+        "\t",
+        "é🦩",
+        "\"",
+        "'",
+        "\\",
+        "\\n",
+        "007",
+        "null",
+        "{\"a\":1}",
+        "<b>",
+        "&amp;",
+        "```",
+        ")]}",
+        ",",
+    ];
+    joined(pieces, 0..6)
+}
+
+fn call() -> impl Strategy<Value = Call> {
+    let save = (string(), string()).prop_map(|(path, text)| ("save", json!({"path": path, "text": text})));
+    let (stops, floors) = (prop::collection::vec(string(), 0..3), prop::collection::vec(-9..99, 0..3));
+    let book = (any::<i64>(), any::<bool>(), any::<Option<u8>>(), stops, string(), floors).prop_map(
+        |(seats, window, limit, stops, name, floors)| {
+            let stay = json!({"name": name, "floors": floors});
+            (
+                "trip.book-2",
+                json!({"seats": seats, "price": -2.5, "window": window, "limit": limit, "stops": stops, "stay": stay}),
+            )
+        },
+    );
+    prop_oneof![Just(("ping", json!({}))), save, book]
+        .prop_map(|(name, arguments)| Call::new(name, arguments.to_string()))
+}
+
+/// What a model of this format can say in one turn.
+fn output(format: &Format) -> impl Strategy<Value = Output> + use<> {
+    let mut calls_alone = Output::default();
+    calls_alone.calls.push(Call::new("ping", "{}"));
+    let after_text = format!("So. {}", format.write(&calls_alone));
+    let is_bare = decode(format, &with_tools(), "", &after_text, Finish::Stop).output.calls.is_empty();
+    let has_reasoning = format.has_reasoning();
+    (prop::option::of(prose()), prop::option::of(prose()), prop::collection::vec(call(), 0..3)).prop_map(
+        move |(reasoning, content, calls)| {
+            let mut output = Output::default();
+            output.reasoning = reasoning.filter(|_| has_reasoning).unwrap_or_default();
+            output.content = content.filter(|_| !is_bare || calls.is_empty()).unwrap_or_default();
+            output.calls = calls;
+            output
+        },
+    )
+}
+
+/// Every string in the format's file, cut at its holes and again into tags, and what else has meaning somewhere.
+fn fragments(format: &Format) -> Vec<String> {
+    fn collect(value: &toml::Value, found: &mut Vec<String>) {
+        match value {
+            toml::Value::String(pattern) => {
+                let literals = pattern.split('{').map(|part| part.split_once('}').map_or(part, |(_, literal)| literal));
+                found.extend(
+                    literals.flat_map(|literal| literal.split_inclusive('>').chain([literal])).map(str::to_owned),
+                );
+            }
+            toml::Value::Array(values) => values.iter().for_each(|value| collect(value, found)),
+            toml::Value::Table(table) => table.values().for_each(|value| collect(value, found)),
+            _ => {}
+        }
+    }
+    let common = [
+        "\n",
+        "\r\n",
+        " ",
+        "`",
+        "```",
+        "{",
+        "}",
+        "[",
+        "]",
+        "(",
+        ")",
+        "\"",
+        "'",
+        "\\",
+        "\\u00",
+        ",",
+        ":",
+        ";",
+        "=",
+        "<",
+        "x",
+        "é",
+        "🦩",
+        "1",
+        "-0.",
+        "True",
+        "null",
+        "ping",
+        "save",
+        "text",
+        "seats",
+        "stops",
+        "\"name\": ",
+        "\"arguments\": ",
+        "END",
+        "\"save\"",
+    ];
+    let mut found = common.map(str::to_owned).to_vec();
+    collect(&toml::Value::Table(format.source().parse().unwrap()), &mut found);
+    found.retain(|fragment| !fragment.is_empty());
+    found
+}
+
+/// Well-formed output with fragments put in and stretches taken out, or fragments alone.
+fn damaged(format: &Format) -> impl Strategy<Value = String> + use<> {
+    let (writer, fragment) = (format.clone(), select(fragments(format)));
+    let edits = prop::collection::vec(
+        (any::<Index>(), select(&[0, 0, 0, 1, 2, 12, 10_000][..]), prop::option::of(fragment.clone())),
+        0..4,
+    );
+    let mutated = (output(format), edits).prop_map(move |(output, edits)| {
+        let mut text = writer.write(&output);
+        for (at, removed, inserted) in edits {
+            let start = text.floor_char_boundary(at.index(text.len() + 1));
+            text.replace_range(start..text.floor_char_boundary(start + removed), &inserted.unwrap_or_default());
+        }
+        text
+    });
+    prop_oneof![2 => mutated, 1 => prop::collection::vec(fragment, 0..24).prop_map(|fragments| fragments.concat())]
+}
+
+fn request() -> impl Strategy<Value = (Options, Finish)> {
+    let stops = select(vec![vec![], vec![], vec!["END"], vec!["\n\n", "é", "word word", "d."]]);
+    let max_calls = select(&[None, None, None, Some(0), Some(1)][..]);
+    let odds = prop::bool::weighted;
+    (odds(0.9), odds(0.2), stops, any::<bool>(), max_calls, odds(0.7)).prop_map(
+        |(tools, json, stop, include, max_calls, stopped)| {
+            let mut options = if tools { with_tools() } else { Options::default() };
+            options.stop = stop.iter().map(|&stop| stop.to_owned()).collect();
+            (options.json_answer, options.include_stop, options.max_calls) = (json, include, max_calls);
+            (options, if stopped { Finish::Stop } else { Finish::Length })
+        },
+    )
+}
+
+fn cut<'a>(mut bytes: &'a [u8], sizes: &[usize]) -> Vec<(&'a [u8], TokenKind)> {
+    let mut sizes = sizes.iter().cycle();
+    std::iter::from_fn(|| bytes.split_off(..bytes.len().min(*sizes.next()?)).filter(|token| !token.is_empty()))
+        .map(|token| (token, TokenKind::Ordinary))
+        .collect()
+}
+
+/// Some of the format's tags, as a tokenizer might flag them. Those that end the turn would hide what follows.
+fn specials(format: &Format, flags: u64) -> Vec<String> {
+    let parts_of_tags = ["｜DSML｜", "]<]minimax[>["];
+    let is_tag = |tag: &String| {
+        let inside = tag.strip_prefix(['<', '[']).and_then(|tag| tag.strip_suffix(['>', ']']));
+        inside.is_some_and(|inside| !inside.contains(['<', '[', ' ', '\n']) && !inside.contains(parts_of_tags[0]))
+    };
+    let tags = fragments(format).into_iter().filter(is_tag).chain(parts_of_tags.map(str::to_owned));
+    tags.filter(|tag| flags >> (tag.len() % 64) & 1 == 1 && !format.end_tokens().contains(tag)).collect()
+}
+
+fn tokenize<'a>(bytes: &'a [u8], specials: &'a [String], sizes: &[usize]) -> Vec<(&'a [u8], TokenKind)> {
+    let (mut tokens, mut start, mut at) = (Vec::new(), 0, 0);
+    while at < bytes.len() {
+        if let Some(tag) = specials.iter().find(|tag| bytes[at..].starts_with(tag.as_bytes())) {
+            tokens.extend(cut(&bytes[start..at], sizes));
+            tokens.push((tag.as_bytes(), TokenKind::Special));
+            start = at + tag.len();
+        }
+        at = start.max(at + 1);
+    }
+    tokens.extend(cut(&bytes[start..], sizes));
+    tokens
+}
+
+fn sizes() -> impl Strategy<Value = Vec<usize>> {
+    prop::collection::vec(1..12_usize, 1..8)
+}
+
+fn meaning(output: &Output) -> (&str, &str, Vec<(&str, Value)>) {
+    let arguments =
+        |call: &Call| serde_json::from_str(&call.arguments).unwrap_or_else(|_| call.arguments.clone().into());
+    (
+        &output.reasoning,
+        &output.content,
+        output.calls.iter().map(|call| (call.name.as_str(), arguments(call))).collect(),
+    )
+}
+
+#[test]
+fn what_a_format_writes_it_reads_back() {
+    for_every_format(output, |format, output| {
+        let text = format.write(&output);
+        let trace = decode(format, &with_tools(), "", &text, Finish::Stop);
+        assert_eq!(meaning(&trace.output), meaning(&output), "{text}");
+        assert_eq!(
+            trace.outcome.reason,
+            if output.calls.is_empty() { FinishReason::Stop } else { FinishReason::ToolCalls }
+        );
+    });
+}
+
+#[test]
+fn it_reads_the_same_whichever_of_its_tags_are_special_tokens() {
+    for_every_format(
+        |format| (output(format), any::<u64>(), sizes()),
+        |format, (output, flags, sizes)| {
+            let (text, specials) = (format.write(&output), specials(format, flags));
+            let tokens = tokenize(text.as_bytes(), &specials, &sizes);
+            let trace = run(format, &with_tools(), "", Chunks::Tokens(&tokens), Finish::Stop).0;
+            assert_eq!(meaning(&trace.output), meaning(&output), "{text} with {specials:?}");
+        },
+    );
+}
+
+#[test]
+fn a_cut_off_output_gives_no_call_that_was_not_written() {
+    for_every_format(
+        |format| (output(format), any::<Index>()),
+        |format, (output, at)| {
+            let text = format.write(&output);
+            let whole = decode(format, &with_tools(), "", &text, Finish::Stop).output;
+            let part = &text[..text.floor_char_boundary(at.index(text.len() + 1))];
+            let calls = decode(format, &with_tools(), "", part, Finish::Length).output.calls;
+            assert!(calls.len() <= whole.calls.len());
+            for (call, whole) in calls.iter().zip(&whole.calls) {
+                assert_eq!(call.name, whole.name);
+                assert!(call == whole || call.status == tokenweir_core::Status::Truncated, "{call:?} from {part:?}");
+            }
+        },
+    );
+}
+
+#[test]
+fn cuts_do_not_matter() {
+    for_every_format(
+        |format| (damaged(format), prop::option::of(select(fragments(format))), request(), sizes()),
+        |format, (text, prompt, (options, finish), sizes)| {
+            let prompt = prompt.unwrap_or_default();
+            let whole = decode(format, &options, &prompt, &text, finish);
+            assert_eq!(run(format, &options, &prompt, Chunks::Tokens(&cut(text.as_bytes(), &sizes)), finish).0, whole);
+        },
+    );
+}
+
+#[test]
+fn cuts_do_not_matter_among_special_tokens_and_invalid_bytes() {
+    let junk = || prop::collection::vec((any::<Index>(), select(&[0xff_u8, 0x80, 0xe2, 0xf0, 0][..])), 0..3);
+    for_every_format(
+        |format| (damaged(format), junk(), any::<u64>(), request(), sizes()),
+        |format, (text, junk, flags, (options, finish), sizes)| {
+            let mut bytes = text.into_bytes();
+            junk.into_iter().for_each(|(at, byte)| bytes.insert(at.index(bytes.len() + 1), byte));
+            let specials = specials(format, flags);
+            let trace =
+                |sizes| run(format, &options, "", Chunks::Tokens(&tokenize(&bytes, &specials, sizes)), finish).0;
+            assert_eq!(trace(&sizes[..]), trace(&[usize::MAX]));
+        },
+    );
+}
+
+#[test]
+fn unquoted_control_tokens_never_leak() {
+    for_every_format(damaged, |format, text| {
+        let text = text.replace('`', "");
+        let trace = decode(format, &with_tools(), "", &text, Finish::Stop);
+        let tokens = format.end_tokens().iter().chain(format.turn_tokens()).map(String::as_str);
+        for token in tokens.chain(format.reasoning_markers().filter(|marker| !marker.starts_with("Here"))) {
+            let leak = trace.text_spans.iter().map(|span| &text[span.clone()]).find(|kept| kept.contains(token));
+            assert_eq!(leak, None, "L4: {token} from {text:?}");
+        }
+    });
+}
+
+#[test]
+fn long_text_and_arguments_stream_as_they_come() {
+    let long = "Line one has \"quotes\", a <tag> and 日本.\n".repeat(100) + "End";
+    for format in Format::all() {
+        let mut output = Output::default();
+        (output.reasoning, output.content) = (long.clone(), long.clone());
+        output.calls.push(Call::new("save", json!({"text": long}).to_string()));
+        let text = format.write(&output);
+        let (_, accounts) = run(format, &with_tools(), "", Chunks::Tokens(&cut(text.as_bytes(), &[3])), Finish::Stop);
+        assert!(accounts.most_held < 256, "L6: {format:?} held {} bytes", accounts.most_held);
+    }
+}

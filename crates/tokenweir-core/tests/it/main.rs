@@ -1,0 +1,8 @@
+//! The decoder's tests, through its public interface.
+
+mod cases;
+mod format_files;
+mod hostile;
+mod laws;
+mod tokens;
+mod trace;
