@@ -8,6 +8,7 @@ const TEXT_HOLES: [&str; 5] = ["{text}", "{calls}", "{call}", "{arguments}", "{v
 const BRACKETS: [(char, char); 8] =
     [('<', '>'), ('[', ']'), ('(', ')'), ('{', '}'), ('«', '»'), ('◁', '▷'), ('◀', '▶'), ('←', '→')];
 const LONGEST_MARKER: usize = 80;
+const MOST_SPLITS: usize = 4;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Kind {
@@ -48,6 +49,15 @@ impl Markup {
     }
 
     pub(super) fn atoms<'a>(&self, text: &'a str) -> Vec<Atom<'a>> {
+        self.cut(text, true)
+    }
+
+    /// The atoms with each marker taken apart too.
+    pub(super) fn words<'a>(&self, text: &'a str) -> Vec<Atom<'a>> {
+        self.cut(text, false)
+    }
+
+    fn cut<'a>(&self, text: &'a str, finds_markers: bool) -> Vec<Atom<'a>> {
         let tokens: Vec<_> = self.tokens.iter().filter(|token| text.contains(*token)).collect();
         let mut atoms = Vec::new();
         let mut start = 0;
@@ -63,7 +73,9 @@ impl Markup {
             } else if is_word(first) {
                 (Kind::Word, run(is_word))
             } else {
-                enclosed(rest).map_or((Kind::Sign, first.len_utf8()), |len| (Kind::Marker, len))
+                enclosed(rest)
+                    .filter(|_| finds_markers)
+                    .map_or((Kind::Sign, first.len_utf8()), |len| (Kind::Marker, len))
             };
             atoms.push(Atom { kind, text: &rest[..len], start });
             start += len;
@@ -102,21 +114,31 @@ impl Markup {
         self.units(text).into_iter().map(|unit| &text[unit]).collect()
     }
 
-    /// The places within `range` where one pattern may end and the next begin, the likeliest first.
-    pub(super) fn seams(&self, text: &str, range: Range<usize>) -> Vec<usize> {
+    /// The ways to cut the `joint` between two like things in `text` into a closer, a separator and an opener, the
+    /// likeliest first. Each is the separator's place in the joint. The first thing has the same opener at the end of
+    /// what stands `before` it, and the second has the same closer at the start of what stands `after` it.
+    pub(super) fn splits(&self, text: &str, joint: Range<usize>, before: &str, after: &str) -> Vec<Range<usize>> {
         let atoms = self.atoms(text);
-        let is_firm = |atom: &Atom| match atom.kind {
+        let firmness = |atom: &Atom| match atom.kind {
             Kind::Marker | Kind::Hole => 2,
             Kind::Space => 1 + u8::from(atom.text.contains('\n')),
             Kind::Word | Kind::Sign => 0,
         };
-        let mut seams: Vec<_> = atoms
-            .windows(2)
-            .map(|pair| (is_firm(&pair[0]) + is_firm(&pair[1]), pair[1].start))
-            .filter(|(_, at)| (range.start..=range.end).contains(at))
-            .collect();
+        let inner = atoms.windows(2).filter(|pair| (joint.start..=joint.end).contains(&pair[1].start));
+        let mut seams: Vec<_> =
+            inner.map(|pair| (firmness(&pair[0]) + firmness(&pair[1]), pair[1].start - joint.start)).collect();
+        let joint = &text[joint];
+        let (closer_end, opener_start) = (common_prefix(joint, after), joint.len() - common_suffix(before, joint));
+        // Unlike markers often begin or end alike, so both bounds are drawn back to whole atoms.
+        let places = || seams.iter().map(|&(_, at)| at);
+        let closer_end = places().rfind(|&at| at <= closer_end).unwrap_or(0);
+        let opener_start = places().find(|&at| at >= opener_start).unwrap_or(joint.len());
+        if closer_end <= opener_start {
+            return Vec::from_iter(Some(closer_end..opener_start));
+        }
+        seams.retain(|(_, at)| (opener_start..=closer_end).contains(at));
         seams.sort_by(|a, b| b.cmp(a));
-        seams.into_iter().map(|(_, at)| at).collect()
+        seams.into_iter().take(MOST_SPLITS).map(|(_, at)| at..at).collect()
     }
 }
 
@@ -190,7 +212,7 @@ pub(super) fn common_prefix(a: &str, b: &str) -> usize {
 }
 
 /// The length in bytes of what two texts end with alike.
-pub(super) fn common_suffix(a: &str, b: &str) -> usize {
+fn common_suffix(a: &str, b: &str) -> usize {
     a.chars().rev().zip(b.chars().rev()).take_while(|(a, b)| a == b).map(|(c, _)| c.len_utf8()).sum()
 }
 

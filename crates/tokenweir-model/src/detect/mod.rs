@@ -1,11 +1,9 @@
 //! Finding a model's output format from its own files, never from its name.
 
-#[allow(dead_code)]
 mod draft;
 mod evidence;
 mod infer;
 mod known;
-#[allow(dead_code)]
 mod markup;
 mod probes;
 mod turns;
@@ -82,8 +80,10 @@ impl Detection {
 fn find(evidence: &Evidence) -> (Draft, &'static str) {
     let blocks = infer::blocks(evidence);
     let known = Known::new(evidence, &blocks);
+    let without_calls = known.fit(&Draft { name: "plain".to_owned(), ..Draft::default() });
     let read = known.by_round_trip();
     if known.is_history_bare() {
+        // Calls without markers are a weak sign, but a vocabulary is a weaker one: it is shared with other models.
         let opened = match &read {
             Some(_) => known.by_opener(|marker| evidence.instructions.contains(marker)),
             None => known.by_opener(|marker| evidence.mentions(marker)),
@@ -92,8 +92,13 @@ fn find(evidence: &Evidence) -> (Draft, &'static str) {
             return (draft, "the history shows no marked calls, but the model's files have this format's markers");
         }
     }
-    match read {
-        Some((draft, _)) => (draft, "it reads back what the chat template writes"),
-        None => (known.fit(&Draft { name: "plain".to_owned(), ..Draft::default() }), "no format's calls fit"),
+    let to_beat = read.as_ref().map_or(0, |(_, trial)| trial.read.len());
+    let inferred = (to_beat < evidence.samples.len()).then(|| infer::format(evidence, &without_calls)).flatten();
+    match (read, inferred) {
+        (_, Some((draft, trial))) if trial.read.len() > to_beat => {
+            (draft, "it was derived from what the chat template writes, and reads that back")
+        }
+        (Some((draft, _)), _) => (draft, "it reads back what the chat template writes"),
+        _ => (without_calls, "no format reads calls from this template"),
     }
 }

@@ -52,6 +52,10 @@ impl Turns {
         Self { ends, stated_ends, others, past_answer }
     }
 
+    pub(super) fn ends(&self) -> &Patterns {
+        &self.ends
+    }
+
     /// Takes the end of the turn off a sample. False if the template made two turns of it.
     pub(super) fn cut(&self, sample: &mut Sample) -> bool {
         let from = sample.last_word_end();
