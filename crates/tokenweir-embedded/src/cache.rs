@@ -9,9 +9,15 @@ use crate::kernels::{PAGE_TOKENS, Page};
 pub(crate) struct Lease {
     pages: Vec<usize>,
     tokens: usize,
+    /// It shares pages only with the sequences of the same salt.
+    salt: Option<u64>,
 }
 
 impl Lease {
+    pub(crate) fn new(salt: Option<u64>) -> Self {
+        Self { salt, ..Self::default() }
+    }
+
     pub(crate) fn pages(&self) -> &[usize] {
         &self.pages
     }
@@ -21,17 +27,30 @@ impl Lease {
         self.tokens
     }
 
+    /// What comes before its page of this index.
+    fn parent(&self, index: usize) -> Parent {
+        self.pages[..index].last().map_or(Parent::Root(self.salt), |&page| Parent::Page(page))
+    }
+
     /// How many more pages it takes to hold so many tokens.
     pub(crate) fn shortfall(&self, tokens: usize) -> usize {
         tokens.div_ceil(PAGE_TOKENS) - self.pages.len()
     }
 }
 
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Parent {
+    /// The start of the sequences with this salt.
+    Root(Option<u64>),
+    /// The page of the tokens just before, which is full.
+    Page(usize),
+}
+
 /// What is known of the page with the same index.
 #[derive(Clone, Default)]
 struct Node {
-    /// The page of the tokens just before, which is full.
-    parent: Option<usize>,
+    /// `None` while the page is empty.
+    parent: Option<Parent>,
     tokens: Vec<u32>,
     holders: usize,
     /// A page is always let go before its parent, so the one let go longest ago has no children.
@@ -78,7 +97,7 @@ impl Cache {
             self.pages[page] = self.pages[source].clone();
         }
         let tokens = tokens[lease.tokens..][..matched].to_vec();
-        self.nodes[page] = Node { parent: lease.pages.last().copied(), tokens, ..Node::default() };
+        self.nodes[page] = Node { parent: Some(lease.parent(lease.pages.len())), tokens, ..Node::default() };
         self.hold(lease, page);
         lease.tokens += matched;
     }
@@ -96,7 +115,7 @@ impl Cache {
     /// Records that the lease's pages now have the keys and values of `tokens`.
     pub(crate) fn commit(&mut self, lease: &mut Lease, tokens: &[u32]) {
         for (index, tokens) in tokens.chunks(PAGE_TOKENS).enumerate().skip(lease.tokens / PAGE_TOKENS) {
-            let (page, parent) = (lease.pages[index], lease.pages[..index].last().copied());
+            let (page, parent) = (lease.pages[index], Some(lease.parent(index)));
             let is_twin = |node: &Node| tokens.len() == PAGE_TOKENS && node.parent == parent && node.tokens == tokens;
             // Equal full pages are merged, or a search could follow the one with fewer descendants.
             if let Some(twin) = self.nodes.iter().position(is_twin) {
@@ -113,7 +132,7 @@ impl Cache {
 
     /// Empties a lease. Its tokens stay cached.
     pub(crate) fn release(&mut self, lease: &mut Lease) {
-        for page in std::mem::take(lease).pages.into_iter().rev() {
+        for page in std::mem::replace(lease, Lease::new(lease.salt)).pages.into_iter().rev() {
             self.clock += 1;
             self.nodes[page].holders -= 1;
             self.nodes[page].released_at = self.clock;
@@ -125,7 +144,7 @@ impl Cache {
         if !lease.tokens.is_multiple_of(PAGE_TOKENS) {
             return None;
         }
-        let (parent, rest) = (lease.pages.last().copied(), &tokens[lease.tokens..]);
+        let (parent, rest) = (Some(lease.parent(lease.pages.len())), &tokens[lease.tokens..]);
         let children = self.nodes.iter().enumerate().filter(|(_, node)| node.parent == parent);
         children
             .map(|(page, node)| (page, node.tokens.iter().zip(rest).take_while(|(a, b)| a == b).count()))

@@ -9,6 +9,7 @@ use tokenweir_engine::{Engine, EngineError, Generation, Request};
 use tokenweir_model::Checkpoint;
 
 use crate::LoadError;
+use crate::cache::Lease;
 use crate::config::Config;
 use crate::sampler::Sampler;
 use crate::scheduler::Scheduler;
@@ -84,7 +85,8 @@ impl Engine for Embedded {
         self.check_ids("stop_token_ids", &request.sampling.stop_token_ids)?;
         self.check_ids("logit_bias", request.sampling.logit_bias.iter().map(|(id, _)| id))?;
         let sampler = Sampler::new(request.sampling, &request.prompt, &self.end_ids)?;
-        let (sequence, generation) = Sequence::new(&request.prompt, max_tokens, sampler);
+        let (mut sequence, generation) = Sequence::new(&request.prompt, max_tokens, sampler);
+        sequence.lease = Lease::new(request.cache_salt);
         self.inbox.send(sequence).map_err(|_| EngineError::Unavailable("the embedded engine has stopped".into()))?;
         Ok(generation)
     }

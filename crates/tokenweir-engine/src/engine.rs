@@ -37,12 +37,14 @@ pub struct Request {
     pub sampling: Sampling,
     /// The trace that the engine's work belongs to.
     pub trace: Option<TraceContext>,
+    /// Requests share cached prefixes only if their salts are equal, since a hit tells what another has sent.
+    pub cache_salt: Option<u64>,
 }
 
 impl Request {
     /// A request with nothing but its essentials.
     pub fn new(prompt: Arc<[u32]>, max_tokens: u32, sampling: Sampling) -> Self {
-        Self { prompt, max_tokens, sampling, trace: None }
+        Self { prompt, max_tokens, sampling, trace: None, cache_salt: None }
     }
 }
 

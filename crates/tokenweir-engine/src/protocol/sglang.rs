@@ -59,6 +59,8 @@ struct Generate<'a> {
     stream: bool,
     return_logprob: bool,
     top_logprobs_num: u32,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    cache_salt: Option<String>,
     sampling_params: SamplingParams<'a>,
 }
 
@@ -82,13 +84,14 @@ struct SamplingParams<'a> {
 }
 
 impl<'a> Generate<'a> {
-    fn new(rid: &'a str, Request { prompt, max_tokens, sampling, .. }: &'a Request) -> Self {
+    fn new(rid: &'a str, Request { prompt, max_tokens, sampling, cache_salt, .. }: &'a Request) -> Self {
         Self {
             rid,
             input_ids: prompt,
             stream: true,
             return_logprob: sampling.logprobs.is_some(),
             top_logprobs_num: sampling.logprobs.unwrap_or(0),
+            cache_salt: cache_salt.map(|salt| salt.to_string()),
             sampling_params: SamplingParams {
                 max_new_tokens: *max_tokens,
                 min_new_tokens: sampling.min_tokens,

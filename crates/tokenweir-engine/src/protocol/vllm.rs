@@ -55,7 +55,7 @@ impl Server {
             let body = Generate {
                 token_ids: &request.prompt,
                 sampling_params: SamplingParams { detokenize: Some(false), ..SamplingParams::new(&request) },
-                streaming: Streaming::new(),
+                common: Common::new(&request),
             };
             let answer = self.http.post("/inference/v1/generate", &body, trace).await?;
             if !answer.lacks_route() {
@@ -69,7 +69,7 @@ impl Server {
             return_token_ids: true,
             return_tokens_as_token_ids: true,
             sampling_params: SamplingParams::new(&request),
-            streaming: Streaming::new(),
+            common: Common::new(&request),
         };
         self.http.post("/v1/completions", &body, trace).await?.events().await
     }
@@ -80,7 +80,7 @@ struct Generate<'a> {
     token_ids: &'a [u32],
     sampling_params: SamplingParams<'a>,
     #[serde(flatten)]
-    streaming: Streaming,
+    common: Common,
 }
 
 #[derive(Serialize)]
@@ -93,19 +93,27 @@ struct Completion<'a> {
     #[serde(flatten)]
     sampling_params: SamplingParams<'a>,
     #[serde(flatten)]
-    streaming: Streaming,
+    common: Common,
 }
 
+/// What both routes take in the same place.
 #[derive(Serialize)]
-struct Streaming {
+struct Common {
     request_id: String,
     stream: bool,
     stream_options: Value,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    cache_salt: Option<String>,
 }
 
-impl Streaming {
-    fn new() -> Self {
-        Self { request_id: request_id(), stream: true, stream_options: serde_json::json!({ "include_usage": true }) }
+impl Common {
+    fn new(request: &Request) -> Self {
+        Self {
+            request_id: request_id(),
+            stream: true,
+            stream_options: serde_json::json!({ "include_usage": true }),
+            cache_salt: request.cache_salt.map(|salt| salt.to_string()),
+        }
     }
 }
 

@@ -26,6 +26,11 @@ impl Owner {
     pub(super) fn id(&self) -> &str {
         &self.0
     }
+
+    /// Keeps the owner's prefixes apart from the others' in an engine's cache.
+    pub(super) fn cache_salt(&self) -> Option<u64> {
+        u64::from_str_radix(self.0.get(..16)?, 16).ok()
+    }
 }
 
 pub(super) struct Access {

@@ -60,7 +60,7 @@ impl<A: Api> Answer<A> {
         let prompt = server.prompt(&caller, &mut request)?;
         constraint::check(&request.constraint)?;
         caller.memory = None;
-        let trace = caller.trace.take();
+        let (trace, cache_salt) = (caller.trace.take(), caller.owner.cache_salt());
         let mut answer = Self {
             reply: Reply::new(api, &request, prompt.lexicon, &prompt.text, prompt.ids.len()),
             generations: Generations::default(),
@@ -77,7 +77,7 @@ impl<A: Api> Answer<A> {
                 let for_choice = |choice| {
                     let sampling = request.sampling(server.model.sampling_defaults(), choice);
                     let mut asked = tokenweir_engine::Request::new(prompt.ids.clone(), max_tokens, sampling);
-                    asked.trace = trace.clone();
+                    (asked.trace, asked.cache_salt) = (trace.clone(), cache_salt);
                     asked
                 };
                 answer.generations = Generations::new(server, (0..request.choices).map(for_choice));

@@ -18,6 +18,8 @@ pub(super) struct GenerateRequest {
     pub streaming: bool,
     #[prost(float, repeated, tag = "12")]
     pub embedding_bias: Vec<f32>,
+    #[prost(int64, optional, tag = "19")]
+    pub cache_salt_id: Option<i64>,
     #[prost(uint32, repeated, tag = "22")]
     pub stop_token_ids: Vec<u32>,
     #[prost(bool, tag = "23")]

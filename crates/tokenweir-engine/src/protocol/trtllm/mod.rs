@@ -60,7 +60,8 @@ impl Protocol for Trtllm {
         Ok(Description { context_length, vocabulary_size, sample_text: None })
     }
 
-    fn generate(&self, Request { prompt, max_tokens, sampling, trace, .. }: &Request) -> Result<Reply, EngineError> {
+    fn generate(&self, request: &Request) -> Result<Reply, EngineError> {
+        let Request { prompt, max_tokens, sampling, trace, cache_salt, .. } = request;
         let logprobs = sampling.logprobs.map(|top| top.max(1).try_into().unwrap_or(i32::MAX));
         let request = GenerateRequest {
             request_id: request_id(),
@@ -70,6 +71,7 @@ impl Protocol for Trtllm {
             max_tokens: *max_tokens,
             streaming: true,
             embedding_bias: self.dense_bias(&sampling.logit_bias)?,
+            cache_salt_id: cache_salt.map(|salt| (salt >> 1).cast_signed()), // Never negative.
             stop_token_ids: sampling.stop_token_ids.clone(),
             ignore_eos: sampling.ignore_eos,
             include_stop_token_in_output: true,
