@@ -16,6 +16,8 @@ pub struct Conversation {
     pub effort: Option<Effort>,
     /// Variables for the template, which outrank those that `thinking` and `effort` set.
     pub template_variables: Map<String, Value>,
+    /// The server's variables for the template, which all that a request sets outranks.
+    pub template_defaults: Map<String, Value>,
     /// The last message is the assistant's, and the model continues it in place of starting a turn.
     pub continue_last: bool,
 }

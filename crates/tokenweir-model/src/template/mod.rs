@@ -181,11 +181,12 @@ impl Variant {
         let render = |tools: &[serde_json::Value]| {
             let switches = self.thinking.variables(conversation.thinking, conversation.effort);
             let switches = switches.into_iter().map(|(name, value)| (name, Serde(value).into()));
-            let given = conversation.template_variables.iter().map(|(name, value)| (name.as_str(), values.json(value)));
+            let [defaults, given] = [&conversation.template_defaults, &conversation.template_variables]
+                .map(|variables| variables.iter().map(|(name, value)| (name.as_str(), values.json(value))));
             let tools = (!tools.is_empty()).then(|| tools.iter().map(|tool| values.json(tool)).collect::<Value>());
             let own = [("messages", messages.clone()), ("tools", tools.into())];
             let opening = [("add_generation_prompt", add_generation_prompt.into())];
-            self.render_with(switches.chain(opening).chain(given).chain(own), now)
+            self.render_with(defaults.chain(switches).chain(opening).chain(given).chain(own), now)
         };
         render(&conversation.tools).or_else(|error| match error {
             PromptError::Template(_) if !conversation.tools.is_empty() => {

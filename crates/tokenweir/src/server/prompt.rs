@@ -37,9 +37,7 @@ impl Server {
     }
 
     pub(super) fn render(&self, caller: &Caller, mut conversation: Conversation) -> Result<Prompt<'_>, ApiError> {
-        for (name, value) in self.config.default_chat_template_kwargs.iter().flatten() {
-            conversation.template_variables.entry(name).or_insert_with(|| value.clone());
-        }
+        conversation.template_defaults = self.config.default_chat_template_kwargs.clone().unwrap_or_default();
         let prompt = self.model.prompt_for(caller.owner.id(), &conversation).map_err(refusal)?;
         Ok(Prompt { text: prompt.text, ids: prompt.ids.into(), lexicon: self.model.lexicon() })
     }
