@@ -42,7 +42,7 @@ pub use chat::{Chat, ReasoningField};
 pub use completions::Completions;
 pub use error::{ApiError, Dialect, ErrorKind};
 pub use messages::Messages;
-pub use reply::{Reply, Usage};
+pub use reply::{Reply, Tally, Usage};
 pub use request::{Constraint, Input, Request, ResponseFormat, ToolChoice};
 pub use responses::Responses;
 pub use stamp::call_id;

@@ -3,6 +3,7 @@
 use tokenweir_core::{Decoder, Event, EventKind, Finish, Ledger, Lexicon, Options, Outcome, Status, Vocabulary};
 use tokenweir_model::{Logprobs, Token};
 
+use super::tally::{Tally, count};
 use super::{Delta, Field, Piece, TokenLogprob};
 
 /// What the choices of a reply share.
@@ -21,7 +22,13 @@ pub(super) struct Choice {
 
 impl Choice {
     pub(super) fn new(rules: &Rules, options: &Options, prompt: &str) -> Self {
-        let merger = Merger { ledger: Ledger::default(), field: None, text: String::new(), logprobs: Vec::new() };
+        let merger = Merger {
+            ledger: Ledger::default(),
+            tally: Tally::default(),
+            field: None,
+            text: String::new(),
+            logprobs: Vec::new(),
+        };
         Self { decoder: Some(Decoder::new(&rules.lexicon, options, prompt)), merger }
     }
 
@@ -31,6 +38,10 @@ impl Choice {
 
     pub(super) fn ledger(&self) -> &Ledger<Box<Logprobs>> {
         &self.merger.ledger
+    }
+
+    pub(super) fn tally(&self) -> &Tally {
+        &self.merger.tally
     }
 
     /// Decodes a batch, and gives the outcome if it ends the choice.
@@ -82,6 +93,7 @@ impl Choice {
 /// Gathers the deltas of a batch, with their logprobs, so that they go out as one frame.
 struct Merger {
     ledger: Ledger<Box<Logprobs>>,
+    tally: Tally,
     /// That of the open block.
     field: Option<Field>,
     text: String,
@@ -105,9 +117,13 @@ impl Merger {
             }
             EventKind::End(status) => {
                 self.flush(send);
-                self.field = None;
+                if self.field.take() == Some(Field::Arguments) {
+                    count(&mut self.tally.calls, status, 1);
+                }
                 send(Piece::End(status));
             }
+            EventKind::Mended(mend) => count(&mut self.tally.mends, mend, 1),
+            EventKind::Dropped(reason) => count(&mut self.tally.dropped_bytes, reason, event.span.len() as u64),
             _ => {}
         }
     }

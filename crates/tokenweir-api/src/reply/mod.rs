@@ -3,10 +3,12 @@
 mod choice;
 mod encoder;
 mod logprobs;
+mod tally;
 
 use choice::{Choice, Rules};
 pub(crate) use encoder::{Delta, Encoder, Field, Piece};
 pub(crate) use logprobs::{Candidate, TokenLogprob};
+pub use tally::Tally;
 use tokenweir_core::{Finish, Lexicon};
 use tokenweir_model::Token;
 
@@ -135,6 +137,11 @@ impl<A: Api> Reply<A> {
             output_tokens: ledgers().map(|ledger| ledger.tokens()).sum(),
             reasoning_tokens: ledgers().map(|ledger| ledger.reasoning_tokens()).sum(),
         }
+    }
+
+    /// What the decoder has done so far, for each choice.
+    pub fn tallies(&self) -> impl Iterator<Item = &Tally> {
+        self.choices.iter().map(Choice::tally)
     }
 
     /// The JSON body of a finished reply that is not streamed. In Responses it is the current `Response` object at any

@@ -60,6 +60,7 @@ impl Meter {
         };
         let (usage, elapsed) = (reply.usage(), self.caller.arrived.elapsed());
         self.server.metrics.count_answer(outcome, usage, elapsed);
+        reply.tallies().for_each(|tally| self.server.metrics.count_decoding(tally));
         for (choice, output) in self.outputs.iter().enumerate() {
             tracing::info!(choice, text = &*String::from_utf8_lossy(output), "output");
         }

@@ -12,7 +12,7 @@ use prometheus_client::metrics::family::Family;
 use prometheus_client::metrics::gauge::{ConstGauge, Gauge};
 use prometheus_client::metrics::histogram::{Histogram, exponential_buckets};
 use prometheus_client::registry::{Metric, Registry};
-use tokenweir_api::Usage;
+use tokenweir_api::{Tally, Usage};
 
 use super::Server;
 
@@ -27,6 +27,9 @@ pub(super) struct Metrics {
     requests: Labelled<2, Counter>,
     answers: Counters,
     tokens: Counters,
+    calls: Counters,
+    mends: Counters,
+    dropped_bytes: Counters,
     pub(super) time_to_first_token: Histogram,
     answer_duration: Histogram,
 }
@@ -40,6 +43,9 @@ impl Metrics {
             requests: add(to, "requests", "HTTP requests, by route and status", Family::default()),
             answers: add(to, "answers", "Answers that were begun, by how they ended", Family::default()),
             tokens: add(to, "tokens", "Tokens of the answers that have ended, by kind", Family::default()),
+            calls: add(to, "tool_calls", "Tool calls, by how they ended", Family::default()),
+            mends: add(to, "mends", "Slips in arguments that were put right, by kind", Family::default()),
+            dropped_bytes: add(to, "dropped_bytes", "Output that reached no field, by reason", Family::default()),
             time_to_first_token: add(to, "time_to_first_token_seconds", "From request to first token", seconds()),
             answer_duration: add(to, "answer_duration_seconds", "From request to the end of its answer", seconds()),
             registry,
@@ -51,17 +57,33 @@ impl Metrics {
     }
 
     pub(super) fn count_answer(&self, outcome: &'static str, usage: Usage, duration: Duration) {
-        self.answers.get_or_create(&[("outcome", outcome)]).inc();
+        count(&self.answers, ("outcome", outcome), 1);
         self.answer_duration.observe(duration.as_secs_f64());
-        for (kind, count) in [
+        for (kind, tokens) in [
             ("prompt", usage.prompt_tokens),
             ("cached", usage.cached_tokens),
             ("output", usage.output_tokens),
             ("reasoning", usage.reasoning_tokens),
         ] {
-            self.tokens.get_or_create(&[("kind", kind)]).inc_by(count as u64);
+            count(&self.tokens, ("kind", kind), tokens as u64);
         }
     }
+
+    pub(super) fn count_decoding(&self, tally: &Tally) {
+        for &(status, calls) in &tally.calls {
+            count(&self.calls, ("status", status.as_str()), calls);
+        }
+        for &(kind, mends) in &tally.mends {
+            count(&self.mends, ("kind", kind.as_str()), mends);
+        }
+        for &(reason, bytes) in &tally.dropped_bytes {
+            count(&self.dropped_bytes, ("reason", reason.as_str()), bytes);
+        }
+    }
+}
+
+fn count(counters: &Counters, label: (&'static str, &'static str), amount: u64) {
+    counters.get_or_create(&[label]).inc_by(amount);
 }
 
 pub(super) async fn scrape(State(server): State<Arc<Server>>) -> impl IntoResponse {

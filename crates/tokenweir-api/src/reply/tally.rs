@@ -1,0 +1,22 @@
+//! What the decoder did to an output, which clients do not see.
+
+use tokenweir_core::{DropReason, Mend, Status};
+
+/// Counts for a server's metrics. Each list has only the kinds that occurred.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Tally {
+    /// The calls, by how they ended.
+    pub calls: Vec<(Status, u64)>,
+    /// The slips in arguments that were put right.
+    pub mends: Vec<(Mend, u64)>,
+    /// The bytes that reached no field.
+    pub dropped_bytes: Vec<(DropReason, u64)>,
+}
+
+pub(super) fn count<K: PartialEq>(counts: &mut Vec<(K, u64)>, kind: K, amount: u64) {
+    match counts.iter_mut().find(|(counted, _)| *counted == kind) {
+        Some((_, total)) => *total += amount,
+        None => counts.push((kind, amount)),
+    }
+}
