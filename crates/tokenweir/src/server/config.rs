@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use clap::builder::{BoolishValueParser, NonEmptyStringValueParser, PossibleValuesParser, TypedValueParser};
+use clap::builder::{BoolishValueParser, PossibleValuesParser, TypedValueParser};
 use clap::value_parser;
 use serde_json::{Map, Value};
 use tokenweir_api::ReasoningField;
@@ -42,7 +42,7 @@ pub(crate) struct Config {
 pub(super) struct AccessConfig {
     /// A key that clients must send, as a bearer token or in `x-api-key`. Repeat it for more
     #[arg(long, env = "TOKENWEIR_API_KEY", value_name = "KEY", value_delimiter = ',', hide_env_values = true)]
-    #[arg(value_parser = NonEmptyStringValueParser::new())]
+    #[arg(value_parser = parse_key)]
     pub(super) api_key: Vec<String>,
 
     /// Let the web pages of this origin, such as https://chat.example.com, call the server; `*` lets all
@@ -87,6 +87,10 @@ pub(super) struct Limits {
 pub(crate) fn parse_seconds(text: &str) -> Result<Duration, &'static str> {
     let seconds = text.parse().ok().filter(|seconds| (0.001..=1e9).contains(seconds));
     seconds.map(Duration::from_secs_f64).ok_or("expected a number of seconds, from 0.001 to 1000000000")
+}
+
+fn parse_key(text: &str) -> Result<String, &'static str> {
+    Some(text.trim()).filter(|key| !key.is_empty()).map(str::to_owned).ok_or("a key cannot be empty")
 }
 
 fn parse_object(text: &str) -> serde_json::Result<Map<String, Value>> {

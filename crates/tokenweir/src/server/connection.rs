@@ -1,6 +1,6 @@
 //! Accepts connections, and speaks HTTP/1.1 on each in a task of its own.
 
-use std::pin::pin;
+use std::pin::{Pin, pin};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -9,6 +9,7 @@ use axum::serve::Listener;
 use hyper::server::conn::http1;
 use hyper_util::rt::{TokioIo, TokioTimer};
 use hyper_util::service::TowerToHyperService;
+use tokio::io;
 use tokio::net::{TcpListener, TcpStream};
 use tokio::task::JoinSet;
 use tokio::time::timeout;
@@ -47,20 +48,29 @@ async fn converse(stream: TcpStream, router: Router, patience: Duration, closing
     let _only_fails_once_closed = stream.set_nodelay(true);
     let mut stream = TimeoutWriter::new(stream);
     stream.set_timeout(Some(patience));
+    let mut stream = pin!(stream);
+    if let Err(error) = exchange(stream.as_mut(), router, patience, &closing).await {
+        return tracing::debug!(%error, "connection ended");
+    }
+    // A client may still be sending a body that was refused. Closing on it would reset the connection, refusal and all.
+    closing.run_until_cancelled(timeout(patience, io::copy(&mut stream, &mut io::sink()))).await;
+}
+
+async fn exchange(
+    stream: Pin<&mut TimeoutWriter<TcpStream>>,
+    router: Router,
+    patience: Duration,
+    closing: &CancellationToken,
+) -> hyper::Result<()> {
     let connection = http1::Builder::new()
         .timer(TokioTimer::new())
         .header_read_timeout(patience)
         .max_buf_size(BUFFER_BYTES)
-        .serve_connection(TokioIo::new(Box::pin(stream)), TowerToHyperService::new(router));
+        .serve_connection(TokioIo::new(stream), TowerToHyperService::new(router));
     let mut connection = pin!(connection);
-    let ended = match closing.run_until_cancelled(connection.as_mut()).await {
-        Some(ended) => ended,
-        None => {
-            connection.as_mut().graceful_shutdown();
-            connection.await
-        }
-    };
-    if let Err(error) = ended {
-        tracing::debug!(%error, "connection ended");
+    if let Some(ended) = closing.run_until_cancelled(connection.as_mut()).await {
+        return ended;
     }
+    connection.as_mut().graceful_shutdown();
+    connection.await
 }

@@ -4,8 +4,8 @@ use std::sync::Arc;
 
 use axum::Json;
 use axum::extract::{MatchedPath, Request, State};
-use axum::http::header::{CONTENT_LENGTH, RETRY_AFTER, WWW_AUTHENTICATE};
-use axum::http::{HeaderMap, HeaderValue, StatusCode};
+use axum::http::header::{CONNECTION, CONTENT_LENGTH, RETRY_AFTER, WWW_AUTHENTICATE};
+use axum::http::{HeaderMap, HeaderValue};
 use axum::middleware::Next;
 use axum::response::{IntoResponse, Response};
 use tokenweir_api::{ApiError, Dialect, ErrorKind};
@@ -83,11 +83,11 @@ fn dialect(request: &Request) -> Dialect {
 fn spell(error: &ApiError, dialect: Dialect, refusal: Response) -> Response {
     let (mut head, _) = refusal.into_parts();
     head.headers.remove(CONTENT_LENGTH);
-    if matches!(head.status, StatusCode::TOO_MANY_REQUESTS | StatusCode::SERVICE_UNAVAILABLE) {
-        head.headers.insert(RETRY_AFTER, HeaderValue::from(1));
-    }
-    if error.kind() == ErrorKind::Unauthorized {
-        head.headers.insert(WWW_AUTHENTICATE, HeaderValue::from_static("Bearer"));
-    }
-    (head, Json(error.body(dialect))).into_response()
+    let advice = match error.kind() {
+        ErrorKind::RateLimited | ErrorKind::Unavailable => Some([(RETRY_AFTER, "1")]),
+        ErrorKind::Unauthorized => Some([(WWW_AUTHENTICATE, "Bearer")]),
+        ErrorKind::TooLarge | ErrorKind::RequestTimeout => Some([(CONNECTION, "close")]),
+        _ => None,
+    };
+    (head, advice, Json(error.body(dialect))).into_response()
 }
