@@ -1,0 +1,81 @@
+//! Clients that send too much, too slowly or too often, or that stop reading.
+
+use reqwest::Method;
+use serde_json::json;
+use tokenweir_standin::Script;
+use tokio::io::AsyncReadExt;
+use tokio::net::TcpStream;
+use tokio::time::timeout;
+
+use crate::client::*;
+use crate::rig::{PATIENCE, Rig, eventually};
+
+const HEAD: &str = "POST /v1/chat/completions HTTP/1.1\r\nHost: localhost\r\n";
+
+/// All that the server says before it closes a connection.
+async fn last_words(mut stream: TcpStream) -> String {
+    let mut said = String::new();
+    timeout(PATIENCE, stream.read_to_string(&mut said)).await.unwrap().unwrap();
+    said
+}
+
+#[tokio::test]
+async fn a_body_over_the_limit_is_refused_before_it_has_all_come() {
+    let rig = Rig::start(&["--max-body-bytes", "1000"]).await;
+    let announced = format!("{HEAD}Connection: close\r\nContent-Length: 99999999999\r\n\r\n");
+    let chunked = format!("{HEAD}Connection: close\r\nTransfer-Encoding: chunked\r\n\r\n3e9\r\n{:1001}\r\n", "");
+    for request in [announced, chunked] {
+        let said = last_words(rig.connect(&request).await).await;
+        assert!(said.starts_with("HTTP/1.1 413") && said.contains("limit of 1000 bytes"), "{said}");
+    }
+    let full = format!("{:1000}", request(CHAT, json!({})).to_string());
+    body(rig.request(Method::POST, CHAT).body(full).send().await.unwrap(), 200).await;
+}
+
+#[tokio::test]
+async fn a_client_that_reads_only_after_sending_a_large_body_gets_its_refusal() {
+    let rig = Rig::start(&["--max-body-bytes", "1000"]).await;
+    let request = format!("{HEAD}Connection: close\r\nContent-Length: 20000000\r\n\r\n{}", " ".repeat(20_000_000));
+    assert!(last_words(rig.connect(&request).await).await.starts_with("HTTP/1.1 413"));
+}
+
+#[tokio::test]
+async fn requests_beyond_those_open_get_a_429_until_one_ends() {
+    let rig = Rig::start(&["--max-open-requests", "2"]).await;
+    rig.say_and_hang("Hello");
+    let mut open = vec![rig.post(CHAT, &streamed(CHAT)).await, rig.post(MESSAGES, &streamed(MESSAGES)).await];
+    let refused = rig.post(CHAT, &streamed(CHAT)).await;
+    assert_eq!(refused.headers()["retry-after"], "1");
+    assert!(refusal(refused, 429).await.contains("2 open requests"));
+    assert_eq!(rig.get("/health").await.status(), 200);
+    assert_eq!(rig.metric("open_requests").await, Some(2.0));
+
+    open.pop();
+    eventually(async || rig.post(CHAT, &streamed(CHAT)).await.status() == 200).await;
+}
+
+#[tokio::test]
+async fn silent_and_slow_clients_are_let_go() {
+    let rig = Rig::start(&["--client-timeout", "1"]).await;
+    let (silent, half_a_head) = (rig.connect("").await, rig.connect(HEAD).await);
+    let half_a_body = rig.connect(&format!("{HEAD}Content-Length: 100\r\n\r\n{{")).await;
+    assert_eq!([last_words(silent).await, last_words(half_a_head).await], ["", ""]);
+    assert!(last_words(half_a_body).await.starts_with("HTTP/1.1 408"));
+}
+
+#[tokio::test]
+async fn a_client_that_stops_reading_holds_its_generation_back_and_is_let_go() {
+    const TOKENS: usize = 1_000_000;
+    let rig = Rig::start(&["--client-timeout", "1"]).await;
+    rig.play(Script::new(vec![u32::from(b'a'); TOKENS]));
+    let verbose = request(CHAT, json!({"stream": true, "logprobs": true, "top_logprobs": 20}));
+    let _stalled = rig.connect_and_post(CHAT, &verbose).await;
+    rig.until_running(1).await;
+
+    rig.say("Hello");
+    assert_eq!(rig.chat(&request(CHAT, json!({}))).await.choices[0].content, "Hello");
+    rig.until_running(0).await;
+    eventually(async || rig.metric(r#"answers_total{outcome="disconnected"}"#).await == Some(1.0)).await;
+    let taken = rig.metric(r#"tokens_total{kind="output"}"#).await.unwrap();
+    assert!(taken < TOKENS as f64 / 10.0, "{taken} tokens were taken for a client that read none");
+}
