@@ -2,6 +2,8 @@
 
 use std::path::PathBuf;
 
+use tokenweir_core::{Format, FormatError};
+
 pub(crate) type Cause = Box<dyn std::error::Error + Send + Sync>;
 
 /// A model could not be loaded. The message includes the cause.
@@ -41,6 +43,21 @@ pub enum LoadError {
     /// The chat template is not valid Jinja.
     #[error("the chat template is not valid: {0}")]
     Template(String),
+    /// The name is neither a file nor a built-in format.
+    #[error("`{0}` is neither a file nor one of the formats: {names}", names = format_names())]
+    UnknownFormat(String),
+    /// A format file has a mistake.
+    #[error("{} is not a valid format: {mistake}", path.display())]
+    Format {
+        /// The file.
+        path: PathBuf,
+        /// What is wrong with it.
+        mistake: FormatError,
+    },
+}
+
+fn format_names() -> String {
+    Vec::from_iter(Format::all().iter().map(Format::name)).join(", ")
 }
 
 impl LoadError {

@@ -31,9 +31,13 @@ impl Api for Chat {
 }
 
 /// Reads only what decides how an output is decoded: `tools`, `tool_choice`, `parallel_tool_calls`, `response_format`,
-/// `stop` and its switches. No field is required.
+/// `stop` and its switches, `ignore_eos` and `continue_final_message`. No field is required.
 pub fn read_options(request: Value) -> Result<Options> {
-    Ok(read_demands(&mut Fields::from_json(request)?)?.settle().0)
+    let mut body = Fields::from_json(request)?;
+    let (mut options, _) = read_demands(&mut body)?.settle();
+    options.ignore_end = body.flag("ignore_eos")?;
+    options.continues_answer = body.flag("continue_final_message")?;
+    Ok(options)
 }
 
 /// Reads only what decides the prompt. `messages` is required.

@@ -22,7 +22,7 @@ use self::values::Values;
 use crate::checkpoint::read_text;
 use crate::control::Guard;
 use crate::jinja::Jinja;
-use crate::{Checkpoint, Conversation, LoadError, PromptError, Role};
+use crate::{Checkpoint, Conversation, LoadError, Message, PromptError, Role};
 
 /// Put after the text that is to be continued, to find where the prompt has to end.
 const CONTINUE_HERE: &str = "CONTINUE_FINAL_MESSAGE_TAG ";
@@ -69,6 +69,12 @@ impl ChatTemplate {
     /// The template's text. Of several, it is the one for requests with tools.
     pub fn source(&self) -> &str {
         &self.variant(true).source
+    }
+
+    /// A prompt that ends as the template opens the model's turn, for decoding an output whose own prompt is not known.
+    pub fn sample_prompt(&self) -> Option<String> {
+        let messages = vec![Message::new(Role::User, vec!["Hello".into()])];
+        self.render(&Conversation { messages, ..Conversation::default() }).ok()
     }
 
     /// The text of the prompt for a conversation.

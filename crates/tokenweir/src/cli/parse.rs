@@ -10,7 +10,6 @@ use serde_json::{Value, json};
 use tokenweir_api::call_id;
 use tokenweir_api::chat::read_options;
 use tokenweir_core::{Call, Decoder, Finish, Lexicon, Options, Outcome, Output, Tool};
-use tokenweir_model::{ChatTemplate, Conversation, Message, Role};
 
 use super::cases::{answer_each, read_keys};
 use super::files::{read_file, read_stdin};
@@ -62,7 +61,7 @@ pub(super) fn run(args: Args) -> Result<()> {
     }
     let Loaded { lexicon, template } = args.source.load()?;
     let options = args.tools.as_deref().map_or_else(|| Ok(any_tool()), read_tools)?;
-    let prompt = args.prompt.or_else(|| first_prompt(&template?)).unwrap_or_default();
+    let prompt = args.prompt.or_else(|| template?.sample_prompt()).unwrap_or_default();
     let (output, outcome) = decode(&lexicon, &options, &prompt, &[read_stdin()?], args.finish);
     Ok(show(&output, &outcome, &mut io::stdout().lock())?)
 }
@@ -103,13 +102,6 @@ fn read_tools(path: &Path) -> Result<Options> {
     let context = || format!("{} is not a list of tools", path.display());
     let tools: Value = serde_json::from_str(&read_file(path)?).with_context(context)?;
     read_options(json!({"tools": tools})).with_context(context)
-}
-
-/// A prompt that ends as the template opens the model's turn.
-fn first_prompt(template: &ChatTemplate) -> Option<String> {
-    let mut conversation = Conversation::default();
-    conversation.messages.push(Message::new(Role::User, vec!["Hello".into()]));
-    template.render(&conversation).ok()
 }
 
 fn show(output: &Output, outcome: &Outcome, out: &mut impl Write) -> io::Result<()> {

@@ -1,13 +1,11 @@
 //! Where a command gets its output format and its chat template.
 
 use std::collections::BTreeMap;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result};
 use tokenweir_core::{Format, Lexicon};
-use tokenweir_model::{ChatTemplate, Checkpoint, LoadOptions, Model};
-
-use super::files::read_file;
+use tokenweir_model::{ChatTemplate, Checkpoint, LoadOptions, Model, load_format};
 
 /// The flags that override a model's own files.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash, clap::Args)]
@@ -28,18 +26,6 @@ impl Overrides {
         options.chat_template = self.chat_template.clone();
         Ok(options)
     }
-}
-
-fn load_format(name_or_file: &str) -> Result<Format> {
-    if let Some(format) = Format::named(name_or_file) {
-        return Ok(format);
-    }
-    let path = Path::new(name_or_file);
-    if !path.exists() {
-        let names: Vec<_> = Format::all().iter().map(Format::name).collect();
-        bail!("`{name_or_file}` is neither a file nor one of the formats: {}", names.join(", "));
-    }
-    Format::parse(&read_file(path)?).with_context(|| format!("{name_or_file} is not a valid format"))
 }
 
 /// What a command that runs no model works from: a model's files, a chat template, a format, or several of these.
