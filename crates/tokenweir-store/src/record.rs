@@ -1,0 +1,223 @@
+//! Writing a response: its start, its events in batches, and its end.
+
+use std::collections::HashMap;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::time::Duration;
+
+use futures_util::future::join_all;
+use memchr::memmem;
+use serde_json::Value;
+use tokio::time::{Instant, sleep};
+use tokio_util::sync::CancellationToken;
+
+use crate::database::{Statement, sql};
+use crate::packing::{Pieces, output_of};
+use crate::{Error, Result, Shared, Store};
+
+const RETRY_PAUSE: Duration = Duration::from_millis(250);
+
+/// A response that is about to be generated.
+#[derive(Clone, Copy)]
+#[non_exhaustive]
+pub struct NewResponse<'a> {
+    /// Whose it is. Nobody else can see that it exists.
+    pub owner: &'a str,
+    /// Its id, which must be new.
+    pub id: &'a str,
+    /// Its first `Response` object.
+    pub body: &'a [u8],
+    /// The request's own input items.
+    pub input: &'a [Value],
+    /// The response that it continues, whose [`conversation`](Store::conversation) the owner has read.
+    pub previous: Option<&'a str>,
+    /// Whether its events are kept, so that it can be [followed](Store::follow).
+    pub keeps_events: bool,
+}
+
+impl<'a> NewResponse<'a> {
+    /// A response with no input, that continues no other and keeps no events.
+    pub fn new(owner: &'a str, id: &'a str, body: &'a [u8]) -> Self {
+        Self { owner, id, body, input: &[], previous: None, keeps_events: false }
+    }
+}
+
+/// A response that this server is making. If it is dropped unfinished, the response soon reads as failed.
+pub struct Recording {
+    store: Store,
+    run: Arc<Run>,
+}
+
+pub(crate) struct Run {
+    id: String,
+    echoes: Pieces,
+    /// Present if the events are kept.
+    unsaved: Option<Mutex<Events>>,
+    pub(crate) cancel: CancellationToken,
+}
+
+/// Whole server-sent events, numbered from `first`.
+#[derive(Clone, Default)]
+struct Events {
+    first: i64,
+    count: i64,
+    frames: Vec<u8>,
+}
+
+/// The responses that this server is making, from before their first write until after their last.
+#[derive(Default)]
+pub(crate) struct Runs(Mutex<HashMap<String, Arc<Run>>>);
+
+impl Runs {
+    pub(crate) fn lock(&self) -> MutexGuard<'_, HashMap<String, Arc<Run>>> {
+        lock(&self.0)
+    }
+}
+
+impl Store {
+    /// Stores a response as in progress. It is [`Error::NotFound`] if the one that it continues has just gone.
+    pub async fn begin(&self, new: NewResponse<'_>) -> Result<Recording> {
+        let NewResponse { owner, id, previous, .. } = new;
+        let echoes = Pieces::echoes_in(new.body)?;
+        let mut statements = vec![
+            sql!(
+                "INSERT INTO turns (id, previous, input, output) SELECT $1, $2, $3, $4
+                 WHERE $2 IS NULL OR EXISTS (SELECT 1 FROM turns WHERE id = $2)",
+                id,
+                previous,
+                serde_json::to_vec(new.input).map_err(Error::json)?,
+                b"[]".to_vec(),
+            ),
+            sql!(
+                "INSERT INTO responses (id, owner, server, state, cancel_asked, keeps_events, body)
+                 VALUES ($1, $2, $3, 'running', 0, $4, $5)",
+                id,
+                owner,
+                &self.shared.server,
+                i64::from(new.keeps_events),
+                echoes.pack(new.body),
+            ),
+        ];
+        statements.extend(echoes.0.iter().flat_map(|(mark, value)| save_echo(&new, *mark, value)));
+
+        let unsaved = new.keeps_events.then(Mutex::default);
+        let run = Arc::new(Run { id: id.into(), echoes, unsaved, cancel: CancellationToken::new() });
+        self.shared.runs.lock().insert(id.into(), run.clone());
+        let recording = Recording { store: self.clone(), run };
+        self.shared.database.write(statements).await?.then_some(recording).ok_or(Error::NotFound)
+    }
+}
+
+/// The digest covers the owner, so that timing tells nobody what others have sent.
+fn save_echo(response: &NewResponse, mark: u8, value: &[u8]) -> [Statement; 2] {
+    let key = blake3::hash(response.owner.as_bytes());
+    let digest = blake3::keyed_hash(key.as_bytes(), value).to_string();
+    let (id, mark) = (response.id, i64::from(mark));
+    [
+        sql!("INSERT INTO echoes (digest, value) VALUES ($1, $2) ON CONFLICT DO NOTHING", &digest, value.to_vec()),
+        sql!("INSERT INTO response_echoes (response, mark, digest) VALUES ($1, $2, $3)", id, mark, &digest),
+    ]
+}
+
+impl Recording {
+    /// Adds whole server-sent events, if the response keeps them. They are numbered from 0, and saved in a moment.
+    pub fn append(&self, frames: &[u8]) {
+        if let Some(mut unsaved) = self.run.unsaved.as_ref().map(lock) {
+            unsaved.count += memmem::find_iter(frames, b"\n\n").count() as i64;
+            unsaved.frames.extend_from_slice(frames);
+        }
+    }
+
+    /// Is cancelled when a client, on any server, asks for the response to be.
+    pub fn cancellation(&self) -> &CancellationToken {
+        &self.run.cancel
+    }
+
+    /// Makes the terminal `Response` object durable, with the one event that ends its stream.
+    ///
+    /// After an error it may be called again with another ending, which replaces the first if that did get through.
+    pub async fn finish(&self, body: &[u8], terminal_event: &[u8]) -> Result<()> {
+        let shared = &self.store.shared;
+        let deadline = Instant::now() + shared.settings.patience;
+        loop {
+            match shared.database.write(self.ending(body, terminal_event)?).await {
+                Ok(true) => return Ok(()),
+                Ok(false) => return Err(Error::Abandoned),
+                Err(error) if error.is_transient() && Instant::now() < deadline => sleep(RETRY_PAUSE).await,
+                Err(error) => return Err(error),
+            }
+        }
+    }
+
+    fn ending(&self, body: &[u8], terminal_event: &[u8]) -> Result<Vec<Statement>> {
+        let (run, id) = (&self.run, &self.run.id);
+        let output = output_of(body)?;
+        let mut statements = vec![
+            sql!(
+                "UPDATE responses SET state = 'ended', body = $2, expires_at = $3 WHERE id = $1 AND state <> 'abandoned'",
+                id,
+                run.echoes.clone().with_output(output.into()).pack(body),
+                self.store.shared.expiry(),
+            ),
+            sql!("UPDATE turns SET output = $2 WHERE id = $1", id, Vec::from(output)),
+        ];
+        let items: Vec<Value> = serde_json::from_str(output).map_err(Error::json)?;
+        for item in items.iter().filter_map(|item| item["id"].as_str()) {
+            statements.push(sql!("INSERT INTO items (id, response) VALUES ($1, $2) ON CONFLICT DO NOTHING", item, id));
+        }
+        if let Some(unsaved) = run.unsaved() {
+            let terminal = Events { first: unsaved.first + unsaved.count, count: 1, frames: terminal_event.into() };
+            statements
+                .extend([unsaved, terminal].iter().filter(|events| events.count > 0).map(|events| run.save(events)));
+        }
+        Ok(statements)
+    }
+}
+
+impl Drop for Recording {
+    fn drop(&mut self) {
+        self.store.shared.runs.lock().remove(&self.run.id);
+    }
+}
+
+impl Run {
+    fn unsaved(&self) -> Option<Events> {
+        self.unsaved.as_ref().map(|unsaved| lock(unsaved).clone())
+    }
+
+    fn save(&self, events: &Events) -> Statement {
+        sql!(
+            "INSERT INTO events (response, first_number, last_number, frames)
+             SELECT id, $2, $3, $4 FROM responses WHERE id = $1 AND state <> 'abandoned'
+             ON CONFLICT (response, last_number)
+             DO UPDATE SET first_number = excluded.first_number, frames = excluded.frames",
+            &self.id,
+            events.first,
+            events.first + events.count - 1,
+            self.echoes.pack(&events.frames),
+        )
+    }
+
+    /// Events stay in memory until they are known to be saved, so an ending that overtakes them leaves no gap.
+    async fn save_events(&self, shared: &Shared) -> Result<()> {
+        let Some(saved) = self.unsaved().filter(|events| events.count > 0) else { return Ok(()) };
+        shared.database.write(vec![self.save(&saved)]).await?;
+        if let Some(mut unsaved) = self.unsaved.as_ref().map(lock) {
+            unsaved.first += saved.count;
+            unsaved.count -= saved.count;
+            unsaved.frames.drain(..saved.frames.len());
+        }
+        Ok(())
+    }
+}
+
+impl Shared {
+    /// Saves the events that have come since the last call.
+    pub(crate) async fn save_events(&self) -> Result<()> {
+        let runs: Vec<_> = self.runs.lock().values().filter(|run| run.unsaved.is_some()).cloned().collect();
+        join_all(runs.iter().map(|run| run.save_events(self))).await.into_iter().collect()
+    }
+}
+
+fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}

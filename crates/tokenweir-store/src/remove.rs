@@ -1,0 +1,122 @@
+//! Cancelling, deleting and expiry.
+
+use std::time::Duration;
+
+use sqlx::AnyConnection;
+use tokio::time::{Instant, sleep};
+
+use crate::database::sql;
+use crate::read::State;
+use crate::{Error, Result, Shared, Store, now};
+
+const FIRST_POLL: Duration = Duration::from_millis(2);
+const SLOWEST_POLL: Duration = Duration::from_millis(100);
+
+impl Store {
+    /// Has the server that makes a response cancel it, and waits until it has ended. One that had ended stays as it is.
+    pub async fn cancel(&self, owner: &str, id: &str) -> Result<()> {
+        if self.standing(owner, id).await?.state != State::Running {
+            return Ok(());
+        }
+        let Shared { database, settings, runs, .. } = &*self.shared;
+        if let Some(run) = runs.lock().get(id) {
+            run.cancel.cancel();
+        }
+        database
+            .write(vec![sql!("UPDATE responses SET cancel_asked = 1 WHERE id = $1 AND state = 'running'", id)])
+            .await?;
+
+        // If its server is dead, it ends when that is noticed.
+        let deadline = Instant::now() + settings.lease * 2 + settings.patience;
+        let mut pause = FIRST_POLL;
+        while self.standing(owner, id).await?.state == State::Running {
+            if Instant::now() > deadline {
+                return Err(Error::Unavailable("the server that makes the response has not stopped it".into()));
+            }
+            sleep(pause).await;
+            pause = SLOWEST_POLL.min(pause * 2);
+        }
+        Ok(())
+    }
+
+    /// Deletes a response, after cancelling it if need be. Its input and output items stay for as long as a later
+    /// response has them in its conversation.
+    pub async fn delete(&self, owner: &str, id: &str) -> Result<()> {
+        self.cancel(owner, id).await?;
+        let ids = [(id.to_owned(),)];
+        // A second try sees the response that began to use the same turn or echo during the first.
+        match self.shared.remove(&ids).await {
+            Err(Error::Failed(_)) => self.shared.remove(&ids).await,
+            result => result,
+        }
+    }
+}
+
+impl Shared {
+    /// Passes on the cancellations that other servers were asked for.
+    pub(crate) async fn notice_cancellations(&self) -> Result<()> {
+        if self.runs.lock().is_empty() {
+            return Ok(());
+        }
+        let query =
+            sql!("SELECT id FROM responses WHERE server = $1 AND state = 'running' AND cancel_asked = 1", &self.server);
+        let ids: Vec<(String,)> = self.database.rows(query).await?;
+        let runs = self.runs.lock();
+        ids.iter().filter_map(|(id,)| runs.get(id)).for_each(|run| run.cancel.cancel());
+        Ok(())
+    }
+
+    /// Removes a few at a time, so that other writes get their turn.
+    pub(crate) async fn remove_expired(&self) -> Result<()> {
+        loop {
+            let query = sql!("SELECT id FROM responses WHERE expires_at <= $1 ORDER BY expires_at LIMIT 50", now());
+            match self.database.rows(query).await? {
+                ids if ids.is_empty() => return Ok(()),
+                ids => self.remove(&ids).await?,
+            }
+        }
+    }
+
+    /// Removals exclude each other: two at once could each leave a turn or an echo to the other.
+    async fn remove(&self, ids: &[(String,)]) -> Result<()> {
+        let remove = async {
+            let mut transaction = self.database.exclusive().await?;
+            for (id,) in ids {
+                remove_response(id, &mut transaction).await?;
+                remove_unused_turns(id, &mut transaction).await?;
+            }
+            transaction.commit().await.map_err(Error::database)
+        };
+        self.database.in_time(remove).await
+    }
+}
+
+async fn remove_response(id: &str, connection: &mut AnyConnection) -> Result<()> {
+    let digests = sql!("SELECT digest FROM response_echoes WHERE response = $1", id);
+    let digests: Vec<(String,)> = digests.rows(&mut *connection).await?;
+    sql!("DELETE FROM responses WHERE id = $1", id).run(&mut *connection).await?;
+    for (digest,) in &digests {
+        let unused = sql!(
+            "DELETE FROM echoes WHERE digest = $1 AND NOT EXISTS (SELECT 1 FROM response_echoes WHERE digest = $1)",
+            digest
+        );
+        unused.run(&mut *connection).await?;
+    }
+    Ok(())
+}
+
+/// Removes a response's turn, and each before it in the chain, up to the first that something else needs.
+async fn remove_unused_turns(id: &str, connection: &mut AnyConnection) -> Result<()> {
+    let unused = sql!(
+        "WITH RECURSIVE unused (id, previous) AS (
+             SELECT id, previous FROM turns WHERE id = $1 AND NOT EXISTS (SELECT 1 FROM turns WHERE previous = $1)
+             UNION ALL
+             SELECT earlier.id, earlier.previous FROM unused JOIN turns AS earlier ON earlier.id = unused.previous
+             WHERE NOT EXISTS (SELECT 1 FROM responses WHERE id = earlier.id)
+               AND NOT EXISTS (SELECT 1 FROM turns WHERE previous = earlier.id AND id <> unused.id)
+         )
+         DELETE FROM turns WHERE id IN (SELECT id FROM unused)",
+        id
+    );
+    unused.run(connection).await.map(drop)
+}
