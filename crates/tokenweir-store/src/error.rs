@@ -14,6 +14,9 @@ pub enum Error {
     /// The response cannot be continued, since it has not ended.
     #[error("the response is still in progress")]
     InProgress,
+    /// The response cannot be continued, since its chain would take too much memory.
+    #[error("the stored conversation is over the limit of {} bytes", crate::read::MAX_CONVERSATION_BYTES)]
+    TooLong,
     /// The response cannot be followed, since its events are not kept.
     #[error("only a response that was created with `background` and `stream` can be streamed again")]
     NoEvents,

@@ -8,6 +8,9 @@ use crate::database::sql;
 use crate::packing::Pieces;
 use crate::{Error, Result, Store, now};
 
+/// The context does not bound a chain: some items never reach the prompt.
+pub(crate) const MAX_CONVERSATION_BYTES: i64 = 256 << 20;
+
 /// How a response stands.
 #[derive(Clone, Copy)]
 pub(crate) struct Standing {
@@ -60,12 +63,15 @@ impl Store {
                  UNION ALL
                  SELECT previous, depth + 1 FROM chain JOIN turns USING (id) WHERE previous IS NOT NULL
              )
-             SELECT input, output FROM chain JOIN turns USING (id) ORDER BY depth DESC",
-            id
+             SELECT input, output FROM chain JOIN turns USING (id)
+             WHERE (SELECT sum(length(input) + length(output)) FROM chain JOIN turns USING (id)) <= $2
+             ORDER BY depth DESC",
+            id,
+            MAX_CONVERSATION_BYTES,
         );
         let turns: Vec<(Vec<u8>, Vec<u8>)> = self.shared.database.rows(query).await?;
         if turns.is_empty() {
-            return Err(Error::NotFound);
+            return self.standing(owner, id).await.and(Err(Error::TooLong));
         }
         let mut items = Vec::new();
         for list in turns.iter().flat_map(|(input, output)| [input, output]) {

@@ -101,3 +101,13 @@ async fn deleted_text_leaves_the_sqlite_file() {
     let holds = |text| memchr::memmem::find(&file, text).is_some();
     assert!(holds("kept-text".as_bytes()) && !holds("secret-text".as_bytes()));
 }
+
+#[tokio::test]
+async fn a_conversation_past_the_limit_is_refused_unread() {
+    let database = Database::sqlite();
+    let store = database.open().await;
+    Sample::new("a", None).save(&store).await;
+    Sample::new("b", Some("a")).save(&store).await;
+    database.execute("UPDATE turns SET output = zeroblob(128 << 20)").await;
+    assert_matches!(store.conversation(OWNER, "b").await, Err(Error::TooLong));
+}

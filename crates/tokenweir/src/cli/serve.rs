@@ -44,6 +44,9 @@ pub(super) struct Args {
     engine: engine::Args,
 
     #[command(flatten)]
+    store: server::StoreConfig,
+
+    #[command(flatten)]
     logging: logging::Args,
 }
 
@@ -65,13 +68,17 @@ pub(super) fn run(mut args: Args) -> Result<()> {
     }
 
     tokio::runtime::Runtime::new()?.block_on(async {
+        let store = args.store.open().await?;
         let backend = engine::start(args.engine, &checkpoint, model.lexicon(), args.config.context_length).await?;
         let listener = socket.listen(BACKLOG).with_context(cannot_listen)?;
         let address = listener.local_addr()?;
-        let server = Arc::new(Server::new(args.config, model, backend, address));
+        let server = Arc::new(Server::new(args.config, model, backend, store.clone(), address));
         let signals = server::Signals::new()?;
         let _serves_without_a_reader = announce(&server, address);
         server::serve(server, listener, signals).await;
+        if let Some(store) = store {
+            store.close().await;
+        }
         Ok(())
     })
 }

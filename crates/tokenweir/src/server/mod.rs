@@ -30,6 +30,7 @@ use jiff::Timestamp;
 use tokenweir_api::Settings;
 use tokenweir_core::{Format, Lexicon};
 use tokenweir_model::Model;
+use tokenweir_store::Store;
 use tokio_util::sync::CancellationToken;
 
 use self::access::Access;
@@ -38,6 +39,7 @@ pub(crate) use self::backend::Backend;
 pub(crate) use self::config::{Config, parse_seconds};
 pub(crate) use self::connection::serve;
 use self::metrics::Metrics;
+pub(crate) use self::responses::StoreConfig;
 pub(crate) use self::shutdown::Signals;
 
 /// The context length if neither the engine, the model's files nor a flag gives one.
@@ -47,6 +49,7 @@ const FALLBACK_CONTEXT_LENGTH: u32 = 32_768;
 pub(crate) struct Server {
     pub(crate) model: Model,
     pub(crate) backend: Backend,
+    store: Option<Store>,
     config: Config,
     settings: Settings,
     /// Reads the output of a prompt that had no chat template.
@@ -61,7 +64,13 @@ pub(crate) struct Server {
 
 impl Server {
     /// A server that is to listen on `address`. The config has at least one name for the model.
-    pub(crate) fn new(config: Config, model: Model, backend: Backend, address: SocketAddr) -> Self {
+    pub(crate) fn new(
+        config: Config,
+        model: Model,
+        backend: Backend,
+        store: Option<Store>,
+        address: SocketAddr,
+    ) -> Self {
         let mut settings = Settings::new(&config.served_model_name[0]);
         settings.reasoning_field = config.reasoning_field;
         Self {
@@ -75,6 +84,7 @@ impl Server {
             config,
             model,
             backend,
+            store,
         }
     }
 

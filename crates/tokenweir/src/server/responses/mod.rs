@@ -1,26 +1,39 @@
-//! The routes of the Responses API.
+//! The routes of the Responses API, and the state that they keep in the store.
+
+mod config;
+mod create;
+mod follow;
+mod run;
+mod stored;
 
 use std::sync::Arc;
 
-use axum::extract::State;
-use axum::routing::post;
-use axum::{Json, Router};
-use serde_json::{Value, json};
-use tokenweir_api::{Api, Responses};
+use axum::Router;
+use axum::routing::{get, post};
+use tokenweir_api::{ApiError, ErrorKind};
+use tokenweir_store::Error;
 
+pub(crate) use self::config::StoreConfig;
 use super::Server;
-use super::admission::Incoming;
-use super::respond::Result;
-use super::routes::generate;
 
 pub(super) fn routes() -> Router<Arc<Server>> {
     Router::new()
-        .route("/v1/responses", post(generate::<Responses>))
-        .route("/v1/responses/input_tokens", post(count_tokens))
+        .route("/v1/responses", post(create::create))
+        .route("/v1/responses/input_tokens", post(create::count_tokens))
+        .route("/v1/responses/{id}", get(stored::retrieve).delete(stored::delete))
+        .route("/v1/responses/{id}/cancel", post(stored::cancel))
+        .route("/v1/responses/{id}/input_items", get(stored::list_input))
 }
 
-async fn count_tokens(State(server): State<Arc<Server>>, incoming: Incoming) -> Result<Json<Value>> {
-    let (caller, (request, _)) = incoming.read(&server, Responses::read).await?;
-    let tokens = server.count_tokens(&caller, request).await?;
-    Ok(Json(json!({"object": "response.input_tokens", "input_tokens": tokens})))
+/// What a client is told of the store's error. The cause of a breakdown is for the operator, and goes to the log.
+fn refusal(error: Error) -> ApiError {
+    match error {
+        Error::NotFound => ApiError::new(ErrorKind::NotFound, error.to_string()),
+        Error::InProgress | Error::NoEvents | Error::TooLong => ApiError::invalid(error.to_string()),
+        _ => {
+            tracing::error!(%error, "the store failed");
+            let problem = "the response store is unavailable; requests with `store: false` do not need it";
+            ApiError::new(ErrorKind::Unavailable, problem)
+        }
+    }
 }
