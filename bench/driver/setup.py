@@ -1,0 +1,53 @@
+"""What both benchmarks need before they start: a choice of what to run, the model's files, and builds."""
+
+import os
+import subprocess
+from collections.abc import Collection
+from dataclasses import dataclass
+from fnmatch import fnmatchcase
+from functools import cache
+from pathlib import Path
+
+from huggingface_hub import snapshot_download
+from tokenizers import Tokenizer
+
+BENCH = Path(__file__).parent.parent
+TARGET = Path(os.environ.get("CARGO_TARGET_DIR", BENCH / "target")).resolve()
+MODEL = "ibm-granite/granite-4.0-350m"
+
+
+@dataclass(frozen=True)
+class Selection:
+    """Names or globs, with commas between."""
+
+    globs: str
+
+    def of(self, names: Collection[str]) -> list[str]:
+        globs = self.globs.split(",")
+        for glob in globs:
+            if not any(fnmatchcase(name, glob) for name in names):
+                raise ValueError(f"{glob!r} matches none of: {', '.join(names)}")
+        return [name for name in names if any(fnmatchcase(name, glob) for glob in globs)]
+
+
+@cache
+def model_folder() -> Path:
+    """The model's tokenizer, template and configuration, without its weights."""
+    return Path(snapshot_download(MODEL, allow_patterns=["*.json", "*.jinja"]))
+
+
+@cache
+def tokenizer() -> Tokenizer:
+    return Tokenizer.from_file(str(model_folder() / "tokenizer.json"))
+
+
+def encode(text: str) -> list[int]:
+    ids: list[int] = tokenizer().encode_batch_fast([text], add_special_tokens=False)[0].ids
+    return ids
+
+
+def build(package: str, *flags: str, workspace: Path = BENCH) -> Path:
+    """Builds a package for release, and returns its binary."""
+    command = ["cargo", "build", "--release", "--target-dir", str(TARGET), "--package", package, *flags]
+    subprocess.run(command, cwd=workspace, check=True)
+    return TARGET / "release" / package
