@@ -15,6 +15,8 @@ pub struct Request {
     pub model: String,
     /// What the prompt is made from.
     pub input: Input,
+    /// Whether a text gets the tokens that the tokenizer adds to one, such as a first BOS.
+    pub add_special_tokens: bool,
     /// How to read the output. Whoever applies a grammar sets `constrained`.
     pub options: Options,
     /// What the output must be.

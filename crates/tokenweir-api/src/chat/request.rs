@@ -60,6 +60,9 @@ fn conversation(body: &mut Fields, toolbox: &mut Toolbox) -> Result<Conversation
     conversation.tools = mem::take(&mut toolbox.definitions);
     conversation.effort = body.take("reasoning_effort")?;
     conversation.template_variables = body.take::<Fields>("chat_template_kwargs")?.unwrap_or_default().0;
+    if body.take("add_generation_prompt")? == Some(false) {
+        conversation.template_variables.insert("add_generation_prompt".into(), false.into());
+    }
     Ok(conversation)
 }
 

@@ -25,6 +25,7 @@ pub(crate) fn read_request(body: &mut Fields, settings: &Settings, input: Input,
     Ok(Request {
         model: body.take("model")?.unwrap_or_else(|| settings.model.clone()),
         input,
+        add_special_tokens: false,
         options,
         constraint,
         max_tokens: None,

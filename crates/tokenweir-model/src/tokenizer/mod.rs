@@ -11,6 +11,7 @@ use std::collections::BTreeMap;
 use std::fmt;
 use std::sync::Arc;
 
+use tokenizers::PostProcessor;
 use tokenweir_core::Vocabulary;
 
 pub(crate) use self::added::AddedTokens;
@@ -42,6 +43,14 @@ impl Tokenizer {
         let mut ids = Vec::new();
         Encoder::new(self).encode(text, &mut ids)?;
         Ok(ids)
+    }
+
+    /// Puts the tokens around `ids` that the tokenizer adds to a text with no chat template, such as a first BOS.
+    pub fn add_special_tokens(&self, ids: Vec<u32>) -> Result<Vec<u32>, PromptError> {
+        let Some(processor) = self.library.get_post_processor() else { return Ok(ids) };
+        let text = ids.into_iter().map(|id| (id, String::new(), (0, 0), None, 0)).collect();
+        let framed = processor.process(text, None, true).map_err(|error| PromptError::Tokenizer(error.to_string()))?;
+        Ok(framed.get_ids().to_vec())
     }
 
     /// The text of these ids, control tokens included. Bytes that are not UTF-8 read as U+FFFD.

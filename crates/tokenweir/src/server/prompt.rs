@@ -29,7 +29,7 @@ impl Server {
                 self.render(caller, conversation)
             }
             Input::Text(text) => {
-                let ids = self.model.tokenizer().encode(&text).map_err(refusal)?;
+                let ids = self.encode(&text, request.add_special_tokens)?;
                 Ok(plain(text, ids))
             }
             Input::Ids(ids) => Ok(plain(String::new(), ids)),
@@ -40,6 +40,12 @@ impl Server {
         conversation.template_defaults = self.config.default_chat_template_kwargs.clone().unwrap_or_default();
         let prompt = self.model.prompt_for(caller.owner.id(), &conversation).map_err(refusal)?;
         Ok(Prompt { text: prompt.text, ids: prompt.ids.into(), lexicon: self.model.lexicon() })
+    }
+
+    pub(super) fn encode(&self, text: &str, add_special_tokens: bool) -> Result<Vec<u32>, ApiError> {
+        let tokenizer = self.model.tokenizer();
+        let ids = tokenizer.encode(text).map_err(refusal)?;
+        if add_special_tokens { tokenizer.add_special_tokens(ids).map_err(refusal) } else { Ok(ids) }
     }
 
     /// The size of a request's prompt, even beyond the context.
@@ -57,6 +63,6 @@ impl Server {
 }
 
 /// A 400, since clients retry a 500 and a template would only refuse again.
-pub(super) fn refusal(error: PromptError) -> ApiError {
+fn refusal(error: PromptError) -> ApiError {
     ApiError::invalid(error.to_string())
 }

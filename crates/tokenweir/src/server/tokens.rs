@@ -10,14 +10,15 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 use tokenweir_api::{Api, ApiError, Chat, Input, Messages, Settings};
 
+use super::Server;
 use super::admission::{Caller, Incoming};
 use super::respond::{self, Result};
-use super::{Server, prompt};
 
 #[derive(Deserialize)]
 struct Tokenize {
     model: Option<String>,
     prompt: Option<String>,
+    add_special_tokens: Option<bool>,
     return_token_strs: Option<bool>,
 }
 
@@ -57,13 +58,13 @@ fn read_tokenize(body: &[u8], settings: &Settings) -> std::result::Result<(Token
 }
 
 fn tokenized(server: &Server, caller: &Caller, asked: &Tokenize, input: Input) -> Result<Response> {
-    let tokenizer = server.model.tokenizer();
+    let vocabulary = server.model.tokenizer().vocabulary();
     let tokens = match input {
         Input::Conversation(conversation) => server.render(caller, conversation)?.ids.to_vec(),
-        Input::Text(text) => tokenizer.encode(&text).map_err(prompt::refusal)?,
+        Input::Text(text) => server.encode(&text, asked.add_special_tokens.unwrap_or(true))?,
         Input::Ids(ids) => ids,
     };
-    let spell = |&id| String::from_utf8_lossy(tokenizer.vocabulary().bytes(id)).into_owned();
+    let spell = |&id| String::from_utf8_lossy(vocabulary.bytes(id)).into_owned();
     let token_strs = (asked.return_token_strs == Some(true)).then(|| tokens.iter().map(spell).collect());
     let tokenized = Tokenized { count: tokens.len(), max_model_len: server.context_length(), tokens, token_strs };
     Ok(respond::json(serde_json::to_vec(&tokenized).expect("numbers and strings are JSON")))

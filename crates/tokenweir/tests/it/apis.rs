@@ -2,10 +2,10 @@
 
 use reqwest::Method;
 use serde_json::{Value, json};
-use tokenweir_standin::Script;
+use tokenweir_standin::{Dialect, Script};
 
 use crate::client::*;
-use crate::model::END;
+use crate::model::{END, TestModel};
 use crate::rig::Rig;
 
 fn joined(events: &[Value], pointer: &str) -> String {
@@ -132,22 +132,26 @@ async fn models_are_listed_for_both_sdks_and_aliases_answer() {
 async fn completions_have_no_template_and_no_markers() {
     let rig = Rig::start(&[]).await;
     rig.say("<think>Hello</think>");
-    for prompt in [json!("Hi"), json!([72, 105])] {
+    for (prompt, sent) in [(json!("Hi"), "<s>Hi"), (json!([72, 105]), "Hi")] {
         let whole = body(rig.post("/v1/completions", &json!({"prompt": prompt})).await, 200).await;
         let stream = events(rig.post("/v1/completions", &json!({"prompt": prompt, "stream": true})).await).await;
         assert_eq!(
             [joined(&[whole], "/choices/0/text"), joined(&stream, "/choices/0/text")],
             ["<think>Hello</think>"; 2]
         );
-        assert_eq!(rig.last_prompt(), "Hi");
+        assert_eq!(rig.last_prompt(), sent);
     }
+    body(rig.post("/v1/completions", &json!({"prompt": "Hi", "add_special_tokens": false})).await, 200).await;
+    assert_eq!(rig.last_prompt(), "Hi");
     assert!(refusal(rig.post("/v1/completions", &json!({"prompt": [9999]})).await, 400).await.contains("9999"));
 }
 
 #[tokio::test]
 async fn text_and_conversations_are_tokenized_and_ids_detokenized() {
     let rig = Rig::start(&["--context-length", "999"]).await;
-    let text = json!({"model": "tiny", "prompt": format!("a{END}"), "return_token_strs": true});
+    let plain = body(rig.post("/tokenize", &json!({"model": "tiny", "prompt": "a"})).await, 200).await;
+    assert_eq!(plain["tokens"], json!(rig.model.ids("<s>a")));
+    let text = json!({"prompt": format!("a{END}"), "add_special_tokens": false, "return_token_strs": true});
     let tokens = [97, rig.model.end_id];
     let expected = json!({"count": 2, "max_model_len": 999, "tokens": tokens, "token_strs": ["a", END]});
     assert_eq!(body(rig.post("/tokenize", &text).await, 200).await, expected);
@@ -157,6 +161,9 @@ async fn text_and_conversations_are_tokenized_and_ids_detokenized() {
     rig.chat(&conversation).await;
     let tokenized = body(rig.post("/tokenize", &conversation).await, 200).await;
     assert_eq!(tokenized["tokens"], json!(rig.last_exchange().asked.prompt));
+    let unopened = with(&conversation, json!({"add_generation_prompt": false}));
+    let fewer = body(rig.post("/tokenize", &unopened).await, 200).await["count"].as_u64().unwrap();
+    assert_eq!(tokenized["count"], fewer + 1 + "assistant\n".len() as u64);
 
     for tokens in [json!([9999]), json!([-1]), json!("a")] {
         assert!(refusal(rig.post("/detokenize", &json!({"tokens": tokens})).await, 400).await.starts_with("tokens"));
@@ -191,8 +198,7 @@ async fn a_model_that_cannot_call_tools_chats_and_says_so_when_offered_some() {
     let folder = tempfile::tempdir().unwrap();
     let format = folder.path().join("format.toml");
     std::fs::write(&format, "\u{feff}name = \"musing\"\r\nreasoning = \"<muse>{text}</muse>\"\r\n").unwrap();
-    let (model, dialect) = (crate::model::TestModel::tiny(), tokenweir_standin::Dialect::Vllm);
-    let rig = Rig::of(model, format.to_str().unwrap(), dialect, &[]).await;
+    let rig = Rig::of(TestModel::tiny(), format.to_str().unwrap(), Dialect::Vllm, &[]).await;
     assert!(rig.greeting.contains("musing"));
     rig.say("<muse>Hm.</muse>Hello");
     assert_eq!(rig.chat(&request(CHAT, json!({"tools": null}))).await.choices[0].reasoning, "Hm.");

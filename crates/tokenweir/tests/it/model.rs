@@ -51,11 +51,11 @@ impl TestModel {
     pub(crate) fn tiny() -> Self {
         let bytes = (0..=255).map(|byte| vec![byte]);
         let ordinary = (0..).zip(bytes.chain(WORDS.map(Vec::from))).collect();
-        let special = (256 + WORDS.len() as u32..).zip([END, "<|im_start|>", "<|pad|>"]);
+        let special = (256 + WORDS.len() as u32..).zip([END, "<|im_start|>", "<|pad|>", "<s>"]);
         Self::new(ordinary, &Vec::from_iter(special))
     }
 
-    /// A model with these tokens, of which the first special one ends a turn. It encodes text byte by byte.
+    /// A model that encodes text byte by byte. Its first special token ends a turn, and its last starts a plain text.
     pub(crate) fn new(ordinary: BTreeMap<u32, Vec<u8>>, special: &[(u32, &str)]) -> Self {
         let ordinary = ordinary.iter().map(|(&id, bytes)| (bytes.iter().copied().map(spell).collect(), id));
         let ids: BTreeMap<String, u32> = ordinary.chain(special.iter().map(|&(id, text)| (text.into(), id))).collect();
@@ -64,7 +64,12 @@ impl TestModel {
                    "lstrip": false, "rstrip": false})
         });
         let bytes = json!({"type": "ByteLevel", "add_prefix_space": false, "trim_offsets": false, "use_regex": false});
+        let (bos_id, bos) = special[special.len() - 1];
+        let single = json!([{"SpecialToken": {"id": bos, "type_id": 0}}, {"Sequence": {"id": "A", "type_id": 0}}]);
+        let adds_bos = json!({"type": "TemplateProcessing", "single": single, "pair": single,
+                              "special_tokens": {bos: {"id": bos, "ids": [bos_id], "tokens": [bos]}}});
         let tokenizer = json!({"version": "1.0", "added_tokens": Vec::from_iter(added), "pre_tokenizer": bytes,
+                               "post_processor": adds_bos,
                                "decoder": bytes, "model": {"type": "BPE", "vocab": ids, "merges": []}});
         let config = json!({"eos_token": special[0].1, "chat_template": TEMPLATE});
 

@@ -2,7 +2,7 @@
 
 use reqwest::Method;
 use serde_json::{Value, json};
-use tokenweir_standin::Fault;
+use tokenweir_standin::{Fault, Script};
 
 use crate::client::*;
 use crate::rig::{Rig, eventually};
@@ -47,7 +47,7 @@ async fn the_log_has_request_ids_and_has_content_only_if_asked() {
         };
         rig.say("the-output");
         assert_eq!(send("id-1", asking(CHAT, "the-prompt", json!({}))).await.headers()["x-request-id"], "id-1");
-        rig.play(tokenweir_standin::Script::new([]).failing(0, Fault::Error(400, "the-quote")));
+        rig.play(Script::new([]).failing(0, Fault::Error(400, "the-quote")));
         let refused = send("not \"plain\"", request(CHAT, json!({}))).await;
         let new_id = refused.headers()["x-request-id"].to_str().unwrap();
         assert!(new_id.starts_with("req_"));

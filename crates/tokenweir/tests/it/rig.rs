@@ -9,7 +9,7 @@ use std::time::Duration;
 use reqwest::{Method, RequestBuilder, Response};
 use serde_json::Value;
 use tempfile::TempDir;
-use tokenweir_standin::{Config, Dialect, Exchange, Script, StandIn};
+use tokenweir_standin::{Config, Dialect, Exchange, Fault, Script, StandIn};
 use tokio::io::{AsyncBufReadExt, AsyncWriteExt, BufReader};
 use tokio::net::TcpStream;
 use tokio::process::{Child, Command};
@@ -155,7 +155,7 @@ impl Rig {
     /// Has the engine answer with this text, and then neither go on nor end.
     pub(crate) fn say_and_hang(&self, text: &str) {
         let ids = self.model.turn(text);
-        self.play(Script::new(ids.clone()).failing(ids.len() - 1, tokenweir_standin::Fault::Hang));
+        self.play(Script::new(ids.clone()).failing(ids.len() - 1, Fault::Hang));
     }
 
     pub(crate) fn last_exchange(&self) -> Exchange {
