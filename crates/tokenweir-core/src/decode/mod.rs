@@ -11,7 +11,7 @@ mod finder;
 mod header;
 mod machine;
 mod markdown;
-mod prompt;
+pub(crate) mod prompt;
 mod text;
 
 use std::sync::Arc;

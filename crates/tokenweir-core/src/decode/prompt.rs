@@ -10,7 +10,7 @@ use crate::format::syntax::Syntax;
 /// No marker with a role is longer, so looking this far back finds the one that another is part of.
 const LONGEST_MARKER: usize = 64;
 
-pub(super) enum Opening<'a> {
+pub(crate) enum Opening<'a> {
     Fresh,
     /// Right after a marker that closed the reasoning.
     AfterMarker,
@@ -18,7 +18,7 @@ pub(super) enum Opening<'a> {
     Replay(&'a str),
 }
 
-pub(super) fn opening<'a>(prompt: &'a str, format: &Format, continues_answer: bool) -> Opening<'a> {
+pub(crate) fn opening<'a>(prompt: &'a str, format: &Format, continues_answer: bool) -> Opening<'a> {
     let syntax = format.syntax();
     let (openers, others) = match &syntax.headers {
         Some(headers) if headers.is_line => (Roles::MESSAGE_START | Roles::NEXT_HEADER, Roles::END_OF_TURN),

@@ -1,0 +1,136 @@
+//! The one builder: from a format's patterns and a request's demands to rules.
+
+mod calls;
+mod lists;
+mod strings;
+mod tags;
+mod turn;
+mod values;
+
+use serde_json::json;
+use tokenweir_core::Tool;
+use tokenweir_core::layout::Arguments;
+
+use crate::markers::{Markers, split_at_hole};
+use crate::place::Place;
+use crate::rules::{Expr, Rule, Rules, chars, sequence, text};
+use crate::schema::{Node, Object, Schemas, Shape};
+use crate::{Constraint, ConstraintError, ResponseFormat, Subject, ToolChoice, limits};
+
+use turn::Turn;
+use values::Values;
+
+/// A constraint with its schemas read.
+pub(crate) struct Demand {
+    schemas: Schemas,
+    /// The names of all tools on offer, since the decoder takes a call to any of them.
+    offered: Vec<String>,
+    /// The tools that may be called, with their arguments.
+    tools: Vec<(String, Node)>,
+    forces_call: bool,
+    single_call: bool,
+    /// The answer, if it is JSON.
+    answer: Option<Node>,
+}
+
+impl Demand {
+    pub(crate) fn read(constraint: &Constraint, offered: &[Tool]) -> Result<Self, ConstraintError> {
+        let Constraint { tool_choice, strict_tools, single_call, response_format } = constraint;
+        let (mut schemas, mut tools) = (Schemas::new(), Vec::new());
+        for Tool { name, parameters, .. } in offered.iter().filter(|tool| tool_choice.allows(&tool.name)) {
+            let arguments = if parameters.is_null() {
+                schemas.add(vec![Shape::Object(Object::default())])
+            } else {
+                schemas.read(parameters, strict_tools.contains(name), &Subject::Tool(name.clone()))?
+            };
+            tools.push((name.clone(), arguments));
+        }
+        let answer = match response_format {
+            ResponseFormat::Text => None,
+            ResponseFormat::JsonObject => Some(schemas.read(&json!({"type": "object"}), true, &Subject::Answer)?),
+            ResponseFormat::JsonSchema { schema, strict } => Some(schemas.read(schema, *strict, &Subject::Answer)?),
+        };
+        Ok(Self {
+            schemas,
+            offered: offered.iter().map(|tool| tool.name.clone()).collect(),
+            tools,
+            forces_call: tool_choice.forces_call(),
+            single_call: *single_call || matches!(tool_choice, ToolChoice::Named(_)),
+            answer,
+        })
+    }
+
+    pub(crate) fn allows_prose(&self) -> bool {
+        !self.forces_call && self.answer.is_none()
+    }
+
+    pub(crate) fn parts(&self) -> usize {
+        self.schemas.parts
+    }
+}
+
+/// The rules for the rest of a turn, the first of which is the root.
+pub(crate) fn rules(markers: &Markers, demand: &Demand, place: Place) -> Result<Vec<Rule>, ConstraintError> {
+    let mut builder = Builder { markers, rules: Rules::default() };
+    let arguments: Vec<Vec<Expr>> = (markers.layout.calls.iter())
+        .map(|calls| {
+            let mut values = Values::new(&mut builder, &demand.schemas, &calls.arguments, calls::closers(calls));
+            demand.tools.iter().map(|&(_, node)| values.arguments(node)).collect()
+        })
+        .collect();
+    let json =
+        demand.answer.map(|node| Values::new(&mut builder, &demand.schemas, &Arguments::Json, Vec::new()).answer(node));
+    let root = Turn { builder: &mut builder, demand, arguments: &arguments, json: json.clone() }.rest_from(place);
+
+    let rules = builder.rules.seal();
+    let tools = demand.tools.iter().zip(arguments.first().into_iter().flatten());
+    let mut values = tools.map(|((name, _), arguments)| (Subject::Tool(name.clone()), arguments));
+    let impossible = values.find(|(_, arguments)| !rules.can_match(arguments)).map(|(subject, _)| subject);
+    match impossible.or(json.filter(|json| !rules.can_match(json)).map(|_| Subject::Answer)) {
+        Some(subject) => Err(ConstraintError::Unsatisfiable(subject)),
+        None if !rules.can_match(&root) => Err(ConstraintError::NoWayToCall),
+        None => Ok(rules.rooted_at(&root)),
+    }
+}
+
+/// What to put in the holes of a pattern.
+type Fillings<'a> = &'a [(&'a str, Expr)];
+
+struct Builder<'a> {
+    markers: &'a Markers,
+    rules: Rules,
+}
+
+impl Builder<'_> {
+    /// The pattern, with its markers as tokens where the vocabulary has them.
+    fn fill(&self, mut pattern: &str, fillings: Fillings) -> Expr {
+        let mut parts = Vec::new();
+        while !pattern.is_empty() {
+            let (mut literal, hole, rest) = split_at_hole(pattern);
+            while let Some((before, id, after)) = self.markers.split_at_token(literal) {
+                parts.extend([text(before), Expr::Token(id)]);
+                literal = after;
+            }
+            parts.push(text(literal));
+            parts.extend(match hole {
+                "{id}" => Some(chars(&[('0', '9'), ('A', 'Z'), ('a', 'z')]).repeat(9, Some(9))),
+                "{index}" | "{number}" => Some(chars(&[('0', '9')]).repeat(1, Some(4))),
+                _ => fillings.iter().find(|(name, _)| *name == hole).map(|(_, filling)| filling.clone()),
+            });
+            pattern = rest;
+        }
+        sequence(parts)
+    }
+
+    /// `before` and then the pattern, less its leading whitespace. One lexeme runs on through the first marker.
+    fn then(&mut self, before: Expr, pattern: &str, fillings: Fillings) -> Expr {
+        let (pattern, marker) = (pattern.trim_start(), self.markers.first(pattern));
+        let spelled = self.markers.split_at_token(marker).map_or(marker, |(spelled, ..)| spelled);
+        sequence([self.rules.lexeme(sequence([before, text(spelled)])), self.fill(&pattern[spelled.len()..], fillings)])
+    }
+}
+
+/// The whitespace that may stand between markers.
+fn gap() -> Expr {
+    chars(&[(' ', ' '), ('\n', '\n')]).repeat(0, Some(limits::GAP))
+}

@@ -1,0 +1,139 @@
+//! What a request demands of the output, and why that may be refused.
+
+use std::fmt;
+
+use serde_json::Value;
+
+use crate::limits;
+
+/// What a request demands of the output. Start from the default and set fields.
+#[derive(Clone, Debug, Default, PartialEq)]
+#[non_exhaustive]
+pub struct Constraint {
+    /// Which calls may or must be made.
+    pub tool_choice: ToolChoice,
+    /// The tools whose arguments must fit all of their schema.
+    pub strict_tools: Vec<String>,
+    /// Parallel calls are off.
+    pub single_call: bool,
+    /// The shape of the answer.
+    pub response_format: ResponseFormat,
+}
+
+/// Which calls may or must be made. Every name is that of a tool on offer.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum ToolChoice {
+    /// The model decides.
+    #[default]
+    Auto,
+    /// No calls.
+    None,
+    /// At least one call.
+    Required,
+    /// One call to this tool.
+    Named(String),
+    /// Calls to some of the tools only.
+    Allowed {
+        /// The tools that may be called.
+        tools: Vec<String>,
+        /// Whether one must be.
+        required: bool,
+    },
+}
+
+impl ToolChoice {
+    /// Whether an output without a call fails the request.
+    pub fn forces_call(&self) -> bool {
+        matches!(self, Self::Required | Self::Named(_) | Self::Allowed { required: true, .. })
+    }
+
+    /// Whether this tool may be called.
+    pub fn allows(&self, name: &str) -> bool {
+        match self {
+            Self::Auto | Self::Required => true,
+            Self::None => false,
+            Self::Named(tool) => tool == name,
+            Self::Allowed { tools, .. } => tools.iter().any(|tool| tool == name),
+        }
+    }
+}
+
+/// The shape of the answer.
+#[derive(Clone, Debug, Default, PartialEq)]
+#[non_exhaustive]
+pub enum ResponseFormat {
+    /// Any text.
+    #[default]
+    Text,
+    /// Any JSON object.
+    JsonObject,
+    /// JSON that fits a schema.
+    JsonSchema {
+        /// The JSON Schema.
+        schema: Value,
+        /// Whether all of it must be enforced.
+        strict: bool,
+    },
+}
+
+/// The part of a request that a schema belongs to.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Subject {
+    /// The arguments of the tool with this name.
+    Tool(String),
+    /// The answer.
+    Answer,
+}
+
+impl fmt::Display for Subject {
+    fn fmt(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
+        match self {
+            Self::Tool(name) => write!(formatter, "the tool {name:?}"),
+            Self::Answer => formatter.write_str("the answer"),
+        }
+    }
+}
+
+/// Why a constraint cannot be enforced. The request is at fault.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[non_exhaustive]
+pub enum ConstraintError {
+    /// A strict schema has a keyword that no grammar here can hold the model to.
+    #[error("`{keyword}` in the schema of {subject} cannot be enforced; remove it, or turn `strict` off")]
+    Unenforceable {
+        /// Whose schema it is.
+        subject: Subject,
+        /// The keyword.
+        keyword: &'static str,
+    },
+    /// A schema contradicts itself, or recurses with no way out.
+    #[error("nothing that this model can write fits the schema of {0}")]
+    Unsatisfiable(Subject),
+    /// A schema is past a limit.
+    #[error(
+        "the schema of {0} is too complex: the limits are {nodes} subschemas in a schema, {depth} references and \
+         unions in a row, and {parts} parts in a request",
+        nodes = limits::SCHEMA_NODES, depth = limits::SCHEMA_DEPTH, parts = limits::SCHEMA_PARTS
+    )]
+    TooComplex(Subject),
+    /// A call is forced, but the format has none, or none that can follow where the prompt leaves off.
+    #[error("a call is required, but this model has no way to write one here")]
+    NoWayToCall,
+    /// A grammar cannot take over in the middle of a JSON value.
+    #[error("a JSON answer cannot be enforced when the last message is continued")]
+    ContinuedJson,
+}
+
+impl ConstraintError {
+    /// Whose schema is at fault, or `None` if the tool choice is.
+    pub fn subject(&self) -> Option<&Subject> {
+        match self {
+            Self::Unenforceable { subject, .. } | Self::Unsatisfiable(subject) | Self::TooComplex(subject) => {
+                Some(subject)
+            }
+            Self::ContinuedJson => Some(&Subject::Answer),
+            Self::NoWayToCall => None,
+        }
+    }
+}

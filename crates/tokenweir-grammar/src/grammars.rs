@@ -1,0 +1,109 @@
+//! From a request to the cheapest means of enforcing it.
+
+use std::collections::HashMap;
+use std::mem;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+
+use serde_json::Value;
+use tokenweir_core::{Lexicon, Options, Tool};
+
+use crate::build::Demand;
+use crate::markers::Markers;
+use crate::place::Place;
+use crate::{Constraint, ConstraintError, Grammar, ResponseFormat, ToolChoice, limits};
+
+/// How to hold a model to a constraint.
+#[derive(Clone, Debug)]
+pub enum Steering {
+    /// There is nothing to enforce.
+    Free,
+    /// These tokens must never be drawn.
+    Ban(Vec<u32>),
+    /// The output must follow this grammar. Decode it with [`Options::constrained`] set.
+    Grammar(Grammar),
+}
+
+/// Makes the grammars of one model, and keeps the recent ones for reuse.
+#[derive(Debug)]
+pub struct Grammars {
+    lexicon: Lexicon,
+    markers: Arc<Markers>,
+    cache: Mutex<Cache>,
+}
+
+impl Grammars {
+    /// Looks through the vocabulary for the format's markers.
+    pub fn new(lexicon: Lexicon) -> Self {
+        Self { markers: Arc::new(Markers::new(&lexicon)), lexicon, cache: Mutex::default() }
+    }
+
+    /// How to enforce `constraint` on the output that follows `prompt`, which is as the decoder takes it.
+    pub fn steer(&self, constraint: &Constraint, options: &Options, prompt: &str) -> Result<Steering, ConstraintError> {
+        let Constraint { tool_choice, strict_tools, single_call, response_format } = constraint;
+        let format = self.lexicon.format();
+        let reads_calls = format.has_calls() && !options.tools.is_empty();
+        if tool_choice.forces_call() && !reads_calls {
+            return Err(ConstraintError::NoWayToCall);
+        }
+        if *response_format == ResponseFormat::Text {
+            if !reads_calls || *tool_choice == ToolChoice::Auto && strict_tools.is_empty() && !single_call {
+                return Ok(Steering::Free);
+            }
+            if let Some(ids) = (*tool_choice == ToolChoice::None).then(|| self.markers.opener_ids()).flatten() {
+                return Ok(Steering::Ban(ids));
+            }
+        } else if options.continues_answer && !tool_choice.forces_call() {
+            return Err(ConstraintError::ContinuedJson);
+        }
+        let place = Place::after_prompt(prompt, format, &self.markers, options.continues_answer);
+        let key = key(constraint, &options.tools, place);
+        if let Some(grammar) = self.cache().get(&key) {
+            return Ok(Steering::Grammar(grammar));
+        }
+        let demand = Demand::read(constraint, if reads_calls { &options.tools } else { &[] })?;
+        let grammar = Grammar::new(self.markers.clone(), Arc::new(demand), place)?;
+        self.cache().insert(key, grammar.clone());
+        Ok(Steering::Grammar(grammar))
+    }
+
+    fn cache(&self) -> MutexGuard<'_, Cache> {
+        self.cache.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}
+
+/// All that a grammar depends on. It is text because equal JSON values may order their keys differently.
+fn key(constraint: &Constraint, tools: &[Tool], place: Place) -> Vec<u8> {
+    let mut key = format!("{place:?} {constraint:?}").into_bytes();
+    let tools: Vec<(&str, &Value)> = tools.iter().map(|tool| (tool.name.as_str(), &tool.parameters)).collect();
+    serde_json::to_writer(&mut key, &tools).expect("JSON values can be written to memory");
+    key
+}
+
+/// When the newer half is full, the older is dropped. An entry that is used moves to the newer.
+#[derive(Debug, Default)]
+struct Cache {
+    newer: HashMap<Vec<u8>, Grammar>,
+    newer_bytes: usize,
+    older: HashMap<Vec<u8>, Grammar>,
+}
+
+impl Cache {
+    fn get(&mut self, key: &[u8]) -> Option<Grammar> {
+        if let Some((key, grammar)) = self.older.remove_entry(key) {
+            self.insert(key, grammar);
+        }
+        self.newer.get(key).cloned()
+    }
+
+    fn insert(&mut self, key: Vec<u8>, grammar: Grammar) {
+        let (bytes, half) = (key.len() + grammar.footprint(), limits::CACHE_BYTES / 2);
+        if bytes > half {
+            return;
+        }
+        if self.newer_bytes + bytes > half {
+            (self.older, self.newer_bytes) = (mem::take(&mut self.newer), 0);
+        }
+        self.newer_bytes += bytes;
+        self.newer.insert(key, grammar);
+    }
+}
