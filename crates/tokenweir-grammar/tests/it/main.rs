@@ -1,0 +1,9 @@
+//! Grammars as llguidance runs them, with the decoder reading what they let through.
+
+mod choices;
+mod engines;
+mod fits;
+mod laws;
+mod samples;
+mod schemas;
+mod toy;
