@@ -43,9 +43,10 @@ pub use completions::Completions;
 pub use error::{ApiError, Dialect, ErrorKind};
 pub use messages::Messages;
 pub use reply::{Reply, Tally, Usage};
-pub use request::{Constraint, Input, Request, ResponseFormat, ToolChoice};
+pub use request::{Input, Request};
 pub use responses::Responses;
 pub use stamp::call_id;
+pub use tokenweir_grammar::{Constraint, ResponseFormat, ToolChoice};
 
 type Result<T> = std::result::Result<T, ApiError>;
 

@@ -1,7 +1,7 @@
 //! A request in no API's shape.
 
-use serde_json::Value;
 use tokenweir_core::{Options, Vocabulary};
+use tokenweir_grammar::Constraint;
 use tokenweir_model::{Conversation, Sampling};
 
 use crate::read::SamplingOverrides;
@@ -19,7 +19,7 @@ pub struct Request {
     pub add_special_tokens: bool,
     /// How to read the output. Whoever applies a grammar sets `constrained`.
     pub options: Options,
-    /// What the output must be.
+    /// What the output must be. Tools go by the names that the model sees.
     pub constraint: Constraint,
     /// The output limit as given; see [`output_limit`](Self::output_limit).
     pub max_tokens: Option<u32>,
@@ -39,55 +39,6 @@ pub enum Input {
     Text(String),
     /// Token ids. The output is read with no markers.
     Ids(Vec<u32>),
-}
-
-/// What a request demands of the output. Tools go by the names that the model sees.
-#[derive(Clone, Debug, Default, PartialEq)]
-#[non_exhaustive]
-pub struct Constraint {
-    /// Which calls may or must be made.
-    pub tool_choice: ToolChoice,
-    /// The tools whose arguments must fit their schema.
-    pub strict_tools: Vec<String>,
-    /// Parallel calls are off.
-    pub single_call: bool,
-    /// The shape of the answer.
-    pub response_format: ResponseFormat,
-}
-
-/// Which calls may or must be made. Every name is that of a tool on offer.
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
-#[non_exhaustive]
-pub enum ToolChoice {
-    /// The model decides.
-    #[default]
-    Auto,
-    /// No calls.
-    None,
-    /// At least one call.
-    Required,
-    /// A call to this tool.
-    Named(String),
-    /// Calls to some of the tools only.
-    Allowed {
-        /// The tools that may be called.
-        tools: Vec<String>,
-        /// Whether one must be.
-        required: bool,
-    },
-}
-
-/// The shape of the answer.
-#[derive(Clone, Debug, Default, PartialEq)]
-#[non_exhaustive]
-pub enum ResponseFormat {
-    /// Any text.
-    #[default]
-    Text,
-    /// Any JSON object.
-    JsonObject,
-    /// JSON that fits this schema.
-    JsonSchema(Value),
 }
 
 impl Request {

@@ -1,6 +1,6 @@
 //! Starts the scheduler's thread, and hands it the requests that make sense.
 
-use std::sync::mpsc;
+use std::sync::{Arc, mpsc};
 use std::thread::{self, JoinHandle};
 
 use async_trait::async_trait;
@@ -11,6 +11,7 @@ use tokenweir_model::Checkpoint;
 use crate::LoadError;
 use crate::cache::Lease;
 use crate::config::Config;
+use crate::guide::Guides;
 use crate::sampler::Sampler;
 use crate::scheduler::Scheduler;
 use crate::sequence::Sequence;
@@ -28,6 +29,7 @@ pub struct Embedded {
     context_length: u32,
     vocabulary_size: usize,
     end_ids: Vec<u32>,
+    guides: Arc<Guides>,
 }
 
 impl Embedded {
@@ -48,12 +50,14 @@ impl Embedded {
         let pool = pool.build().map_err(LoadError::threads)?;
         let (inbox, arrivals) = mpsc::channel();
         let scheduler = thread::Builder::new().spawn(move || pool.install(|| scheduler.run(arrivals)));
+        let end_ids: Vec<_> = lexicon.end_ids().iter().copied().filter(|&id| (id as usize) < vocabulary_size).collect();
         Ok(Self {
             inbox,
             scheduler: scheduler.map_err(LoadError::threads)?,
             context_length,
             vocabulary_size,
-            end_ids: lexicon.end_ids().iter().copied().filter(|&id| (id as usize) < vocabulary_size).collect(),
+            guides: Arc::new(Guides::new(lexicon.vocabulary().clone(), vocabulary_size, end_ids.clone())),
+            end_ids,
         })
     }
 
@@ -84,7 +88,10 @@ impl Engine for Embedded {
         self.check_ids("the prompt", request.prompt.iter())?;
         self.check_ids("stop_token_ids", &request.sampling.stop_token_ids)?;
         self.check_ids("logit_bias", request.sampling.logit_bias.iter().map(|(id, _)| id))?;
-        let sampler = Sampler::new(request.sampling, &request.prompt, &self.end_ids)?;
+        let mut sampler = Sampler::new(request.sampling, &request.prompt, &self.end_ids)?;
+        if let Some(grammar) = request.grammar {
+            sampler.follow(self.guides.clone().start(grammar).await?);
+        }
         let (mut sequence, generation) = Sequence::new(&request.prompt, max_tokens, sampler);
         sequence.lease = Lease::new(request.cache_salt);
         self.inbox.send(sequence).map_err(|_| EngineError::Unavailable("the embedded engine has stopped".into()))?;

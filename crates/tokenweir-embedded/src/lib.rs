@@ -7,6 +7,7 @@ mod cache;
 mod config;
 mod engine;
 mod error;
+mod guide;
 mod kernels;
 mod rope;
 mod sampler;

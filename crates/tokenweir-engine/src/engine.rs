@@ -5,6 +5,7 @@ use std::sync::Arc;
 use async_trait::async_trait;
 use futures_util::stream::BoxStream;
 use tokenweir_core::Finish;
+use tokenweir_grammar::Grammar;
 use tokenweir_model::{Sampling, Token};
 
 use crate::TraceContext;
@@ -35,6 +36,8 @@ pub struct Request {
     pub max_tokens: u32,
     /// How to draw them.
     pub sampling: Sampling,
+    /// What the output must follow. It alone decides where the output may end.
+    pub grammar: Option<Grammar>,
     /// The trace that the engine's work belongs to.
     pub trace: Option<TraceContext>,
     /// Requests share cached prefixes only if their salts are equal, since a hit tells what another has sent.
@@ -44,7 +47,7 @@ pub struct Request {
 impl Request {
     /// A request with nothing but its essentials.
     pub fn new(prompt: Arc<[u32]>, max_tokens: u32, sampling: Sampling) -> Self {
-        Self { prompt, max_tokens, sampling, trace: None, cache_salt: None }
+        Self { prompt, max_tokens, sampling, grammar: None, trace: None, cache_salt: None }
     }
 }
 

@@ -44,9 +44,10 @@ impl Place {
         let openers = markers.call_openers();
         let starts = markers.layout.message_starts.iter();
         let mut all = openers.iter().chain(starts).map(String::as_str).chain(markers.text_markers());
-        if openers.iter().any(|opener| output.contains(opener.as_str()))
-            || all.any(|marker| ends_inside(output, marker))
-        {
+        // An opener may be the first token of other markers too.
+        let unmarked = markers.text_markers().fold(output.to_owned(), |text, marker| text.replace(marker, " "));
+        let has_call = openers.iter().any(|opener| unmarked.contains(opener.as_str()));
+        if has_call || all.any(|marker| ends_inside(output, marker)) {
             return None;
         }
         match markers.layout.message_starts.first() {

@@ -8,8 +8,8 @@ use tokenweir_model::{Conversation, Message, PastCall, Role};
 
 use super::Chat;
 use crate::read::{
-    Demands, Fields, FromJson, Function, Schema, Toolbox, TopLogprobs, parse_body, read_arguments, read_choices,
-    read_request, read_response_format, read_role, read_text, read_tool_result,
+    Demands, Fields, FromJson, Function, Schema, Toolbox, TopLogprobs, parse_body, read_allowed_tools, read_arguments,
+    read_choices, read_request, read_response_format, read_role, read_text, read_tool_result,
 };
 use crate::{Api, ApiError, Dialect, Input, Request, Result, Settings, ToolChoice};
 
@@ -98,9 +98,11 @@ fn read_demands(body: &mut Fields) -> Result<Demands> {
     demands.read_tool_choice(body, read_tool_choice)?;
     demands.read_stop(body)?;
     let read_schema = |format: &mut Fields| {
-        // OpenAI lets the schema be left out.
-        let schema = format.need_with("json_schema", |mut named: Fields| named.take("schema"))?;
-        Ok(schema.unwrap_or_else(|| Schema(Value::Object(Default::default()))))
+        format.need_with("json_schema", |mut named: Fields| {
+            // OpenAI lets the schema be left out.
+            let schema = named.take("schema")?.unwrap_or_else(|| Schema(Value::Object(Default::default())));
+            Ok((schema, named.flag("strict")?))
+        })
     };
     let format = body.with("response_format", |format| read_response_format(format, read_schema))?;
     demands.response_format = format.unwrap_or_default();
@@ -122,7 +124,7 @@ fn read_tools(body: &mut Fields) -> Result<Toolbox> {
 fn read_tool_choice(mut choice: Fields, toolbox: &Toolbox) -> Result<ToolChoice> {
     let read_name = |tool| with_function(tool, |mut function| function.need_with("name", |name| toolbox.offered(name)));
     if choice.peek("type").is_some_and(|kind| kind == "allowed_tools") {
-        return choice.need_with("allowed_tools", |tools| ToolChoice::allowed(tools, |tool| read_name(tool).map(Some)));
+        return choice.need_with("allowed_tools", |tools| read_allowed_tools(tools, |tool| read_name(tool).map(Some)));
     }
     read_name(choice).map(ToolChoice::Named)
 }

@@ -8,7 +8,7 @@ use tokenweir_model::{Conversation, Message, PastCall, Role};
 use super::Messages;
 use crate::read::{
     Demands, Fields, Function, Toolbox, Turn, list, not_one_of, parse_body, read_arguments, read_request,
-    read_response_format, read_role, read_stop, read_text, read_tool_result, text_part,
+    read_response_format, read_role, read_stop, read_text, read_tool_result, required_call, text_part,
 };
 use crate::seal::unseal;
 use crate::{Api, ApiError, Dialect, Input, Request, Result, Settings, ToolChoice};
@@ -46,7 +46,8 @@ fn read_body(mut body: Fields, settings: &Settings) -> Result<Request> {
     body.with("tool_choice", |choice| read_tool_choice(choice, &mut demands))?;
     demands.stop = body.with("stop_sequences", read_stop)?.unwrap_or_default();
 
-    let read_format = |format| read_response_format(format, |format| format.need("schema"));
+    // This API has no flag for it: its schemas are always strict.
+    let read_format = |format| read_response_format(format, |format| Ok((format.need("schema")?, true)));
     // The format's place in the beta, which some clients still use.
     let mut format = body.with("output_format", read_format)?;
     body.with("output_config", |mut config: Fields| {
@@ -144,7 +145,7 @@ fn read_tool_choice(mut choice: Fields, demands: &mut Demands) -> Result<()> {
     demands.tool_choice = match choice.need::<String>("type")?.as_str() {
         "auto" => ToolChoice::Auto,
         "none" => ToolChoice::None,
-        "any" => ToolChoice::required(&demands.toolbox)?,
+        "any" => required_call(&demands.toolbox)?,
         "tool" => ToolChoice::Named(choice.need_with("name", |name| demands.toolbox.offered(name))?),
         other => return Err(not_one_of(other, "auto, any, tool or none").in_field("type")),
     };

@@ -10,7 +10,7 @@ mod tools;
 pub(crate) use body::parse_body;
 pub(crate) use content::{Turn, read_arguments, read_role, read_text, read_tool_result, text_part};
 pub(crate) use fields::{Fields, FromJson, expected, list, not_one_of};
-pub(crate) use output::{Demands, read_choices, read_response_format, read_stop};
+pub(crate) use output::{Demands, read_allowed_tools, read_choices, read_response_format, read_stop, required_call};
 pub(crate) use sampling::{SamplingOverrides, TopLogprobs};
 pub(crate) use tools::{Function, Schema, Toolbox};
 

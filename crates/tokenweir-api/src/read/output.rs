@@ -34,7 +34,7 @@ impl Demands {
         let read_choice = |choice| match choice {
             Value::String(mode) if mode == "auto" => Ok(ToolChoice::Auto),
             Value::String(mode) if mode == "none" => Ok(ToolChoice::None),
-            Value::String(mode) if mode == "required" => ToolChoice::required(&self.toolbox),
+            Value::String(mode) if mode == "required" => required_call(&self.toolbox),
             Value::String(mode) => Err(not_one_of(&mode, "none, auto, required or an object")),
             Value::Object(choice) => read_object(Fields(choice), &self.toolbox),
             _ => Err(expected("a string or an object", &choice)),
@@ -53,44 +53,50 @@ impl Demands {
         options.json_answer = response_format != ResponseFormat::Text;
         options.stop = stop;
         options.include_stop = include_stop;
-        (options, Constraint { tool_choice, strict_tools: toolbox.strict, single_call, response_format })
+        let mut constraint = Constraint::default();
+        (constraint.tool_choice, constraint.strict_tools) = (tool_choice, toolbox.strict);
+        (constraint.single_call, constraint.response_format) = (single_call, response_format);
+        (options, constraint)
     }
 }
 
-impl ToolChoice {
-    pub(crate) fn required(toolbox: &Toolbox) -> Result<Self> {
-        if toolbox.tools.is_empty() {
-            return Err(ApiError::invalid("a call is required, but no tool that can be called is offered"));
-        }
-        Ok(Self::Required)
+pub(crate) fn required_call(toolbox: &Toolbox) -> Result<ToolChoice> {
+    if toolbox.tools.is_empty() {
+        return Err(ApiError::invalid("a call is required, but no tool that can be called is offered"));
     }
+    Ok(ToolChoice::Required)
+}
 
-    /// Reads the `mode` and `tools` of `allowed_tools`. `read_name` skips a tool by giving `None`.
-    pub(crate) fn allowed(mut choice: Fields, read_name: impl FnMut(Fields) -> Result<Option<String>>) -> Result<Self> {
-        let required = choice.need_with("mode", |mode: String| match mode.as_str() {
-            "auto" => Ok(false),
-            "required" => Ok(true),
-            _ => Err(not_one_of(&mode, "auto or required")),
-        })?;
-        let names = choice.need_with("tools", |tools| list(tools, read_name))?;
-        let tools: Vec<_> = names.into_iter().flatten().collect();
-        match (tools.is_empty(), required) {
-            (true, true) => Err(ApiError::invalid("a call is required, but no tool is allowed").in_field("tools")),
-            (true, false) => Ok(Self::None),
-            (false, _) => Ok(Self::Allowed { tools, required }),
-        }
+/// Reads the `mode` and `tools` of `allowed_tools`. `read_name` skips a tool by giving `None`.
+pub(crate) fn read_allowed_tools(
+    mut choice: Fields,
+    read_name: impl FnMut(Fields) -> Result<Option<String>>,
+) -> Result<ToolChoice> {
+    let required = choice.need_with("mode", |mode: String| match mode.as_str() {
+        "auto" => Ok(false),
+        "required" => Ok(true),
+        _ => Err(not_one_of(&mode, "auto or required")),
+    })?;
+    let names = choice.need_with("tools", |tools| list(tools, read_name))?;
+    let tools: Vec<_> = names.into_iter().flatten().collect();
+    match (tools.is_empty(), required) {
+        (true, true) => Err(ApiError::invalid("a call is required, but no tool is allowed").in_field("tools")),
+        (true, false) => Ok(ToolChoice::None),
+        (false, _) => Ok(ToolChoice::Allowed { tools, required }),
     }
 }
 
-/// Reads a format by its `type`. The APIs differ in where they keep the schema.
+/// Reads a format by its `type`. The APIs differ in where they keep the schema, and whether it is strict.
 pub(crate) fn read_response_format(
     mut format: Fields,
-    read_schema: impl FnOnce(&mut Fields) -> Result<Schema>,
+    read_schema: impl FnOnce(&mut Fields) -> Result<(Schema, bool)>,
 ) -> Result<ResponseFormat> {
     match format.need::<String>("type")?.as_str() {
         "text" => Ok(ResponseFormat::Text),
         "json_object" => Ok(ResponseFormat::JsonObject),
-        "json_schema" => Ok(ResponseFormat::JsonSchema(read_schema(&mut format)?.0)),
+        "json_schema" => {
+            read_schema(&mut format).map(|(Schema(schema), strict)| ResponseFormat::JsonSchema { schema, strict })
+        }
         other => Err(not_one_of(other, "text, json_object or json_schema").in_field("type")),
     }
 }

@@ -9,10 +9,10 @@ use choice::{Choice, Rules};
 pub(crate) use encoder::{Delta, Encoder, Field, Piece};
 pub(crate) use logprobs::{Candidate, TokenLogprob};
 pub use tally::Tally;
-use tokenweir_core::{Finish, Lexicon};
+use tokenweir_core::{Block, Finish, FinishReason, Lexicon};
 use tokenweir_model::Token;
 
-use crate::{Api, ApiError, ErrorKind, Request, Result};
+use crate::{Api, ApiError, ErrorKind, Request, Result, ToolChoice};
 
 /// The token counts of a reply.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -39,6 +39,8 @@ pub struct Reply<A> {
     choices: Vec<Choice>,
     prompt_tokens: usize,
     cached_tokens: Option<usize>,
+    tool_choice: ToolChoice,
+    broke_tool_choice: bool,
 }
 
 impl<A: Api> Reply<A> {
@@ -50,7 +52,15 @@ impl<A: Api> Reply<A> {
             top_logprobs: request.overrides.logprobs.map(|top| top.0 as usize),
         };
         let choices = (0..request.choices).map(|_| Choice::new(&rules, &request.options, prompt)).collect();
-        Self { api, rules, choices, prompt_tokens, cached_tokens: None }
+        Self {
+            api,
+            rules,
+            choices,
+            prompt_tokens,
+            cached_tokens: None,
+            tool_choice: request.constraint.tool_choice.clone(),
+            broke_tool_choice: false,
+        }
     }
 
     /// Refuses the request, in place of [`start`](Self::start). The error comes back to be sent with its HTTP status,
@@ -81,11 +91,27 @@ impl<A: Api> Reply<A> {
         finish: Option<Finish>,
         out: &mut Vec<u8>,
     ) -> bool {
-        let send = |piece: Piece<'_>| self.api.piece(choice, piece, out);
+        let send = |piece: Piece<'_>| {
+            if let Piece::Start(Block::Call(name)) = &piece {
+                self.broke_tool_choice |= !self.tool_choice.allows(name);
+            }
+            self.api.piece(choice, piece, out);
+        };
         if let Some(outcome) = self.choices[choice].push(tokens, finish, &self.rules, send) {
-            self.api.end_choice(choice, &outcome, out);
+            self.broke_tool_choice |= self.tool_choice.forces_call() && outcome.reason == FinishReason::Stop;
+            if !self.broke_tool_choice {
+                self.api.end_choice(choice, &outcome, out);
+            }
         }
         self.choices[choice].has_ended()
+    }
+
+    /// Whether the output so far keeps to the request's tool choice. If not, [`fail`](Self::fail) the reply: an engine
+    /// may ignore a grammar without a word.
+    pub fn check_tool_choice(&self) -> Result<()> {
+        let problem =
+            "the model did not make the call that `tool_choice` demands; the engine may have ignored the grammar";
+        if self.broke_tool_choice { Err(ApiError::new(ErrorKind::Engine, problem)) } else { Ok(()) }
     }
 
     /// Notes how much of the prompt an engine had cached. The first report counts, since later choices find the prompt

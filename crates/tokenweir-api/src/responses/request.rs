@@ -133,7 +133,8 @@ fn read_demands(body: &mut Fields) -> Result<(Demands, ToolNames)> {
     let mut demands = Demands::default();
     let names = ToolNames::read(body, &mut demands.toolbox)?;
     demands.read_tool_choice(body, |choice, toolbox| names.read_choice(choice, toolbox))?;
-    let read_format = |format| read_response_format(format, |format| format.need("schema"));
+    let read_format =
+        |format| read_response_format(format, |format| Ok((format.need("schema")?, format.flag("strict")?)));
     let format = body.with("text", |mut text: Fields| text.with("format", read_format))?;
     demands.response_format = format.flatten().unwrap_or_default();
     Ok((demands, names))

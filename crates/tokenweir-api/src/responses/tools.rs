@@ -3,7 +3,7 @@
 use std::collections::{HashMap, HashSet};
 
 use super::custom;
-use crate::read::{Fields, Function, Toolbox, list, not_one_of};
+use crate::read::{Fields, Function, Toolbox, list, not_one_of, read_allowed_tools};
 use crate::{Result, ToolChoice, limits};
 
 /// A tool as the client knows it.
@@ -77,7 +77,7 @@ impl ToolNames {
         };
         match choice.need::<String>("type")?.as_str() {
             "function" | "custom" => read_name(choice).map(ToolChoice::Named),
-            "allowed_tools" => ToolChoice::allowed(choice, |mut tool| match tool.need::<String>("type")?.as_str() {
+            "allowed_tools" => read_allowed_tools(choice, |mut tool| match tool.need::<String>("type")?.as_str() {
                 "function" | "custom" => read_name(tool).map(Some),
                 "namespace" => Err(not_one_of("namespace", "each of its tools, with `namespace`").in_field("type")),
                 _hosted => Ok(None),

@@ -37,7 +37,7 @@ fn one_conversation_reads_alike_in_every_api() {
         ],
         "tool_choice": {"type": "function", "function": {"name": "f"}},
         "parallel_tool_calls": false,
-        "response_format": {"type": "json_schema", "json_schema": {"name": "r", "schema": schema}},
+        "response_format": {"type": "json_schema", "json_schema": {"name": "r", "schema": schema, "strict": true}},
         "reasoning_effort": "xhigh",
         "max_tokens": 1,
         "max_completion_tokens": 9999,
@@ -55,7 +55,7 @@ fn one_conversation_reads_alike_in_every_api() {
         ],
         "tool_choice": {"type": "function", "name": "f"},
         "parallel_tool_calls": false,
-        "text": {"format": {"type": "json_schema", "name": "r", "schema": schema}},
+        "text": {"format": {"type": "json_schema", "name": "r", "schema": schema, "strict": true}},
         "reasoning": {"effort": "xhigh", "summary": "auto"},
         "max_output_tokens": 9999,
     })));
@@ -90,7 +90,7 @@ fn one_conversation_reads_alike_in_every_api() {
         assert_eq!(conversation(other.clone()).tools[0].to_string(), conversation(chat.clone()).tools[0].to_string());
     }
     assert_eq!(chat.constraint.tool_choice, ToolChoice::Named("f".into()));
-    assert_eq!(chat.constraint.response_format, ResponseFormat::JsonSchema(schema));
+    assert_eq!(chat.constraint.response_format, ResponseFormat::JsonSchema { schema, strict: true });
     let conversation = conversation(chat);
     assert_eq!(turns(&conversation)[3..], [(Role::Tool, "[image omitted]".into()), (Role::System, "Go on.".into())]);
     assert_eq!(

@@ -9,6 +9,8 @@ use rand::seq::IndexedRandom;
 use tokenweir_engine::EngineError;
 use tokenweir_model::{Logprobs, Sampling, Token};
 
+use crate::guide::Guide;
+
 /// The most alternatives that can be reported for a token.
 const MAX_TOP_LOGPROBS: u32 = 20;
 
@@ -26,6 +28,7 @@ pub(crate) struct Sampler {
     counts: HashMap<u32, u32>,
     drawn: u32,
     random: StdRng,
+    guide: Option<Guide>,
 }
 
 impl Sampler {
@@ -40,7 +43,13 @@ impl Sampler {
             drawn: 0,
             random: settings.seed.map_or_else(rand::make_rng, StdRng::seed_from_u64),
             settings,
+            guide: None,
         })
+    }
+
+    /// Draws only what this guide allows.
+    pub(crate) fn follow(&mut self, guide: Guide) {
+        self.guide = Some(guide);
     }
 
     pub(crate) fn ends_output(&self, id: u32) -> bool {
@@ -53,9 +62,9 @@ impl Sampler {
         }
         let mut scores = logits.to_vec();
         self.adjust(&mut scores);
-        self.mask(&mut scores);
+        self.mask(&mut scores)?;
         let id = self.draw(&scores).ok_or_else(|| EngineError::Failed("the request leaves no token to draw".into()))?;
-        self.accept(id);
+        self.accept(id)?;
         let logprobs = self.settings.logprobs.map(|top| Box::new(logprobs(logits, id, top as usize)));
         Ok(Token { logprobs, ..Token::from(id) })
     }
@@ -78,17 +87,19 @@ impl Sampler {
     }
 
     /// Rules out the tokens that may not come next.
-    fn mask(&self, scores: &mut [f32]) {
+    fn mask(&mut self, scores: &mut [f32]) -> Result<(), EngineError> {
         if self.drawn < self.settings.min_tokens {
             self.stop_ids.iter().for_each(|&id| scores[id as usize] = f32::NEG_INFINITY);
         }
+        self.guide.as_mut().map_or(Ok(()), |guide| guide.mask(scores))
     }
 
     /// Takes note of the token drawn.
-    fn accept(&mut self, id: u32) {
+    fn accept(&mut self, id: u32) -> Result<(), EngineError> {
         self.seen.insert(id);
         *self.counts.entry(id).or_default() += 1;
         self.drawn += 1;
+        self.guide.as_mut().filter(|_| !self.stop_ids.contains(&id)).map_or(Ok(()), |guide| guide.accept(id))
     }
 
     fn draw(&mut self, scores: &[f32]) -> Option<u32> {

@@ -4,6 +4,7 @@
 use std::sync::Arc;
 
 use tokenweir_core::{Finish, Vocabulary};
+use tokenweir_grammar::Grammar;
 use tokenweir_model::Token;
 
 use super::transcript::Transcript;
@@ -62,6 +63,13 @@ impl Progress {
     /// The prompt from which an engine generates the rest.
     pub(super) fn prompt(&self, vocabulary: &Vocabulary) -> Result<Arc<[u32]>, EngineError> {
         self.transcript.after(&self.request.prompt, vocabulary)
+    }
+
+    /// The grammar for the rest. It is an error if the output is inside the constrained part, where none can take over.
+    pub(super) fn grammar(&self, vocabulary: &Vocabulary) -> Result<Option<Grammar>, EngineError> {
+        let rest = |grammar: &Grammar| grammar.after(&self.transcript.text(vocabulary));
+        let stuck = || EngineError::Failed("its worker broke off inside a constrained call or answer".into());
+        self.request.grammar.as_ref().map(|grammar| rest(grammar).ok_or_else(stuck)).transpose()
     }
 
     /// The request for the rest, from that prompt, to an engine with this context.

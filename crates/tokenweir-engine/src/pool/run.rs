@@ -66,10 +66,11 @@ impl Run {
             return Err(error.clone());
         }
         let prompt = self.progress.prompt(&self.roster.vocabulary)?;
+        let grammar = self.progress.grammar(&self.roster.vocabulary)?;
         let worker = self.roster.choose(&prompt, &self.tried);
         let worker = worker.ok_or_else(|| self.error.clone().unwrap_or_else(|| self.roster.outage()))?;
         let request = self.progress.remainder(prompt, worker.membership.context_length);
-        Leg::new(worker, request)
+        Leg::new(worker, Request { grammar, ..request })
     }
 
     /// Whether another worker might do better.

@@ -27,6 +27,12 @@ impl Transcript {
         self.ids.last().copied()
     }
 
+    /// The output so far, in which a character whose ids were lost reads as U+FFFD.
+    pub(super) fn text(&self, vocabulary: &Vocabulary) -> String {
+        let bytes: Vec<_> = self.ids.iter().flat_map(|&id| vocabulary.bytes(id)).copied().collect();
+        String::from_utf8_lossy(&bytes).into_owned()
+    }
+
     /// A prompt with the output so far after it.
     pub(super) fn after(&self, prompt: &Arc<[u32]>, vocabulary: &Vocabulary) -> Result<Arc<[u32]>, EngineError> {
         if self.ids.is_empty() {

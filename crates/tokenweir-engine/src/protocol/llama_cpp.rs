@@ -7,6 +7,7 @@ use async_trait::async_trait;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use tokenweir_core::Vocabulary;
+use tokenweir_grammar::Grammar;
 use tokenweir_model::{Logprobs, LostTokens};
 
 use super::{Description, End, Protocol, Reader, Reply, Report, finite, models};
@@ -88,10 +89,12 @@ struct Completion<'a> {
     logit_bias: Vec<(u32, f32)>,
     ignore_eos: bool,
     n_probs: u32,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    grammar: Option<&'a str>,
 }
 
 impl<'a> Completion<'a> {
-    fn new(Request { prompt, max_tokens, sampling, .. }: &'a Request) -> Self {
+    fn new(Request { prompt, max_tokens, sampling, grammar, .. }: &'a Request) -> Self {
         let must_go_on = sampling.min_tokens > 0;
         let banned = sampling.stop_token_ids.iter().filter(|_| must_go_on).map(|&id| (id, BANNED));
         Self {
@@ -113,6 +116,7 @@ impl<'a> Completion<'a> {
             logit_bias: sampling.logit_bias.iter().copied().chain(banned).collect(),
             ignore_eos: sampling.ignore_eos || must_go_on,
             n_probs: sampling.logprobs.map_or(0, |top| top.max(1)),
+            grammar: grammar.as_ref().map(Grammar::gbnf),
         }
     }
 }

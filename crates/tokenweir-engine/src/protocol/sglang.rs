@@ -4,6 +4,7 @@ use async_trait::async_trait;
 use serde::de::IgnoredAny;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
+use tokenweir_grammar::Grammar;
 use tokenweir_model::Logprobs;
 use tokio::runtime::Handle;
 use tokio::time::{Duration, timeout};
@@ -81,10 +82,12 @@ struct SamplingParams<'a> {
     logit_bias: &'a [(u32, f32)],
     ignore_eos: bool,
     stop_token_ids: &'a [u32],
+    #[serde(skip_serializing_if = "Option::is_none")]
+    structural_tag: Option<&'a str>,
 }
 
 impl<'a> Generate<'a> {
-    fn new(rid: &'a str, Request { prompt, max_tokens, sampling, cache_salt, .. }: &'a Request) -> Self {
+    fn new(rid: &'a str, Request { prompt, max_tokens, sampling, grammar, cache_salt, .. }: &'a Request) -> Self {
         Self {
             rid,
             input_ids: prompt,
@@ -106,6 +109,7 @@ impl<'a> Generate<'a> {
                 logit_bias: &sampling.logit_bias,
                 ignore_eos: sampling.ignore_eos,
                 stop_token_ids: &sampling.stop_token_ids,
+                structural_tag: grammar.as_ref().map(Grammar::structural_tag),
             },
         }
     }

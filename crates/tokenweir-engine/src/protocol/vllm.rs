@@ -54,6 +54,7 @@ impl Server {
         if !self.is_stock.load(Ordering::Relaxed) {
             let body = Generate {
                 token_ids: &request.prompt,
+                reasoning_ended: request.grammar.is_some().then_some(true),
                 sampling_params: SamplingParams { detokenize: Some(false), ..SamplingParams::new(&request) },
                 common: Common::new(&request),
             };
@@ -78,6 +79,9 @@ impl Server {
 #[derive(Serialize)]
 struct Generate<'a> {
     token_ids: &'a [u32],
+    /// A server with a reasoning parser would else hold a grammar back, though ours covers the reasoning too.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    reasoning_ended: Option<bool>,
     sampling_params: SamplingParams<'a>,
     #[serde(flatten)]
     common: Common,
@@ -138,10 +142,17 @@ struct SamplingParams<'a> {
     logprobs: Option<u32>,
     #[serde(skip_serializing_if = "Option::is_none")]
     detokenize: Option<bool>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    structured_outputs: Option<StructuredOutputs<'a>>,
+}
+
+#[derive(Serialize)]
+struct StructuredOutputs<'a> {
+    structural_tag: &'a str,
 }
 
 impl<'a> SamplingParams<'a> {
-    fn new(Request { max_tokens, sampling, .. }: &'a Request) -> Self {
+    fn new(Request { max_tokens, sampling, grammar, .. }: &'a Request) -> Self {
         Self {
             max_tokens: *max_tokens,
             min_tokens: sampling.min_tokens,
@@ -158,6 +169,9 @@ impl<'a> SamplingParams<'a> {
             stop_token_ids: &sampling.stop_token_ids,
             logprobs: sampling.logprobs,
             detokenize: None,
+            structured_outputs: grammar
+                .as_ref()
+                .map(|grammar| StructuredOutputs { structural_tag: grammar.structural_tag() }),
         }
     }
 }

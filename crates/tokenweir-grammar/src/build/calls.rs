@@ -132,14 +132,15 @@ impl Turn<'_, '_> {
     /// The start of a bare call, cut into lexemes as its rival is: prose is one, and JSON has one for each string.
     fn bare_lead(&mut self, opening: &str) -> Expr {
         let rules = &mut self.builder.rules;
-        if self.json.is_none() || opening.matches('"').count() % 2 == 1 {
+        if self.demand.allows_prose() {
             return rules.lexeme(sequence([gap(), text(opening)]));
         }
-        let space = rules.lexeme(gap());
-        let pieces = opening.split('"').enumerate();
-        let pieces = pieces
-            .map(|(at, piece)| if at % 2 == 0 { text(piece) } else { rules.lexeme(text(&format!("\"{piece}\""))) });
-        sequence([space].into_iter().chain(pieces))
+        let (mut parts, mut rest) = (Vec::new(), opening);
+        while let [before, string, after] = rest.splitn(3, '"').collect::<Vec<_>>()[..] {
+            parts.extend([text(before), rules.lexeme(text(&format!("\"{string}\"")))]);
+            rest = after;
+        }
+        sequence(parts.into_iter().chain([text(rest)]))
     }
 
     /// What an answer must not begin with, since the decoder would read a call.

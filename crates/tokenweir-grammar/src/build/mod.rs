@@ -2,6 +2,7 @@
 
 mod calls;
 mod lists;
+mod messages;
 mod strings;
 mod tags;
 mod turn;
@@ -13,7 +14,7 @@ use tokenweir_core::layout::Arguments;
 
 use crate::markers::{Markers, split_at_hole};
 use crate::place::Place;
-use crate::rules::{Expr, Rule, Rules, chars, sequence, text};
+use crate::rules::{EMPTY, Expr, Rule, Rules, chars, sequence, text};
 use crate::schema::{Node, Object, Schemas, Shape};
 use crate::{Constraint, ConstraintError, ResponseFormat, Subject, ToolChoice, limits};
 
@@ -120,6 +121,11 @@ impl Builder<'_> {
             pattern = rest;
         }
         sequence(parts)
+    }
+
+    /// A pattern without holes, less the whitespace around it.
+    fn marker(&mut self, pattern: &str) -> Expr {
+        self.then(EMPTY, pattern.trim_end(), &[])
     }
 
     /// `before` and then the pattern, less its leading whitespace. One lexeme runs on through the first marker.

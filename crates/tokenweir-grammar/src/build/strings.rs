@@ -6,7 +6,7 @@ use tokenweir_core::layout::Arguments;
 use super::Fillings;
 use super::values::Values;
 use crate::markers::sides;
-use crate::rules::{Class, EMPTY, Expr, Free, NEVER, chars, choice, one_of, sequence, text};
+use crate::rules::{Class, Expr, Free, NEVER, chars, choice, one_of, sequence, text};
 use crate::schema::{ANY, Node, Object, Shape, Text};
 
 /// The characters that have a short escape, but for the quote.
@@ -56,7 +56,7 @@ impl Values<'_, '_> {
     /// A raw string of one of these shapes of `node`, between the two markers of `quote`.
     pub(super) fn marked_string(&mut self, shapes: &[&Shape], node: Node, quote: &str, avoid: Vec<String>) -> Expr {
         let (open, close) = sides(quote);
-        sequence([self.builder.then(EMPTY, open, &[]), self.raw_string(shapes, node, avoid, close, &[])])
+        sequence([self.builder.marker(open), self.raw_string(shapes, node, avoid, close, &[])])
     }
 
     /// A raw string of one of these shapes of `node`, and then the pattern `close`.

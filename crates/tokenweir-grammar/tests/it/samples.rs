@@ -2,7 +2,7 @@
 
 use rand::prelude::*;
 use serde_json::{Value, json};
-use tokenweir_core::{Call, Options, Output, Status, Tool};
+use tokenweir_core::{Call, Options, Output, Tool};
 use tokenweir_grammar::{Constraint, ResponseFormat, ToolChoice};
 
 pub(crate) fn trip_schema() -> Value {
@@ -58,11 +58,13 @@ pub(crate) fn json_answer(tool_choice: ToolChoice, schema: Value) -> Constraint 
 }
 
 pub(crate) fn call(name: &str, arguments: Value) -> Call {
-    Call { name: name.to_owned(), arguments: arguments.to_string(), status: Status::Complete }
+    Call::new(name, arguments.to_string())
 }
 
 pub(crate) fn output(reasoning: &str, content: &str, calls: Vec<Call>) -> Output {
-    Output { reasoning: reasoning.to_owned(), content: content.to_owned(), calls }
+    let mut output = Output::default();
+    (output.reasoning, output.content, output.calls) = (reasoning.to_owned(), content.to_owned(), calls);
+    output
 }
 
 pub(crate) fn random_calls(random: &mut StdRng) -> Vec<Call> {

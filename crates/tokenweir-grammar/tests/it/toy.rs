@@ -137,8 +137,9 @@ impl Toy {
         let source = self.format().source().replace("\\n", "\n").replace("\\\"", "\"").replace("{suffix}", "");
         let pieces = source.split(['{', '}', '\n', '\'']).flat_map(|piece| piece.split_inclusive('>'));
         let markers = pieces.filter_map(|piece| piece.find(['<', '[', ']']).map(|at| &piece[at..]));
-        let markers =
-            markers.chain(self.format().reasoning_markers()).chain(["\"", "\"", "\"", "'", "}", "]", ")", "\n", ">>>"]);
+        let markers = markers
+            .chain(self.format().reasoning_markers())
+            .chain(["\"", "\"", "\"", "'", "}", "]", ")", "\n", ">>>", "42"]);
         let both = markers.flat_map(|marker| [self.encode(marker), marker.bytes().map(u32::from).collect()]);
         both.filter(|ids| !ids.is_empty()).collect()
     }

@@ -58,7 +58,7 @@ impl<A: Api> Answer<A> {
 
     fn new(server: &Arc<Server>, mut caller: Caller, mut request: Request, api: A) -> Result<Self, ApiError> {
         let prompt = server.prompt(&caller, &mut request)?;
-        constraint::check(&request.constraint)?;
+        let steering = constraint::steer(&mut request, &prompt)?;
         caller.memory = None;
         let (trace, cache_salt) = (caller.trace.take(), caller.owner.cache_salt());
         let mut answer = Self {
@@ -78,6 +78,7 @@ impl<A: Api> Answer<A> {
                     let sampling = request.sampling(server.model.sampling_defaults(), choice);
                     let mut asked = tokenweir_engine::Request::new(prompt.ids.clone(), max_tokens, sampling);
                     (asked.trace, asked.cache_salt) = (trace.clone(), cache_salt);
+                    constraint::apply(&steering, &mut asked);
                     asked
                 };
                 answer.generations = Generations::new(server, (0..request.choices).map(for_choice));
@@ -158,6 +159,9 @@ impl<A: Api> Answer<A> {
             if self.reply.is_complete() {
                 self.phase = Phase::Over(Ok(()));
             }
+        }
+        if let Err(error) = self.reply.check_tool_choice() {
+            self.interrupt(error);
         }
     }
 

@@ -1,16 +1,45 @@
-//! What a request demands of the output.
+//! What a request demands of the output, and how its engine is held to that.
 
-use tokenweir_api::{ApiError, Constraint, ResponseFormat, ToolChoice};
+use tokenweir_api::{ApiError, Request};
+use tokenweir_grammar::{ConstraintError, Steering, Subject};
+use tokenweir_model::Sampling;
 
-/// Refuses the demands that only a grammar could meet.
-pub(super) fn check(constraint: &Constraint) -> Result<(), ApiError> {
-    if !matches!(constraint.tool_choice, ToolChoice::Auto | ToolChoice::None) {
-        return Err(ApiError::invalid("a forced tool choice cannot be enforced; use `auto`").in_field("tool_choice"));
+use super::prompt::Prompt;
+
+/// The lowest bias that every engine takes. No logit makes up for it.
+const BANNED: f32 = -100.0;
+
+/// Finds the means to enforce the request's constraint, and tells its decoder of a grammar.
+pub(super) fn steer(request: &mut Request, prompt: &Prompt) -> Result<Steering, ApiError> {
+    let steering = prompt.grammars.steer(&request.constraint, &request.options, &prompt.text).map_err(refusal)?;
+    if let Steering::Grammar(_) = steering {
+        let Sampling { min_tokens, ignore_eos, .. } = request.sampling(&Sampling::default(), 0);
+        if min_tokens > 0 || ignore_eos {
+            let problem = "cannot be set for constrained output, which ends where its grammar does";
+            return Err(ApiError::invalid(problem).in_field(if ignore_eos { "ignore_eos" } else { "min_tokens" }));
+        }
+        request.options.constrained = true;
     }
-    if matches!(constraint.response_format, ResponseFormat::JsonSchema(_)) {
-        return Err(
-            ApiError::invalid("a JSON schema cannot be enforced; use `json_object`").in_field("response_format")
-        );
+    Ok(steering)
+}
+
+pub(super) fn apply(steering: &Steering, asked: &mut tokenweir_engine::Request) {
+    match steering {
+        Steering::Free => {}
+        Steering::Ban(ids) => {
+            asked.sampling.logit_bias.retain(|(id, _)| !ids.contains(id));
+            asked.sampling.logit_bias.extend(ids.iter().map(|&id| (id, BANNED)));
+        }
+        Steering::Grammar(grammar) => asked.grammar = Some(grammar.clone()),
     }
-    Ok(())
+}
+
+fn refusal(error: ConstraintError) -> ApiError {
+    let refusal = ApiError::invalid(error.to_string());
+    match error.subject() {
+        Some(Subject::Tool(_)) => refusal.in_field("tools"),
+        // Each API has its own name for that field.
+        Some(Subject::Answer) => refusal,
+        None => refusal.in_field("tool_choice"),
+    }
 }

@@ -29,6 +29,7 @@ use std::net::SocketAddr;
 use jiff::Timestamp;
 use tokenweir_api::Settings;
 use tokenweir_core::{Format, Lexicon};
+use tokenweir_grammar::Grammars;
 use tokenweir_model::Model;
 use tokenweir_store::Store;
 use tokio_util::sync::CancellationToken;
@@ -54,6 +55,8 @@ pub(crate) struct Server {
     settings: Settings,
     /// Reads the output of a prompt that had no chat template.
     plain_lexicon: Lexicon,
+    grammars: Grammars,
+    plain_grammars: Grammars,
     access: Access,
     admission: Admission,
     metrics: Metrics,
@@ -73,8 +76,11 @@ impl Server {
     ) -> Self {
         let mut settings = Settings::new(&config.served_model_name[0]);
         settings.reasoning_field = config.reasoning_field;
+        let plain_lexicon = Lexicon::new(Format::plain(), model.lexicon().vocabulary().clone());
         Self {
-            plain_lexicon: Lexicon::new(Format::plain(), model.lexicon().vocabulary().clone()),
+            grammars: Grammars::new(model.lexicon().clone()),
+            plain_grammars: Grammars::new(plain_lexicon.clone()),
+            plain_lexicon,
             access: Access::new(&config.access, address.ip()),
             admission: Admission::new(&config.limits),
             metrics: Metrics::new(),

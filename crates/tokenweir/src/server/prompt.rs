@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use tokenweir_api::{ApiError, Input, Request};
 use tokenweir_core::Lexicon;
+use tokenweir_grammar::Grammars;
 use tokenweir_model::{Conversation, PromptError};
 
 use super::Server;
@@ -15,6 +16,7 @@ pub(super) struct Prompt<'a> {
     pub(super) text: String,
     pub(super) ids: Arc<[u32]>,
     pub(super) lexicon: &'a Lexicon,
+    pub(super) grammars: &'a Grammars,
 }
 
 impl Server {
@@ -22,7 +24,12 @@ impl Server {
     pub(super) fn prompt(&self, caller: &Caller, request: &mut Request) -> Result<Prompt<'_>, ApiError> {
         self.check_model(&request.model)?;
         request.check_ids(self.model.lexicon().vocabulary())?;
-        let plain = |text, ids: Vec<u32>| Prompt { text, ids: ids.into(), lexicon: &self.plain_lexicon };
+        let plain = |text, ids: Vec<u32>| Prompt {
+            text,
+            ids: ids.into(),
+            lexicon: &self.plain_lexicon,
+            grammars: &self.plain_grammars,
+        };
         match mem::replace(&mut request.input, Input::Ids(Vec::new())) {
             Input::Conversation(conversation) => {
                 self.check_tools(&conversation)?;
@@ -39,7 +46,12 @@ impl Server {
     pub(super) fn render(&self, caller: &Caller, mut conversation: Conversation) -> Result<Prompt<'_>, ApiError> {
         conversation.template_defaults = self.config.default_chat_template_kwargs.clone().unwrap_or_default();
         let prompt = self.model.prompt_for(caller.owner.id(), &conversation).map_err(refusal)?;
-        Ok(Prompt { text: prompt.text, ids: prompt.ids.into(), lexicon: self.model.lexicon() })
+        Ok(Prompt {
+            text: prompt.text,
+            ids: prompt.ids.into(),
+            lexicon: self.model.lexicon(),
+            grammars: &self.grammars,
+        })
     }
 
     pub(super) fn encode(&self, text: &str, add_special_tokens: bool) -> Result<Vec<u32>, ApiError> {

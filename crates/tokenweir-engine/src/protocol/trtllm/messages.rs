@@ -16,6 +16,8 @@ pub(super) struct GenerateRequest {
     pub max_tokens: u32,
     #[prost(bool, tag = "6")]
     pub streaming: bool,
+    #[prost(message, optional, tag = "11")]
+    pub guided_decoding: Option<GuidedDecodingParams>,
     #[prost(float, repeated, tag = "12")]
     pub embedding_bias: Vec<f32>,
     #[prost(int64, optional, tag = "19")]
@@ -26,6 +28,22 @@ pub(super) struct GenerateRequest {
     pub ignore_eos: bool,
     #[prost(bool, tag = "26")]
     pub include_stop_token_in_output: bool,
+}
+
+#[derive(Message)]
+pub(super) struct GuidedDecodingParams {
+    #[prost(int32, tag = "1")]
+    pub guide_type: i32,
+    #[prost(string, tag = "2")]
+    pub guide: String,
+}
+
+impl GuidedDecodingParams {
+    const STRUCTURAL_TAG: i32 = 5;
+
+    pub(super) fn structural_tag(tag: &str) -> Self {
+        Self { guide_type: Self::STRUCTURAL_TAG, guide: tag.to_owned() }
+    }
 }
 
 #[derive(Message)]

@@ -9,8 +9,8 @@ use prost::Message;
 use tokenweir_model::{Logprobs, Sampling};
 
 use self::messages::{
-    GenerateRequest, GenerateResponse, GetModelInfoResponse, HealthCheckResponse, OutputConfig, SamplingConfig,
-    TokenLogprob, TokenizedInput,
+    GenerateRequest, GenerateResponse, GetModelInfoResponse, GuidedDecodingParams, HealthCheckResponse, OutputConfig,
+    SamplingConfig, TokenLogprob, TokenizedInput,
 };
 use super::{Description, End, Protocol, Reader, Reply, Report, finite, request_id};
 use crate::transport::{Grpc, unreadable};
@@ -61,7 +61,7 @@ impl Protocol for Trtllm {
     }
 
     fn generate(&self, request: &Request) -> Result<Reply, EngineError> {
-        let Request { prompt, max_tokens, sampling, trace, cache_salt, .. } = request;
+        let Request { prompt, max_tokens, sampling, grammar, trace, cache_salt, .. } = request;
         let logprobs = sampling.logprobs.map(|top| top.max(1).try_into().unwrap_or(i32::MAX));
         let request = GenerateRequest {
             request_id: request_id(),
@@ -70,6 +70,9 @@ impl Protocol for Trtllm {
             output_config: OutputConfig { logprobs, exclude_input_from_output: true },
             max_tokens: *max_tokens,
             streaming: true,
+            guided_decoding: grammar
+                .as_ref()
+                .map(|grammar| GuidedDecodingParams::structural_tag(grammar.structural_tag())),
             embedding_bias: self.dense_bias(&sampling.logit_bias)?,
             cache_salt_id: cache_salt.map(|salt| (salt >> 1).cast_signed()), // Never negative.
             stop_token_ids: sampling.stop_token_ids.clone(),
