@@ -1,4 +1,4 @@
-"""Has a real engine judge our grammars. `.ci/grammars` runs it.
+"""Has a real engine judge our grammars. `.ci/steps/grammars` runs it.
 
     judge_grammars.py xgrammar
     judge_grammars.py llama.cpp LIBLLAMA GGUF

@@ -3,7 +3,7 @@
 use tokenweir_core::Format;
 use tokenweir_core::layout::left_open;
 
-use crate::markers::{Markers, is_bare, sides};
+use crate::markers::{Markers, sides};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Place {
@@ -76,7 +76,8 @@ impl Place {
             (Self::Reasoning(_), Some((_, answer))) => Self::AfterReasoning.after_blocks(answer, markers),
             (Self::Reasoning(_) | Self::Content(_), _) => Some(place),
             _ if text.trim().is_empty() => Some(place),
-            _ => (!is_bare(text)).then_some(Self::Content(None)),
+            // A bracket may begin a bare call.
+            _ => (!text.trim_start().starts_with(['{', '['])).then_some(Self::Content(None)),
         }
     }
 

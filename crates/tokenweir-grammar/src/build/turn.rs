@@ -70,7 +70,8 @@ impl Turn<'_, '_> {
     /// The decoder lets a call's opener end the reasoning, so the grammar does too.
     fn rest_of_reasoning(&mut self, closer: &str, answer: &Expr) -> Expr {
         let markers = self.builder.markers;
-        let enders = markers.layout.end_tokens.iter().map(String::as_str).chain([closer]);
+        let closers = markers.layout.reasoning.iter().map(|block| sides(block).1);
+        let enders = closers.chain(markers.layout.end_tokens.iter().map(String::as_str));
         let reasoning = self.builder.rules.free(Free::text([markers.firsts(enders), self.call_openers()].concat()));
         let closed = sequence([self.builder.then(reasoning.clone(), closer.trim_end(), &[]), answer.clone()]);
         choice([closed, self.marked_calls(&reasoning)])

@@ -1,4 +1,4 @@
-//! The other engines' grammars, judged by those engines. `.ci/grammars` runs these tests.
+//! The other engines' grammars, judged by those engines. `.ci/steps/grammars` runs these tests.
 
 use std::io::Write;
 use std::process::{Command, Stdio};

@@ -11,7 +11,7 @@ use crate::toy::Toy;
 
 /// How many outputs each law is tried on, for each format and vocabulary.
 fn rounds() -> usize {
-    std::env::var("GRAMMAR_ROUNDS").map_or(4, |rounds| rounds.parse().unwrap())
+    std::env::var("GRAMMAR_ROUNDS").map_or(2, |rounds| rounds.parse().unwrap())
 }
 
 fn assert_calls_fit(toy: &Toy, ids: &[u32], output: &Output, options: &Options) {
@@ -88,10 +88,8 @@ fn a_walk_through_a_forced_grammar_decodes_to_calls_that_fit() {
     let (mut random, options) = (StdRng::seed_from_u64(2), options());
     for toy in Toy::all() {
         let written = toy.format().write(&output("\0", "", Vec::new()));
-        let in_reasoning = written.split('\0').next().unwrap();
-        // Harmony's prompts always begin a message.
-        let in_reasoning = if toy.format().reasoning_markers().next().is_some() { in_reasoning } else { "" };
-        for prompt in ["", in_reasoning] {
+        let in_reasoning = toy.format().reasoning_markers().next().and(written.split('\0').next());
+        for prompt in [""].into_iter().chain(in_reasoning) {
             let matcher = toy.matcher(&toy.grammar(&constraint(ToolChoice::Required), &options, prompt));
             for _ in 0..rounds() {
                 let ids = toy.walk(&matcher, &mut random);

@@ -7,8 +7,11 @@ use llguidance::toktrie::{ApproximateTokEnv, TokEnv, TokRxInfo, TokTrie};
 use llguidance::{Matcher, ParserFactory};
 use rand::prelude::*;
 use regex::Regex;
+use serde_json::json;
 use tokenweir_core::{Decoder, Finish, Format, Lexicon, Options, Output, TokenKind, Vocabulary};
 use tokenweir_grammar::{Constraint, Grammar, Grammars, Steering};
+
+use crate::samples::{call, output};
 
 pub(crate) const END: u32 = 256;
 
@@ -114,7 +117,7 @@ impl Toy {
         let mut matcher = matcher.clone();
         let (mut ids, fragments) = (Vec::new(), self.fragments());
         while !(matcher.is_accepting().unwrap() && (matcher.is_stopped() || random.random_bool(0.3))) {
-            assert!(ids.len() < 20_000, "{:?} never ends: {}", self.format(), self.text(&ids));
+            assert!(ids.len() < 20_000, "{:?} never ends: {:.500}", self.format(), self.text(&ids));
             let mask = matcher.compute_mask().unwrap_or_else(|error| panic!("{}: {error}", self.text(&ids)));
             // Backticks would make the decoder take a spelled marker for a quoted one.
             let allowed: Vec<_> = mask.iter().filter(|&id| id != END && id != u32::from(b'`')).collect();
@@ -133,14 +136,17 @@ impl Toy {
         ids
     }
 
+    /// The format's tags, and what follows each bracket in an output, both as tokens and spelled.
     fn fragments(&self) -> Vec<Vec<u32>> {
-        let source = self.format().source().replace("\\n", "\n").replace("\\\"", "\"").replace("{suffix}", "");
-        let pieces = source.split(['{', '}', '\n', '\'']).flat_map(|piece| piece.split_inclusive('>'));
-        let markers = pieces.filter_map(|piece| piece.find(['<', '[', ']']).map(|at| &piece[at..]));
-        let markers = markers
-            .chain(self.format().reasoning_markers())
-            .chain(["\"", "\"", "\"", "'", "}", "]", ")", "\n", ">>>", "42"]);
-        let both = markers.flat_map(|marker| [self.encode(marker), marker.bytes().map(u32::from).collect()]);
+        let calls =
+            vec![call("plan_trip", json!({"note": "", "first": {"city": ""}})), call("write", json!({"text": ""}))];
+        let written = self.format().write(&output("a", "", calls));
+        let stretches =
+            written.match_indices(['<', '[', ']']).map(|(at, _)| &written[at..written.ceil_char_boundary(at + 40)]);
+        let tags = TAG.find_iter(self.format().source()).map(|tag| tag.as_str());
+        let others = ["\""; 8].into_iter().chain(["'", "}", "]", ")", "\n", ">>>", "42"]);
+        let all = stretches.chain(tags).chain(self.format().reasoning_markers()).chain(others);
+        let both = all.flat_map(|text| [self.encode(text), text.bytes().map(u32::from).collect()]);
         both.filter(|ids| !ids.is_empty()).collect()
     }
 }

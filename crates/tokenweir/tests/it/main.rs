@@ -4,6 +4,7 @@ mod access;
 mod apis;
 mod cli;
 mod client;
+mod constraints;
 mod engines;
 mod faults;
 mod limits;
