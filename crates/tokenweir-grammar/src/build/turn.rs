@@ -67,14 +67,13 @@ impl Turn<'_, '_> {
         }
     }
 
-    /// The decoder lets a call's opener end the reasoning, so the grammar does too.
+    /// It holds no call's opener, which the decoder would take for a call or, in a fence, for text.
     fn rest_of_reasoning(&mut self, closer: &str, answer: &Expr) -> Expr {
         let markers = self.builder.markers;
         let closers = markers.layout.reasoning.iter().map(|block| sides(block).1);
         let enders = closers.chain(markers.layout.end_tokens.iter().map(String::as_str));
         let reasoning = self.builder.rules.free(Free::text([markers.firsts(enders), self.call_openers()].concat()));
-        let closed = sequence([self.builder.then(reasoning.clone(), closer.trim_end(), &[]), answer.clone()]);
-        choice([closed, self.marked_calls(&reasoning)])
+        sequence([self.builder.then(reasoning, closer.trim_end(), &[]), answer.clone()])
     }
 
     /// The JSON answer, bare or between the markers of content.

@@ -66,7 +66,7 @@ fn the_prompt_says_where_the_grammar_takes_over() {
     let texts = [format!("<think>Hm.</think>{PLAN}"), format!("Hm.\n</think>\n\n{PLAN}"), PLAN.to_owned()];
     let after = |prompt| verdicts(&toy, &required, prompt, texts.each_ref().map(String::as_str));
     assert_eq!(after("<|im_start|>assistant\n"), [true, false, true]);
-    assert_eq!(after("<|im_start|>assistant\n<think>\n")[1..], [true, true]);
+    assert_eq!(after("<|im_start|>assistant\n<think>\n")[1..], [true, false]);
     assert_eq!(after("<|im_start|>assistant\n<think>\n\n</think>\n\n"), [false, false, true]);
 
     let toy = Toy::named("kimi_k3");

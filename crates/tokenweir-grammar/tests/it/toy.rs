@@ -140,7 +140,7 @@ impl Toy {
     fn fragments(&self) -> Vec<Vec<u32>> {
         let calls =
             vec![call("plan_trip", json!({"note": "", "first": {"city": ""}})), call("write", json!({"text": ""}))];
-        let written = self.format().write(&output("a", "", calls));
+        let written = self.format().write(&output("a", "", calls)).replace('`', "");
         let stretches =
             written.match_indices(['<', '[', ']']).map(|(at, _)| &written[at..written.ceil_char_boundary(at + 40)]);
         let tags = TAG.find_iter(self.format().source()).map(|tag| tag.as_str());
