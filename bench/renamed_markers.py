@@ -2,7 +2,7 @@
 """Measure inference: rename every marker in some chat templates, so that no built-in format fits, and parse cases.
 
 Each case is a line of JSON with `id`, `template` (a path from the case file), `text`, `expect`, and whatever else
-`tokenweir parse --jsonl` takes. The markers of a template are those in its cases' prompts and texts.
+`tokenweir parse --jsonl` takes. A template's markers are taken from its source and from its cases.
 """
 
 import argparse
@@ -27,7 +27,7 @@ LOOKS = {
     "signs": "@@{}@@",
 }
 WHOLE = r"\]<\]minimax\[>\[|\[e~\[|\]~!?b[\[\]]|>>>|<\|\"\|>|〈\|\w+\|〉|<[^<>\s\"=]+>|\[/?[A-Z_]{3,}\]"
-TAG_START = r"<[^<>\s\"=]+(?=[ =])"
+TAG_START = r"<[^<>\s\"=\[]+(?=[ =])"
 JSON_KEY = r"\"(?:name|arguments|parameters|args|tool_name)\":"
 MARKER = re.compile(f"(?P<whole>{WHOLE})|{TAG_START}|{JSON_KEY}")
 WORD = re.compile(r"[^\W\d_]+")
@@ -36,14 +36,15 @@ WORD = re.compile(r"[^\W\d_]+")
 class Renaming:
     """New spellings for the markers of one template."""
 
-    def __init__(self, cases: list[Case], look: str, seed: str) -> None:
+    def __init__(self, source: str, cases: list[Case], look: str, seed: str) -> None:
         rng = random.Random(seed)
         self.words: dict[str, str] = defaultdict(
             lambda: "".join(rng.choice("bdfgklmnprstvz") + rng.choice("aeiou") for _ in range(3))
         )
-        said = json.dumps([case["expect"] for case in cases], ensure_ascii=False)
+        said = json.dumps([list(case["expect"].values()) for case in cases], ensure_ascii=False)
         texts = [case.get("prompt", "") + case["text"] for case in cases]
         texts += [token for case in cases for token in case.get("special_tokens", {}).values()]
+        texts += [match[0] for match in re.finditer(WHOLE, source) if not re.search(r"[{}'+~%\\]", match[0])]
         found = {match[0]: bool(match["whole"]) for text in texts for match in MARKER.finditer(text)}
         self.markers = {}
         for marker, is_whole in sorted(found.items(), key=lambda item: (-len(item[0]), item[0])):
@@ -68,7 +69,8 @@ class Renaming:
     def template(self, source: str) -> str:
         """Markers that the template puts together from pieces, and JSON keys, are renamed in what it renders."""
         source = self.pattern.sub(lambda m: m[0] if m[0][0] == '"' else self.markers[m[0]], source.removesuffix("\n"))
-        filters = "".join(f" | replace('{old}', '{new}')" for old, new in self.markers.items())
+        # An old marker is spelled in two halves, or the source would still give it away.
+        filters = "".join(f" | replace('{old[:2]}' ~ '{old[2:]}', '{new}')" for old, new in self.markers.items())
         return "{% set rendered %}" + source + "{{ '' }}{% endset %}{{ rendered" + filters + " }}"
 
     def case(self, case: Case, template: Path) -> Case:
@@ -84,9 +86,10 @@ class Renaming:
 def renamed(cases: dict[Path, list[Case]], look: str, seed: int, folder: Path) -> list[Case]:
     result = []
     for number, (path, own) in enumerate(cases.items()):
-        renaming = Renaming(own, look, f"{seed}/{look}/{path.name}")
+        source = path.read_text(encoding="utf-8-sig")
+        renaming = Renaming(source, own, look, f"{seed}/{look}/{path.name}")
         template = folder / f"{look}-{number}-{path.name}"
-        template.write_text(renaming.template(path.read_text(encoding="utf-8-sig")), encoding="utf-8")
+        template.write_text(renaming.template(source), encoding="utf-8")
         result += [renaming.case(case, template) for case in own]
     return result
 

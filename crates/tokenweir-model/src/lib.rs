@@ -16,7 +16,7 @@ mod tokenizer;
 
 pub use checkpoint::Checkpoint;
 pub use conversation::{Conversation, Effort, Message, PastCall, Role};
-pub use detect::Detection;
+pub use detect::{Detection, ReasoningParser, ToolCallParser, UnknownParser};
 pub use error::{LoadError, PromptError};
 pub use format::load_format;
 pub use generation::{Logprobs, LostTokens, Sampling, Token};

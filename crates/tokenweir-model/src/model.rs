@@ -7,6 +7,7 @@ use tokenweir_core::{Format, Lexicon};
 
 use crate::cache::{IdCache, Section};
 use crate::control::{BREAK, Guard, Spellings};
+use crate::detect::{Files, ReasoningParser, ToolCallParser};
 use crate::tokenizer::Encoder;
 use crate::{ChatTemplate, Checkpoint, Conversation, Detection, LoadError, PromptError, Sampling, Tokenizer, defaults};
 
@@ -19,6 +20,10 @@ const COMMON_REASONING_MARKERS: [&str; 2] = ["<think>", "</think>"];
 pub struct LoadOptions {
     /// The format of the model's output, which is otherwise found from its files.
     pub format: Option<Format>,
+    /// How calls are written, where `format` is not set.
+    pub tool_call_parser: ToolCallParser,
+    /// How reasoning is written, in place of what the format says.
+    pub reasoning_parser: ReasoningParser,
     /// A file with the chat template to use.
     pub chat_template: Option<PathBuf>,
     /// Control tokens spelled in a request become their ids, as in transformers, and can forge turns and calls.
@@ -29,7 +34,14 @@ pub struct LoadOptions {
 
 impl Default for LoadOptions {
     fn default() -> Self {
-        Self { format: None, chat_template: None, trust_control_text: false, prompt_cache_bytes: 64 << 20 }
+        Self {
+            format: None,
+            tool_call_parser: ToolCallParser::default(),
+            reasoning_parser: ReasoningParser::default(),
+            chat_template: None,
+            trust_control_text: false,
+            prompt_cache_bytes: 64 << 20,
+        }
     }
 }
 
@@ -64,7 +76,9 @@ impl Model {
             Some(path) => ChatTemplate::from_file(path, tokenizer.special_tokens())?,
             None => ChatTemplate::load(checkpoint, tokenizer.special_tokens())?,
         };
-        let detection = Detection::new(&template, Some(&tokenizer), options);
+        let config = checkpoint.config("tokenizer_config.json")?;
+        let files = Files { tokenizer: &tokenizer, response_template: &config["response_template"] };
+        let detection = Detection::new(&template, Some(files), options);
         let format = detection.format().clone();
         template.set_format(&format);
         let spellings = (!options.trust_control_text).then(|| {

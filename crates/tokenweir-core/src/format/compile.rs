@@ -26,6 +26,10 @@ pub(super) fn compile(file: &File) -> Result<Syntax, Mistake> {
     syntax.leads.extend(syntax.markers.iter().map(|marker| marker.matcher.lead().to_owned()));
     syntax.leads.sort();
     syntax.leads.dedup();
+    let recipients = syntax.headers.iter_mut().flat_map(|headers| &mut headers.recipients);
+    for matcher in syntax.heads.iter_mut().map(|head| &mut head.matcher).chain(recipients) {
+        matcher.end_name_before(&syntax.leads);
+    }
     syntax.lead_bytes = ByteSet::of_first(&syntax.leads);
     Ok(syntax)
 }

@@ -9,6 +9,8 @@ use crate::limits;
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) struct Matcher {
     pieces: Vec<Piece>,
+    /// Bytes that a name may have, but at which one that ends the pattern stops, since they begin markers.
+    name_stops: Vec<u8>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -44,7 +46,7 @@ impl Matcher {
     pub(crate) fn new(pattern: &str) -> Option<Self> {
         let parts: Vec<_> = parts(pattern.trim()).collect();
         let is_spaced = |part: Option<&Part>| matches!(part, Some(Part::Hole(hole)) if *hole != Hole::Suffix);
-        let mut matcher = Self { pieces: Vec::new() };
+        let mut matcher = Self { pieces: Vec::new(), name_stops: Vec::new() };
         for (index, part) in parts.iter().enumerate() {
             match *part {
                 Part::Hole(hole) => matcher.pieces.push(Piece::Hole(hole)),
@@ -116,15 +118,22 @@ impl Matcher {
         self.pieces.last() == Some(&Piece::Hole(Hole::Name))
     }
 
+    /// Keeps a name that ends the pattern from running on into a marker such as `@@key@@` or `⟦key⟧`.
+    pub(crate) fn end_name_before(&mut self, leads: &[String]) {
+        let signs = leads.iter().filter(|lead| lead.starts_with(|c: char| !c.is_alphanumeric() && !"_-.".contains(c)));
+        self.name_stops = signs.map(|lead| lead.as_bytes()[0]).collect();
+    }
+
     /// Matches at the start of `text`, which `is_complete` if no more will follow.
     pub(crate) fn run(&self, text: &[u8], is_complete: bool, captures: &mut Captures) -> Verdict {
-        Run { text, is_complete, captures }.pieces(&self.pieces, 0)
+        Run { text, is_complete, name_stops: &self.name_stops, captures }.pieces(&self.pieces, 0)
     }
 }
 
 struct Run<'a> {
     text: &'a [u8],
     is_complete: bool,
+    name_stops: &'a [u8],
     captures: &'a mut Captures,
 }
 
@@ -171,7 +180,8 @@ impl Run<'_> {
     fn hole(&mut self, hole: Hole, later: &[Piece], start: usize) -> Verdict {
         for end in start..=start + limits::NAME {
             let next = self.text.get(end);
-            let can_grow = next.map_or(!self.is_complete, |&byte| admits(hole, byte, end == start));
+            let stops = |byte| later.is_empty() && self.name_stops.contains(byte);
+            let can_grow = next.map_or(!self.is_complete, |byte| admits(hole, *byte, end == start) && !stops(byte));
             let can_end = if end == start { hole == Hole::Suffix } else { !self.text[end - 1].is_ascii_whitespace() };
             if can_end && !(later.is_empty() && can_grow) {
                 self.capture(hole, Some(start..end));

@@ -59,7 +59,7 @@ impl Draft {
 
     /// The patterns that a model's output is read by, which leaves out the tokens around a turn.
     pub(super) fn patterns(&self) -> impl Iterator<Item = &String> {
-        let messages = self.messages.iter().flat_map(|m| [&m.start, &m.body, &m.end]);
+        let messages = self.messages.iter().flat_map(|m| [&m.start, &m.body]);
         let calls = self.calls.iter().flat_map(Calls::layers);
         [&self.reasoning, &self.content].into_iter().chain(messages).chain(calls).flat_map(|patterns| patterns.iter())
     }

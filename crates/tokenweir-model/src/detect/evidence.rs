@@ -4,7 +4,7 @@ use serde_json::Value;
 use tokenweir_core::{Call, Decoder, Finish, Format, Lexicon, Options, Output, Tool};
 
 use super::draft::Draft;
-use super::markup::{Markup, common_prefix, literals};
+use super::markup::{Markup, between, common_prefix, literals};
 use super::probes::{self, ANSWER, Probe, Prober, THOUGHT, TOOLS};
 use super::turns::Turns;
 use crate::{ChatTemplate, Tokenizer};
@@ -32,6 +32,7 @@ pub(super) struct Evidence<'a> {
     pub(super) tokens: Option<Vec<&'a str>>,
     /// All of the above that can spell a marker.
     everything: String,
+    options: Options,
 }
 
 impl<'a> Evidence<'a> {
@@ -59,7 +60,10 @@ impl<'a> Evidence<'a> {
         let mut samples: Vec<_> = uncut.collect();
         let turns = Turns::find(&prober, &markup, &samples, stated_ends(template, tokenizer));
         samples.retain_mut(|sample| turns.cut(sample));
-        Self { prober, markup, turns, samples, source, instructions, tokens, everything }
+        drop_twin(&mut samples);
+        let mut options = Options::default();
+        options.tools = TOOLS.map(|name| Tool::new(name, probes::parameters())).into();
+        Self { prober, markup, turns, samples, source, instructions, tokens, everything, options }
     }
 
     pub(super) fn sample(&self, probe: Probe) -> Option<&Sample> {
@@ -96,15 +100,43 @@ impl<'a> Evidence<'a> {
 
     /// Decodes every sample by a draft, and compares with what the template was given.
     pub(super) fn round_trip(&self, draft: &Draft) -> Option<Trial> {
-        let format = draft.compile().ok()?;
-        let mut options = Options::default();
-        options.tools = TOOLS.map(|name| Tool::new(name, probes::parameters())).into();
+        draft.compile().ok().map(|format| self.try_format(format))
+    }
+
+    pub(super) fn try_format(&self, format: Format) -> Trial {
         let lexicon = Lexicon::from(format.clone());
         let (read, misread): (Vec<_>, Vec<_>) =
-            self.samples.iter().partition(|sample| sample.is_read_by(&lexicon, &options));
+            self.samples.iter().partition(|sample| sample.is_read_by(&lexicon, &self.options));
         let probes = |samples: Vec<&Sample>| samples.iter().map(|sample| sample.probe).collect();
-        Some(Trial { format, read: probes(read), misread: probes(misread) })
+        Trial { format, read: probes(read), misread: probes(misread) }
     }
+
+    /// A note on the samples that a format misreads, with the first of them.
+    pub(super) fn misreadings(&self, format: &Format) -> Option<String> {
+        let misread = self.try_format(format.clone()).misread;
+        let first = self.sample(*misread.first()?)?;
+        let (count, total, what) = (misread.len(), self.samples.len(), first.probe.description());
+        Some(format!(
+            "{count} of {total} sample turns of the chat template do not read back, such as {what}: {:?}",
+            first.text
+        ))
+    }
+}
+
+/// Some templates have one place for both the reasoning and the text before a call, and so one of these samples lies.
+fn drop_twin(samples: &mut Vec<Sample>) {
+    let lead = |probe, word| {
+        let sample = samples.iter().find(|sample| sample.probe == probe)?;
+        Some(([&sample.prompt, sample.text.split_once(word)?.0].concat(), between(&sample.text, word, TOOLS[0])))
+    };
+    let Some(text) =
+        lead(Probe::TextAndCall, ANSWER).filter(|text| Some(text) == lead(Probe::ReasonedCall, THOUGHT).as_ref())
+    else {
+        return;
+    };
+    let is_answer = lead(Probe::Answer, ANSWER).is_some_and(|answer| answer.0 == text.0);
+    let false_one = if is_answer { Probe::ReasonedCall } else { Probe::TextAndCall };
+    samples.retain(|sample| sample.probe != false_one);
 }
 
 /// How a format did on the samples.
@@ -125,7 +157,9 @@ impl Trial {
 impl Sample {
     /// The turn that follows `prompt` in `transcript`, unless the template dropped the point of the probe.
     fn new(probe: Probe, prompt: &str, transcript: &str, markup: &Markup) -> Option<Self> {
-        let (prompt, text) = transcript.split_at(header_len(prompt, transcript, markup));
+        let (header, text) = transcript.split_at(header_len(prompt, transcript, markup));
+        // What opens reasoning may be in the prompt alone.
+        let prompt = if text.trim_start().starts_with(THOUGHT) && prompt.starts_with(header) { prompt } else { header };
         let says = probe.output();
         let shows = |word: &str| word.is_empty() || text.contains(word);
         if !shows(&says.reasoning) || !shows(&says.content) || !says.calls.iter().all(|call| shows(&call.name)) {
@@ -142,7 +176,11 @@ impl Sample {
     }
 
     fn is_read_by(&self, lexicon: &Lexicon, options: &Options) -> bool {
-        let (mut decoder, mut read) = (Decoder::new(lexicon, options, &self.prompt), Output::default());
+        // A history may leave out the reasoning that its prompt opens, closer and all, which the model would not.
+        let is_unmarked = !lexicon.format().reasoning_markers().any(|marker| self.text.contains(marker));
+        let opens = lexicon.format().reasoning_markers().any(|marker| self.prompt.trim_end().ends_with(marker));
+        let prompt = if opens && is_unmarked && self.says.reasoning.is_empty() { "" } else { &self.prompt };
+        let (mut decoder, mut read) = (Decoder::new(lexicon, options, prompt), Output::default());
         decoder.push_text(&self.text, &mut read);
         decoder.finish(Finish::Stop, &mut read);
         let meaning = |call: &Call| (call.name.clone(), serde_json::from_str::<Value>(&call.arguments).ok());

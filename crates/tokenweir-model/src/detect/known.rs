@@ -7,26 +7,22 @@ use tokenweir_core::Format;
 
 use super::draft::{Calls, Draft, Patterns};
 use super::evidence::{Evidence, Trial};
+use super::infer;
 use super::markup::{Kind, literals};
-use super::probes::Probe;
+use super::probes::{Probe, TOOLS};
 
 /// The built-in formats, and what the template shows apart from calls.
 pub(super) struct Known<'a> {
     evidence: &'a Evidence<'a>,
-    blocks: &'a Draft,
+    blocks: Draft,
     drafts: Vec<Draft>,
-    /// The reasoning that the template shows, or else that of any known format whose markers the checkpoint has.
-    reasoning: Patterns,
 }
 
 impl<'a> Known<'a> {
-    pub(super) fn new(evidence: &'a Evidence<'a>, blocks: &'a Draft) -> Self {
+    pub(super) fn new(evidence: &'a Evidence<'a>) -> Self {
         let drafts: Vec<_> = Format::all().iter().map(|format| with_suffix(format, evidence)).collect();
-        let reasoning = match blocks.reasoning[..] {
-            [] => mentioned_reasoning(&drafts, evidence).into_iter().collect(),
-            _ => blocks.reasoning.clone(),
-        };
-        Self { evidence, blocks, drafts, reasoning }
+        let reasoning = infer::reasoning(evidence).or_else(|| mentioned_reasoning(&drafts, evidence).cloned());
+        Self { evidence, blocks: infer::blocks(evidence, reasoning), drafts }
     }
 
     /// The one that reads the most samples. Of several, it is the one that also writes most like the template.
@@ -65,9 +61,6 @@ impl<'a> Known<'a> {
             draft.reasoning = self.fit_blocks(&known.reasoning, &self.blocks.reasoning);
             draft.content = self.fit_blocks(&known.content, &self.blocks.content);
             self.blocks.turn_tokens.iter().for_each(|token| draft.turn_tokens.add(token));
-            if draft.reasoning.is_empty() {
-                draft.reasoning = self.reasoning.clone();
-            }
         }
         let call = self.evidence.text(Probe::OneCall).filter(|_| !self.is_history_bare());
         put_written_first(&mut draft.calls, &squeezed(call.unwrap_or(&self.evidence.instructions)));
@@ -78,9 +71,20 @@ impl<'a> Known<'a> {
     /// Whether the calls in the history, if it shows any, have no marker before them.
     pub(super) fn is_history_bare(&self) -> bool {
         let call = self.evidence.text(Probe::OneCall).unwrap_or_default();
-        let call = super::infer::without_empty_blocks(call, &self.blocks.reasoning).trim_start();
-        call.is_empty()
-            || call.trim_start_matches(['[', ' ', '\n']).starts_with(['{', 'Q']) && self.markers(call).is_empty()
+        let call = infer::without_empty_blocks(call, &self.blocks.reasoning).trim_start();
+        let inside = call.trim_start_matches(['[', ' ', '\n']);
+        call.is_empty() || (inside.starts_with('{') || inside.starts_with(TOOLS[0])) && !self.is_marked(inside)
+    }
+
+    fn is_marked(&self, call: &str) -> bool {
+        self.evidence.markup.markers(call).iter().any(|marker| marker.contains(char::is_alphanumeric))
+    }
+
+    /// Whether the first of a fitted format's ways to write calls is the template's, whitespace aside.
+    pub(super) fn writes_alike(&self, draft: &Draft) -> bool {
+        let call = squeezed(self.evidence.text(Probe::OneCall).unwrap_or_default());
+        let mut patterns = draft.calls.iter().take(1).flat_map(|calls| [&calls.section, &calls.wrapper, &calls.call]);
+        draft.messages.is_some() || patterns.all(|layer| layer.first().is_none_or(|p| covered(p, &call).is_some()))
     }
 
     /// The known patterns that the checkpoint mentions, after those that it shows.
@@ -112,7 +116,7 @@ impl<'a> Known<'a> {
     fn kinship(&self, known: &Draft) -> isize {
         let evidence = self.evidence;
         let reasons_alike = match known.reasoning[..] {
-            [] => self.reasoning.is_empty(),
+            [] => self.blocks.reasoning.is_empty(),
             _ => known.reasoning.iter().any(|block| evidence.mentions_block(block)),
         };
         let tokens = known.end_tokens.iter().chain(known.turn_tokens.iter()).filter(|token| evidence.mentions(token));
@@ -158,11 +162,7 @@ pub(super) fn with_suffix(format: &Format, evidence: &Evidence) -> Draft {
 
 /// Puts first the table, and in it the patterns, that account for the most of `text`: a grammar forces the first.
 fn put_written_first(tables: &mut [Calls], text: &str) {
-    let covered = |pattern: &String| {
-        let pieces: Vec<_> = literals(pattern).into_iter().map(squeezed).collect();
-        let in_order = pieces.iter().try_fold(text, |rest, piece| Some(rest.split_once(piece.as_str())?.1));
-        in_order.map(|_| pieces.iter().map(String::len).sum::<usize>())
-    };
+    let covered = |pattern: &String| covered(pattern, text);
     for calls in tables.iter_mut() {
         for layer in [&mut calls.section, &mut calls.wrapper, &mut calls.call, &mut calls.argument] {
             layer.sort_by_key(|pattern| Reverse(covered(pattern)));
@@ -171,6 +171,13 @@ fn put_written_first(tables: &mut [Calls], text: &str) {
     tables.sort_by_cached_key(|calls| {
         Reverse(calls.layers().into_iter().filter_map(|layer| covered(layer.first()?)).sum::<usize>())
     });
+}
+
+/// How much of a squeezed text a pattern accounts for, if all of its literals are there.
+fn covered(pattern: &str, text: &str) -> Option<usize> {
+    let pieces: Vec<_> = literals(pattern).into_iter().map(squeezed).collect();
+    pieces.iter().try_fold(text, |rest, piece| Some(rest.split_once(piece.as_str())?.1))?;
+    Some(pieces.iter().map(String::len).sum())
 }
 
 fn squeezed(text: &str) -> String {

@@ -1,5 +1,6 @@
 //! Telling a template's markers from the words around them, by the tokenizer's tokens and else by their look.
 
+use std::cmp::Reverse;
 use std::ops::Range;
 
 /// The holes that stand for a word. Any other stands for text of its own, which no marker reaches across.
@@ -44,7 +45,7 @@ pub(super) struct Markup {
 impl Markup {
     pub(super) fn new(mut tokens: Vec<String>) -> Self {
         tokens.retain(|token| !token.trim().is_empty());
-        tokens.sort_by_key(|token| std::cmp::Reverse(token.len()));
+        tokens.sort_by_key(|token| Reverse(token.len()));
         Self { tokens }
     }
 
@@ -125,8 +126,10 @@ impl Markup {
             Kind::Word | Kind::Sign => 0,
         };
         let inner = atoms.windows(2).filter(|pair| (joint.start..=joint.end).contains(&pair[1].start));
-        let mut seams: Vec<_> =
-            inner.map(|pair| (firmness(&pair[0]) + firmness(&pair[1]), pair[1].start - joint.start)).collect();
+        // Some formats begin every tag with one token.
+        let leads_tag = |atom: &Atom| u8::from(atom.kind == Kind::Marker && atom.text == atoms[0].text);
+        let seam = |pair: &[Atom]| firmness(&pair[0]) + firmness(&pair[1]) + leads_tag(&pair[1]);
+        let mut seams: Vec<_> = inner.map(|pair| (seam(pair), pair[1].start - joint.start)).collect();
         let joint = &text[joint];
         let (closer_end, opener_start) = (common_prefix(joint, after), joint.len() - common_suffix(before, joint));
         // Unlike markers often begin or end alike, so both bounds are drawn back to whole atoms.
@@ -169,27 +172,20 @@ fn enclosed(text: &str) -> Option<usize> {
     };
     let reach = text.char_indices().find(ends_reach).map_or(text.len(), |(at, _)| at);
     let body = text.get(inside..reach).filter(|body| !body.starts_with(char::is_whitespace) || opening.len() > 1)?;
+    // Brackets that are not listed mostly follow each other in Unicode.
+    let closer_of = |c: char| match char::from_u32(c as u32 + 1) {
+        Some(next) if mirror(c) == c && !c.is_ascii() && !next.is_alphanumeric() && body.contains(next) => next,
+        _ => mirror(c),
+    };
     let mirrored = (1..=opening.len()).filter_map(|len| {
-        let closing: String = opening[..len].iter().rev().map(|&c| mirror(c)).collect();
+        let closing: String = opening[..len].iter().rev().map(|&c| closer_of(c)).collect();
         let at = body.find(&closing)?;
-        Some((at, std::cmp::Reverse(at + closing.len())))
+        Some((at, Reverse(at + closing.len())))
     });
-    let end = mirrored.min().map(|(_, end)| end.0).or_else(|| {
-        // Brackets that are not listed mostly follow each other in Unicode, and some markers end as they begin.
-        let word = body.split(char::is_whitespace).next()?;
-        let is_closer = |c: char| c == first || !first.is_ascii() && c as u32 == first as u32 + 1;
-        let at = word.find(is_closer)?;
-        Some(
-            at + word[at..]
-                .chars()
-                .take_while(|&c| is_closer(c))
-                .take(opening.len())
-                .map(char::len_utf8)
-                .sum::<usize>(),
-        )
-    })?;
-    let is_bracketed = mirror(first) != first || !first.is_ascii();
-    (is_bracketed || !body[..end].contains(['<', '['])).then_some(inside + end)
+    // A few markers end as they begin, though they are brackets: `[e~[`.
+    let repeated = || Some(body.split(char::is_whitespace).next()?.find(first)? + first.len_utf8());
+    let end = mirrored.min().map(|(_, Reverse(end))| end).or_else(repeated)?;
+    (closer_of(first) != first || !body[..end].contains(['<', '['])).then_some(inside + end)
 }
 
 fn mirror(c: char) -> char {

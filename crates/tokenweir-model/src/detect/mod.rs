@@ -5,23 +5,45 @@ mod evidence;
 mod infer;
 mod known;
 mod markup;
+mod parsers;
 mod probes;
+mod response_template;
 mod turns;
 
+use serde_json::Value;
 use tokenweir_core::Format;
 
 use self::draft::Draft;
-use self::evidence::Evidence;
+use self::evidence::{Evidence, Trial};
 use self::known::Known;
+pub use self::parsers::{ReasoningParser, ToolCallParser, UnknownParser};
+use self::probes::Probe;
 use crate::{ChatTemplate, LoadOptions, Tokenizer};
 
 /// The format of a model's output, and how it was found.
 #[derive(Clone, Debug)]
 pub struct Detection {
     format: Format,
-    reason: String,
+    way: Way,
     notes: Vec<String>,
     shows_tools: bool,
+}
+
+#[derive(Clone, Copy, Debug)]
+enum Way {
+    Given,
+    GivenCalls,
+    ResponseTemplate,
+    RoundTrip,
+    Opener,
+    Inference,
+    NoCalls,
+}
+
+/// What a checkpoint has beside its chat template.
+pub(crate) struct Files<'a> {
+    pub(crate) tokenizer: &'a Tokenizer,
+    pub(crate) response_template: &'a Value,
 }
 
 impl Detection {
@@ -30,31 +52,51 @@ impl Detection {
         Self::new(template, None, options)
     }
 
-    pub(crate) fn new(template: &ChatTemplate, tokenizer: Option<&Tokenizer>, options: &LoadOptions) -> Self {
-        let evidence = Evidence::gather(template, tokenizer);
-        let (format, reason) = match &options.format {
-            Some(format) => (format.clone(), "it was given"),
-            None => {
-                let (draft, reason) = find(&evidence);
-                (draft.compile().unwrap_or_else(|_| Format::plain()), reason)
+    pub(crate) fn new(template: &ChatTemplate, files: Option<Files>, options: &LoadOptions) -> Self {
+        let evidence = Evidence::gather(template, files.as_ref().map(|files| files.tokenizer));
+        let mut notes = Vec::new();
+        let (draft, way) = match (&options.format, &options.tool_call_parser.0) {
+            (Some(format), _) => (Draft::parse(format.source()), Way::Given),
+            (None, Some(calls)) => (Known::new(&evidence).fit(&known::with_suffix(calls, &evidence)), Way::GivenCalls),
+            (None, None) => find(&evidence, files.map_or(&Value::Null, |files| files.response_template), &mut notes),
+        };
+        let format = match (&options.format, &options.reasoning_parser.0) {
+            (Some(format), None) => Ok(format.clone()),
+            (_, Some(reasoning)) => draft.with_reasoning_of(known::with_suffix(reasoning, &evidence)).compile(),
+            (None, None) => draft.compile(),
+        };
+        let (format, way) = match format {
+            Ok(format) => (format, way),
+            Err(error) => {
+                notes.push(format!("the markers that were found make no valid format: {error}"));
+                (Format::plain(), Way::NoCalls)
             }
         };
-        let misread = evidence.round_trip(&Draft::parse(format.source())).map(|trial| trial.misread);
-        let notes = misread.iter().flatten().map(|probe| format!("misreads {}", probe.description())).collect();
-        Self { format, reason: reason.to_owned(), notes, shows_tools: evidence.shows_tools() }
+        if !matches!(way, Way::Opener) {
+            notes.extend(evidence.misreadings(&format));
+        }
+        Self { format, way, notes, shows_tools: evidence.shows_tools() }
     }
 
-    /// The format. Where none was found, it is one that reads answers and has no calls.
+    /// The format. Where none was found, it is one that reads reasoning and answers but has no calls.
     pub fn format(&self) -> &Format {
         &self.format
     }
 
-    /// Why it is this format, as a clause.
-    pub fn reason(&self) -> &str {
-        &self.reason
+    /// Why it is this format, in a few words.
+    pub fn reason(&self) -> &'static str {
+        match self.way {
+            Way::Given => "given by --format",
+            Way::GivenCalls => "given by --tool-call-parser, with the chat template's reasoning and turn tokens",
+            Way::ResponseTemplate => "described by the response_template in tokenizer_config.json",
+            Way::RoundTrip => "a built-in format that reads back what the chat template writes",
+            Way::Opener => "a built-in format whose call markers the chat template or the vocabulary has",
+            Way::Inference => "derived from what the chat template writes, which it reads back",
+            Way::NoCalls => "the model's files show no calls that a format can read",
+        }
     }
 
-    /// What else a user should know, a sentence each.
+    /// What fell short, a line each: a `response_template` that was not used, or a sample that the format misreads.
     pub fn notes(&self) -> &[String] {
         &self.notes
     }
@@ -77,28 +119,80 @@ impl Detection {
     }
 }
 
-fn find(evidence: &Evidence) -> (Draft, &'static str) {
-    let blocks = infer::blocks(evidence);
-    let known = Known::new(evidence, &blocks);
+impl LoadOptions {
+    /// The format that these options make up with no model's files to go by, unless they name none.
+    pub fn given_format(&self) -> Option<Format> {
+        let calls = self.format.as_ref().or(self.tool_call_parser.0.as_ref());
+        let (Some(calls), Some(reasoning)) = (calls, &self.reasoning_parser.0) else {
+            return calls.or(self.reasoning_parser.0.as_ref()).cloned();
+        };
+        Draft::parse(calls.source()).with_reasoning_of(Draft::parse(reasoning.source())).compile().ok()
+    }
+}
+
+/// The checkpoint's own description, if it can be streamed and reads the template as well as any other format.
+fn find(evidence: &Evidence, response_template: &Value, notes: &mut Vec<String>) -> (Draft, Way) {
+    let (found, way) = from_template(evidence);
+    if response_template.is_null() {
+        return (found, way);
+    }
+    let described = response_template::draft(response_template, evidence).and_then(|mut described| {
+        if described.calls.is_empty() && found.messages.is_none() {
+            described.calls = found.calls.clone();
+        }
+        if described.content.is_empty() && found.messages.is_none() {
+            described.content = found.content.clone();
+        }
+        described.call_id = found.call_id.clone();
+        let trial = evidence.try_format(described.compile().map_err(|error| format!("its format fails at {error}"))?);
+        let read_otherwise = evidence.round_trip(&found).map(|trial| trial.read).unwrap_or_default();
+        match trial.misread.iter().find(|probe| read_otherwise.contains(probe)) {
+            Some(probe) => Err(format!("it misreads {} as the chat template writes it", probe.description())),
+            None => Ok(described),
+        }
+    });
+    described.map(|draft| (draft, Way::ResponseTemplate)).unwrap_or_else(|why| {
+        notes.push(format!("the checkpoint's response_template is not used: {why}"));
+        (found, way)
+    })
+}
+
+fn from_template(evidence: &Evidence) -> (Draft, Way) {
+    let known = Known::new(evidence);
     let without_calls = known.fit(&Draft { name: "plain".to_owned(), ..Draft::default() });
-    let read = known.by_round_trip();
+    let read = from_history(evidence, &known, &without_calls);
     if known.is_history_bare() {
-        // Calls without markers are a weak sign, but a vocabulary is a weaker one: it is shared with other models.
+        // Calls without markers are a weak sign, but a vocabulary is a weaker one, since other models share it.
         let opened = match &read {
             Some(_) => known.by_opener(|marker| evidence.instructions.contains(marker)),
             None => known.by_opener(|marker| evidence.mentions(marker)),
         };
         if let Some(draft) = opened {
-            return (draft, "the history shows no marked calls, but the model's files have this format's markers");
+            return (draft, Way::Opener);
         }
     }
-    let to_beat = read.as_ref().map_or(0, |(_, trial)| trial.read.len());
-    let inferred = (to_beat < evidence.samples.len()).then(|| infer::format(evidence, &without_calls)).flatten();
-    match (read, inferred) {
-        (_, Some((draft, trial))) if trial.read.len() > to_beat => {
-            (draft, "it was derived from what the chat template writes, and reads that back")
-        }
-        (Some((draft, _)), _) => (draft, "it reads back what the chat template writes"),
-        _ => (without_calls, "no format reads calls from this template"),
+    read.unwrap_or((without_calls, Way::NoCalls))
+}
+
+/// A known format, unless a derived one reads more of what the template writes.
+fn from_history(evidence: &Evidence, known: &Known, without_calls: &Draft) -> Option<(Draft, Way)> {
+    let infer = || infer::format(evidence, without_calls);
+    let Some((mut draft, trial)) = known.by_round_trip() else { return Some((infer()?.0, Way::Inference)) };
+    let writes_alike = known.writes_alike(&draft);
+    let Some((inferred, better)) = (!trial.misread.is_empty() || !writes_alike).then(infer).flatten() else {
+        return Some((draft, Way::RoundTrip));
+    };
+    // Templates file the text before a call in odd places, so that sample alone does not unseat a known format.
+    let count = |trial: &Trial| trial.read.iter().filter(|&&probe| probe != Probe::TextAndCall).count();
+    if count(&better) > count(&trial) {
+        return Some((inferred, Way::Inference));
     }
+    if !writes_alike && inferred.messages.is_none() {
+        // Reading is lenient, but a grammar forces the first table, which has to be the template's way.
+        let both = Draft { calls: [inferred.calls, draft.calls.clone()].concat(), ..draft.clone() };
+        if evidence.round_trip(&both).is_some_and(|both| both.read.len() >= trial.read.len()) {
+            draft = both;
+        }
+    }
+    Some((draft, Way::RoundTrip))
 }

@@ -113,9 +113,17 @@ pub(super) struct Prober<'a> {
 
 impl<'a> Prober<'a> {
     pub(super) fn new(template: &'a ChatTemplate) -> Self {
-        let tool = |name| json!({"name": name, "description": "A tool.", "parameters": parameters()});
-        let tools = TOOLS.map(|name| json!({"type": "function", "function": tool(name)})).to_vec();
-        let mut prober = Self { template, tools, named_ids: None };
+        let offer = |parameters: Value| {
+            let tool = |name| json!({"name": name, "description": "A tool.", "parameters": parameters});
+            TOOLS.map(|name| json!({"type": "function", "function": tool(name)})).to_vec()
+        };
+        let mut prober = Self { template, tools: offer(parameters()), named_ids: None };
+        if prober.first_prompt(None).is_none() {
+            // Some templates fail on the schema of a list.
+            let mut flat = parameters();
+            flat["properties"][LIST_KEY] = json!({"type": "string", "description": "A list."});
+            prober.tools = offer(flat);
+        }
         let call = prober.transcript(&[prober.turn(Probe::OneCall)], None).unwrap_or_default();
         if call.contains(IDS[0]) && !call.contains(TOOLS[0]) {
             // No template says how, but all that do this follow Kimi K2.
@@ -158,7 +166,12 @@ impl<'a> Prober<'a> {
 
     /// What follows the question when the conversation ends with these messages.
     pub(super) fn transcript(&self, messages: &[Message], thinking: Option<bool>) -> Option<String> {
-        after_question(self.template.render_transcript(&self.conversation(messages, thinking)).ok()?)
+        let render =
+            |messages: &[Message]| self.template.render_transcript(&self.conversation(messages, thinking)).ok();
+        // Some templates refuse a turn without reasoning.
+        let reasoned = |turn: &Message| Message { reasoning: Some(THOUGHT.to_owned()), ..turn.clone() };
+        let emptied = || Some(render(&Vec::from_iter(messages.iter().map(reasoned)))?.replace(THOUGHT, ""));
+        after_question(render(messages).or_else(emptied)?)
     }
 
     fn conversation(&self, messages: &[Message], thinking: Option<bool>) -> Conversation {

@@ -41,8 +41,10 @@ impl Turns {
             let to_result = markup.markers(between(&answered, VALUES[0], FOLLOW_UP).unwrap_or_default());
             let call_tail = tail(call);
             let call_tail = markup.markers(&call_tail);
+            let joint = sample(Probe::TwoCalls).and_then(|two| between(&two.text, TOOLS[0], TOOLS[1]));
+            let header = markup.unit_texts(&call.prompt).pop().unwrap_or_default();
             let closes_each_call =
-                |marker: &&&str| sample(Probe::TwoCalls).is_some_and(|two| two.text.matches(**marker).count() > 1);
+                |marker: &&&str| joint.is_some_and(|joint| joint.contains(**marker) && !joint.contains(header));
             let own_end = call_tail.last().filter(|marker| !closing.is_empty() && !closes_each_call(marker));
             ends.add(*own_end.or(to_result.get(call_tail.len())).unwrap_or(&""));
         }
@@ -61,8 +63,8 @@ impl Turns {
         let from = sample.last_word_end();
         let end = self.ends.iter().filter_map(|end| sample.text[from..].find(end)).min();
         sample.text.truncate(end.map_or(sample.text.len(), |end| from + end));
-        let between_calls = between(&sample.text, TOOLS[0], TOOLS[1]).unwrap_or_default();
-        !self.ends.iter().any(|end| between_calls.contains(end))
+        let joint = between(&sample.text, TOOLS[0], TOOLS[1]).or(between(&sample.text, ANSWER, TOOLS[0]));
+        !self.ends.iter().any(|end| joint.is_some_and(|joint| joint.contains(end)))
             && !self.stated_ends.iter().any(|end| sample.text.contains(end))
     }
 }
@@ -81,8 +83,9 @@ impl Evidence<'_> {
     /// Gives a draft the checkpoint's own end and turn tokens, and keeps those of its own that the checkpoint has.
     pub(super) fn fit_turns(&self, draft: &mut Draft) {
         draft.end_tokens.retain(|token| self.mentions(token));
-        draft.turn_tokens.retain(|token| self.mentions(token));
-        let patterns: Vec<_> = draft.patterns().chain(draft.turn_tokens.iter()).cloned().collect();
+        let mut patterns: Vec<_> = draft.patterns().cloned().collect();
+        draft.turn_tokens.retain(|token| self.mentions(token) || patterns.iter().any(|own| own.contains(token)));
+        patterns.extend_from_slice(&draft.turn_tokens);
         let is_part = |token: &str| patterns.iter().any(|pattern| pattern.contains(token));
         for token in self.turns.ends.iter() {
             if self.samples.iter().any(|sample| sample.text.contains(token)) {

@@ -91,16 +91,7 @@ impl ChatTemplate {
     /// Renders a conversation as a finished transcript, with no new turn opened after it.
     pub(crate) fn render_transcript(&self, conversation: &Conversation) -> Result<String, PromptError> {
         let variant = self.variant(!conversation.tools.is_empty());
-        let turns = turns::arrange(&conversation.messages, &variant.habits);
-        variant.render_turns(conversation, &turns, false, &Values::new(&variant.habits, &Guard::off()), self.now)
-    }
-
-    /// Renders a JSON object of variables (`messages`, `tools`, `add_generation_prompt`, …) exactly as given.
-    #[expect(dead_code)]
-    pub(crate) fn render_raw(&self, variables: &serde_json::Value) -> Result<String, PromptError> {
-        let given =
-            variables.as_object().into_iter().flatten().map(|(name, value)| (name.as_str(), Serde(value).into()));
-        self.variant(!variables["tools"].is_null()).render_with(given, self.now)
+        variant.render_transcript(conversation, &variant.habits, self.now)
     }
 
     /// The tokens that it knows by name.
@@ -173,6 +164,16 @@ impl Variant {
         let (before, after) = text.rsplit_once(CONTINUE_HERE.trim_end()).ok_or(PromptError::CannotContinue)?;
         // A template that trimmed the tag's space would have trimmed the message's own too.
         Ok(if after.starts_with(' ') { before } else { before.trim_end() }.to_owned())
+    }
+
+    fn render_transcript(
+        &self,
+        conversation: &Conversation,
+        habits: &Habits,
+        now: Option<DateTime>,
+    ) -> Result<String, PromptError> {
+        let turns = turns::arrange(&conversation.messages, habits);
+        self.render_turns(conversation, &turns, false, &Values::new(habits, &Guard::off()), now)
     }
 
     fn render_turns(

@@ -83,11 +83,19 @@ impl Prober<'_> {
             probes.iter().any(|probe| p.shown(probe).is_some_and(|text| has_plain(&text, THOUGHT)))
         };
         let ways = REASONING_FIELDS.map(Reasoning::Field).into_iter().chain([Reasoning::Part]);
-        self.choose(ways, |habits| &mut habits.reasoning, has_thought);
+        if !self.choose(ways.clone(), |habits| &mut habits.reasoning, has_thought) {
+            // Others show it only at the end of a transcript, from which the output format is found.
+            self.choose(ways, |habits| &mut habits.reasoning, Self::ends_with_thought);
+        }
 
         let talkative = [user(1), Message { content: vec![word(2)], ..reasoned(calls(&[3])) }, result(3, 4)];
         let ways = [TextWithCalls::Content, TextWithCalls::JoinsReasoning, TextWithCalls::TurnBefore];
         self.choose(ways, |habits| &mut habits.text_with_calls, |p| p.render(&talkative).is_some());
+    }
+
+    fn ends_with_thought(&self) -> bool {
+        let conversation = Conversation { messages: vec![user(1), reasoned(answer(2))], ..Conversation::default() };
+        self.template.render_transcript(&conversation, &self.habits, None).is_ok_and(|text| has_plain(&text, THOUGHT))
     }
 
     fn order_of_turns(&mut self) {

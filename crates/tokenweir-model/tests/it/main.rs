@@ -3,6 +3,7 @@
 mod agent_history;
 mod checkpoints;
 mod control_text;
+mod detection;
 mod fixtures;
 mod jinja;
 mod references;

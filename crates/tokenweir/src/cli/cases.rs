@@ -57,7 +57,9 @@ impl Sources {
         let SourceKeys { format, template, special_tokens } = read_keys(case)?;
         let mut source = match (format, template) {
             (None, None) => self.default.clone(),
-            (format, chat_template) => Source { overrides: Overrides { format, chat_template }, ..Source::default() },
+            (format, chat_template) => {
+                Source { overrides: Overrides { format, chat_template, ..Overrides::default() }, ..Source::default() }
+            }
         };
         let special_tokens = special_tokens.into_iter().flatten();
         source.special_tokens = special_tokens.filter_map(|(name, token)| Some((name, token?))).collect();

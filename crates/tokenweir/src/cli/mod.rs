@@ -3,6 +3,8 @@
 mod cases;
 mod engine;
 mod files;
+mod formats;
+mod inspect;
 mod logging;
 mod parse;
 mod render;
@@ -26,6 +28,10 @@ enum Command {
     Parse(parse::Args),
     /// Read a Chat Completions request on standard input, and show the prompt that the model would get
     Render(render::Args),
+    /// Say which format a model writes and why, and print it as a file to edit and pass to --format
+    Inspect(inspect::Args),
+    /// List the built-in formats, with the names that other servers have for them
+    Formats,
     /// Print the script that completes tokenweir's commands and flags in a shell
     Completions {
         /// The shell that will load the script
@@ -57,6 +63,8 @@ impl Command {
             Self::Serve(args) => serve::run(*args),
             Self::Parse(args) => parse::run(args),
             Self::Render(args) => render::run(args),
+            Self::Inspect(args) => inspect::run(args),
+            Self::Formats => formats::run(),
             Self::Completions { shell } => {
                 let mut script = Vec::new();
                 clap_complete::generate(shell, &mut Self::command(), "tokenweir", &mut script);

@@ -59,7 +59,7 @@ pub(super) fn run(args: Args) -> Result<()> {
     if args.jsonl {
         return answer_each(args.source, parse_case);
     }
-    let Loaded { lexicon, template } = args.source.load()?;
+    let Loaded { lexicon, template, .. } = args.source.load()?;
     let options = args.tools.as_deref().map_or_else(|| Ok(any_tool()), read_tools)?;
     let prompt = args.prompt.or_else(|| template?.sample_prompt()).unwrap_or_default();
     let (output, outcome) = decode(&lexicon, &options, &prompt, &[read_stdin()?], args.finish);

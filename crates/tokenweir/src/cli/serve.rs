@@ -63,6 +63,7 @@ pub(super) fn run(mut args: Args) -> Result<()> {
     let socket = bind(&args.host, args.port).with_context(cannot_listen)?;
     let checkpoint = Checkpoint::open(&args.model)?;
     let model = Model::load(&checkpoint, &options)?;
+    model.detection().notes().iter().for_each(|note| tracing::warn!("{note}"));
     if args.config.served_model_name.is_empty() {
         args.config.served_model_name.push(args.model);
     }
@@ -97,7 +98,11 @@ fn announce(server: &Server, address: SocketAddr) -> io::Result<()> {
     let request = json!({"model": server.name(), "messages": [{"role": "user", "content": "Hello!"}]});
     let mut out = io::stdout().lock();
     writeln!(out, "Serving {} at http://{address}", server.name())?;
-    writeln!(out, "  format:  {}", server.model.lexicon().format().name())?;
+    let detection = server.model.detection();
+    writeln!(out, "  format:  {} ({})", detection.format().name(), detection.reason())?;
+    if let Some(problem) = detection.tools_problem() {
+        writeln!(out, "  tools:   refused, since {problem}")?;
+    }
     writeln!(out, "  engine:  {}", server.backend)?;
     writeln!(out, "  context: {} tokens", server.context_length())?;
     writeln!(out, "Try it:")?;

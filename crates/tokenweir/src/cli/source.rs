@@ -4,8 +4,8 @@ use std::collections::BTreeMap;
 use std::path::PathBuf;
 
 use anyhow::{Context, Result};
-use tokenweir_core::{Format, Lexicon};
-use tokenweir_model::{ChatTemplate, Checkpoint, LoadOptions, Model, load_format};
+use tokenweir_core::Lexicon;
+use tokenweir_model::{ChatTemplate, Checkpoint, Detection, LoadOptions, Model, load_format};
 
 /// The flags that override a model's own files.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash, clap::Args)]
@@ -13,6 +13,14 @@ pub(super) struct Overrides {
     /// The format of the model's output, by name or as a TOML file [default: found from the model's files]
     #[arg(long, env = "TOKENWEIR_FORMAT", value_name = "NAME|FILE")]
     pub(super) format: Option<String>,
+
+    /// How calls are written, by vLLM's or SGLang's name for it; the rest is still found from the model's files
+    #[arg(long, env = "TOKENWEIR_TOOL_CALL_PARSER", value_name = "NAME", conflicts_with = "format")]
+    pub(super) tool_call_parser: Option<String>,
+
+    /// How reasoning is written, by vLLM's or SGLang's name for it [default: found from the model's files]
+    #[arg(long, env = "TOKENWEIR_REASONING_PARSER", value_name = "NAME")]
+    pub(super) reasoning_parser: Option<String>,
 
     /// A Jinja chat template to use in place of the model's own
     #[arg(long, env = "TOKENWEIR_CHAT_TEMPLATE", value_name = "FILE")]
@@ -23,6 +31,12 @@ impl Overrides {
     pub(super) fn load_options(&self) -> Result<LoadOptions> {
         let mut options = LoadOptions::default();
         options.format = self.format.as_deref().map(load_format).transpose()?;
+        if let Some(name) = &self.tool_call_parser {
+            options.tool_call_parser = name.parse().context("--tool-call-parser")?;
+        }
+        if let Some(name) = &self.reasoning_parser {
+            options.reasoning_parser = name.parse().context("--reasoning-parser")?;
+        }
         options.chat_template = self.chat_template.clone();
         Ok(options)
     }
@@ -47,6 +61,8 @@ pub(super) struct Source {
 pub(super) struct Loaded {
     pub(super) lexicon: Lexicon,
     pub(super) template: Option<ChatTemplate>,
+    /// How the format was found, if there was a template to find it from.
+    pub(super) detection: Option<Detection>,
 }
 
 impl Source {
@@ -54,15 +70,17 @@ impl Source {
         let options = self.overrides.load_options()?;
         if let Some(name) = self.model.as_ref().filter(|model| !model.is_file()) {
             let model = Model::load(&Checkpoint::open(name)?, &options)?;
-            return Ok(Loaded { lexicon: model.lexicon().clone(), template: Some(model.into_template()) });
+            let (lexicon, detection) = (model.lexicon().clone(), Some(model.detection().clone()));
+            return Ok(Loaded { lexicon, template: Some(model.into_template()), detection });
         }
         let Some(path) = options.chat_template.as_ref().or(self.model.as_ref()) else {
-            let format = options.format.context("name a model, a chat template or a format")?;
-            return Ok(Loaded { lexicon: format.into(), template: None });
+            let format = options.given_format().context("name a model, a chat template or a format")?;
+            return Ok(Loaded { lexicon: format.into(), template: None, detection: None });
         };
         let mut template = ChatTemplate::from_file(path, &self.special_tokens)?;
-        let format = options.format.unwrap_or_else(Format::plain);
+        let detection = Detection::of_template(&template, &options);
+        let format = detection.format().clone();
         template.set_format(&format);
-        Ok(Loaded { lexicon: format.into(), template: Some(template) })
+        Ok(Loaded { lexicon: format.into(), template: Some(template), detection: Some(detection) })
     }
 }

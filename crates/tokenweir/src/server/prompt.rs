@@ -66,11 +66,10 @@ impl Server {
     }
 
     fn check_tools(&self, conversation: &Conversation) -> Result<(), ApiError> {
-        if conversation.tools.is_empty() || self.model.lexicon().format().has_calls() {
-            return Ok(());
+        match self.model.detection().tools_problem().filter(|_| !conversation.tools.is_empty()) {
+            Some(problem) => Err(ApiError::invalid(problem).in_field("tools")),
+            None => Ok(()),
         }
-        let problem = "this model has no known way to call tools; start the server with --format or --chat-template";
-        Err(ApiError::invalid(problem).in_field("tools"))
     }
 }
 

@@ -1,4 +1,4 @@
-//! `parse`, `render`, and what the command line says when it cannot go on.
+//! `parse`, `render`, `inspect`, `formats`, and what the command line says when it cannot go on.
 
 use std::fs;
 use std::net::TcpListener;
@@ -10,7 +10,7 @@ use tokio::io::AsyncWriteExt;
 use tokio::process::Command;
 
 use crate::client::{CALL, CHAT, request};
-use crate::model::TestModel;
+use crate::model::{TEMPLATE, TestModel};
 use crate::rig::tokenweir;
 
 /// Standard output if the command succeeds, and standard error if not.
@@ -62,6 +62,39 @@ async fn parse_finds_the_format_from_a_model() {
     let model = TestModel::tiny();
     let shown = run(&["parse", model.folder.path().to_str().unwrap()], CALL).await.unwrap();
     assert!(shown.starts_with("call to weather"), "{shown}");
+}
+
+#[tokio::test]
+async fn what_inspect_prints_loads_again_and_reads_the_same() {
+    let (folder, tools) = (TempDir::new().unwrap(), &request(CHAT, json!({}))["tools"]);
+    for (marker, name) in [("tool_call", "hermes"), ("use", "inferred")] {
+        let template =
+            save(&folder, "chat.jinja", &TEMPLATE.replace("tool_call>", &format!("{marker}>")).replace("<think>", ""));
+        let printed = run(&["inspect", &template], "").await.unwrap();
+        assert!(printed.starts_with(&format!("# Format:    {name} (")), "{printed}");
+        let format = save(&folder, "format.toml", &printed);
+        let case = json!({"text": format!("Wait.{}", CALL.replace("tool_call", marker)), "tools": tools}).to_string();
+        for source in [&[template.as_str()][..], &["--format", &format]] {
+            let result = &results(&[&["parse", "--jsonl"], source].concat(), &case).await[0];
+            assert_eq!(result["content"], "Wait.");
+            assert_eq!(result["tool_calls"][0]["function"]["arguments"], r#"{"city": "Oslo"}"#);
+        }
+    }
+}
+
+#[tokio::test]
+async fn formats_lists_names_with_their_aliases() {
+    let listed = run(&["formats"], "").await.unwrap();
+    assert_eq!(listed.lines().count(), 1 + tokenweir_core::Format::all().len());
+    assert!(listed.lines().any(|line| line.starts_with("harmony ") && line.contains("gpt-oss")), "{listed}");
+}
+
+#[tokio::test]
+async fn the_parser_flags_make_up_a_format() {
+    let flags = ["parse", "--tool-call-parser", "qwen25", "--reasoning-parser", "deepseek_r1"];
+    let shown = run(&flags, format!("<think>Hm.</think>{CALL}")).await.unwrap();
+    assert!(shown.starts_with("reasoning:\n  Hm.\ncall to weather"), "{shown}");
+    assert!(run(&["parse", "--reasoning-parser", "r2"], "").await.unwrap_err().contains("--reasoning-parser: `r2`"));
 }
 
 #[tokio::test]

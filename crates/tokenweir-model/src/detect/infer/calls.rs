@@ -12,14 +12,14 @@ const OBJECT: &str = "{call}";
 
 /// The readings of the calls in `texts`, the likeliest first.
 pub(super) fn tables(markup: &Markup, texts: Texts) -> Vec<Calls> {
-    let Some(one) = texts(Probe::OneCall) else { return Vec::new() };
+    let Some(whole) = texts(Probe::OneCall) else { return Vec::new() };
     let mut tables = Vec::new();
     for Arguments { keys, written } in arguments::readings(markup, texts) {
         let with_holes = |text: &str| with_names(&text.replace(&written, "{arguments}"));
-        let (one, two) = (with_holes(one), texts(Probe::TwoCalls).map(with_holes));
+        let (one, two) = (with_holes(whole), texts(Probe::TwoCalls).map(with_holes));
         let (one, two) = with_counter(markup, one, two);
         for layout in layouts(markup, &one, two.as_deref()) {
-            for (wrapper, call) in wrappings(markup, &layout.call) {
+            for (wrapper, call) in wrappings(markup, &layout.call, whole) {
                 let section = Patterns::unless_bare(layout.section.clone(), "{calls}");
                 let (wrapper, between) = (Patterns::unless_bare(wrapper, "{call}"), layout.between.as_str().into());
                 tables.push(Calls { section, wrapper, call: call.into(), between, ..keys.clone() });
@@ -65,14 +65,15 @@ struct Layout {
 
 fn layouts(markup: &Markup, one: &str, two: Option<&str>) -> Vec<Layout> {
     let Some(core) = core(one) else { return Vec::new() };
-    let (before, after) = (&one[..core.start], &one[core.end..]);
-    let core = &one[core];
+    let (before, after, core) = (&one[..core.start], &one[core.end..], &one[core]);
+    let later = two.and_then(|two| two.split_once(core)?.1.rsplit_once(core));
+    // Some templates close the section only after a second call.
+    let (joint, after) = later.map_or((None, after), |(joint, after)| (Some(joint), after));
     let layout = |open: usize, close: usize, between: &str| Layout {
         section: [&before[..open], "{calls}", &after[close..]].concat(),
         call: [&before[open..], core, &after[..close]].concat(),
         between: between.to_owned(),
     };
-    let joint = two.and_then(|two| Some(two.split_once(core)?.1.rsplit_once(core)?.0));
     let Some(joint) = joint else {
         // With one call to go by, only a list's brackets tell a section from a wrapper.
         let is_list = before.trim_end().ends_with('[') && after.trim_start().starts_with(']');
@@ -110,8 +111,13 @@ fn is_object(text: &str) -> bool {
     text.strip_prefix('{').is_some_and(|members| members.trim_start().starts_with(['"', '\'']))
 }
 
-/// The ways to part a call into its `wrapper` and `call` patterns.
-fn wrappings(markup: &Markup, call: &str) -> Vec<(String, String)> {
+/// The likeliest way to part the pattern of a whole call into its `wrapper` and `call` patterns.
+pub(in crate::detect) fn wrapping(markup: &Markup, call: &str) -> Option<(String, String)> {
+    wrappings(markup, call, call).into_iter().next()
+}
+
+/// All such ways. `sample` is a text that holds one call.
+fn wrappings(markup: &Markup, call: &str, sample: &str) -> Vec<(String, String)> {
     let Some(core) = core(call) else { return Vec::new() };
     let part = |inside: Range<usize>| {
         let trimmed = call[inside.clone()].trim();
@@ -124,7 +130,7 @@ fn wrappings(markup: &Markup, call: &str) -> Vec<(String, String)> {
     let atoms = markup.atoms(call);
     // A marker that comes again inside the call is only a piece of each tag.
     let opener = atoms.first().filter(|first| {
-        first.kind == Kind::Marker && first.end() <= core.start && call.matches(first.text).count() == 1
+        first.kind == Kind::Marker && first.end() <= core.start && sample.matches(first.text).count() == 1
     });
     let closer = atoms.last().filter(|last| last.kind == Kind::Marker && last.start >= core.end);
     let by_marker = opener.map(|opener| part(opener.end()..closer.map_or(call.len(), |closer| closer.start)));

@@ -24,7 +24,10 @@ impl<'a> Turn<'a> {
         let markup = &evidence.markup;
         let start = markup.unit_texts(&evidence.sample(Probe::OneCall)?.prompt).pop()?;
         let several = [(Probe::ReasonedAnswer, THOUGHT), (Probe::ReasonedCall, THOUGHT), (Probe::TextAndCall, ANSWER)];
-        let after_text = |(probe, word)| Some(evidence.text(probe)?.split_once(word)?.1.split_once(start)?.0);
+        let after_text = |(probe, word)| {
+            let sample = evidence.sample(probe).filter(|sample| sample.prompt.trim_end().ends_with(start))?;
+            Some(sample.text.split_once(word)?.1.split_once(start)?.0)
+        };
         let after_call =
             || Some(*markup.markers(evidence.text(Probe::TwoCalls)?.split_once(start)?.0).last().unwrap_or(&""));
         let end = several.into_iter().find_map(after_text).or_else(after_call)?.trim();

@@ -8,7 +8,8 @@ mod calls;
 mod messages;
 mod text;
 
-pub(super) use self::text::{blocks, without_empty_blocks};
+pub(super) use self::calls::wrapping;
+pub(super) use self::text::{blocks, reasoning, without_empty_blocks};
 use super::draft::{Draft, Patterns};
 use super::evidence::{Evidence, Trial};
 use super::markup::literals;

@@ -6,9 +6,13 @@ use crate::detect::evidence::Evidence;
 use crate::detect::markup::{between, literals};
 use crate::detect::probes::{ANSWER, FOLLOW_UP, Probe, THOUGHT, TOOLS, say};
 
-/// A format without calls, which reads reasoning and answers as the template writes them.
-pub(in crate::detect) fn blocks(evidence: &Evidence) -> Draft {
-    let reasoning = reasoning_in_history(evidence).or_else(|| reasoning_in_prompt(evidence));
+/// The pattern of a block of reasoning, if the template shows both of its markers somewhere.
+pub(in crate::detect) fn reasoning(evidence: &Evidence) -> Option<String> {
+    reasoning_in_history(evidence).or_else(|| reasoning_in_prompt(evidence)).or_else(|| empty_block(evidence))
+}
+
+/// A format without calls, which reads this reasoning, and answers as the template writes them.
+pub(in crate::detect) fn blocks(evidence: &Evidence, reasoning: Option<String>) -> Draft {
     let mut draft = Draft { reasoning: reasoning.into_iter().collect(), ..Draft::default() };
     add_answers(evidence, &mut draft);
     draft
@@ -24,42 +28,45 @@ fn reasoning_in_history(evidence: &Evidence) -> Option<String> {
             _ => before.to_owned(),
         };
         let units = markup.units(after);
-        // Reasoning that is written like the text before a call has no markers of its own.
-        let as_text = evidence.text(Probe::TextAndCall).map(|text| text.replace(ANSWER, THOUGHT));
-        if units.is_empty() || before.trim().is_empty() && as_text.as_ref() == Some(&sample.text) {
-            return None;
-        }
+        units.first()?;
         Some(format!("{open}{{text}}{}", &after[..units.get(1).map_or(after.len(), |next| next.start)]))
     })
 }
 
 /// Where the history drops reasoning, its markers still show in what the prompt opens and in where answers are cut.
 fn reasoning_in_prompt(evidence: &Evidence) -> Option<String> {
-    let (markup, prober) = (&evidence.markup, &evidence.prober);
-    let [on, off] = [true, false].map(|thinking| prober.prompt(&[], Some(thinking)).unwrap_or_default());
+    let markup = &evidence.markup;
+    let [on, off] = [true, false].map(|thinking| evidence.prober.prompt(&[], Some(thinking)).unwrap_or_default());
     let [on, off] = [&on, &off].map(|prompt| markup.unit_texts(prompt));
-    let past = &evidence.turns.past_answer;
     let is_marked = |unit: &&str| !markup.markers(unit).is_empty();
-    let is_new = |unit: &&str| is_marked(unit) && !past.contains(*unit);
-    let closed = off.last().copied().filter(|last| is_marked(last) && !on.contains(last));
-    let close = cutting_marker(evidence).or(closed).or_else(|| match off[..] {
-        [.., open, close] if is_new(&open) && is_new(&close) => Some(close),
-        _ => None,
-    });
-    let before_close = |units: &[&str]| match (units, close) {
-        ([.., open, last], Some(close)) if *last == close => Some(*open).filter(is_new).map(str::to_owned),
-        _ => None,
+    let is_new = |unit: &&str| is_marked(unit) && !evidence.turns.past_answer.contains(*unit);
+
+    // With thinking off, a prompt ends in a closer or in an empty block.
+    let (open, close) = match off[..] {
+        [.., open, close] if is_new(&open) && is_new(&close) => (Some(open), Some(close)),
+        [.., close] if is_marked(&close) && !on.contains(&close) => (None, Some(close)),
+        _ => (None, None),
     };
-    let opened = on.last().copied().filter(|last| Some(*last) != close && (is_new(last) || closed.is_some()));
-    let opened = opened.filter(|last| is_new(last) || past.contains(close.unwrap_or_default()));
-    let open = opened.map(str::to_owned).or_else(|| before_close(&off));
-    let is_pair = |open: &str, close: &str| close != open && close.replacen('/', "", 1) == open;
-    let close = close.or_else(|| {
-        let open = open.as_deref()?;
-        markup.markers(evidence.source).into_iter().find(|close| is_pair(open, close))
-    })?;
-    let open = open.or_else(|| Some(close.replacen('/', "", 1)).filter(|open| is_pair(open, close)))?;
+    let close = cutting_marker(evidence).or(close);
+    let is_opener =
+        |last: &&str| Some(*last) != close && (is_new(last) || close.is_some_and(|c| off.ends_with(&[*last, c])));
+    let open = on.last().copied().filter(is_opener).or(open);
+
+    // One marker gives the other away if they differ by a slash.
+    let opener_of = |close: &str| close.contains('/').then(|| close.replacen('/', "", 1));
+    let closes_open = |close: &&str| open.is_some() && opener_of(close).as_deref() == open;
+    let close = close.or_else(|| markup.markers(evidence.source).into_iter().find(closes_open))?;
+    let open =
+        opener_of(close).filter(|open| evidence.mentions(open)).or(open.map(str::to_owned)).or(opener_of(close))?;
     Some(format!("{open}{{text}}{close}"))
+}
+
+/// Two markers that stand before every answer, and that nothing after it closes.
+fn empty_block(evidence: &Evidence) -> Option<String> {
+    let (before, after) = evidence.text(Probe::Answer)?.split_once(ANSWER)?;
+    let [open, close] = evidence.markup.unit_texts(before)[..] else { return None };
+    let is_marked = evidence.markup.markers(before).len() >= 2;
+    (is_marked && after.trim().is_empty()).then(|| format!("{open}{{text}}{close}"))
 }
 
 /// The marker up to which the template drops a past answer.
