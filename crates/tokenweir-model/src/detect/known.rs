@@ -5,7 +5,7 @@ use std::collections::{BTreeSet, HashMap};
 
 use tokenweir_core::Format;
 
-use super::draft::{Calls, Draft, Patterns};
+use super::draft::{Calls, Draft, Messages, Patterns};
 use super::evidence::{Evidence, Trial};
 use super::infer;
 use super::markup::{Kind, literals};
@@ -29,7 +29,9 @@ impl<'a> Known<'a> {
     pub(super) fn by_round_trip(&self) -> Option<(Draft, Trial)> {
         self.evidence.sample(Probe::OneCall)?;
         let is_mentioned = |calls: &Calls| self.has_markers(calls, |marker| self.evidence.mentions(marker));
-        let may_read = |known: &&Draft| known.calls.iter().any(is_mentioned);
+        // A header may hold any junk, so for messages their start is enough.
+        let is_started = |messages: &Messages| messages.start.iter().any(|start| self.evidence.mentions(start));
+        let may_read = |known: &&Draft| known.calls.iter().any(is_mentioned) || known.messages.iter().any(is_started);
         let trials = self.drafts.iter().filter(may_read).filter_map(|known| {
             let draft = self.fit(known);
             let trial = self.evidence.round_trip(&draft).filter(Trial::holds)?;
