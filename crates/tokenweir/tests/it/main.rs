@@ -13,3 +13,5 @@ mod operations;
 #[cfg(feature = "embedded")]
 mod real_model;
 mod rig;
+mod stored;
+mod tool_loop;

@@ -1,0 +1,127 @@
+//! Stored responses, on SQLite and, if `TOKENWEIR_TEST_POSTGRES` has the URL of one, on PostgreSQL.
+
+mod background;
+mod durability;
+mod routes;
+
+use reqwest::{Method, Response};
+use serde_json::{Value, json};
+use sqlx::{AnyConnection, AssertSqlSafe, Connection, Executor};
+use tempfile::TempDir;
+use tokio::time::timeout;
+
+use crate::client::*;
+use crate::rig::{PATIENCE, Rig, Server};
+
+/// An empty database, which any number of servers may share.
+struct Database {
+    url: String,
+    _folder: TempDir,
+}
+
+impl Database {
+    fn sqlite() -> Self {
+        let folder = TempDir::new().unwrap();
+        Self { url: format!("sqlite://{}/store.db", folder.path().display()), _folder: folder }
+    }
+
+    async fn all() -> Vec<Self> {
+        let mut all = vec![Self::sqlite()];
+        if let Ok(server) = std::env::var("TOKENWEIR_TEST_POSTGRES") {
+            let schema = format!("test_{}", rand::random::<u64>());
+            all.push(Self { url: format!("{server}?options=-csearch_path%3D{schema}"), ..Self::sqlite() });
+            all[1].execute(&format!("CREATE SCHEMA {schema}")).await;
+        }
+        all
+    }
+
+    async fn serve(&self, flags: &[&str]) -> Rig {
+        Rig::start(&[&["--store", &self.url], flags].concat()).await
+    }
+
+    async fn execute(&self, sql: &str) {
+        sqlx::any::install_default_drivers();
+        AnyConnection::connect(&self.url).await.unwrap().execute(AssertSqlSafe(sql)).await.unwrap();
+    }
+}
+
+/// The path of a response.
+fn path(response: &Value) -> String {
+    format!("{RESPONSES}/{}", response["id"].as_str().unwrap())
+}
+
+impl Server {
+    async fn create(&self, request: Value) -> Value {
+        body(self.post(RESPONSES, &request).await, 200).await
+    }
+
+    async fn stored(&self, response: &Value) -> Value {
+        body(self.get(&path(response)).await, 200).await
+    }
+
+    async fn cancel(&self, response: &Value) -> Value {
+        body(self.post(&format!("{}/cancel", path(response)), &json!({})).await, 200).await
+    }
+
+    async fn delete(&self, response: &Value) -> Response {
+        self.request(Method::DELETE, &path(response)).send().await.unwrap()
+    }
+
+    async fn follow(&self, response: &Value, query: &str) -> Reader {
+        Reader::new(self.get(&format!("{}?stream=true{query}", path(response))).await)
+    }
+
+    /// Starts a stream, and reads its first event. Gives the response in that too.
+    async fn open(&self, more: Value) -> (Value, Reader) {
+        let mut reader = Reader::new(self.post(RESPONSES, &with(&streamed(RESPONSES), more)).await);
+        reader.read(1).await;
+        (reader.events()[0]["response"].clone(), reader)
+    }
+}
+
+/// A stream, and all that was read of it.
+struct Reader {
+    response: Response,
+    bytes: Vec<u8>,
+}
+
+impl Reader {
+    fn new(response: Response) -> Self {
+        assert_eq!(response.status(), 200);
+        Self { response, bytes: Vec::new() }
+    }
+
+    /// Reads until it has this many events, or the stream ends or breaks.
+    async fn read(&mut self, events: usize) {
+        while events == usize::MAX || self.events().len() < events {
+            let Ok(Some(chunk)) = timeout(PATIENCE, self.response.chunk()).await.unwrap() else { return };
+            self.bytes.extend(chunk);
+        }
+    }
+
+    async fn all(mut self) -> Vec<Value> {
+        self.read(usize::MAX).await;
+        self.events()
+    }
+
+    fn events(&self) -> Vec<Value> {
+        let text = String::from_utf8_lossy(&self.bytes);
+        let whole = text.split_inclusive("\n\n").filter(|frame| frame.ends_with("\n\n"));
+        whole.map(|frame| serde_json::from_str(frame.split_once("\ndata: ").unwrap().1).unwrap()).collect()
+    }
+}
+
+/// Asserts that the events are numbered without gaps, and that a response's output is what they sent.
+fn assert_is_fold_of(response: &Value, events: &[Value]) {
+    assert!(events.iter().enumerate().all(|(number, event)| event["sequence_number"] == number), "{events:#?}");
+    let done = events.iter().filter(|event| event["type"] == "response.output_item.done");
+    assert_eq!(response["output"], Value::from_iter(done.map(|event| event["item"].clone())));
+    for item in response["output"].as_array().unwrap() {
+        let deltas = events.iter().filter(|event| event["item_id"] == item["id"]);
+        assert_eq!(String::from_iter(deltas.filter_map(|event| event["delta"].as_str())), text_of(item));
+    }
+}
+
+fn text_of(item: &Value) -> &str {
+    item["arguments"].as_str().or(item["content"][0]["text"].as_str()).unwrap_or_default()
+}
