@@ -145,6 +145,17 @@ impl<'a> Cursor<'a> {
         Ok((!self.is_forged(end)).then(|| Match { after: self.moved_to(end), is_cut, name_span, name, stated_type }))
     }
 
+    /// The pattern here, as far as it goes past its name.
+    pub(crate) fn begins_with_name(&self, matcher: &Matcher) -> Option<Match<'a>> {
+        let mut captures = Captures::default();
+        let (name, len) = match matcher.run(self.rest().as_bytes(), self.tape.finish.is_some(), &mut captures) {
+            Verdict::Whole(len) => (captures.name?, len),
+            Verdict::Short | Verdict::No => captures.furthest?,
+        };
+        let (name, name_span) = (self.rest().get(name.clone())?, self.at + name.start..self.at + name.end);
+        Some(Match { after: self.moved_to(self.at + len), is_cut: true, name_span, name, stated_type: "" })
+    }
+
     /// The whole pattern here.
     pub(crate) fn matches(&self, matcher: &Matcher) -> Result<Option<Match<'a>>, Wait> {
         Ok(self.begins(matcher)?.filter(|found| !found.is_cut))
@@ -190,10 +201,8 @@ impl<'a> Cursor<'a> {
     pub(crate) fn ends_in_marker(&self) -> bool {
         let rest = self.rest().as_bytes();
         let is_cut = |matcher: &Matcher| matcher.run(rest, true, &mut Captures::default()) == Verdict::Short;
-        // A lone bracket is JSON's sooner than a marker's.
         self.tape.finish.is_some()
-            && !matches!(rest, b"" | b"[" | b"]")
-            && self.syntax.lead_bytes.has(rest[0])
+            && rest.first().is_some_and(|&byte| self.syntax.lead_bytes.has(byte))
             && self.syntax.markers.iter().any(|marker| !marker.is_prose && is_cut(&marker.matcher))
     }
 

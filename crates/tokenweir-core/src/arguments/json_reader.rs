@@ -4,6 +4,7 @@ use super::json::Json;
 use super::strings::{Escapes, Piece, next_piece};
 use super::{Draft, Ending, Next, next_outside_string};
 use crate::cursor::{Cursor, Wait};
+use crate::format::roles::Roles;
 use crate::lexicon::inert;
 use crate::{Finish, Mend};
 
@@ -64,8 +65,9 @@ impl JsonReader {
                 self.form = Form::Wrapped(if quote == b'"' { "\"" } else { "'" });
             }
             Next::End(Finish::Length) => return Ok(Some(Ending::Cut)),
-            Next::Byte(byte) if byte != b'}' && !eat_any(input, &NO_ARGUMENTS)? => return Ok(Some(self.broken())),
-            _ => {
+            Next::Byte(_) | Next::End(Finish::Stop) => {
+                let Some(after) = past_no_arguments(*input)? else { return Ok(Some(self.broken())) };
+                *input = after;
                 out.text.push_str("{}");
                 return Ok(Some(Ending::Whole));
             }
@@ -131,11 +133,21 @@ fn opens_object(input: Cursor) -> Result<bool, Wait> {
     Ok(input.past_gap()?.peek()? == Some(b'{'))
 }
 
-fn eat_any(input: &mut Cursor, literals: &[&str]) -> Result<bool, Wait> {
-    for literal in literals {
-        if input.eat(literal)? {
-            return Ok(true);
+/// If the text here says that there are no arguments, and is not the start of something longer: the place after it.
+fn past_no_arguments(mut input: Cursor) -> Result<Option<Cursor>, Wait> {
+    for word in NO_ARGUMENTS {
+        if input.eat(word)? {
+            break;
         }
     }
-    Ok(false)
+    let next = input.past_gap()?;
+    let is_over = matches!(next.peek()?, None | Some(b'}' | b',')) || next.is_at(Roles::ENDS_CALL)?;
+    Ok(is_over.then_some(input))
+}
+
+/// Whether the JSON value here has one of the forms that arguments can have.
+pub(crate) fn may_be_arguments(input: Cursor) -> Result<bool, Wait> {
+    let input = input.past_gap()?;
+    let is_wrapped = input.peek()? == Some(b'"') && opens_object(input.moved_to(input.at + 1))?;
+    Ok(is_wrapped || opens_object(input)? || past_no_arguments(input)?.is_some())
 }

@@ -48,6 +48,10 @@ impl LiteralReader {
         Self { quote, state: State::Start, closers: Vec::new(), writer, value, word: String::new() }
     }
 
+    pub(super) fn is_fresh(&self) -> bool {
+        self.state == State::Start
+    }
+
     pub(super) fn inert_place(&self) -> Option<u8> {
         (matches!(self.state, State::Delimited | State::Quoted("\"", _)) && self.value.streams())
             .then_some(inert::IN_RAW_STRING)
@@ -92,7 +96,11 @@ impl LiteralReader {
             (State::Start, b'(' | b'{') | (State::Value, b'(' | b'{' | b'[') if self.closers.len() < limits::DEPTH => {
                 input.at += 1;
                 self.writer.open(self.state == State::Value && byte != b'{', out);
-                self.closers.push(if byte == b'(' { b')' } else { byte + (b'}' - b'{') });
+                self.closers.push(match byte {
+                    b'(' => b')',
+                    b'[' => b']',
+                    _ => b'}',
+                });
                 self.state = State::Entry { after_comma: false };
             }
             (State::Value, _) => self.begin_scalar(input, schema, out)?,
@@ -238,7 +246,7 @@ impl LiteralReader {
     fn end(&mut self, finish: Finish, out: &mut Draft) -> Ending {
         match (finish, self.state) {
             (Finish::Length, _) => return Ending::Cut,
-            (_, State::Start) => self.writer.open(false, out),
+
             (_, State::Separator | State::Entry { after_comma: true }) => out.mend(Mend::OpenBrackets),
             _ => return self.broken(),
         }

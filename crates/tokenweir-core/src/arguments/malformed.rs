@@ -12,11 +12,13 @@ pub(crate) struct Malformed {
     /// A guess, since the quotes are what is most often wrong. It never hides a closer.
     in_string: bool,
     after_backslash: bool,
+    /// The last visible byte. A closing brace there says that a quote is missing, and not the rest of a string.
+    last: u8,
 }
 
 impl Malformed {
     pub(crate) fn new(depth: Option<usize>) -> Self {
-        Self { depth, in_string: false, after_backslash: false }
+        Self { depth, in_string: false, after_backslash: false, last: 0 }
     }
 
     pub(crate) fn read(&mut self, input: &mut Cursor, out: &mut Draft) -> Result<Status, Wait> {
@@ -38,10 +40,17 @@ impl Malformed {
                 return Ok(Status::Malformed);
             }
         }
-        Ok(if input.finish()? == Finish::Length { Status::Truncated } else { Status::Malformed })
+        Ok(if input.finish()? == Finish::Length || self.in_string && self.last != b'}' {
+            Status::Truncated
+        } else {
+            Status::Malformed
+        })
     }
 
     fn note(&mut self, byte: u8) {
+        if !byte.is_ascii_whitespace() {
+            self.last = byte;
+        }
         let is_escaped = std::mem::take(&mut self.after_backslash);
         match (byte, &mut self.depth) {
             (b'\\', _) => self.after_backslash = !is_escaped,

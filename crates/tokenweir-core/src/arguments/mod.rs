@@ -20,6 +20,7 @@ use crate::format::syntax::ArgumentSyntax;
 use crate::{DropReason, Finish, Mend};
 
 use json_reader::JsonReader;
+pub(crate) use json_reader::may_be_arguments;
 use literal::LiteralReader;
 use tags::TagReader;
 
@@ -93,8 +94,13 @@ impl Reader {
 
     /// Reads on. It leaves the marker that ends the call, if any, at the cursor.
     pub(crate) fn read(&mut self, input: &mut Cursor, schema: &Value, out: &mut Draft) -> Result<Ending, Wait> {
-        // Models that should write tags sometimes write the JSON object itself.
-        if matches!(self, Self::Tags(tags) if tags.is_fresh()) && input.past_gap()?.peek()? == Some(b'{') {
+        // Models write a JSON object in place of tags, and null or a string in place of a dict.
+        let is_json = match self {
+            Self::Tags(tags) if tags.is_fresh() => input.past_gap()?.peek()? == Some(b'{'),
+            Self::Literal(literal) if literal.is_fresh() => !matches!(input.past_gap()?.peek()?, Some(b'(' | b'{')),
+            _ => false,
+        };
+        if is_json {
             *self = Self::Json(JsonReader::arguments());
         }
         match self {
@@ -119,20 +125,18 @@ impl Reader {
     }
 }
 
-/// Whether arguments of this syntax can begin here, which tells a name from the first word of some prose.
-pub(crate) fn can_begin(syntax: &ArgumentSyntax, input: Cursor) -> Result<bool, Wait> {
-    let input = input.past_gap()?;
+/// Whether arguments of this syntax begin here, which tells a name from the first word of some prose.
+pub(crate) fn begin_at(syntax: &ArgumentSyntax, input: Cursor) -> Result<bool, Wait> {
+    let mut input = input.past_gap()?;
     Ok(match syntax {
         ArgumentSyntax::Json | ArgumentSyntax::BareKeys(_) => input.peek()? == Some(b'{'),
         ArgumentSyntax::Python => input.peek()? == Some(b'('),
-        ArgumentSyntax::Tags(tags) => {
-            input.begins_any(&tags.openers)?.is_some_and(|opener| !opener.is_cut) || input.is_at(Roles::CLOSER)?
-        }
+        ArgumentSyntax::Tags(tags) => input.is_at(Roles::CLOSER)? || input.eat(tags.openers[0].lead())?,
     })
 }
 
-/// Whether the output ends here, or in the first tag of arguments of this syntax.
-pub(crate) fn are_cut(syntax: &ArgumentSyntax, input: Cursor) -> Result<bool, Wait> {
+/// Whether the output ends here, or in what may be the first tag of arguments of this syntax.
+pub(crate) fn are_cut_at(syntax: &ArgumentSyntax, input: Cursor) -> Result<bool, Wait> {
     let input = input.past_gap()?;
     let in_tag = matches!(syntax, ArgumentSyntax::Tags(tags) if input.begins_any(&tags.openers)?.is_some());
     Ok(in_tag || input.peek()?.is_none() || input.ends_in_marker())
@@ -153,7 +157,10 @@ pub(crate) fn next_outside_string(input: &mut Cursor, out: &mut Draft) -> Result
     match input.marker()? {
         Some(hit) if hit.roles.has(Roles::ENDS_CALL) => return Ok(Next::End(Finish::Stop)),
         Some(hit) if !hit.is_prose => out.omit(input, hit.end, DropReason::ControlToken),
-        None if input.ends_in_marker() => out.omit(input, input.tape.end(), DropReason::Marker),
+        // A bracket is the arguments' sooner than a marker's.
+        None if byte != b'[' && input.rest() != "]" && input.ends_in_marker() => {
+            out.omit(input, input.tape.end(), DropReason::Marker)
+        }
         _ => return Ok(Next::Byte(byte)),
     }
     Ok(Next::Stray)

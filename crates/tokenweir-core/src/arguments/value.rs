@@ -94,8 +94,10 @@ impl Candidate {
     /// Returns false once the value can only be a string.
     fn push(&mut self, text: &str) -> bool {
         self.raw.push_str(text);
+        // The first of its text that the scanner lets through shows its type.
+        let has_fitted = !self.draft.text.is_empty() && self.types != Types::UNKNOWN;
         let rest = self.json.feed(text, &mut self.draft).map(|len| &text[len..]);
-        rest.is_ok_and(|rest| rest.trim_ascii().is_empty()) && self.may_fit()
+        rest.is_ok_and(|rest| rest.trim_ascii().is_empty()) && (has_fitted || self.may_fit())
     }
 
     fn may_fit(&self) -> bool {

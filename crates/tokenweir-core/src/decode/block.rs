@@ -2,6 +2,7 @@
 
 use super::bare::BareCalls;
 use super::call::{Call, Siblings};
+use super::envelope::Envelope;
 use super::finder::{Finder, Finding, Found, is_offered};
 use super::machine::{Machine, State, Transition};
 use crate::DropReason;
@@ -76,7 +77,7 @@ impl Block {
         let finding = finder.next(&mut machine.input, machine.tools)?;
         let (in_list, has_begun) = (finder.in_list(), finder.has_begun());
         Ok(match finding {
-            Finding::Call(found) if self.accepts(&found, machine) => self.start_call(found, in_list, machine),
+            Finding::Call(found) if self.accepts(&found, in_list, machine) => self.start_call(found, in_list, machine),
             Finding::ListEnd => {
                 machine.drop_to(machine.input.at, DropReason::Scaffold);
                 if machine.turn.expected.has(Roles::CLOSER) { State::Closing } else { State::Text }
@@ -104,8 +105,13 @@ impl Block {
         }
     }
 
-    fn accepts(&self, found: &Found, machine: &Machine) -> bool {
-        !matches!(self.origin, Origin::Head | Origin::Reasoning) || is_offered(&found.name, machine.tools)
+    fn accepts(&self, found: &Found, in_list: bool, machine: &Machine) -> bool {
+        match self.origin {
+            Origin::Head | Origin::Reasoning => is_offered(&found.name, machine.tools),
+            // A word opens a section only with the bracket after it.
+            Origin::Word => in_list || !self.opened.has(Roles::SECTION_OPEN),
+            Origin::Opener | Origin::Sibling(_) | Origin::Header(_) => true,
+        }
     }
 
     fn start_call(&mut self, found: Found, in_list: bool, machine: &mut Machine) -> State {
@@ -120,6 +126,19 @@ impl Block {
         State::Call(Call::start(found, read_to, siblings, machine))
     }
 
+    /// Starts the call that a header named, since its body does not name one.
+    fn call_recipient(&mut self, mut found: Found, machine: &mut Machine) -> State {
+        machine.input.at = self.body;
+        machine.input.skip_space();
+        if machine.input.syntax.object.is_some() && machine.input.rest().starts_with('{') {
+            machine.input.at += 1;
+            found.envelope = Some(Envelope::named());
+        } else {
+            found.arguments_at = Some(self.body);
+        }
+        self.start_call(found, false, machine)
+    }
+
     /// Drops the openers, whose closers now have a role.
     fn open(&self, machine: &mut Machine) {
         machine.boundary_to(self.body);
@@ -132,8 +151,12 @@ impl Block {
         let began_as_head = self.opened == Roles::NONE;
         match &mut self.origin {
             Origin::Header(recipient @ Some(_)) => {
-                let found = Found { arguments_at: Some(self.body), ..recipient.take().unwrap_or_default() };
-                return self.start_call(found, false, machine);
+                let found = recipient.take().unwrap_or_default();
+                return self.call_recipient(found, machine);
+            }
+            Origin::Sibling(_) if !is_cut && machine.turn.expected.has(Roles::SECTION_CLOSE) => {
+                self.open(machine);
+                return State::Closing;
             }
             Origin::Word if is_cut && (has_begun || began_as_head) => {}
             Origin::Word | Origin::Head | Origin::Reasoning => return machine.refute(self.start),

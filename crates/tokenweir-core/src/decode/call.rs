@@ -81,12 +81,11 @@ impl Call {
                 self.phase = Phase::After;
             }
         }
-        if self.has_closer(machine) {
-            return Ok(State::Closing);
-        }
+
         while matches!(self.next_member(machine)?, Member::Name(..) | Member::Arguments | Member::Other(_)) {}
         machine.drop_to(machine.input.at, DropReason::Scaffold);
         Ok(match self.siblings {
+            Siblings::None if self.has_closer(machine) => State::Closing,
             Siblings::None => State::Text,
             siblings => State::Block(Block::after_call(siblings, machine.input.at)),
         })
@@ -177,9 +176,9 @@ impl Call {
 pub(super) fn close(machine: &mut Machine) -> Transition {
     while let Some(byte) = machine.input.peek()? {
         match machine.input.marker()? {
-            Some(hit) if hit.roles.has(Roles::CALL_CLOSE | Roles::WRAPPER_CLOSE) => {
+            Some(hit) if hit.roles.has(Roles::CLOSER) => {
                 machine.take_closer(hit);
-                if !machine.turn.expected.has(Roles::WRAPPER_CLOSE) {
+                if !machine.turn.expected.has(Roles::WRAPPER_CLOSE | Roles::MESSAGE_END) {
                     break;
                 }
             }

@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use crate::Finish;
 use crate::arguments::strings::short_string;
-use crate::arguments::{Draft, Ending, Next, Reader, next_outside_string};
+use crate::arguments::{Draft, Ending, Next, Reader, may_be_arguments, next_outside_string};
 use crate::cursor::{Cursor, Wait};
 use crate::format::syntax::ObjectHead;
 
@@ -25,7 +25,7 @@ pub(super) enum Member {
     Other(String),
     /// The object has closed.
     Close,
-    /// A marker or the end of the output came between two members.
+    /// A marker, or the end of its list or of the output, came between two members.
     End(Finish),
     /// The output ended inside a member.
     Cut,
@@ -34,6 +34,11 @@ pub(super) enum Member {
 }
 
 impl Envelope {
+    /// One whose name is known from elsewhere.
+    pub(super) fn named() -> Self {
+        Self { has_name: true, ..Self::default() }
+    }
+
     /// Leaves the value of the member just found to the caller. Otherwise it is passed over.
     pub(super) fn leave_value(&mut self) {
         self.skipping = None;
@@ -55,6 +60,7 @@ impl Envelope {
         loop {
             match next_outside_string(input, &mut Draft::default())? {
                 Next::End(finish) => return Ok(Member::End(finish)),
+                Next::Byte(b']') => return Ok(Member::End(Finish::Stop)),
                 Next::Stray => {}
                 Next::Byte(byte) if byte == b',' || byte.is_ascii_whitespace() => input.at += 1,
                 Next::Byte(b'}') => {
@@ -82,7 +88,7 @@ impl Envelope {
         }
         if !self.has_name && head.name_keys.is_empty() {
             // Only arguments after it show that a key is a name.
-            return Ok((input.past_gap()?.peek()? == Some(b'{')).then(|| self.name(key, key_span)));
+            return Ok(may_be_arguments(*input)?.then(|| self.name(key, key_span)));
         }
         if !self.has_name && head.name_keys.contains(&key) {
             *input = input.past_gap()?;

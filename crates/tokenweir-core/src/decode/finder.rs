@@ -3,10 +3,11 @@
 use std::ops::Range;
 
 use super::envelope::{Envelope, Member};
-use crate::arguments::{self, Ending, Reader};
+use super::head;
+use crate::arguments::{Ending, Reader};
 use crate::cursor::{Cursor, Wait};
 use crate::format::roles::Roles;
-use crate::format::syntax::{Head, ObjectHead};
+use crate::format::syntax::ObjectHead;
 use crate::{Tool, limits};
 
 /// A call whose name is known.
@@ -36,9 +37,9 @@ pub(super) enum Finding {
 #[derive(Debug, Default)]
 pub(super) struct Finder {
     is_bare: bool,
-    /// Where the open list began.
-    list: Option<usize>,
-    has_found: bool,
+    in_list: bool,
+    /// Where the list's first call must have begun by, until it has.
+    lead_end: Option<usize>,
     entry: Entry,
 }
 
@@ -67,16 +68,16 @@ impl Finder {
     }
 
     pub(super) fn after_call(in_list: bool) -> Self {
-        Self { list: in_list.then_some(0), has_found: true, ..Self::default() }
+        Self { in_list, ..Self::default() }
     }
 
     pub(super) fn in_list(&self) -> bool {
-        self.list.is_some()
+        self.in_list
     }
 
     /// Whether it has gone into a list or an object.
     pub(super) fn has_begun(&self) -> bool {
-        self.in_list() || !matches!(self.entry, Entry::Between)
+        self.in_list || !matches!(self.entry, Entry::Between)
     }
 
     pub(super) fn next(&mut self, input: &mut Cursor, tools: &[Tool]) -> Result<Finding, Wait> {
@@ -88,7 +89,7 @@ impl Finder {
             };
             match progress {
                 Ok(Some(Finding::Call(found))) => {
-                    (self.has_found, self.entry) = (true, Entry::Between);
+                    (self.lead_end, self.entry) = (None, Entry::Between);
                     return Ok(Finding::Call(found));
                 }
                 _ if self.is_past_lead(input) => return Ok(Finding::Nothing),
@@ -103,7 +104,7 @@ impl Finder {
     fn is_past_lead(&self, input: &Cursor) -> bool {
         let may_be_call =
             matches!(self.entry, Entry::Object(Candidate { is_refuted: false, .. }) | Entry::Value(_, Some(_)));
-        !self.has_found && !may_be_call && self.list.is_some_and(|start| input.at - start >= limits::LIST_LEAD)
+        !may_be_call && self.lead_end.is_some_and(|end| input.at >= end)
     }
 
     fn between(&mut self, input: &mut Cursor, tools: &[Tool]) -> Progress {
@@ -112,14 +113,14 @@ impl Finder {
             Some(hit) if hit.roles.has(Roles::CONTROL) && !hit.roles.has(Roles::ENDS_CALL) && !hit.is_prose => {
                 input.at = hit.end
             }
-            _ if byte.is_ascii_whitespace() || byte == b',' && self.in_list() => input.at += 1,
-            None if byte == b'[' && !self.in_list() => {
-                self.list = Some(input.at);
+            _ if byte.is_ascii_whitespace() || byte == b',' && self.in_list => input.at += 1,
+            None if byte == b'[' && !self.in_list => {
+                (self.in_list, self.lead_end) = (true, Some(input.at + limits::LIST_LEAD));
                 input.at += 1;
             }
-            None if byte == b']' && self.in_list() => {
+            None if byte == b']' && self.in_list => {
                 input.at += 1;
-                return Ok(Some(if self.has_found { Finding::ListEnd } else { Finding::Nothing }));
+                return Ok(Some(if self.lead_end.is_none() { Finding::ListEnd } else { Finding::Nothing }));
             }
             None if byte == b'{' && self.object_head(input).is_some() => {
                 input.at += 1;
@@ -135,33 +136,23 @@ impl Finder {
     }
 
     fn head(&mut self, input: &mut Cursor, tools: &[Tool]) -> Progress {
-        let mut is_cut = input.ends_in_marker();
-        for head in input.syntax.heads.iter().filter(|head| head.is_bare || !self.is_bare) {
-            // Prose is let go of at its first letter that no tool's name has.
-            if self.is_bare && !self.in_list() && head.matcher.lead().is_empty() && !begins_name(*input, tools)? {
-                continue;
+        let finding =
+            if self.is_bare { head::read_bare(input, self.in_list, tools)? } else { head::read(input, tools)? };
+        self.entry = match finding {
+            Finding::Call(found) if self.is_bare => {
+                let reader = Reader::new(&input.syntax.arguments[found.syntax]);
+                Entry::Value(reader, Some(found).filter(|found| is_offered(&found.name, tools)))
             }
-            match read_head(head, input, tools)? {
-                Finding::Call(found) if self.is_bare => {
-                    let reader = Reader::new(&input.syntax.arguments[found.syntax]);
-                    self.entry = Entry::Value(reader, Some(found).filter(|found| is_offered(&found.name, tools)));
-                    return Ok(None);
-                }
-                Finding::Call(found) => return Ok(Some(Finding::Call(found))),
-                finding => is_cut |= matches!(finding, Finding::Cut),
-            }
-        }
-        if is_cut || !self.in_list() {
-            return Ok(Some(if is_cut { Finding::Cut } else { Finding::Nothing }));
-        }
-        self.entry = Entry::Value(Reader::any_json(), None);
+            Finding::Nothing if self.in_list => Entry::Value(Reader::any_json(), None),
+            finding => return Ok(Some(finding)),
+        };
         Ok(None)
     }
 
     fn end_value(&mut self, ending: Ending, input: &Cursor) -> Option<Finding> {
         match (ending, std::mem::take(&mut self.entry)) {
             (Ending::Whole, Entry::Value(_, Some(found))) => Some(Finding::Call(found)),
-            (Ending::Whole, _) if self.in_list() => None,
+            (Ending::Whole, _) if self.in_list => None,
             _ if matches!(input.peek(), Ok(None)) => Some(Finding::Cut),
             _ => Some(Finding::Nothing),
         }
@@ -196,7 +187,7 @@ impl Finder {
             }
             Member::Close => {
                 self.entry = Entry::Between;
-                return Ok(self.list.is_none().then_some(Finding::Nothing));
+                return Ok((!self.in_list).then_some(Finding::Nothing));
             }
             Member::Cut => return Ok(Some(Finding::Cut)),
             Member::End(_) if input.peek()?.is_none() => return Ok(Some(Finding::Cut)),
@@ -206,48 +197,10 @@ impl Finder {
             let Candidate { envelope, found, .. } = std::mem::take(candidate);
             return Ok(Some(Finding::Call(Found { syntax: head.arguments, envelope: Some(envelope), ..found })));
         }
-        Ok((candidate.is_refuted && self.list.is_none()).then_some(Finding::Nothing))
+        Ok((candidate.is_refuted && !self.in_list).then_some(Finding::Nothing))
     }
 }
 
 pub(super) fn is_offered(name: &str, tools: &[Tool]) -> bool {
     tools.iter().any(|tool| tool.name == name)
-}
-
-fn begins_name(input: Cursor, tools: &[Tool]) -> Result<bool, Wait> {
-    for tool in tools {
-        if { input }.eat(&tool.name)? {
-            return Ok(true);
-        }
-    }
-    Ok(false)
-}
-
-/// Moves past the head here, if there is one.
-fn read_head(head: &Head, input: &mut Cursor, tools: &[Tool]) -> Result<Finding, Wait> {
-    let Some(found) = input.begins(&head.matcher)? else { return Ok(Finding::Nothing) };
-    let mut after = found.after;
-    let mut is_cut = found.is_cut;
-    if head.matcher.ends_in_name() && !is_cut && !arguments::can_begin(&input.syntax.arguments[head.arguments], after)?
-    {
-        is_cut = arguments::are_cut(&input.syntax.arguments[head.arguments], after)?;
-        if !is_cut {
-            return Ok(Finding::Nothing);
-        }
-        after.at = input.tape.end();
-    }
-    // A head that is cut off still gives a call once it is past the name of a tool.
-    if is_cut && !(found.name_span.end < after.at && is_offered(found.name, tools)) {
-        return Ok(Finding::Cut);
-    }
-    *input = after;
-    let (name, name_span) = (found.name.to_owned(), found.name_span);
-    Ok(Finding::Call(Found {
-        name,
-        name_span,
-        arguments_at: Some(input.at),
-        syntax: head.arguments,
-        closer: head.closer,
-        envelope: None,
-    }))
 }

@@ -74,6 +74,9 @@ impl Header {
                 return Ok(begin_body(Kind::Call(recipient), end, machine));
             }
             None if end == self.start => return Ok(State::Text),
+            None if self.is_announced
+                && !machine.input.is_at(Roles::END_OF_TURN)?
+                && machine.input.peek()?.is_some() => {}
             None if !self.has_marker => {
                 start.skip_space();
                 let is_cut_word = machine.input.peek()?.is_none()
@@ -138,7 +141,9 @@ fn search<'a>(matchers: &[Matcher], mut input: Cursor<'a>, end: usize) -> Result
         if let Some(found) = input.begins_any(matchers)?.filter(|found| !found.is_cut && found.after.at <= end) {
             return Ok(Some((input.at, found)));
         }
-        input.take_char();
+        // A pattern does not begin in the middle of a word.
+        let word = input.rest().bytes().take_while(u8::is_ascii_alphanumeric).count();
+        input.take(input.rest().ceil_char_boundary(word.max(1)));
     }
     Ok(None)
 }

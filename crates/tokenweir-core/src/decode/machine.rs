@@ -51,6 +51,8 @@ impl State {
 #[derive(Debug, Default)]
 pub(super) struct Turn {
     pub(super) field: Field,
+    /// A phrase opened the reasoning, and not a tag.
+    pub(super) reasons_in_prose: bool,
     pub(super) markdown: Markdown,
     pub(super) bare_calls: BareCalls,
     pub(super) has_calls: bool,

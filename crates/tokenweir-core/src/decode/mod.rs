@@ -8,6 +8,7 @@ mod block;
 mod call;
 mod envelope;
 mod finder;
+mod head;
 mod header;
 mod machine;
 mod markdown;

@@ -58,7 +58,7 @@ pub(super) fn keep(machine: &mut Machine, text: &str) {
 }
 
 fn meet_marker(machine: &mut Machine, hit: Hit) -> Result<Option<State>, Wait> {
-    if let Some(cue) = cue(machine, hit.roles)
+    if let Some(cue) = cue(machine, hit)
         && (hit.by_id || !loses_role(machine, hit, cue)?)
         && !is_mention_of_head(machine, hit)?
     {
@@ -74,33 +74,37 @@ fn meet_marker(machine: &mut Machine, hit: Hit) -> Result<Option<State>, Wait> {
     Ok(None)
 }
 
-fn cue(machine: &Machine, roles: Roles) -> Option<Cue> {
-    let Machine { turn, stages, .. } = machine;
-    let in_reasoning = turn.field == Field::Reasoning;
-    let before_answer = !stages.has_content() && !turn.has_calls;
+/// The role that a marker has here. Where it could have two, the earlier counts.
+fn cue(machine: &Machine, hit: Hit) -> Option<Cue> {
+    let (turn, stages, roles) = (&machine.turn, &machine.stages, hit.roles);
+    if turn.refuted == Some(machine.input.at) {
+        return None;
+    }
+    let in_content = turn.field == Field::Content;
+    let before_answer = stages.is_blank() && !stages.has_content() && !turn.has_calls;
+    // A phrase that ends reasoning in prose is only a phrase in reasoning that a tag opened.
+    let ends_reasoning = !in_content && (turn.reasons_in_prose || !hit.is_prose);
     let reads_calls = !machine.tools.is_empty() || turn.expected.has(Roles::SECTION_CLOSE);
+    // The opener may have been left out.
     let after_call = turn.has_calls && stages.is_blank();
-    Some(match () {
-        () if turn.refuted == Some(machine.input.at) => return None,
-        () if roles.has(Roles::MESSAGE_END) => Cue::EndMessage,
-        () if roles.has(Roles::MESSAGE_START | Roles::NEXT_HEADER) => Cue::OpenMessage,
-        () if roles.has(Roles::REASONING_CLOSE) && in_reasoning => Cue::Switch(Field::Content),
-        () if roles.has(Roles::REASONING_OPEN) && before_answer && stages.is_blank() => Cue::Switch(Field::Reasoning),
-        () if roles.has(Roles::OPENER | Roles::HEAD) && reads_calls => Cue::OpenCalls,
-        () if in_reasoning => return None,
-        () if roles.has(Roles::CONTENT_OPEN) && !stages.has_content() => Cue::OpenContent,
-        () if roles.has(turn.expected) || after_call && roles.has(Roles::SECTION_CLOSE | Roles::WRAPPER_CLOSE) => {
-            Cue::Close
-        }
-        () => return None,
-    })
+    let cues = [
+        (Roles::MESSAGE_END, true, Cue::EndMessage),
+        (Roles::MESSAGE_START | Roles::NEXT_HEADER, true, Cue::OpenMessage),
+        (Roles::REASONING_CLOSE, ends_reasoning, Cue::Switch(Field::Content)),
+        (Roles::REASONING_OPEN, before_answer, Cue::Switch(Field::Reasoning)),
+        (Roles::OPENER | Roles::HEAD, reads_calls, Cue::OpenCalls),
+        (Roles::CONTENT_OPEN, in_content && !stages.has_content(), Cue::OpenContent),
+        (turn.expected, in_content, Cue::Close),
+        (Roles::SECTION_CLOSE | Roles::WRAPPER_CLOSE, in_content && after_call, Cue::Close),
+    ];
+    cues.into_iter().find(|&(role, counts_here, _)| roles.has(role) && counts_here).map(|(.., cue)| cue)
 }
 
 fn follow(machine: &mut Machine, hit: Hit, cue: Cue) -> Option<State> {
     match cue {
         Cue::Switch(field) => {
             machine.boundary_to(hit.end);
-            machine.turn.field = field;
+            (machine.turn.field, machine.turn.reasons_in_prose) = (field, hit.is_prose);
         }
         Cue::OpenContent => {
             machine.boundary_to(hit.end);
@@ -127,7 +131,7 @@ fn is_mention_of_head(machine: &Machine, hit: Hit) -> Result<bool, Wait> {
     if machine.turn.field == Field::Content || !hit.roles.has(Roles::HEAD) {
         return Ok(false);
     }
-    Ok(!arguments::can_begin(&machine.input.syntax.arguments[0], machine.input.moved_to(hit.end))?)
+    Ok(!arguments::begin_at(&machine.input.syntax.arguments[0], machine.input.moved_to(hit.end))?)
 }
 
 fn is_stray(machine: &Machine, hit: Hit) -> bool {
@@ -146,12 +150,11 @@ fn loses_role(machine: &Machine, hit: Hit, cue: Cue) -> Result<bool, Wait> {
         return Ok(in_string);
     }
     let markdown = machine.turn.markdown;
+    let opens_call = cue == Cue::OpenCalls || cue == Cue::OpenMessage && hit.is_prose;
     Ok(match markdown.code() {
         Some(Code::Span { ticks, is_empty: true, .. }) if closes_span(machine.input.moved_to(hit.end), ticks)? => true,
-        Some(Code::Span { fence_indent: Some(_), .. }) => {
-            cue == Cue::OpenCalls && opens_fence(markdown, machine.input)?
-        }
-        Some(Code::Fence { .. }) => cue == Cue::OpenCalls,
+        Some(Code::Span { fence_indent: Some(_), .. }) => opens_call && opens_fence(markdown, machine.input)?,
+        Some(Code::Fence { .. }) => opens_call,
         _ => false,
     })
 }

@@ -9,7 +9,7 @@ use super::file::{Calls, File, Messages, Mistake, ValueSyntax};
 use super::matcher::Matcher;
 use super::pattern::{Hole, Part, fill, is_prose, parts};
 use super::roles::Roles;
-use super::syntax::{ArgumentSyntax, ByteSet, Head, Headers, Marker, ObjectHead, Quote, Syntax, Tags};
+use super::syntax::{ArgumentSyntax, Bareness, ByteSet, Head, Headers, Marker, ObjectHead, Quote, Syntax, Tags};
 
 pub(super) fn compile(file: &File) -> Result<Syntax, Mistake> {
     let mut syntax = Syntax::default();
@@ -110,7 +110,7 @@ impl Syntax {
                     self.add_object_head(&members, is_bare);
                 }
                 None => self
-                    .add_head(call, is_enclosed)
+                    .add_head(call, is_enclosed, !calls.section.is_empty())
                     .ok_or_else(|| calls.call.mistake("`call` needs {name} before {arguments}"))?,
             }
         }
@@ -124,11 +124,11 @@ impl Syntax {
         self.add_pair(pair, Roles::WRAPPER_OPEN, Roles::WRAPPER_CLOSE, Roles::CALL_MARKER)
     }
 
-    fn add_head(&mut self, call: &str, is_enclosed: bool) -> Option<()> {
+    fn add_head(&mut self, call: &str, is_enclosed: bool, is_listed: bool) -> Option<()> {
         let (head, close) = Hole::Arguments.split(call);
         let matcher = Matcher::new(head).filter(|_| Hole::Name.is_in(head))?;
         let lead = leading_literal(head).trim_end_matches('"');
-        let is_tag = !is_prose(lead);
+        let is_tag = !is_prose(lead) && !(is_enclosed && lead.starts_with(char::is_alphanumeric));
         // With nothing around it, the head's own tags are the format's markers.
         let kind = if is_tag && !is_enclosed { Roles::CALL_MARKER } else { Roles::NONE };
         if is_tag {
@@ -138,7 +138,12 @@ impl Syntax {
             self.add_marker(lead, Roles::HEAD | kind);
         }
         let closer = self.add_marker(close, Roles::CALL_CLOSE | kind).map_or(Roles::NONE, |_| Roles::CALL_CLOSE);
-        self.heads.push(Head { matcher, arguments: self.arguments.len(), closer, is_bare: !is_tag && !is_enclosed });
+        let bareness = match (is_tag || is_enclosed, is_listed) {
+            (true, _) => Bareness::Never,
+            (false, true) => Bareness::InList,
+            (false, false) => Bareness::Anywhere,
+        };
+        self.heads.push(Head { matcher, arguments: self.arguments.len(), closer, bareness });
         Some(())
     }
 

@@ -30,6 +30,8 @@ pub(crate) struct Captures {
     pub(crate) name: Option<Range<usize>>,
     /// A `{type}` or `{is_string}`.
     pub(crate) stated_type: Option<Range<usize>>,
+    /// Of the attempts that failed after a name, the one that got furthest: its name, and where it failed.
+    pub(crate) furthest: Option<(Range<usize>, usize)>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -150,7 +152,8 @@ impl Run<'_> {
                         Verdict::No => at = end,
                     },
                     Verdict::Whole(end) => at = end,
-                    verdict => return verdict,
+                    Verdict::Short => return Verdict::Short,
+                    Verdict::No => return self.fail(at),
                 },
                 Piece::Space => {
                     at += rest.iter().take(limits::GAP).take_while(|byte| byte.is_ascii_whitespace()).count()
@@ -166,6 +169,13 @@ impl Run<'_> {
             pieces = later;
         }
         Verdict::Whole(at)
+    }
+
+    fn fail(&mut self, at: usize) -> Verdict {
+        if self.captures.furthest.as_ref().is_none_or(|(_, furthest)| at > *furthest) {
+            self.captures.furthest = self.captures.name.clone().map(|name| (name, at));
+        }
+        Verdict::No
     }
 
     fn text(&self, text: &str, at: usize) -> Verdict {

@@ -41,8 +41,15 @@ pub(crate) struct Head {
     pub(crate) arguments: usize,
     /// [`Roles::CALL_CLOSE`] if a marker follows the arguments.
     pub(crate) closer: Roles,
-    /// It needs no opener at the start of the answer.
-    pub(crate) is_bare: bool,
+    pub(crate) bareness: Bareness,
+}
+
+/// Where a head needs no opener, at the start of the answer.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Bareness {
+    Never,
+    InList,
+    Anywhere,
 }
 
 #[derive(Debug)]
@@ -119,7 +126,8 @@ impl Default for ByteSet {
 
 impl Syntax {
     pub(crate) fn has_bare_calls(&self) -> bool {
-        self.object.as_ref().is_some_and(|object| object.is_bare) || self.heads.iter().any(|head| head.is_bare)
+        self.object.as_ref().is_some_and(|object| object.is_bare)
+            || self.heads.iter().any(|head| head.bareness != Bareness::Never)
     }
 
     /// Whether a marker or tag could begin anywhere in `text`, whatever follows it.

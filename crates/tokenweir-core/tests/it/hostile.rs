@@ -6,6 +6,7 @@ use crate::trace::{Chunks, format, run, with_tools};
 
 #[test]
 fn endless_repeats_are_read_in_linear_time() {
+    let long_number = format!("<function=trip.book-2><parameter=seats>{}", "1".repeat(100_000));
     let outputs = [
         ("qwen3", "", "<tool_cal"),
         ("qwen3", "<think>", "<tool_call>"),
@@ -23,6 +24,7 @@ fn endless_repeats_are_read_in_linear_time() {
         ("qwen3_coder", "<function=save>", "<parameter=k>1</parameter>"),
         ("qwen3_coder", "<function=trip.book-2><parameter=seats>", "1"),
         ("qwen3_coder", "<function=trip.book-2><parameter=stops>", " "),
+        ("qwen3_coder", &long_number, " "),
         ("harmony", "", "<|channel|>"),
         ("harmony", "", "<|start|>"),
         ("pythonic", "[", "ping(),"),

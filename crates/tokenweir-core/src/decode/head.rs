@@ -1,0 +1,102 @@
+//! Heads: the part of a call that spells out its name, such as `<function=NAME>`.
+
+use super::finder::{Finding, Found, is_offered};
+use crate::Tool;
+use crate::arguments::{self, json::word_as_json};
+use crate::cursor::{Cursor, Match, Wait};
+use crate::format::roles::Roles;
+use crate::format::syntax::{ArgumentSyntax, Bareness, Head};
+
+/// Moves past the head here, if there is one. It need not be whole, so long as its name is.
+pub(super) fn read(input: &mut Cursor, tools: &[Tool]) -> Result<Finding, Wait> {
+    let heads = &input.syntax.heads;
+    let mut is_cut = input.ends_in_marker();
+for head in heads {
+        if let Some(found) = whole(head, *input)? {
+            return Ok(take(head, found, input));
+        }
+        match cut(head, *input, tools)? {
+            Some(found) if found.name_span.end < found.after.at => return Ok(take(head, found, input)),
+            found => is_cut |= found.is_some(),
+        }
+    }
+    for head in heads.iter().filter(|_| !is_cut) {
+        if let Some(found) = abandoned(head, *input, tools)? {
+            return Ok(take(head, found, input));
+        }
+    }
+    Ok(if is_cut { Finding::Cut } else { Finding::Nothing })
+}
+
+/// Moves past the head here, if it is one that needs no marker.
+pub(super) fn read_bare(input: &mut Cursor, in_list: bool, tools: &[Tool]) -> Result<Finding, Wait> {
+    for head in &input.syntax.heads {
+        let may_be_here = match head.bareness {
+            Bareness::Never => false,
+            _ if in_list => true,
+            Bareness::InList => false,
+            // Prose is let go of at its first letter that no tool's name has.
+            Bareness::Anywhere => !head.matcher.lead().is_empty() || begins_name(*input, tools)?,
+        };
+        if may_be_here && let Some(found) = whole(head, *input)? {
+            return Ok(take(head, found, input));
+        }
+    }
+    Ok(Finding::Nothing)
+}
+
+fn whole<'a>(head: &Head, input: Cursor<'a>) -> Result<Option<Match<'a>>, Wait> {
+    let Some(found) = input.matches(&head.matcher)? else { return Ok(None) };
+    let is_name = !head.matcher.ends_in_name()
+        || word_as_json(found.name).is_none()
+            && arguments::begin_at(&input.syntax.arguments[head.arguments], found.after)?;
+    Ok(is_name.then_some(found))
+}
+
+/// A head that the output ends in.
+fn cut<'a>(head: &Head, input: Cursor<'a>, tools: &[Tool]) -> Result<Option<Match<'a>>, Wait> {
+    let syntax = &input.syntax.arguments[head.arguments];
+    Ok(match input.begins(&head.matcher)? {
+        Some(found) if found.is_cut => Some(found),
+        // Only in tags does a line break end a name; elsewhere the last word of some prose would pass for one.
+        Some(found)
+            if matches!(syntax, ArgumentSyntax::Tags(_))
+                || is_offered(found.name, tools)
+                || found.after.rest().is_empty() =>
+        {
+            arguments::are_cut_at(syntax, found.after)?
+                .then(|| Match { after: input.moved_to(input.tape.end()), ..found })
+        }
+        _ => None,
+    })
+}
+
+/// A head that names a tool and then goes straight to the call's end, since there are no arguments to give.
+fn abandoned<'a>(head: &Head, input: Cursor<'a>, tools: &[Tool]) -> Result<Option<Match<'a>>, Wait> {
+    let Some(found) = input.begins_with_name(&head.matcher).filter(|found| is_offered(found.name, tools)) else {
+        return Ok(None);
+    };
+    let next = found.after.past_gap()?;
+    Ok((next.peek()?.is_none() || next.is_at(Roles::ENDS_CALL)?).then_some(found))
+}
+
+fn take(head: &Head, found: Match, input: &mut Cursor) -> Finding {
+    input.at = found.after.at;
+    Finding::Call(Found {
+        name: found.name.to_owned(),
+        name_span: found.name_span,
+        arguments_at: Some(input.at),
+        syntax: head.arguments,
+        closer: head.closer,
+        envelope: None,
+    })
+}
+
+fn begins_name(input: Cursor, tools: &[Tool]) -> Result<bool, Wait> {
+    for tool in tools {
+        if { input }.eat(&tool.name)? {
+            return Ok(true);
+        }
+    }
+    Ok(false)
+}
