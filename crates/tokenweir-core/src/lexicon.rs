@@ -8,12 +8,14 @@ use crate::{Format, TokenKind, Vocabulary};
 
 /// The places in which a piece of text cannot change the decoder's state, and so can pass straight through.
 pub(crate) mod inert {
-    /// In reasoning or content.
+    /// In reasoning or content, but for what it means to Markdown.
     pub(crate) const IN_PROSE: u8 = 1;
     /// In a JSON string.
     pub(crate) const IN_JSON_STRING: u8 = 1 << 1;
     /// In a string that has no escapes of its own.
     pub(crate) const IN_RAW_STRING: u8 = 1 << 2;
+    /// To Markdown, once a line or a code span is under way.
+    pub(crate) const IN_MARKDOWN: u8 = 1 << 3;
     /// No text has this, so asking for it lets nothing through.
     pub(crate) const NOWHERE: u8 = 1 << 7;
 }
@@ -89,7 +91,8 @@ pub(crate) fn inert_places(text: &str, syntax: &Syntax) -> u8 {
     let bytes = text.as_bytes();
     let is_unmarked = !syntax.may_start_marker(bytes);
     let places = [
-        (inert::IN_PROSE, is_unmarked && !bytes.iter().any(|byte| matches!(byte, b'`' | b'\n' | b'\r'))),
+        (inert::IN_PROSE, is_unmarked && !bytes.iter().any(|byte| matches!(byte, b'\n' | b'\r'))),
+        (inert::IN_MARKDOWN, !bytes.iter().any(|byte| matches!(byte, b'`' | b'\n'))),
         (inert::IN_JSON_STRING, plain_string_len(bytes) == bytes.len()),
         (inert::IN_RAW_STRING, is_unmarked && !bytes.iter().any(|byte| matches!(byte, b'"' | b'\\' | ..0x20))),
     ];

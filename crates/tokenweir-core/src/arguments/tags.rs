@@ -197,6 +197,14 @@ impl TagReader {
 
     /// If the value ends here: the end of its padding and closer.
     fn value_end(&self, starts_line: bool, input: Cursor, schema: &Value) -> Result<Option<usize>, Wait> {
+        // Most line breaks lead to more text, which settles it at once.
+        if let [b'\n', next, ..] = *input.rest().as_bytes()
+            && self.tags.padding.1.len() <= 1
+            && !input.syntax.lead_bytes.has(next)
+            && !input.has_special_before(input.at + 2)
+        {
+            return Ok(None);
+        }
         let mut padded = input;
         padded.eat(&self.tags.padding.1)?;
         if let Some(after) = self.closer(padded, 0)?

@@ -11,7 +11,7 @@ use crate::format::syntax::{ArgumentSyntax, Bareness, Head};
 pub(super) fn read(input: &mut Cursor, tools: &[Tool]) -> Result<Finding, Wait> {
     let heads = &input.syntax.heads;
     let mut is_cut = input.ends_in_marker();
-for head in heads {
+    for head in heads {
         if let Some(found) = whole(head, *input)? {
             return Ok(take(head, found, input));
         }

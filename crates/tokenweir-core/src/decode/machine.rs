@@ -67,9 +67,8 @@ impl Turn {
         Self { bare_calls: if has_bare_calls { BareCalls::Possible } else { BareCalls::Impossible }, ..Self::default() }
     }
 
-    /// Whether text with no markers, backticks or line breaks would change nothing here.
-    pub(super) fn is_steady(&self) -> bool {
-        self.markdown.is_steady() && (self.field == Field::Reasoning || self.bare_calls == BareCalls::Impossible)
+    pub(super) fn watches_for_bare_calls(&self) -> bool {
+        self.field == Field::Content && self.bare_calls != BareCalls::Impossible
     }
 }
 

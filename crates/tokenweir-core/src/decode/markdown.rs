@@ -45,7 +45,6 @@ impl Markdown {
         self.code
     }
 
-    #[inline]
     pub(super) fn read(&mut self, text: &str) {
         for byte in text.bytes() {
             if byte == b'`' {

@@ -96,9 +96,9 @@ impl Decoder {
     /// Takes the next token.
     #[inline]
     pub fn push_token(&mut self, id: u32, sink: &mut impl Sink) {
-        let passed = self.lexicon.inert(id) & self.lane.places == self.lane.places
-            && self.lexicon.vocabulary().text(id).is_some_and(|text| self.lane.pass(text, &mut self.stages, sink));
-        if !passed {
+        let places = self.lexicon.inert(id);
+        let text = self.lexicon.vocabulary().text(id);
+        if !text.is_some_and(|text| self.lane.pass(text, places, &mut self.turn, &mut self.stages, sink)) {
             self.read_token(id, sink);
         }
     }
@@ -113,10 +113,9 @@ impl Decoder {
 
     /// Takes the next text, with its markers and special tokens spelled out.
     pub fn push_text(&mut self, mut text: &str, sink: &mut impl Sink) {
-        if self.lane.places != inert::NOWHERE
-            && inert_places(text, self.lexicon.format().syntax()) & self.lane.places == self.lane.places
-            && self.lane.pass(text, &mut self.stages, sink)
-        {
+        let is_open = self.lane.places != inert::NOWHERE;
+        let places = if is_open { inert_places(text, self.lexicon.format().syntax()) } else { 0 };
+        if self.lane.pass(text, places, &mut self.turn, &mut self.stages, sink) {
             return;
         }
         while !text.is_empty() && !self.is_done() {
@@ -190,7 +189,7 @@ impl Decoder {
             return None;
         }
         match &self.state {
-            State::Text if self.turn.is_steady() => {
+            State::Text if !self.turn.watches_for_bare_calls() => {
                 Some(Lane { places: self.stages.inert_places(self.turn.field)?, field: Some(self.turn.field) })
             }
             State::Call(call) if self.stages.blocks().delivers_call() => {
@@ -202,15 +201,19 @@ impl Decoder {
 }
 
 impl Lane {
-    /// Sends inert text on, unless a stop sequence may need it.
+    /// Sends on text that is inert in these `places`, if that is enough here and no stop sequence may need it.
     #[inline]
-    fn pass(self, text: &str, stages: &mut Stages, sink: &mut impl Sink) -> bool {
+    fn pass(self, text: &str, places: u8, turn: &mut Turn, stages: &mut Stages, sink: &mut impl Sink) -> bool {
         let kind = match self.field {
+            _ if places & self.places != self.places => return false,
             Some(Field::Content) if !stages.is_clear_of_stops(text) => return false,
             Some(Field::Content) => EventKind::Content(text),
             Some(Field::Reasoning) => EventKind::Reasoning(text),
             None => EventKind::Arguments(text),
         };
+        if self.field.is_some() && !(places & inert::IN_MARKDOWN != 0 && turn.markdown.is_steady()) {
+            turn.markdown.read(text);
+        }
         stages.blocks().send(kind, text.len(), sink);
         true
     }

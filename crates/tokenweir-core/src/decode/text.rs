@@ -1,6 +1,6 @@
 //! Reasoning and content: text runs on until a marker has a role, and stray markers are taken out of it (R2, R6).
 
-use super::bare::{self, BareCalls};
+use super::bare;
 use super::block::Block;
 use super::header::Header;
 use super::machine::{Machine, State, Transition};
@@ -33,7 +33,7 @@ pub(super) fn run(machine: &mut Machine) -> Transition {
         {
             machine.boundary_to(machine.input.tape.end());
             None
-        } else if machine.turn.field == Field::Content && machine.turn.bare_calls != BareCalls::Impossible {
+        } else if machine.turn.watches_for_bare_calls() {
             bare::meet_text(machine)
         } else {
             let text = machine.input.take_run(|byte| syntax.lead_bytes.has(byte));

@@ -128,7 +128,8 @@ impl Syntax {
         let (head, close) = Hole::Arguments.split(call);
         let matcher = Matcher::new(head).filter(|_| Hole::Name.is_in(head))?;
         let lead = leading_literal(head).trim_end_matches('"');
-        let is_tag = !is_prose(lead) && !(is_enclosed && lead.starts_with(char::is_alphanumeric));
+        let begins_with_word = is_enclosed && lead.starts_with(char::is_alphanumeric);
+        let is_tag = !is_prose(lead) && !begins_with_word;
         // With nothing around it, the head's own tags are the format's markers.
         let kind = if is_tag && !is_enclosed { Roles::CALL_MARKER } else { Roles::NONE };
         if is_tag {

@@ -6,6 +6,7 @@
 mod answer;
 pub(crate) mod blocks;
 mod hold;
+mod sequences;
 mod stop;
 mod whitespace;
 

@@ -312,6 +312,26 @@ fn unquoted_control_tokens_never_leak() {
 }
 
 #[test]
+fn the_stop_sequence_that_is_completed_first_ends_the_content() {
+    let letters = |count| joined(&["a", "b", "é"], count);
+    for_every_format(
+        |_| (letters(0..12), prop::collection::vec(letters(1..5), 1..4)),
+        |_, (text, stop)| {
+            let ends = (1..=text.len()).filter_map(|end| text.get(..end));
+            let longest = |said: &str| stop.iter().filter(|stop| said.ends_with(*stop)).max_by_key(|stop| stop.len());
+            let first = ends
+                .into_iter()
+                .find_map(|said| longest(said).map(|stop| (&said[..said.len() - stop.len()], stop.clone())));
+            let mut options = Options::default();
+            options.stop.clone_from(&stop);
+            let trace = decode(&Format::plain(), &options, "", &text, Finish::Stop);
+            let (content, matched) = first.map_or((&*text, None), |(content, stop)| (content, Some(stop)));
+            assert_eq!((trace.output.content.as_str(), trace.outcome.matched_stop), (content, matched));
+        },
+    );
+}
+
+#[test]
 fn long_text_and_arguments_stream_as_they_come() {
     let long = "Line one has \"quotes\", a <tag> and 日本.\n".repeat(100) + "End";
     for format in Format::all() {
