@@ -114,10 +114,14 @@ fn literal(text: &str) -> String {
     format!("\"{}\"", text.chars().map(character).collect::<String>())
 }
 
-/// A class that reaches the last character is written by what it lacks, which both engines match fastest.
+/// A class that lacks only ASCII is written by what it lacks, which is shorter. No other may be: llama.cpp then refuses
+/// every token that ends inside a character which could still turn out to be a missing one.
 fn bracketed(class: &Class) -> String {
     let mut class = ClassUnicode::new(class.0.iter().map(|&(first, last)| ClassUnicodeRange::new(first, last)));
-    let is_negated = class.ranges().last().is_some_and(|last| last.end() == char::MAX && last.start() > '\0');
+    let is_negated = class
+        .ranges()
+        .last()
+        .is_some_and(|last| last.end() == char::MAX && ('\x01'..='\u{80}').contains(&last.start()));
     if is_negated {
         class.negate();
     }

@@ -119,8 +119,8 @@ impl Toy {
         while !(matcher.is_accepting().unwrap() && (matcher.is_stopped() || random.random_bool(0.3))) {
             assert!(ids.len() < 20_000, "{:?} never ends: {:.500}", self.format(), self.text(&ids));
             let mask = matcher.compute_mask().unwrap_or_else(|error| panic!("{}: {error}", self.text(&ids)));
-            // Backticks would make the decoder take a spelled marker for a quoted one.
-            let allowed: Vec<_> = mask.iter().filter(|&id| id != END && id != u32::from(b'`')).collect();
+            // Backticks would make the decoder take a spelled marker for a quoted one, and llama.cpp never draws a NUL.
+            let allowed: Vec<_> = mask.iter().filter(|&id| ![END, b'`'.into(), 0].contains(&id)).collect();
             let fitting: Vec<_> = fragments.iter().filter(|fragment| mask.is_allowed(fragment[0])).collect();
             let next = match (fitting.choose(random), allowed.choose(random)) {
                 (Some(fragment), _) if random.random_bool(0.8) => {
