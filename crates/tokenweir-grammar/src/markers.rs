@@ -67,9 +67,9 @@ impl Markers {
         markers
     }
 
-    /// The markers at which the decoder starts a call, in a format without messages.
+    /// The markers at which the decoder starts a call, wherever they stand.
     pub(crate) fn call_openers(&self) -> Vec<String> {
-        let layers = self.layout.calls.iter().filter(|calls| calls.messages.is_empty()).flat_map(|calls| {
+        let layers = self.layout.calls.iter().flat_map(|calls| {
             let heads = calls.calls.iter().filter(|call| call.starts_with(['<', ']']));
             calls.sections.iter().chain(&calls.wrappers).chain(heads)
         });

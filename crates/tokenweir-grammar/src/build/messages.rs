@@ -51,13 +51,14 @@ impl Turn<'_, '_> {
         choice(blocks.map(|(header, close)| sequence([self.builder.fill(header, &[]), body(self, close)])))
     }
 
-    /// Free text that neither ends its message nor begins another, and has none of these tokens either.
+    /// Free text that neither ends its message nor begins another or a call, and has none of these tokens either.
     fn message_text(&mut self, also_avoid: &[String]) -> Expr {
         let markers = self.builder.markers;
         let layout = &markers.layout;
         let closers = layout.reasoning.iter().chain(&layout.content).map(|block| sides(block).1);
         let others =
             [&layout.message_starts, &layout.message_bodies, &layout.turn_tokens, also_avoid].into_iter().flatten();
-        self.builder.rules.free(Free::text(markers.firsts(closers.chain(others.map(String::as_str)))))
+        let avoid = [markers.firsts(closers.chain(others.map(String::as_str))), self.call_openers()].concat();
+        self.builder.rules.free(Free::text(avoid))
     }
 }

@@ -25,7 +25,7 @@ impl Turn<'_, '_> {
     }
 
     /// What free text must leave out so that no call starts unseen.
-    fn call_openers(&self) -> Vec<String> {
+    pub(super) fn call_openers(&self) -> Vec<String> {
         if self.demand.offered.is_empty() { Vec::new() } else { self.builder.markers.call_openers() }
     }
 

@@ -75,7 +75,7 @@ fn a_call_that_does_not_fit_is_refused() {
             // Without a marker, a call to a tool that is not offered is only an answer.
             let is_call = !toy.decode(&toy.encode(&text), &options(), "").calls.is_empty();
             assert!(
-                !toy.accepts(&forced, &text) && !(is_call && toy.accepts(&free, &text)),
+                !(toy.accepts(&forced, &text) || is_call && toy.accepts(&free, &text)),
                 "{:?}: {text}",
                 toy.format()
             );
