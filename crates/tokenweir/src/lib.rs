@@ -2,7 +2,9 @@
 
 #![forbid(unsafe_code)]
 
+mod case;
 mod cli;
+mod explain;
 mod server;
 
 pub use cli::run;

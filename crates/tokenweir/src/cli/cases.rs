@@ -52,17 +52,23 @@ struct SourceKeys {
     special_tokens: Option<BTreeMap<String, Option<String>>>,
 }
 
+/// The source that a case names, or else `default`.
+pub(super) fn source_of(case: &Value, default: &Source) -> Result<Source> {
+    let SourceKeys { format, template, special_tokens } = read_keys(case)?;
+    let mut source = match (format, template) {
+        (None, None) => default.clone(),
+        (format, chat_template) => {
+            Source { overrides: Overrides { format, chat_template, ..Overrides::default() }, ..Source::default() }
+        }
+    };
+    let special_tokens = special_tokens.into_iter().flatten();
+    source.special_tokens = special_tokens.filter_map(|(name, token)| Some((name, token?))).collect();
+    Ok(source)
+}
+
 impl Sources {
     fn for_case(&mut self, case: &Value) -> Result<&mut Loaded> {
-        let SourceKeys { format, template, special_tokens } = read_keys(case)?;
-        let mut source = match (format, template) {
-            (None, None) => self.default.clone(),
-            (format, chat_template) => {
-                Source { overrides: Overrides { format, chat_template, ..Overrides::default() }, ..Source::default() }
-            }
-        };
-        let special_tokens = special_tokens.into_iter().flatten();
-        source.special_tokens = special_tokens.filter_map(|(name, token)| Some((name, token?))).collect();
+        let source = source_of(case, &self.default)?;
         let loaded = self.loaded.entry(source).or_insert_with_key(Source::load);
         loaded.as_mut().map_err(|error| anyhow!("{error:#}"))
     }

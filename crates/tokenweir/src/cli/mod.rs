@@ -2,6 +2,7 @@
 
 mod cases;
 mod engine;
+mod explain;
 mod files;
 mod formats;
 mod inspect;
@@ -26,6 +27,8 @@ enum Command {
     Serve(Box<serve::Args>),
     /// Read a model's output on standard input, and show its reasoning, content and tool calls
     Parse(parse::Args),
+    /// Read a model's output on standard input, and show what each token became and why
+    Explain(explain::Args),
     /// Read a Chat Completions request on standard input, and show the prompt that the model would get
     Render(render::Args),
     /// Say which format a model writes and why, and print it as a file to edit and pass to --format
@@ -62,6 +65,7 @@ impl Command {
         match self {
             Self::Serve(args) => serve::run(*args),
             Self::Parse(args) => parse::run(args),
+            Self::Explain(args) => explain::run(args),
             Self::Render(args) => render::run(args),
             Self::Inspect(args) => inspect::run(args),
             Self::Formats => formats::run(),

@@ -3,74 +3,72 @@
 use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result};
 use clap::builder::BoolishValueParser;
-use serde::Deserialize;
 use serde_json::{Value, json};
 use tokenweir_api::call_id;
 use tokenweir_api::chat::read_options;
-use tokenweir_core::{Call, Decoder, Finish, Lexicon, Options, Outcome, Output, Tool};
+use tokenweir_core::{Call, Options, Outcome, Output, Tool};
+use tokenweir_model::ChatTemplate;
 
-use super::cases::{answer_each, read_keys};
+use super::cases::answer_each;
 use super::files::{read_file, read_stdin};
 use super::source::{Loaded, Source};
+use crate::case::{Case, Ending};
+use crate::explain::harmless;
 
 #[derive(clap::Args)]
 pub(super) struct Args {
     #[command(flatten)]
-    source: Source,
-
-    /// A JSON list of the tools on offer, as in Chat Completions. It types arguments and finds calls without markers
-    #[arg(long, env = "TOKENWEIR_TOOLS", value_name = "FILE", conflicts_with = "jsonl")]
-    tools: Option<PathBuf>,
-
-    /// The end of the prompt, which may have opened the reasoning [default: what the chat template writes, if any]
-    #[arg(long, env = "TOKENWEIR_PROMPT", value_name = "TEXT", conflicts_with = "jsonl")]
-    prompt: Option<String>,
-
-    /// Why the output ended
-    #[arg(long, env = "TOKENWEIR_FINISH", value_enum, default_value_t, conflicts_with = "jsonl")]
-    finish: Ending,
+    reading: Reading,
 
     /// Read one case a line, and write one JSON result a line
     #[arg(long, env = "TOKENWEIR_JSONL", value_parser = BoolishValueParser::new())]
+    #[arg(conflicts_with_all = ["tools", "prompt", "finish"])]
     jsonl: bool,
 }
 
-#[derive(Clone, Copy, Default, Deserialize, clap::ValueEnum)]
-#[serde(rename_all = "lowercase")]
-enum Ending {
-    /// The model ended its turn
-    #[default]
-    Stop,
-    /// A token limit cut it off
-    Length,
+/// How to read the output on standard input.
+#[derive(clap::Args)]
+pub(super) struct Reading {
+    #[command(flatten)]
+    pub(super) source: Source,
+
+    /// A JSON list of the tools on offer, as in Chat Completions. It types arguments and finds calls without markers
+    #[arg(long, env = "TOKENWEIR_TOOLS", value_name = "FILE")]
+    tools: Option<PathBuf>,
+
+    /// The end of the prompt, which may have opened the reasoning [default: what the chat template writes, if any]
+    #[arg(long, env = "TOKENWEIR_PROMPT", value_name = "TEXT")]
+    prompt: Option<String>,
+
+    /// Why the output ended
+    #[arg(long, env = "TOKENWEIR_FINISH", value_enum, default_value_t)]
+    finish: Ending,
 }
 
-#[derive(Deserialize)]
-struct Case {
-    prompt: Option<String>,
-    chunks: Option<Vec<String>>,
-    text: Option<String>,
-    finish: Option<Ending>,
+impl Reading {
+    pub(super) fn read_case(&self, template: Option<&ChatTemplate>) -> Result<Case> {
+        Ok(Case {
+            options: self.tools.as_deref().map_or_else(|| Ok(any_tool()), read_tools)?,
+            prompt: self.prompt.clone().or_else(|| template?.sample_prompt()).unwrap_or_default(),
+            chunks: vec![read_stdin()?],
+            finish: self.finish.into(),
+        })
+    }
 }
 
 pub(super) fn run(args: Args) -> Result<()> {
     if args.jsonl {
-        return answer_each(args.source, parse_case);
+        return answer_each(args.reading.source, parse_case);
     }
-    let Loaded { lexicon, template, .. } = args.source.load()?;
-    let options = args.tools.as_deref().map_or_else(|| Ok(any_tool()), read_tools)?;
-    let prompt = args.prompt.or_else(|| template?.sample_prompt()).unwrap_or_default();
-    let (output, outcome) = decode(&lexicon, &options, &prompt, &[read_stdin()?], args.finish);
+    let Loaded { lexicon, template, .. } = args.reading.source.load()?;
+    let (output, outcome) = args.reading.read_case(template.as_ref())?.decode(&lexicon);
     Ok(show(&output, &outcome, &mut io::stdout().lock())?)
 }
 
 fn parse_case(case: Value, loaded: &mut Loaded) -> Result<Value> {
-    let Case { prompt, chunks, text, finish } = read_keys(&case)?;
-    let Some(chunks) = chunks.or(text.map(|text| vec![text])) else { bail!("the case has no `chunks` and no `text`") };
-    let (options, prompt) = (read_options(case)?, prompt.unwrap_or_default());
-    let (output, outcome) = decode(&loaded.lexicon, &options, &prompt, &chunks, finish.unwrap_or_default());
+    let (output, outcome) = Case::read(case)?.decode(&loaded.lexicon);
     let call = |Call { name, arguments, .. }: &Call| json!({"id": call_id(), "type": "function", "function": {"name": name, "arguments": arguments}});
     Ok(json!({
         "reasoning_content": output.reasoning,
@@ -78,17 +76,6 @@ fn parse_case(case: Value, loaded: &mut Loaded) -> Result<Value> {
         "tool_calls": Vec::from_iter(output.calls.iter().map(call)),
         "finish_reason": outcome.reason.as_str(),
     }))
-}
-
-fn decode(lexicon: &Lexicon, options: &Options, prompt: &str, chunks: &[String], ending: Ending) -> (Output, Outcome) {
-    let (mut decoder, mut output) = (Decoder::new(lexicon, options, prompt), Output::default());
-    chunks.iter().for_each(|chunk| decoder.push_text(chunk, &mut output));
-    let finish = match ending {
-        Ending::Stop => Finish::Stop,
-        Ending::Length => Finish::Length,
-    };
-    let outcome = decoder.finish(finish, &mut output);
-    (output, outcome)
 }
 
 /// With no tool on offer, call markers would be text. With one, a marked call to any name is a call.
@@ -106,8 +93,8 @@ fn read_tools(path: &Path) -> Result<Options> {
 
 fn show(output: &Output, outcome: &Outcome, out: &mut impl Write) -> io::Result<()> {
     let mut section = |title: &str, text: &str| {
-        writeln!(out, "{title}:")?;
-        text.lines().try_for_each(|line| writeln!(out, "  {line}"))
+        writeln!(out, "{}:", harmless(title))?;
+        text.lines().try_for_each(|line| writeln!(out, "  {}", harmless(line)))
     };
     for (title, text) in [("reasoning", &output.reasoning), ("content", &output.content)] {
         if !text.is_empty() {

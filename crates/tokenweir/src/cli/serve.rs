@@ -105,6 +105,7 @@ fn announce(server: &Server, address: SocketAddr) -> io::Result<()> {
     }
     writeln!(out, "  engine:  {}", server.backend)?;
     writeln!(out, "  context: {} tokens", server.context_length())?;
+    writeln!(out, "  page:    http://{local}/")?;
     writeln!(out, "Try it:")?;
     writeln!(out, "  curl http://{local}/v1/chat/completions -H 'Content-Type: application/json'{key} \\")?;
     writeln!(out, "    -d '{}'", request.to_string().replace('\'', r"'\''"))

@@ -66,13 +66,19 @@ pub(super) struct Loaded {
 }
 
 impl Source {
-    pub(super) fn load(&self) -> Result<Loaded> {
+    /// The model, if a whole one is named.
+    pub(super) fn load_model(&self) -> Result<Option<Model>> {
+        let Some(name) = self.model.as_ref().filter(|model| !model.is_file()) else { return Ok(None) };
         let options = self.overrides.load_options()?;
-        if let Some(name) = self.model.as_ref().filter(|model| !model.is_file()) {
-            let model = Model::load(&Checkpoint::open(name)?, &options)?;
+        Ok(Some(Model::load(&Checkpoint::open(name)?, &options)?))
+    }
+
+    pub(super) fn load(&self) -> Result<Loaded> {
+        if let Some(model) = self.load_model()? {
             let (lexicon, detection) = (model.lexicon().clone(), Some(model.detection().clone()));
             return Ok(Loaded { lexicon, template: Some(model.into_template()), detection });
         }
+        let options = self.overrides.load_options()?;
         let Some(path) = options.chat_template.as_ref().or(self.model.as_ref()) else {
             let format = options.given_format().context("name a model, a chat template or a format")?;
             return Ok(Loaded { lexicon: format.into(), template: None, detection: None });

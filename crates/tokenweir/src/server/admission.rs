@@ -49,6 +49,8 @@ pub(super) struct Caller {
     pub(super) input_bytes: usize,
     /// The request's share of the memory for bodies, which stands for its conversation too.
     pub(super) memory: Option<OwnedSemaphorePermit>,
+    /// Whether the answer is to be explained.
+    pub(super) wants_witness: bool,
     _place: OwnedSemaphorePermit,
 }
 
@@ -68,6 +70,7 @@ impl FromRequest<Arc<Server>> for Incoming {
             arrived,
             input_bytes: body.len(),
             memory: Some(memory),
+            wants_witness: false,
             _place: place,
         };
         Ok(Self { caller, body })

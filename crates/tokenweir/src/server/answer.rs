@@ -17,6 +17,7 @@ use tracing::Span;
 use super::admission::{Caller, shutting_down};
 use super::generations::Generations;
 use super::meter::Meter;
+use super::witness::Witness;
 use super::{Server, constraint};
 
 /// How much of the buffer for events is kept between writes.
@@ -28,6 +29,7 @@ const KEPT_BUFFER_BYTES: usize = 16 << 10;
 /// none, and [`close`](Self::close) it. A reply that is not streamed goes the same way and has no events.
 pub(super) struct Answer<A: Api> {
     reply: Reply<A>,
+    pub(super) witness: Option<Box<Witness>>,
     generations: Generations,
     phase: Phase,
     events: Vec<u8>,
@@ -63,6 +65,7 @@ impl<A: Api> Answer<A> {
         let (trace, cache_salt) = (caller.trace.take(), caller.owner.cache_salt());
         let mut answer = Self {
             reply: Reply::new(api, &request, prompt.lexicon, &prompt.text, prompt.ids.len()),
+            witness: caller.wants_witness.then(|| Box::new(Witness::new(&request, &prompt))),
             generations: Generations::default(),
             phase: Phase::Generating,
             events: Vec::new(),
@@ -151,6 +154,9 @@ impl<A: Api> Answer<A> {
 
     fn decode(&mut self, choice: usize, Step { tokens, cached_tokens, finish }: Step) {
         self.meter.note_tokens(choice, &tokens);
+        if let Some(witness) = &mut self.witness {
+            witness.note(&tokens, finish);
+        }
         if let Some(cached_tokens) = cached_tokens {
             self.reply.note_cached_tokens(cached_tokens);
         }

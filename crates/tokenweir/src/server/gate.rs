@@ -12,7 +12,7 @@ use tokenweir_api::{ApiError, Dialect, ErrorKind};
 use tracing::Instrument;
 
 use super::respond::Result;
-use super::{Server, access, routes};
+use super::{Server, access, page, routes};
 
 const MAX_REQUEST_ID_BYTES: usize = 128;
 
@@ -52,7 +52,8 @@ async fn admit(server: &Server, mut request: Request, next: Next) -> Result<Resp
     if let Some(preflight) = access::answer_preflight(&request) {
         return Ok(preflight);
     }
-    if !routes::PUBLIC.contains(&request.uri().path()) {
+    let path = request.uri().path();
+    if !routes::PUBLIC.contains(&path) && !page::has_file(path) {
         let owner = server.access.authenticate(request.headers())?;
         request.extensions_mut().insert(owner);
     }

@@ -12,17 +12,20 @@ mod backend;
 mod config;
 mod connection;
 mod constraint;
+mod explain;
 mod gate;
 mod generations;
 mod meter;
 mod metrics;
 mod models;
+mod page;
 mod prompt;
 mod respond;
 mod responses;
 mod routes;
 mod shutdown;
 mod tokens;
+mod witness;
 
 use std::net::SocketAddr;
 

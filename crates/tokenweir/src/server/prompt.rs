@@ -74,6 +74,6 @@ impl Server {
 }
 
 /// A 400, since clients retry a 500 and a template would only refuse again.
-fn refusal(error: PromptError) -> ApiError {
+pub(super) fn refusal(error: PromptError) -> ApiError {
     ApiError::invalid(error.to_string())
 }

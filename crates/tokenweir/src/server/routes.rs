@@ -12,7 +12,7 @@ use tokenweir_api::{Api, ApiError, Chat, Completions, ErrorKind, Messages};
 
 use super::admission::Incoming;
 use super::respond::{Refusal, Result, respond};
-use super::{Server, gate, metrics, models, responses, tokens};
+use super::{Server, explain, gate, metrics, models, page, responses, tokens};
 
 /// The routes that need no key.
 pub(super) const PUBLIC: [&str; 2] = ["/health", "/health/live"];
@@ -31,6 +31,8 @@ pub(super) fn router(server: Arc<Server>) -> Router {
         .route("/health", get(readiness))
         .route("/health/live", get(StatusCode::OK))
         .route("/metrics", get(metrics::scrape))
+        .merge(page::routes())
+        .merge(explain::routes())
         .fallback(no_route)
         .method_not_allowed_fallback(wrong_method)
         .layer(from_fn_with_state(server.clone(), gate::pass))

@@ -83,7 +83,7 @@ pub(super) async fn detokenize(State(server): State<Arc<Server>>, incoming: Inco
     Ok(Json(json!({"prompt": text})))
 }
 
-fn read_json<T: DeserializeOwned>(body: &[u8]) -> std::result::Result<T, ApiError> {
+pub(super) fn read_json<T: DeserializeOwned>(body: &[u8]) -> std::result::Result<T, ApiError> {
     let body = body.strip_prefix("\u{feff}".as_bytes()).unwrap_or(body);
     let read = serde_path_to_error::deserialize(&mut serde_json::Deserializer::from_slice(body));
     read.map_err(|error| ApiError::invalid(format!("{:.300}", error.to_string())))

@@ -14,7 +14,7 @@ use crate::model::{TEMPLATE, TestModel};
 use crate::rig::tokenweir;
 
 /// Standard output if the command succeeds, and standard error if not.
-async fn finish(command: &mut Command, input: impl AsRef<[u8]>) -> Result<String, String> {
+pub(crate) async fn finish(command: &mut Command, input: impl AsRef<[u8]>) -> Result<String, String> {
     let mut process = command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped()).spawn().unwrap();
     let _may_have_ended = process.stdin.take().unwrap().write_all(input.as_ref()).await;
     let output = process.wait_with_output().await.unwrap();
@@ -22,11 +22,11 @@ async fn finish(command: &mut Command, input: impl AsRef<[u8]>) -> Result<String
     if output.status.success() { Ok(text(output.stdout)) } else { Err(text(output.stderr)) }
 }
 
-async fn run(args: &[&str], input: impl AsRef<[u8]>) -> Result<String, String> {
+pub(crate) async fn run(args: &[&str], input: impl AsRef<[u8]>) -> Result<String, String> {
     finish(tokenweir().args(args), input).await
 }
 
-async fn results(args: &[&str], input: impl AsRef<[u8]>) -> Vec<Value> {
+pub(crate) async fn results(args: &[&str], input: impl AsRef<[u8]>) -> Vec<Value> {
     run(args, input).await.unwrap().lines().map(|line| serde_json::from_str(line).unwrap()).collect()
 }
 

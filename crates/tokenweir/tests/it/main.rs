@@ -6,10 +6,12 @@ mod cli;
 mod client;
 mod constraints;
 mod engines;
+mod explain;
 mod faults;
 mod limits;
 mod model;
 mod operations;
+mod page;
 #[cfg(feature = "embedded")]
 mod real_model;
 mod rig;
