@@ -8,6 +8,7 @@ use pyo3::prelude::*;
 use pyo3::types::PyDict;
 use tokenweir_api::{Api, Chat, Input, Settings};
 use tokenweir_core::Lexicon;
+use tokenweir_core::layout::Layout;
 use tokenweir_model::{ChatTemplate, Checkpoint, Detection, LoadOptions, load_format};
 
 use crate::error::{cannot_load, refusal};
@@ -44,8 +45,12 @@ impl Format {
         self.0.format().name()
     }
 
-    fn _reasoning_markers(&self) -> Vec<&str> {
-        self.0.format().reasoning_markers().collect()
+    /// The opener, which may be empty, and the closer of each way to write a block of reasoning.
+    fn _reasoning_markers(&self) -> Vec<(String, String)> {
+        let Layout { reasoning, message_starts, .. } = Layout::new(self.0.format(), "{suffix}");
+        let blocks = reasoning.iter().filter(|_| message_starts.is_empty());
+        let markers = blocks.filter_map(|block| block.split_once("{text}"));
+        markers.map(|(opener, closer)| (opener.trim().to_owned(), closer.trim().to_owned())).collect()
     }
 
     fn _history_call_id(&self, given: &str, name: &str, index: usize) -> String {

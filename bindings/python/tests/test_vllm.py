@@ -14,8 +14,9 @@ from vllm.plugins import load_general_plugins
 from vllm.reasoning import ReasoningParserManager
 
 NAMED = {"type": "function", "function": {"name": "get_weather"}}
-FORMAT_WITH_COUNTED_IDS = """
-name = "counted"
+OWN_FORMAT = """
+name = "own"
+reasoning = "<hm{suffix}>{text}</hm{suffix}>"
 call_id = "functions.{name}:{index}"
 
 [[calls]]
@@ -115,12 +116,22 @@ def test_a_grammar_waits_for_the_end_of_this_turns_reasoning(tokenizer, model):
     assert ended == [False] * (len(ids) - 1) + [True]
 
 
-def test_call_ids_have_the_shape_that_the_model_needs(tokenizer, monkeypatch, tmp_path):
-    path = tmp_path / "counted.toml"
-    path.write_text(FORMAT_WITH_COUNTED_IDS)
+@pytest.fixture
+def own_format(tokenizer, monkeypatch, tmp_path):
+    path = tmp_path / "own.toml"
+    path.write_text(OWN_FORMAT)
     monkeypatch.setenv("TOKENWEIR_FORMAT", str(path))
     monkeypatch.setenv("TOKENWEIR_MODEL", tokenizer.name_or_path)
     monkeypatch.setattr(tokenizer, "name_or_path", "a name that only vLLM knows")
+
+
+def test_a_closer_may_have_a_checkpoints_suffix(tokenizer, own_format):
+    gate = get_parser(tokenizer)(tokenizer).reasoning_parser
+    texts = ["</hm>", "</hm:6124c>\n", "<hm:6124c>", "</hm> <hm>"]
+    assert [gate.is_reasoning_end(tokenizer.encode(text)) for text in texts] == [True, True, False, False]
+
+
+def test_call_ids_have_the_shape_that_the_model_needs(tokenizer, own_format):
     past = {"id": "functions.f:0", "type": "function", "function": {"name": "f", "arguments": "{}"}}
     request = chat(messages=[*MESSAGES, {"role": "assistant", "tool_calls": [past]}])
     _, _, [call] = get_parser(tokenizer)(tokenizer).parse(CALL, request)

@@ -6,6 +6,7 @@ The decoder reads both from token ids, so it takes that `Parser`'s place wheneve
 
 import functools
 import os
+import re
 from collections.abc import Iterable, Sequence
 from typing import Any, TypeAlias
 
@@ -73,26 +74,32 @@ class ReasoningGate(ReasoningParser):
 
     def __init__(self, tokenizer: Any, *args: Any, **kwargs: Any) -> None:
         super().__init__(tokenizer, *args, **kwargs)
-        markers = load_model(tokenizer.name_or_path).format._reasoning_markers()
-        self._openers, self._closers = markers[::2], tuple(markers[1::2])
+        blocks = load_model(tokenizer.name_or_path).format._reasoning_markers()
+        # Some checkpoints put a suffix of their own in each marker.
+        closers = (r"(?::\S+?)?".join(map(re.escape, closer.split("{suffix}"))) for _, closer in blocks)
+        self._closers = [re.compile(closer) for closer in closers]
+        self._opener, self._closer = next((block for block in blocks if "{suffix}" not in block[1]), ("", ""))
 
     @property
     def reasoning_start_str(self) -> str | None:
-        return next(iter(self._openers), None)
+        return self._opener or None
 
     @property
     def reasoning_end_str(self) -> str | None:
-        return next(iter(self._closers), None)
+        return self._closer or None
 
     def is_reasoning_end(self, input_ids: Sequence[int]) -> bool:
         """Whether a prompt leaves no room for reasoning."""
-        return not self._closers or self._text(input_ids[-TAIL_TOKENS:]).rstrip().endswith(self._closers)
+        return not self._closers or self._closes_within(self._text(input_ids[-TAIL_TOKENS:]).rstrip(), 1)
 
     def is_reasoning_end_streaming(self, input_ids: Sequence[int], delta_ids: Iterable[int]) -> bool:
         """Whether the newest tokens complete a closer. An older one may be of an earlier turn."""
         new = list(delta_ids)
-        text, new_length = self._text(input_ids[-len(new) - TAIL_TOKENS :]), len(self._text(new))
-        return any(closer in text[1 - len(closer) - new_length :] for closer in self._closers)
+        return self._closes_within(self._text(input_ids[-len(new) - TAIL_TOKENS :]), len(self._text(new)))
+
+    def _closes_within(self, text: str, last_characters: int) -> bool:
+        ends = (match.end() for closer in self._closers for match in closer.finditer(text))
+        return any(end > len(text) - last_characters for end in ends)
 
     def _text(self, ids: Sequence[int]) -> str:
         return str(self.model_tokenizer.decode(list(ids), skip_special_tokens=False))
