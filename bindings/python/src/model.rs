@@ -45,14 +45,6 @@ impl Format {
         self.0.format().name()
     }
 
-    /// The opener, which may be empty, and the closer of each way to write a block of reasoning.
-    fn _reasoning_markers(&self) -> Vec<(String, String)> {
-        let Layout { reasoning, message_starts, .. } = Layout::new(self.0.format(), "{suffix}");
-        let blocks = reasoning.iter().filter(|_| message_starts.is_empty());
-        let markers = blocks.filter_map(|block| block.split_once("{text}"));
-        markers.map(|(opener, closer)| (opener.trim().to_owned(), closer.trim().to_owned())).collect()
-    }
-
     fn _history_call_id(&self, given: &str, name: &str, index: usize) -> String {
         self.0.format().history_call_id(given, name, index)
     }
@@ -128,6 +120,23 @@ impl Model {
         })?;
         let parser = Parser { lexicon: self.files.lexicon().clone(), options, prompt: prompt.text };
         Ok(Prompt { ids: prompt.ids, parser: Py::new(py, parser)? })
+    }
+
+    /// The opener, which may be empty, and the closer of each block of reasoning that the model is expected to write.
+    /// A format may have others, which a model that never reasons has inherited with its tokenizer.
+    fn _reasoning_markers(&self) -> Vec<(String, String)> {
+        const SUFFIX: &str = "{suffix}";
+        let is_in_template = |marker: &str| {
+            let stem = marker.split_once(SUFFIX).map_or(marker, |(stem, _)| stem);
+            !stem.is_empty() && self.files.template().source().contains(stem)
+        };
+        let Layout { reasoning, message_starts, .. } = Layout::new(self.files.lexicon().format(), SUFFIX);
+        let blocks = reasoning.iter().filter(|_| message_starts.is_empty());
+        blocks
+            .filter_map(|block| block.split_once("{text}"))
+            .map(|(opener, closer)| (opener.trim().to_owned(), closer.trim().to_owned()))
+            .filter(|(opener, closer)| is_in_template(opener) || is_in_template(closer))
+            .collect()
     }
 
     fn __repr__(&self) -> String {

@@ -4,6 +4,7 @@ import random
 
 import pytest
 from samples import ARGUMENTS, CALL, END, MESSAGES, SCHEMA, TOOLS, TURN, cuts
+from transformers import AutoTokenizer
 
 pytest.importorskip("vllm")
 
@@ -16,7 +17,7 @@ from vllm.reasoning import ReasoningParserManager
 NAMED = {"type": "function", "function": {"name": "get_weather"}}
 OWN_FORMAT = """
 name = "own"
-reasoning = "<hm{suffix}>{text}</hm{suffix}>"
+reasoning = "<think{suffix}>{text}</think{suffix}>"
 call_id = "functions.{name}:{index}"
 
 [[calls]]
@@ -116,6 +117,13 @@ def test_a_grammar_waits_for_the_end_of_this_turns_reasoning(tokenizer, model):
     assert ended == [False] * (len(ids) - 1) + [True]
 
 
+def test_a_grammar_does_not_wait_for_a_model_that_never_reasons():
+    tokenizer = AutoTokenizer.from_pretrained("ibm-granite/granite-4.0-350m")
+    assert "</think>" in tokenizer.get_vocab()
+    prompt = tokenizer.encode(tokenizer.apply_chat_template(MESSAGES, add_generation_prompt=True, tokenize=False))
+    assert get_parser(tokenizer)(tokenizer).is_reasoning_end(prompt)
+
+
 @pytest.fixture
 def own_format(tokenizer, monkeypatch, tmp_path):
     path = tmp_path / "own.toml"
@@ -127,7 +135,7 @@ def own_format(tokenizer, monkeypatch, tmp_path):
 
 def test_a_closer_may_have_a_checkpoints_suffix(tokenizer, own_format):
     gate = get_parser(tokenizer)(tokenizer).reasoning_parser
-    texts = ["</hm>", "</hm:6124c>\n", "<hm:6124c>", "</hm> <hm>"]
+    texts = ["</think>", "</think:6124c>\n", "<think:6124c>", "</think> <think>"]
     assert [gate.is_reasoning_end(tokenizer.encode(text)) for text in texts] == [True, True, False, False]
 
 

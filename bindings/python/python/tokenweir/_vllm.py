@@ -74,7 +74,7 @@ class ReasoningGate(ReasoningParser):
 
     def __init__(self, tokenizer: Any, *args: Any, **kwargs: Any) -> None:
         super().__init__(tokenizer, *args, **kwargs)
-        blocks = load_model(tokenizer.name_or_path).format._reasoning_markers()
+        blocks = load_model(tokenizer.name_or_path)._reasoning_markers()
         # Some checkpoints put a suffix of their own in each marker.
         closers = (r"(?::\S+?)?".join(map(re.escape, closer.split("{suffix}"))) for _, closer in blocks)
         self._closers = [re.compile(closer) for closer in closers]
