@@ -94,8 +94,10 @@ impl Tape {
 
     #[inline]
     pub(crate) fn forget_before(&mut self, position: usize) {
-        self.text.drain(..position - self.start);
-        self.start = position;
+        // The byte of a header that joins two messages may be part of a character.
+        let len = self.text.floor_char_boundary(position - self.start);
+        self.text.drain(..len);
+        self.start += len;
         while self.special_tokens.pop_front_if(|token| token.start < position).is_some() {}
         while self.replacements.pop_front_if(|(at, _)| *at < position).is_some() {}
     }

@@ -216,9 +216,6 @@ impl File {
         if let Some(messages) = &self.messages {
             messages.start.check("start", &[], &[])?;
             messages.body.check("body", &[], &[])?;
-            if messages.body.iter().any(|body| !body.ends_with(|c: char| c.is_ascii_graphic())) {
-                return Err(messages.body.mistake("`body` must end in a visible ASCII character"));
-            }
             messages.end.check("end", &[], &[])?;
             messages.next.check("next", &[], &[Hole::Name])?;
             messages.recipient.check("recipient", &[], &[Hole::Name])?;

@@ -66,3 +66,10 @@ fn ids_in_the_history_get_the_shape_that_the_model_needs() {
     assert_eq!((id("call_x").len(), id("call_x")), (9, id("call_x")));
     assert_ne!(id("call_x"), id("call_y"));
 }
+
+#[test]
+fn a_header_may_end_in_any_character() {
+    let source = "name = 'mine'\ncontent = 'say⟦go⟧{text}'\n[messages]\nstart = '⟦new⟧'\nbody = '⟦go⟧'\nrecipient = 'to={name}'";
+    let trace = decode(&Format::parse(source).unwrap(), &with_tools(), "", "say⟦go⟧A⟦new⟧say⟦go⟧B", Finish::Stop);
+    assert_eq!(trace.output.content, "A\nB");
+}
