@@ -10,6 +10,8 @@ pub(crate) struct AddedTokens {
     finder: AhoCorasick,
     tokens: Vec<Added>,
     control_ids: HashSet<u32>,
+    /// Whether the normalizer is sure to leave a text as it is.
+    is_normal: fn(&str) -> bool,
 }
 
 struct Added {
@@ -17,6 +19,8 @@ struct Added {
     text: String,
     /// The text before this token and the text from it on have the same ids apart as together.
     is_cut: bool,
+    /// It is matched before all else, whatever is around it, and takes no whitespace with it.
+    is_plain: bool,
 }
 
 impl AddedTokens {
@@ -34,13 +38,37 @@ impl AddedTokens {
             let looks_around = token.lstrip || token.single_word || (token.normalized && may_lose);
             is_control(token) && !looks_around
         };
-        let added =
-            |(&id, token): (&u32, &AddedToken)| Added { id, text: token.content.clone(), is_cut: is_cut(token) };
+        let added = |(&id, token): (&u32, &AddedToken)| Added {
+            id,
+            text: token.content.clone(),
+            is_cut: is_cut(token),
+            is_plain: !(token.normalized || token.lstrip || token.rstrip || token.single_word),
+        };
         let tokens: Vec<_> = all.iter().map(added).collect();
         let finder =
             AhoCorasick::builder().match_kind(MatchKind::LeftmostLongest).build(tokens.iter().map(|t| &t.text));
         let control_ids = all.iter().filter(|(_, token)| is_control(token)).map(|(&id, _)| id).collect();
-        Self { finder: finder.expect("the library has built the same"), tokens, control_ids }
+        let is_normal: fn(&str) -> bool = match library.get_normalizer() {
+            _ if !changes_text => |_| true,
+            Some(NormalizerWrapper::NFC(_)) => str::is_ascii,
+            _ => |_| false,
+        };
+        Self { finder: finder.expect("the library has built the same"), tokens, control_ids, is_normal }
+    }
+
+    /// The runs of ordinary text, each with the id of the token after it, if that is all the library would find.
+    pub(super) fn split_plainly<'a>(&self, text: &'a str) -> Option<Vec<(&'a str, Option<u32>)>> {
+        if !(self.is_normal)(text) {
+            return None;
+        }
+        let (mut pieces, mut start) = (Vec::new(), 0);
+        for found in self.finder.find_iter(text) {
+            let token = Some(&self.tokens[found.pattern()]).filter(|token| token.is_plain)?;
+            pieces.push((&text[start..found.start()], Some(token.id)));
+            start = found.end();
+        }
+        pieces.push((&text[start..], None));
+        Some(pieces)
     }
 
     pub(crate) fn is_control(&self, id: u32) -> bool {

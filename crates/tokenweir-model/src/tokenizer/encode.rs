@@ -1,14 +1,15 @@
 //! The library's encoding pipeline, run without its bookkeeping of offsets where that changes no id.
 
-use std::collections::HashMap;
+use std::iter;
 use std::ops::Range;
 
+use ahash::AHashMap;
 use tokenizers::pre_tokenizers::split::Split;
 use tokenizers::{
     Model, OffsetReferential, OffsetType, PreTokenizedString, PreTokenizer, PreTokenizerWrapper, SplitDelimiterBehavior,
 };
 
-use super::Tokenizer;
+use super::{Tokenizer, byte_level};
 use crate::PromptError;
 use crate::control::BREAK;
 use crate::error::Cause;
@@ -21,13 +22,13 @@ pub(crate) struct Encoder<'a> {
     tokenizer: &'a Tokenizer,
     /// The texts have breaks in the control tokens that are to be encoded as ordinary text.
     has_breaks: bool,
-    words: HashMap<Box<str>, Range<usize>>,
+    words: AHashMap<Box<str>, Range<usize>>,
     word_ids: Vec<u32>,
 }
 
 impl<'a> Encoder<'a> {
     pub(crate) fn new(tokenizer: &'a Tokenizer) -> Self {
-        Self { tokenizer, has_breaks: false, words: HashMap::new(), word_ids: Vec::new() }
+        Self { tokenizer, has_breaks: false, words: AHashMap::new(), word_ids: Vec::new() }
     }
 
     pub(crate) fn with_breaks(tokenizer: &'a Tokenizer) -> Self {
@@ -43,29 +44,44 @@ impl<'a> Encoder<'a> {
         if text.len() > MAX_RUN && longest_run(text) > MAX_RUN {
             return Err(format!("it has more than {MAX_RUN} letters or spaces in a row").into());
         }
-        let library = &self.tokenizer.library;
+        let Tokenizer { library, added, .. } = self.tokenizer;
+        let words = word_split(library);
+        if let Some(words) = words
+            && !self.has_breaks
+            && let Some(pieces) = added.split_plainly(text)
+        {
+            for (text, token) in pieces {
+                self.encode_words(text, words, ids)?;
+                ids.extend(token);
+            }
+            return Ok(());
+        }
         let mut pieces = library.get_added_vocabulary().extract_and_normalize(library.get_normalizer(), text);
         if self.has_breaks {
             pieces.normalize(|piece| piece.replace(BREAK, ""))?;
         }
-        let steps = match library.get_pre_tokenizer() {
-            Some(PreTokenizerWrapper::Sequence(steps)) => steps.as_ref(),
-            step => step.map(std::slice::from_ref).unwrap_or_default(),
-        };
-        let Some((split, later_steps)) = word_split(steps) else { return self.tokenize(steps, pieces, ids) };
+        let Some(words) = words else { return self.tokenize(steps(library), pieces, ids) };
         for (text, _, added) in pieces.get_splits(OffsetReferential::Normalized, OffsetType::None) {
-            if let Some(added) = added {
-                ids.extend(added.iter().map(|token| token.id));
-                continue;
+            match added {
+                Some(added) => ids.extend(added.iter().map(|token| token.id)),
+                None => self.encode_words(text, words, ids)?,
             }
-            let mut gap_start = 0;
-            for (start, end) in split.regex.find_iter(text).chain([(text.len(), text.len())]) {
-                if split.behavior == SplitDelimiterBehavior::Isolated {
-                    self.encode_word(&text[gap_start..start], later_steps, ids)?;
-                }
-                self.encode_word(&text[start..end], later_steps, ids)?;
-                gap_start = end;
+        }
+        Ok(())
+    }
+
+    fn encode_words(&mut self, text: &str, (split, steps): WordSplit, ids: &mut Vec<u32>) -> Result<(), Cause> {
+        let words: &mut dyn Iterator<Item = Range<usize>> = match &self.tokenizer.word_finder {
+            Some(finder) => &mut finder.find_iter(split, text),
+            None => &mut split.regex.find_iter(text).map(|(start, end)| start..end),
+        };
+        let mut gap_start = 0;
+        for word in words.chain(iter::once(text.len()..text.len())) {
+            if split.behavior == SplitDelimiterBehavior::Isolated {
+                self.encode_word(&text[gap_start..word.start], steps, ids)?;
             }
+            gap_start = word.end;
+            self.encode_word(&text[word], steps, ids)?;
         }
         Ok(())
     }
@@ -79,7 +95,12 @@ impl<'a> Encoder<'a> {
             return Ok(());
         }
         let (start, stored) = (ids.len(), self.word_ids.len());
-        self.tokenize(steps, word.into(), ids)?;
+        match steps {
+            [PreTokenizerWrapper::ByteLevel(step)] if !step.use_regex && !step.add_prefix_space => {
+                self.run_model(&byte_level::spell(word.as_bytes()), ids)?;
+            }
+            _ => self.tokenize(steps, word.into(), ids)?,
+        }
         self.word_ids.extend_from_slice(&ids[start..]);
         self.words.insert(word.into(), stored..self.word_ids.len());
         Ok(())
@@ -129,12 +150,21 @@ fn longest_run(text: &str) -> usize {
     runs.max().unwrap_or(0)
 }
 
-/// The first step and the rest, if the first cuts the text into words and the rest do not care where a word stood.
-fn word_split(steps: &[PreTokenizerWrapper]) -> Option<(&Split, &[PreTokenizerWrapper])> {
+fn steps(library: &tokenizers::Tokenizer) -> &[PreTokenizerWrapper] {
+    match library.get_pre_tokenizer() {
+        Some(PreTokenizerWrapper::Sequence(steps)) => steps.as_ref(),
+        step => step.map(std::slice::from_ref).unwrap_or_default(),
+    }
+}
+
+/// A first step that cuts the text into words, and later ones that do not care where a word stood.
+type WordSplit<'a> = (&'a Split, &'a [PreTokenizerWrapper]);
+
+pub(super) fn word_split(library: &tokenizers::Tokenizer) -> Option<WordSplit<'_>> {
     use PreTokenizerWrapper::{ByteLevel, Digits, Split};
     use SplitDelimiterBehavior::{Isolated, Removed};
 
-    let [Split(split), rest @ ..] = steps else { return None };
+    let [Split(split), rest @ ..] = steps(library) else { return None };
     let keeps_matches = matches!((split.behavior, split.invert), (Isolated, _) | (Removed, true));
     let is_local = rest.iter().all(|step| matches!(step, Split(_) | Digits(_) | ByteLevel(_)));
     (keeps_matches && is_local).then_some((split, rest))

@@ -1,10 +1,14 @@
 //! Reading a tokenizer from the several files that describe it.
 
 use std::collections::BTreeMap;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use serde_json::Value;
-use tokenizers::{AddedToken, ModelWrapper, Tokenizer};
+use tokenizers::models::bpe::BPE;
+use tokenizers::{
+    AddedToken, DecoderWrapper, ModelWrapper, NormalizerWrapper, PostProcessorWrapper, PreTokenizerWrapper, Tokenizer,
+    TokenizerImpl,
+};
 
 use super::tiktoken;
 use crate::checkpoint::{read_json, read_text};
@@ -19,7 +23,7 @@ pub(super) fn library(
 ) -> Result<(Tokenizer, PathBuf), LoadError> {
     let declared = declared_tokens(config);
     let (mut library, path) = if let Some(path) = checkpoint.file("tokenizer.json")? {
-        (read_json(&path)?, path)
+        (read_tokenizer(&path)?, path)
     } else if let Some(path) = checkpoint.file("tiktoken.model")? {
         (tiktoken::convert(&read_text(&path)?, &declared).map_err(|cause| LoadError::file(&path, cause))?, path)
     } else {
@@ -28,6 +32,13 @@ pub(super) fn library(
     add_tokens(&mut library, declared, special_tokens).map_err(|cause| LoadError::file(&path, cause))?;
     drop_word_cache(&mut library);
     Ok((library, path))
+}
+
+/// Not told the kind of model, the library first reads it into three trees, which take several times its own memory.
+fn read_tokenizer(path: &Path) -> Result<Tokenizer, LoadError> {
+    type BpeTokenizer =
+        TokenizerImpl<BPE, NormalizerWrapper, PreTokenizerWrapper, PostProcessorWrapper, DecoderWrapper>;
+    read_json::<BpeTokenizer>(path).map(Tokenizer::from).or_else(|_| read_json(path))
 }
 
 /// The tokens that the configuration names, such as `bos_token`.

@@ -6,6 +6,7 @@ mod encode;
 mod files;
 mod tiktoken;
 mod vocabulary;
+mod words;
 
 use std::collections::BTreeMap;
 use std::fmt;
@@ -16,12 +17,14 @@ use tokenweir_core::Vocabulary;
 
 pub(crate) use self::added::AddedTokens;
 pub(crate) use self::encode::Encoder;
+use self::words::WordFinder;
 use crate::{Checkpoint, LoadError, PromptError};
 
 /// A checkpoint's tokenizer.
 pub struct Tokenizer {
     library: tokenizers::Tokenizer,
     added: AddedTokens,
+    word_finder: Option<WordFinder>,
     vocabulary: Arc<Vocabulary>,
     special_tokens: BTreeMap<String, String>,
 }
@@ -35,7 +38,13 @@ impl Tokenizer {
         let mut end_ids = files::end_ids(checkpoint)?;
         end_ids.extend(special_tokens.get("eos_token").and_then(|token| library.token_to_id(token)));
         let vocabulary = vocabulary::build(&library, &end_ids).map_err(|cause| LoadError::file(path, cause))?;
-        Ok(Self { added: AddedTokens::new(&library), library, vocabulary: Arc::new(vocabulary), special_tokens })
+        Ok(Self {
+            added: AddedTokens::new(&library),
+            word_finder: encode::word_split(&library).and_then(|(split, _)| WordFinder::new(split)),
+            library,
+            vocabulary: Arc::new(vocabulary),
+            special_tokens,
+        })
     }
 
     /// The ids of a text, with none added. A control token spelled in the text becomes its id.
