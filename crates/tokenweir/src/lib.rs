@@ -1,6 +1,6 @@
 //! The `tokenweir` command as a library, so that other packages can install the same program.
 
-#![forbid(unsafe_code)]
+#![deny(unsafe_code)]
 
 mod case;
 mod cli;
