@@ -3,10 +3,10 @@
 import argparse
 import sys
 
-from . import decode, report
+from . import decode, gateway, report
 from .setup import Selection
 
-BENCHMARKS = {"decode": decode}
+BENCHMARKS = {"decode": decode, "gateway": gateway}
 
 
 def main() -> None:
