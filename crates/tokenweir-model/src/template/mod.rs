@@ -123,6 +123,9 @@ struct Variant {
 
 impl Variant {
     fn new(source: &str, special_tokens: &BTreeMap<String, String>) -> Result<Self, LoadError> {
+        if source.trim().is_empty() {
+            return Err(LoadError::Template("it is empty".to_owned()));
+        }
         let mut variant = Self {
             source: source.to_owned(),
             jinja: Jinja::compile(source)?,

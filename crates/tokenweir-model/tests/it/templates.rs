@@ -125,3 +125,9 @@ fn variables_cannot_replace_the_messages() {
     let request = json!({"messages": [say("user", "Real")], "chat_template_kwargs": {"messages": []}});
     assert_eq!(render("strict", request).unwrap(), "[user]Real[assistant]");
 }
+
+#[test]
+fn an_empty_template_is_refused() {
+    let error = tokenweir_model::ChatTemplate::new(" \n", &Default::default()).map(drop).unwrap_err();
+    assert_eq!(error.to_string(), "the chat template is not valid: it is empty");
+}
