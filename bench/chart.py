@@ -26,13 +26,14 @@ WIDTH, TOP, ROW_HEIGHT, BAR_HEIGHT, BARS_LEFT, LONGEST_BAR = 760, 64, 44, 15, 23
 
 
 def chart(cells: dict[tuple[str, str], Cell]) -> Iterator[str]:
-    height = TOP + ROW_HEIGHT * len(ROWS)
+    rows = {workload: title for workload, title in ROWS.items() if (workload, "smg") in cells}
+    height = TOP + ROW_HEIGHT * len(rows)
     yield f'<svg xmlns="http://www.w3.org/2000/svg" viewBox="0 0 {WIDTH} {height}" font-family="sans-serif">'
     yield f'<rect width="{WIDTH}" height="{height}" fill="white"/><g font-size="13" fill="#1f2328">'
     yield '<text x="16" y="26" font-weight="bold">CPU time and memory. Shorter is better; each row has its own scale.</text>'
     for index, subject in enumerate(COLOURS):
         yield bar(BARS_LEFT + 110 * index, 38, BAR_HEIGHT, subject, subject)
-    for index, (workload, title) in enumerate(ROWS.items()):
+    for index, (workload, title) in enumerate(rows.items()):
         yield from row(TOP + ROW_HEIGHT * index, title, [cells[workload, subject] for subject in COLOURS])
     yield "</g></svg>"
 

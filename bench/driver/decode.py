@@ -12,8 +12,7 @@ from .corpus import Json
 from .report import Cell
 from .setup import BENCH, TARGET, build, encode, model_folder
 
-OURS = ["tokenweir", "floor"]
-SUBJECTS = [*OURS, "smg", "smg-legacy", "dynamo", "llm-tokenizer"]
+SUBJECTS = ["tokenweir", "floor"]
 # Short and long samples add up to the same stretch of text, so that their costs a token compare.
 TOKENS = 100_000
 
@@ -97,7 +96,7 @@ WORKLOADS = {
 
 
 def run(workloads: list[str], subjects: list[str]) -> Iterator[Cell]:
-    binary = build("decode", *([] if set(subjects) <= set(OURS) else ["--features", "peers"]))
+    binary = build("decode")
     files = [WORKLOADS[name].write(name) for name in workloads]
     command: list[str | Path] = [binary, model_folder() / "tokenizer.json", ",".join(subjects), *files]
     for line in subprocess.run(command, stdout=subprocess.PIPE, check=True).stdout.splitlines():

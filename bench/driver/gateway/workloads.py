@@ -121,7 +121,7 @@ async def _finish(streams: list[Stream], playbacks: list[AsyncIterator[None]], s
     await asyncio.gather(*map(finish, streams, playbacks))
     text = script.text
     for stream in streams:
-        stream.reply.check(text)
+        await asyncio.to_thread(stream.reply.check, text)
 
 
 def _delays(stream: Stream, script: Script, sent: list[float]) -> Iterator[float]:
