@@ -69,7 +69,8 @@ fn ids_in_the_history_get_the_shape_that_the_model_needs() {
 
 #[test]
 fn a_header_may_end_in_any_character() {
-    let source = "name = 'mine'\ncontent = 'say⟦go⟧{text}'\n[messages]\nstart = '⟦new⟧'\nbody = '⟦go⟧'\nrecipient = 'to={name}'";
+    let source =
+        "name = 'mine'\ncontent = 'say⟦go⟧{text}'\n[messages]\nstart = '⟦new⟧'\nbody = '⟦go⟧'\nrecipient = 'to={name}'";
     let trace = decode(&Format::parse(source).unwrap(), &with_tools(), "", "say⟦go⟧A⟦new⟧say⟦go⟧B", Finish::Stop);
     assert_eq!(trace.output.content, "A\nB");
 }
