@@ -22,7 +22,7 @@ Accepts = Callable[[list[int]], bool]
 
 
 def compile_for_xgrammar(case: Case) -> Accepts:
-    import xgrammar  # type: ignore[import-not-found]
+    import xgrammar
 
     tokens = [bytes([byte]) for byte in range(END)] + [special.encode() for special in case["specials"]]
     compiler = xgrammar.GrammarCompiler(xgrammar.TokenizerInfo(tokens, stop_token_ids=[END]), max_threads=1)
