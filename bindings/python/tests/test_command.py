@@ -26,6 +26,8 @@ def run(*arguments, stdin=""):
 
 
 def start(*arguments):
+    # Tests that run as a shell's background job would otherwise pass on its order to ignore SIGINT.
+    signal.signal(signal.SIGINT, signal.default_int_handler)
     return subprocess.Popen([COMMAND, *arguments], stdin=subprocess.PIPE, stdout=subprocess.PIPE, encoding="utf-8")
 
 
