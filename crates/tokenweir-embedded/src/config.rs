@@ -65,7 +65,10 @@ fn one<T: From<u8>>() -> T {
 
 impl Config {
     pub(crate) fn read(checkpoint: &Checkpoint) -> Result<Self, LoadError> {
-        let json = checkpoint.json("config.json")?.ok_or_else(|| LoadError::config("there is no such file"))?;
+        let json = checkpoint.config("config.json")?;
+        if json.is_null() {
+            return Err(LoadError::config("there is no such file"));
+        }
         let model_type = &json["model_type"];
         if Architecture::deserialize(model_type).is_err() {
             return Err(LoadError::Unsupported(format!("the model type {model_type}")));

@@ -12,6 +12,7 @@ pub enum LoadError {
     Unsupported(String),
     /// The context length asked for is 0, or more than the model has.
     #[error("the context length must be from 1 to {most} for this model, not {asked}")]
+    #[non_exhaustive]
     ContextLength {
         /// The length asked for.
         asked: u32,

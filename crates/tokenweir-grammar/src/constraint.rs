@@ -79,6 +79,7 @@ pub enum ResponseFormat {
 
 /// The part of a request that a schema belongs to.
 #[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
 pub enum Subject {
     /// The arguments of the tool with this name.
     Tool(String),
@@ -101,6 +102,7 @@ impl fmt::Display for Subject {
 pub enum ConstraintError {
     /// A strict schema has a keyword that no grammar here can hold the model to.
     #[error("`{keyword}` in the schema of {subject} cannot be enforced; remove it, or turn `strict` off")]
+    #[non_exhaustive]
     Unenforceable {
         /// Whose schema it is.
         subject: Subject,

@@ -51,6 +51,7 @@ impl Grammar {
     /// The grammar for what follows `output`, for an engine that takes over a generation.
     ///
     /// There is none once the output has entered a call or a JSON answer, or if it ends inside a marker.
+    #[doc(hidden)]
     pub fn after(&self, output: &str) -> Option<Self> {
         let Built { markers, demand, place, .. } = &*self.0;
         if output.is_empty() {

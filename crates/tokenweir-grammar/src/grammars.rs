@@ -12,7 +12,7 @@ use crate::markers::Markers;
 use crate::place::Place;
 use crate::{Constraint, ConstraintError, Grammar, ResponseFormat, ToolChoice, limits};
 
-/// How to hold a model to a constraint.
+/// How to hold a model to a constraint. These are all the ways, since a caller that skipped one would enforce nothing.
 #[derive(Clone, Debug)]
 pub enum Steering {
     /// There is nothing to enforce.

@@ -65,6 +65,7 @@ pub enum Role {
 
 /// A call in the history.
 #[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
 pub struct PastCall {
     /// The id that the client knows it by.
     pub id: String,
@@ -72,6 +73,13 @@ pub struct PastCall {
     pub name: String,
     /// JSON text, which may be cut off or malformed.
     pub arguments: String,
+}
+
+impl PastCall {
+    /// A call with these fields.
+    pub fn new(id: String, name: String, arguments: String) -> Self {
+        Self { id, name, arguments }
+    }
 }
 
 /// How hard a model should reason, from least to most.

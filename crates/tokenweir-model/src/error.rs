@@ -15,6 +15,7 @@ pub enum LoadError {
     NotFound(String),
     /// A file could not be fetched from the hub.
     #[error("cannot download `{model}`: {reason}")]
+    #[non_exhaustive]
     Download {
         /// The model's name on the hub.
         model: String,
@@ -23,6 +24,7 @@ pub enum LoadError {
     },
     /// The checkpoint lacks a file that is needed.
     #[error("`{model}` has no {wanted}")]
+    #[non_exhaustive]
     Missing {
         /// The checkpoint's name or folder.
         model: String,
@@ -31,6 +33,7 @@ pub enum LoadError {
     },
     /// A file could not be read, or does not hold what it should.
     #[error("cannot read {}: {cause}", path.display())]
+    #[non_exhaustive]
     File {
         /// The file.
         path: PathBuf,
@@ -48,6 +51,7 @@ pub enum LoadError {
     UnknownFormat(String),
     /// A format file has a mistake.
     #[error("{} is not a valid format: {mistake}", path.display())]
+    #[non_exhaustive]
     Format {
         /// The file.
         path: PathBuf,
@@ -75,6 +79,7 @@ pub enum PromptError {
     Template(String),
     /// Rendering went past a limit.
     #[error("the chat template went past its limit of {limit} {unit}")]
+    #[non_exhaustive]
     Limit {
         /// How many are allowed.
         limit: u64,

@@ -54,6 +54,7 @@ impl Default for Sampling {
 
 /// One generated token.
 #[derive(Clone, Debug, PartialEq)]
+#[non_exhaustive]
 pub struct Token {
     /// Its id.
     pub id: u32,
@@ -63,9 +64,16 @@ pub struct Token {
     pub lost: Option<Box<LostTokens>>,
 }
 
+impl Token {
+    /// A token with nothing lost before it.
+    pub fn new(id: u32, logprobs: Option<Logprobs>) -> Self {
+        Self { id, logprobs: logprobs.map(Box::new), lost: None }
+    }
+}
+
 impl From<u32> for Token {
     fn from(id: u32) -> Self {
-        Self { id, logprobs: None, lost: None }
+        Self::new(id, None)
     }
 }
 

@@ -14,8 +14,11 @@ use crate::{ChatTemplate, Checkpoint, Conversation, Detection, LoadError, Prompt
 /// Clients replay these to any model, and many templates look for them whether or not their model reasons.
 const COMMON_REASONING_MARKERS: [&str; 2] = ["<think>", "</think>"];
 
+/// The most memory for the ids of recent prompts.
+const PROMPT_CACHE_BYTES: usize = 64 << 20;
+
 /// Choices that override a checkpoint's own files. Start from the default and set fields.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Default)]
 #[non_exhaustive]
 pub struct LoadOptions {
     /// The format of the model's output, which is otherwise found from its files.
@@ -28,21 +31,6 @@ pub struct LoadOptions {
     pub chat_template: Option<PathBuf>,
     /// Control tokens spelled in a request become their ids, as in transformers, and can forge turns and calls.
     pub trust_control_text: bool,
-    /// The most memory for the ids of recent prompts.
-    pub prompt_cache_bytes: usize,
-}
-
-impl Default for LoadOptions {
-    fn default() -> Self {
-        Self {
-            format: None,
-            tool_call_parser: ToolCallParser::default(),
-            reasoning_parser: ReasoningParser::default(),
-            chat_template: None,
-            trust_control_text: false,
-            prompt_cache_bytes: 64 << 20,
-        }
-    }
 }
 
 /// What a model is to continue.
@@ -88,7 +76,7 @@ impl Model {
         Ok(Self {
             sampling_defaults: defaults::sampling(checkpoint)?,
             context_length: defaults::context_length(checkpoint)?,
-            cache: IdCache::new(options.prompt_cache_bytes),
+            cache: IdCache::new(PROMPT_CACHE_BYTES),
             lexicon: Lexicon::new(format, tokenizer.vocabulary().clone()),
             tokenizer,
             template,
@@ -118,6 +106,7 @@ impl Model {
     }
 
     /// The chat template, for a caller that needs nothing else.
+    #[doc(hidden)]
     pub fn into_template(self) -> ChatTemplate {
         self.template
     }

@@ -28,7 +28,7 @@ impl FoldedChoice {
                 self.logprobs.extend_from_slice(logprobs);
             }
             Chunk::Call { id, name, .. } => {
-                self.calls.push(PastCall { id: id.to_owned(), name: name.to_owned(), arguments: String::new() });
+                self.calls.push(PastCall::new(id.to_owned(), name.to_owned(), String::new()));
             }
             Chunk::Arguments { index, text } => self.calls[index].arguments.push_str(text),
             Chunk::Finish(outcome) => self.outcome = Some(outcome.clone()),

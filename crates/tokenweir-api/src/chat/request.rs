@@ -89,7 +89,7 @@ fn read_assistant_message(fields: &mut Fields) -> Result<Message> {
 fn read_past_call(mut call: Fields) -> Result<PastCall> {
     let id = call.take("id")?.unwrap_or_default();
     call.need_with("function", |mut function: Fields| {
-        Ok(PastCall { id, name: function.need("name")?, arguments: read_arguments(&mut function, "arguments")? })
+        Ok(PastCall::new(id, function.need("name")?, read_arguments(&mut function, "arguments")?))
     })
 }
 

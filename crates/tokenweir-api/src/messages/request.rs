@@ -120,7 +120,7 @@ fn add_block(mut block: Fields, message: &mut Message, results: &mut Vec<Message
         ("redacted_thinking", _) => {}
         ("tool_use", Role::Assistant) => {
             let arguments = read_arguments(&mut block, "input")?;
-            message.calls.push(PastCall { id: block.need("id")?, name: block.need("name")?, arguments });
+            message.calls.push(PastCall::new(block.need("id")?, block.need("name")?, arguments));
         }
         ("tool_result", Role::User) => results.push(read_tool_result(&mut block, "content", "tool_use_id")?),
         (kind @ ("thinking" | "tool_use" | "tool_result"), _) => {

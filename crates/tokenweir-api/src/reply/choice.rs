@@ -54,7 +54,7 @@ impl Choice {
     ) -> Option<Outcome> {
         let (decoder, merger) = (self.decoder.as_mut()?, &mut self.merger);
         let vocabulary: &Vocabulary = rules.lexicon.vocabulary();
-        for Token { id, logprobs, lost } in tokens {
+        for Token { id, logprobs, lost, .. } in tokens {
             let is_stop_token = rules.stop_token_ids.contains(&id);
             let (lost_bytes, lost_ids) = lost.as_ref().map_or((&[][..], 0), |lost| (&lost.bytes, lost.count as usize));
             let own_bytes = if is_stop_token { 0 } else { vocabulary.bytes(id).len() };

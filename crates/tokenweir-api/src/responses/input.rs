@@ -150,5 +150,5 @@ fn read_reasoning(mut item: Fields) -> Result<Option<String>> {
 
 fn read_call(mut item: Fields, arguments: String, names: &ToolNames) -> Result<PastCall> {
     let name = names.shown(item.take("namespace")?, item.need("name")?);
-    Ok(PastCall { id: item.need("call_id")?, name, arguments })
+    Ok(PastCall::new(item.need("call_id")?, name, arguments))
 }

@@ -48,7 +48,7 @@ pub(crate) fn tokenize_with(text: &[u8], mut pick: impl FnMut(usize) -> usize) -
         let id = fitting[if rest.starts_with(END.as_bytes()) { 0 } else { pick(fitting.len()) }];
         let logprob = -0.25 * (tokens.len() + 1) as f32;
         let top = vec![(id, logprob), (b'x'.into(), f32::NEG_INFINITY), (b'y'.into(), f32::NEG_INFINITY)];
-        tokens.push(Token { id, logprobs: Some(Box::new(Logprobs { logprob, top })), lost: None });
+        tokens.push(Token::new(id, Some(Logprobs { logprob, top })));
         rest = &rest[VOCABULARY.bytes(id).len()..];
     }
     tokens

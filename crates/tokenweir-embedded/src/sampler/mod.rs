@@ -65,8 +65,7 @@ impl Sampler {
         self.mask(&mut scores)?;
         let id = self.draw(&scores).ok_or_else(|| EngineError::Failed("the request leaves no token to draw".into()))?;
         self.accept(id)?;
-        let logprobs = self.settings.logprobs.map(|top| Box::new(logprobs(logits, id, top as usize)));
-        Ok(Token { logprobs, ..Token::from(id) })
+        Ok(Token::new(id, self.settings.logprobs.map(|top| logprobs(logits, id, top as usize))))
     }
 
     /// Applies the biases and the penalties.

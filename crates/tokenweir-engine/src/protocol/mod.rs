@@ -88,8 +88,8 @@ pub(crate) struct Report {
 impl Report {
     /// Adds tokens, with logprobs for as many as there are.
     fn add(&mut self, ids: &[u32], logprobs: impl IntoIterator<Item = Logprobs>) {
-        let mut logprobs = logprobs.into_iter().map(Box::new);
-        self.tokens.extend(ids.iter().map(|&id| Token { id, logprobs: logprobs.next(), lost: None }));
+        let mut logprobs = logprobs.into_iter();
+        self.tokens.extend(ids.iter().map(|&id| Token::new(id, logprobs.next())));
     }
 }
 

@@ -130,7 +130,8 @@ fn strict_names_the_keyword_that_cannot_be_enforced() {
     for (keyword, schema) in cases {
         let schema = json!({"type": "object", "properties": {"not": {"type": "null"}, "value": schema}});
         let error = steer(schema.clone(), true).unwrap_err();
-        assert_eq!(error, ConstraintError::Unenforceable { subject: Subject::Tool("f".to_owned()), keyword });
+        assert!(matches!(error, ConstraintError::Unenforceable { keyword: named, .. } if named == keyword), "{error}");
+        assert_eq!(error.subject(), Some(&Subject::Tool("f".to_owned())));
         assert!(matches!(steer(schema, false), Ok(Steering::Grammar(_))), "{keyword}");
     }
 }

@@ -48,6 +48,7 @@ impl Checkpoint {
     }
 
     /// Where a file is on disk, or `None` if the checkpoint has no such file.
+    #[doc(hidden)]
     pub fn file(&self, name: &str) -> Result<Option<PathBuf>, LoadError> {
         // Names also come from the checkpoint's own index, which is not to lead out of it.
         if !stays_inside(name) {
@@ -59,12 +60,8 @@ impl Checkpoint {
         }
     }
 
-    /// A JSON file's value, or `None` if the checkpoint has no such file.
-    pub fn json(&self, name: &str) -> Result<Option<Value>, LoadError> {
-        self.file(name)?.map(|path| read_json(&path)).transpose()
-    }
-
     /// The safetensors files that hold the weights.
+    #[doc(hidden)]
     pub fn weights(&self) -> Result<Vec<PathBuf>, LoadError> {
         #[derive(Deserialize)]
         struct Index {
@@ -81,8 +78,9 @@ impl Checkpoint {
     }
 
     /// A configuration file's value. One that is absent reads as null, in which every key is absent too.
-    pub(crate) fn config(&self, name: &str) -> Result<Value, LoadError> {
-        Ok(self.json(name)?.unwrap_or_default())
+    #[doc(hidden)]
+    pub fn config(&self, name: &str) -> Result<Value, LoadError> {
+        self.file(name)?.map_or(Ok(Value::Null), |path| read_json(&path))
     }
 
     pub(crate) fn missing(&self, wanted: &str) -> LoadError {

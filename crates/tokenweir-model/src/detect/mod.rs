@@ -121,6 +121,7 @@ impl Detection {
 
 impl LoadOptions {
     /// The format that these options make up with no model's files to go by, unless they name none.
+    #[doc(hidden)]
     pub fn given_format(&self) -> Option<Format> {
         let calls = self.format.as_ref().or(self.tool_call_parser.0.as_ref());
         let (Some(calls), Some(reasoning)) = (calls, &self.reasoning_parser.0) else {

@@ -48,13 +48,14 @@ impl ChatTemplate {
     }
 
     /// Compiles a checkpoint's template, wherever it keeps it.
-    pub fn load(checkpoint: &Checkpoint, special_tokens: &BTreeMap<String, String>) -> Result<Self, LoadError> {
+    pub(crate) fn load(checkpoint: &Checkpoint, special_tokens: &BTreeMap<String, String>) -> Result<Self, LoadError> {
         let (main, for_tools) = files::sources(checkpoint)?;
         let for_tools = for_tools.map(|source| Variant::new(&source, special_tokens)).transpose()?;
         Ok(Self { for_tools, ..Self::new(&main, special_tokens)? })
     }
 
     /// Has the calls in a history shown under ids of the shape that this format's models write.
+    #[doc(hidden)]
     pub fn set_format(&mut self, format: &Format) {
         for variant in std::iter::once(&mut self.main).chain(&mut self.for_tools) {
             variant.habits.format = Some(format.clone());
@@ -62,16 +63,19 @@ impl ChatTemplate {
     }
 
     /// Fixes the time that the template sees, which is otherwise the local time of each rendering.
+    #[doc(hidden)]
     pub fn set_time(&mut self, now: Option<DateTime>) {
         self.now = now;
     }
 
     /// The template's text. Of several, it is the one for requests with tools.
+    #[doc(hidden)]
     pub fn source(&self) -> &str {
         &self.variant(true).source
     }
 
     /// A prompt that ends as the template opens the model's turn, for decoding an output whose own prompt is not known.
+    #[doc(hidden)]
     pub fn sample_prompt(&self) -> Option<String> {
         let messages = vec![Message::new(Role::User, vec!["Hello".into()])];
         self.render(&Conversation { messages, ..Conversation::default() }).ok()

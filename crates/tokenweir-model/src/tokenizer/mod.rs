@@ -72,13 +72,8 @@ impl Tokenizer {
         &self.vocabulary
     }
 
-    /// The id of a token, as the tokenizer's files spell it.
-    pub fn token_id(&self, token: &str) -> Option<u32> {
-        self.library.token_to_id(token)
-    }
-
     /// The tokens that a template knows by name, such as `bos_token`.
-    pub fn special_tokens(&self) -> &BTreeMap<String, String> {
+    pub(crate) fn special_tokens(&self) -> &BTreeMap<String, String> {
         &self.special_tokens
     }
 

@@ -27,10 +27,10 @@ fn message(json: &Value) -> Message {
     message.name = text(&json["name"]);
     message.reasoning = text(&json["reasoning_content"]);
     message.call_id = text(&json["tool_call_id"]);
-    let call = |call: &Value| PastCall {
-        id: text(&call["id"]).unwrap(),
-        name: text(&call["function"]["name"]).unwrap(),
-        arguments: text(&call["function"]["arguments"]).unwrap(),
+    let call = |call: &Value| {
+        let fields = [&call["id"], &call["function"]["name"], &call["function"]["arguments"]];
+        let [id, name, arguments] = fields.map(|field| text(field).unwrap());
+        PastCall::new(id, name, arguments)
     };
     message.calls = list(&json["tool_calls"]).iter().map(call).collect();
     message

@@ -86,8 +86,9 @@ fn an_end_token_releases_what_is_held_and_stays_out_of_the_case() {
 #[test]
 fn bytes_whose_ids_were_lost_are_a_piece_of_their_own() {
     let mut explainer = Explainer::new(&byte_lexicon(), &Options::default(), "");
-    let lost = Some(Box::new(LostTokens { count: 2, bytes: b"ab".into() }));
-    explainer.push_token(&tokenweir_model::Token { id: b'c'.into(), logprobs: None, lost });
+    let mut token = tokenweir_model::Token::from(u32::from(b'c'));
+    token.lost = Some(Box::new(LostTokens { count: 2, bytes: b"ab".into() }));
+    explainer.push_token(&token);
     let expected = json!([
         {"parts": [{"text": "ab", "became": "content"}]},
         {"id": 99, "parts": [{"text": "c", "became": "content"}]},

@@ -38,8 +38,8 @@ fn refusal(error: ConstraintError) -> ApiError {
     let refusal = ApiError::invalid(error.to_string());
     match error.subject() {
         Some(Subject::Tool(_)) => refusal.in_field("tools"),
-        // Each API has its own name for that field.
-        Some(Subject::Answer) => refusal,
+        // Each API has its own name for the answer's field.
+        Some(_) => refusal,
         None => refusal.in_field("tool_choice"),
     }
 }
