@@ -1,44 +1,82 @@
 //! What a checkpoint's configuration says of how to run the model.
 
+use serde::Deserialize;
 use serde_json::Value;
 
 use crate::{Checkpoint, LoadError, Sampling};
 
+/// `generation_config.json`. People edit it, so a value of the wrong type is refused and not passed over.
+#[derive(Default, Deserialize)]
+struct Generation {
+    do_sample: Option<bool>,
+    temperature: Option<f32>,
+    top_p: Option<f32>,
+    top_k: Option<f64>,
+    min_p: Option<f32>,
+    presence_penalty: Option<f32>,
+    frequency_penalty: Option<f32>,
+    repetition_penalty: Option<f32>,
+    eos_token_id: Option<Ids>,
+}
+
+#[derive(Deserialize)]
+#[serde(untagged, expecting = "expected a token id or a list of them")]
+enum Ids {
+    One(f64),
+    Several(Vec<Option<f64>>),
+}
+
+impl Generation {
+    fn read(checkpoint: &Checkpoint) -> Result<Self, LoadError> {
+        Ok(checkpoint.parsed("generation_config.json")?.unwrap_or_default())
+    }
+}
+
 /// The maker's settings, over neutral ones.
 pub(crate) fn sampling(checkpoint: &Checkpoint) -> Result<Sampling, LoadError> {
-    let config = checkpoint.config("generation_config.json")?;
-    let mut sampling = Sampling::default();
-    let settings = [
-        ("temperature", &mut sampling.temperature),
-        ("top_p", &mut sampling.top_p),
-        ("min_p", &mut sampling.min_p),
-        ("presence_penalty", &mut sampling.presence_penalty),
-        ("frequency_penalty", &mut sampling.frequency_penalty),
-        ("repetition_penalty", &mut sampling.repetition_penalty),
-    ];
-    for (name, setting) in settings {
-        *setting = config[name].as_f64().map_or(*setting, |value| value as f32);
-    }
-    sampling.top_k = count(&config["top_k"]).unwrap_or(0);
-    if config["do_sample"] == false {
-        sampling.temperature = 0.0;
-    }
-    Ok(sampling)
+    let (stated, neutral) = (Generation::read(checkpoint)?, Sampling::default());
+    Ok(Sampling {
+        temperature: if stated.do_sample == Some(false) {
+            0.0
+        } else {
+            stated.temperature.unwrap_or(neutral.temperature)
+        },
+        top_p: stated.top_p.unwrap_or(neutral.top_p),
+        top_k: stated.top_k.and_then(count).unwrap_or(neutral.top_k),
+        min_p: stated.min_p.unwrap_or(neutral.min_p),
+        presence_penalty: stated.presence_penalty.unwrap_or(neutral.presence_penalty),
+        frequency_penalty: stated.frequency_penalty.unwrap_or(neutral.frequency_penalty),
+        repetition_penalty: stated.repetition_penalty.unwrap_or(neutral.repetition_penalty),
+        ..neutral
+    })
+}
+
+/// The ids that end a generation.
+pub(crate) fn end_ids(checkpoint: &Checkpoint) -> Result<Vec<u32>, LoadError> {
+    let model = checkpoint.config("config.json")?;
+    let of_model = |config: &Value| Ids::deserialize(&config["eos_token_id"]).ok();
+    let stated = Generation::read(checkpoint)?.eos_token_id;
+    Ok(match stated.or_else(|| of_model(&model)).or_else(|| of_model(&model["text_config"])) {
+        Some(Ids::One(id)) => Vec::from_iter(count(id)),
+        Some(Ids::Several(ids)) => ids.into_iter().flatten().filter_map(count).collect(),
+        None => Vec::new(),
+    })
 }
 
 /// How many tokens the model can attend to.
 pub(crate) fn context_length(checkpoint: &Checkpoint) -> Result<Option<u32>, LoadError> {
     let config = checkpoint.config("config.json")?;
-    let config = config.get("text_config").unwrap_or(&config);
+    let config = config.get("text_config").filter(|text| text.is_object()).unwrap_or(&config);
     let names = ["max_position_embeddings", "max_sequence_length", "max_seq_len", "seq_length", "n_positions"];
-    let stated = names.into_iter().find_map(|name| count(&config[name]));
+    let stated = names.into_iter().find_map(|name| count(config[name].as_f64()?));
     // YaRN is often turned on by adding `rope_scaling` alone, which leaves the stated length at the original.
     let rope = config.get("rope_scaling").filter(|rope| rope.is_object()).unwrap_or(&config["rope_parameters"]);
     let is_yarn = rope["rope_type"] == "yarn" || rope["type"] == "yarn";
     let scaled = rope["original_max_position_embeddings"].as_f64().zip(rope["factor"].as_f64()).filter(|_| is_yarn);
-    Ok(stated.max(scaled.map(|(original, factor)| (original * factor) as u32)))
+    Ok(stated.max(scaled.and_then(|(original, factor)| count(original * factor))))
 }
 
-fn count(value: &Value) -> Option<u32> {
-    value.as_u64()?.try_into().ok()
+/// Python may write a whole number as `20.0`, and writes -1 for none.
+fn count(number: f64) -> Option<u32> {
+    (0.0..=f64::from(u32::MAX)).contains(&number).then_some(number as u32)
 }

@@ -1,15 +1,17 @@
 //! A model's files, in a folder or on the Hugging Face hub.
 
 mod hub;
+mod read;
 
 use std::collections::{BTreeSet, HashMap};
-use std::fs;
 use std::path::{Component, Path, PathBuf};
 
 use serde::Deserialize;
+use serde::de::DeserializeOwned;
 use serde_json::Value;
 
 use self::hub::Hub;
+pub(crate) use self::read::{read_config, read_text};
 use crate::LoadError;
 
 /// A model's files. Those on the hub are downloaded when first asked for, and then work offline.
@@ -71,16 +73,22 @@ impl Checkpoint {
         if let Some(whole) = self.file("model.safetensors")? {
             return Ok(vec![whole]);
         }
-        let index = self.file("model.safetensors.index.json")?;
-        let index = index.ok_or_else(|| self.missing("model.safetensors or model.safetensors.index.json"))?;
-        let shards: BTreeSet<_> = read_json::<Index>(&index)?.weight_map.into_values().collect();
+        let index = self.parsed("model.safetensors.index.json")?;
+        let Index { weight_map } =
+            index.ok_or_else(|| self.missing("model.safetensors or model.safetensors.index.json"))?;
+        let shards: BTreeSet<_> = weight_map.into_values().collect();
         shards.iter().map(|shard| self.file(shard)?.ok_or_else(|| self.missing(shard))).collect()
     }
 
     /// A configuration file's value. One that is absent reads as null, in which every key is absent too.
     #[doc(hidden)]
     pub fn config(&self, name: &str) -> Result<Value, LoadError> {
-        self.file(name)?.map_or(Ok(Value::Null), |path| read_json(&path))
+        Ok(self.parsed(name)?.unwrap_or_default())
+    }
+
+    /// What a configuration file holds, or `None` if the checkpoint has no such file. An error names the key.
+    pub(crate) fn parsed<T: DeserializeOwned>(&self, name: &str) -> Result<Option<T>, LoadError> {
+        self.file(name)?.map(|path| read_config(&path)).transpose()
     }
 
     pub(crate) fn missing(&self, wanted: &str) -> LoadError {
@@ -92,17 +100,4 @@ impl Checkpoint {
 
 fn stays_inside(path: &str) -> bool {
     Path::new(path).components().all(|part| matches!(part, Component::Normal(_)))
-}
-
-/// A text file's content, less a byte order mark.
-pub(crate) fn read_text(path: &Path) -> Result<String, LoadError> {
-    let mut text = fs::read_to_string(path).map_err(|error| LoadError::file(path, error))?;
-    if text.starts_with('\u{feff}') {
-        text.remove(0);
-    }
-    Ok(text)
-}
-
-pub(crate) fn read_json<T: serde::de::DeserializeOwned>(path: &Path) -> Result<T, LoadError> {
-    serde_json::from_str(&read_text(path)?).map_err(|error| LoadError::file(path, error))
 }

@@ -11,7 +11,7 @@ use tokenizers::{
 };
 
 use super::tiktoken;
-use crate::checkpoint::{read_json, read_text};
+use crate::checkpoint::read_text;
 use crate::error::Cause;
 use crate::{Checkpoint, LoadError};
 
@@ -38,7 +38,9 @@ pub(super) fn library(
 fn read_tokenizer(path: &Path) -> Result<Tokenizer, LoadError> {
     type BpeTokenizer =
         TokenizerImpl<BPE, NormalizerWrapper, PreTokenizerWrapper, PostProcessorWrapper, DecoderWrapper>;
-    read_json::<BpeTokenizer>(path).map(Tokenizer::from).or_else(|_| read_json(path))
+    let text = read_text(path)?;
+    let bpe = serde_json::from_str::<BpeTokenizer>(&text).map(Tokenizer::from);
+    bpe.or_else(|_| serde_json::from_str(&text)).map_err(|error| LoadError::file(path, error))
 }
 
 /// The tokens that the configuration names, such as `bos_token`.
@@ -54,17 +56,6 @@ pub(super) fn special_tokens(checkpoint: &Checkpoint, config: &Value) -> Result<
         Some((name.clone(), text.to_owned()))
     });
     Ok(named.collect())
-}
-
-/// The ids at which the model's configuration ends a generation.
-pub(super) fn end_ids(checkpoint: &Checkpoint) -> Result<Vec<u32>, LoadError> {
-    let (generation, model) = (checkpoint.config("generation_config.json")?, checkpoint.config("config.json")?);
-    let stated = [&generation, &model, &model["text_config"]].map(|config| &config["eos_token_id"]);
-    let ids = match stated.into_iter().find(|ids| !ids.is_null()) {
-        Some(Value::Array(ids)) => ids.iter().collect(),
-        id => Vec::from_iter(id),
-    };
-    Ok(ids.into_iter().filter_map(|id| id.as_u64()?.try_into().ok()).collect())
 }
 
 /// The added tokens of `tokenizer_config.json`, by id.

@@ -18,7 +18,7 @@ use tokenweir_core::Vocabulary;
 pub(crate) use self::added::AddedTokens;
 pub(crate) use self::encode::Encoder;
 use self::words::WordFinder;
-use crate::{Checkpoint, LoadError, PromptError};
+use crate::{Checkpoint, LoadError, PromptError, defaults};
 
 /// A checkpoint's tokenizer.
 pub struct Tokenizer {
@@ -35,7 +35,7 @@ impl Tokenizer {
         let config = checkpoint.config("tokenizer_config.json")?;
         let special_tokens = files::special_tokens(checkpoint, &config)?;
         let (library, path) = files::library(checkpoint, &config, &special_tokens)?;
-        let mut end_ids = files::end_ids(checkpoint)?;
+        let mut end_ids = defaults::end_ids(checkpoint)?;
         end_ids.extend(special_tokens.get("eos_token").and_then(|token| library.token_to_id(token)));
         let vocabulary = vocabulary::build(&library, &end_ids).map_err(|cause| LoadError::file(path, cause))?;
         Ok(Self {

@@ -68,6 +68,20 @@ fn settings_come_from_the_configuration() {
 }
 
 #[test]
+fn numbers_may_be_written_as_python_writes_them() {
+    let config = r#"{"time_step_limit": [-Infinity, NaN, Infinity], "max_position_embeddings": 64.0}"#;
+    let folder = checkpoint(&[
+        ("config.json", config.into()),
+        ("generation_config.json", r#"{"top_k": 20.0, "eos_token_id": [3.0, -1]}"#.into()),
+        ("tokenizer_config.json", r#"{"chat_template": "\\\" NaN", "model_max_length": Infinity}"#.into()),
+    ]);
+    let model = load(folder.path());
+    assert_eq!((model.context_length(), model.sampling_defaults().top_k), (Some(64), 20));
+    assert_eq!(model.lexicon().end_ids(), [3]);
+    assert_eq!(text(&model, json!([])), r#"\" NaN"#);
+}
+
+#[test]
 fn weights_are_one_file_or_the_shards_of_an_index() {
     let weights = |shards: Value| {
         let index = ("model.safetensors.index.json", json!({"weight_map": shards}).to_string());
@@ -93,6 +107,11 @@ fn errors_name_the_cause() {
     assert!(error_of(&[]).contains("--chat-template"));
     let broken = error_of(&[("config.json", "{\n,".into())]);
     assert!(broken.contains("config.json") && broken.contains("line 2"), "{broken}");
+    for (key, value) in [("temperature", r#""0.6""#), ("top_p", "NaN"), ("eos_token_id", r#"["</s>"]"#)] {
+        let settings = ("generation_config.json", format!(r#"{{"{key}": {value}}}"#));
+        let error = error_of(&[("chat_template.jinja", "a".into()), settings]);
+        assert!(error.contains(&format!("generation_config.json: {key}")), "{error}");
+    }
     assert!(Checkpoint::open("./no/such/folder").unwrap_err().to_string().contains("neither a folder"));
 
     let empty = folder(&[]);
