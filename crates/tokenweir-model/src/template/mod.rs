@@ -19,7 +19,6 @@ use tokenweir_core::Format;
 use self::habits::Habits;
 use self::thinking::Thinking;
 use self::values::Values;
-use crate::checkpoint::read_text;
 use crate::control::Guard;
 use crate::jinja::Jinja;
 use crate::{Checkpoint, Conversation, LoadError, Message, PromptError, Role};
@@ -42,14 +41,20 @@ impl ChatTemplate {
         Ok(Self { main: Variant::new(source, special_tokens)?, for_tools: None, now: None })
     }
 
-    /// Compiles the template in a file.
+    /// Compiles the template in a Jinja file, or in the `chat_template` of a `.json` file.
     pub fn from_file(path: &Path, special_tokens: &BTreeMap<String, String>) -> Result<Self, LoadError> {
-        Self::new(&read_text(path)?, special_tokens).map_err(|error| LoadError::file(path, error))
+        Self::compile(files::in_file(path)?, special_tokens).map_err(|error| LoadError::file(path, error))
     }
 
     /// Compiles a checkpoint's template, wherever it keeps it.
     pub(crate) fn load(checkpoint: &Checkpoint, special_tokens: &BTreeMap<String, String>) -> Result<Self, LoadError> {
-        let (main, for_tools) = files::sources(checkpoint)?;
+        Self::compile(files::in_checkpoint(checkpoint)?, special_tokens)
+    }
+
+    fn compile(
+        (main, for_tools): files::Sources,
+        special_tokens: &BTreeMap<String, String>,
+    ) -> Result<Self, LoadError> {
         let for_tools = for_tools.map(|source| Variant::new(&source, special_tokens)).transpose()?;
         Ok(Self { for_tools, ..Self::new(&main, special_tokens)? })
     }

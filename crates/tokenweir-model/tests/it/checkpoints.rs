@@ -30,11 +30,15 @@ fn a_template_is_found_in_every_layout() {
 
 #[test]
 fn a_template_file_overrides_the_checkpoints() {
-    let folder = checkpoint(&[("chat_template.jinja", "own".into()), ("other.jinja", "other".into())]);
-    let mut options = LoadOptions::default();
-    options.chat_template = Some(folder.path().join("other.jinja"));
-    let model = Model::load(&Checkpoint::open(folder.path()).unwrap(), &options).unwrap();
-    assert_eq!(text(&model, json!([])), "other");
+    let with = |name, content: String| {
+        let folder = checkpoint(&[("chat_template.jinja", "own".into()), (name, content)]);
+        let mut options = LoadOptions::default();
+        options.chat_template = Some(folder.path().join(name));
+        Model::load(&Checkpoint::open(folder.path()).unwrap(), &options).map(|model| text(&model, json!([])))
+    };
+    assert_eq!(with("other.jinja", "other".into()).unwrap(), "other");
+    assert_eq!(with("other.json", json!({"chat_template": "other"}).to_string()).unwrap(), "other");
+    assert!(with("other.json", "{}".into()).unwrap_err().to_string().contains("no `chat_template`"));
 }
 
 #[test]

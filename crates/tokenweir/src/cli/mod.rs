@@ -19,6 +19,8 @@ use anyhow::Result;
 use clap::{CommandFactory, Parser};
 use clap_complete::Shell;
 
+use crate::explain::harmless;
+
 /// An OpenAI- and Anthropic-compatible server for open models, with one streaming decoder.
 #[derive(Parser)]
 #[command(name = "tokenweir", bin_name = "tokenweir", version, max_term_width = 120)]
@@ -53,7 +55,8 @@ pub fn run(args: impl IntoIterator<Item = impl Into<OsString> + Clone>) -> u8 {
     };
     match command.run() {
         Err(error) if !is_broken_pipe(&error) => {
-            eprintln!("error: {error:#}");
+            // It may quote the input.
+            eprintln!("error: {}", harmless(&format!("{error:#}")));
             1
         }
         _ => 0,

@@ -69,7 +69,10 @@ pub(super) fn run(args: Args) -> Result<()> {
 
 fn parse_case(case: Value, loaded: &mut Loaded) -> Result<Value> {
     let (output, outcome) = Case::read(case)?.decode(&loaded.lexicon);
-    let call = |Call { name, arguments, .. }: &Call| json!({"id": call_id(), "type": "function", "function": {"name": name, "arguments": arguments}});
+    let call = |call: &Call| {
+        let function = json!({"name": call.name, "arguments": call.arguments});
+        json!({"id": call_id(), "type": "function", "function": function})
+    };
     Ok(json!({
         "reasoning_content": output.reasoning,
         "content": output.content,

@@ -1,10 +1,10 @@
 //! Where a command gets its output format and its chat template.
 
 use std::collections::BTreeMap;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Result};
-use tokenweir_core::Lexicon;
+use anyhow::{Context, Result, ensure};
+use tokenweir_core::{Format, Lexicon};
 use tokenweir_model::{ChatTemplate, Checkpoint, Detection, LoadOptions, Model, load_format};
 
 /// The flags that override a model's own files.
@@ -68,7 +68,15 @@ pub(super) struct Loaded {
 impl Source {
     /// The model, if a whole one is named.
     pub(super) fn load_model(&self) -> Result<Option<Model>> {
-        let Some(name) = self.model.as_ref().filter(|model| !model.is_file()) else { return Ok(None) };
+        let Some(name) = &self.model else { return Ok(None) };
+        ensure!(
+            !names_format(name),
+            "`{0}` is a format, and not a model or a template: use --format {0}",
+            name.display()
+        );
+        if name.exists() && !name.is_dir() {
+            return Ok(None);
+        }
         let options = self.overrides.load_options()?;
         Ok(Some(Model::load(&Checkpoint::open(name)?, &options)?))
     }
@@ -89,4 +97,10 @@ impl Source {
         template.set_format(&format);
         Ok(Loaded { lexicon: format.into(), template: Some(template), detection: Some(detection) })
     }
+}
+
+/// A format's file would pass for a template, and its name would be looked up on the hub.
+fn names_format(name: &Path) -> bool {
+    name.extension().is_some_and(|extension| extension.eq_ignore_ascii_case("toml"))
+        || !name.exists() && name.to_str().and_then(Format::named).is_some()
 }

@@ -24,7 +24,10 @@ pub(super) fn case_line(format: &Format, case: &Case, output: &Output, outcome: 
 
 fn without_format(format_name: &str, case: &Case, output: &Output, outcome: &Outcome) -> Value {
     let Case { options, prompt, chunks, finish } = case;
-    let tool = |Tool { name, parameters, .. }: &Tool| json!({"type": "function", "function": {"name": name, "parameters": parameters}});
+    let tool = |tool: &Tool| {
+        let function = json!({"name": tool.name, "parameters": tool.parameters});
+        json!({"type": "function", "function": function})
+    };
     let call = |Call { name, arguments, .. }: &Call| json!({"name": name, "arguments_text": arguments});
     let mut line = json!({
         "id": format!("{format_name}-{:.8}", blake3::hash(chunks.concat().as_bytes()).to_hex()),

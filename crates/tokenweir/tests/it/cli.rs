@@ -146,6 +146,9 @@ async fn errors_name_their_cause() {
     for (args, cause) in [
         (&["parse"][..], "name a model"),
         (&["parse", "--format", "qwen33"], "qwen33"),
+        (&["parse", "qwen3"], "use --format qwen3"),
+        (&["inspect", &bad_format], "use --format"),
+        (&["parse", "--format", "\x1b[2J"], "␛[2J"),
         (&["parse", "--format", &bad_format], "line 2"),
         (&["render", "--chat-template", "missing.jinja"], "missing.jinja"),
         (&["render", folder], "not a JSON request"),
