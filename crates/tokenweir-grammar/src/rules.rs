@@ -21,8 +21,12 @@ impl Class {
         self.0.iter().any(|&(first, last)| (first..=last).contains(&c))
     }
 
+    pub(crate) fn to_unicode(&self) -> ClassUnicode {
+        unicode(self.0.iter().copied())
+    }
+
     pub(crate) fn without(&self, chars: impl IntoIterator<Item = char>) -> Self {
-        let mut class = unicode(self.0.iter().copied());
+        let mut class = self.to_unicode();
         class.difference(&unicode(chars.into_iter().map(|c| (c, c))));
         Self::from(&class)
     }

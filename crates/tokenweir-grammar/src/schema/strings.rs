@@ -13,7 +13,8 @@ const DATE: &str = concat!(
     r"|([12]\d(0[48]|[2468][048]|[13579][26])|2000)-02-29)"
 );
 const TIME: &str = r"([01]\d|2[0-3]):[0-5]\d:[0-5]\d(\.\d{1,9})?(Z|[+-]([01]\d|2[0-3]):[0-5]\d)";
-const HOST: &str = r"([A-Za-z0-9]{1,30}(-[A-Za-z0-9]{1,15}){0,2}\.){1,3}[A-Za-z]{2,24}";
+/// Short enough for an email address to fit the usual `maxLength` of 254.
+const HOST: &str = r"([A-Za-z0-9](-?[A-Za-z0-9]){0,26}\.){1,3}[A-Za-z]{2,24}";
 const OCTET: &str = r"(25[0-5]|2[0-4]\d|1\d\d|[1-9]?\d)";
 
 /// A string's characters, before any escaping.
@@ -35,8 +36,11 @@ impl Text {
         let mut patterns = branch.all("pattern").filter_map(Value::as_str);
         // Beside a pattern, as Zod writes them, a format only gives it a name.
         let expr = match (patterns.next(), branch.all("format").find_map(Value::as_str)) {
-            (Some(pattern), _) => parse(pattern).filter(|_| patterns.all(|other| other == pattern)).ok_or("pattern")?,
-            (None, Some(name)) => format(name).and_then(|pattern| parse(&format!("^({pattern})$"))).ok_or("format")?,
+            (Some(pattern), _) if patterns.any(|other| other != pattern) => return Err("pattern"),
+            (Some(pattern), _) => {
+                parse(pattern).or_else(|| parse_whole(&without_look_ahead(pattern)?)).ok_or("pattern")?
+            }
+            (None, Some(name)) => format(name).and_then(|pattern| parse_whole(&pattern)).ok_or("format")?,
             (None, None) if max.is_none() => return Ok(Self::AtLeast(min)),
             (None, None) => return Ok(Self::Matching(one_of(Class::any()).repeat(min, max))),
         };
@@ -82,11 +86,36 @@ fn format(name: &str) -> Option<String> {
     })
 }
 
+/// For the patterns with look-ahead that schema libraries write: one without, all of whose strings match the given one.
+fn without_look_ahead(pattern: &str) -> Option<String> {
+    match pattern {
+        // Zod 4
+        r"^(?!\.)(?!.*\.\.)([A-Za-z0-9_'+\-\.]*)[A-Za-z0-9_+-]@([A-Za-z0-9][A-Za-z0-9\-]*\.)+[A-Za-z]{2,}$" => {
+            format("email")
+        }
+        r"^P(?:(\d+W)|(?!.*W)(?=\d|T\d)(\d+Y)?(\d+M)?(\d+D)?(T(?=\d)(\d+H)?(\d+M)?(\d+([.,]\d+)?S)?)?)$" => {
+            format("duration")
+        }
+        concat!(
+            r"^(?=.{1,253}\.?$)[a-zA-Z0-9](?:[a-zA-Z0-9-]{0,61}[a-zA-Z0-9])?",
+            r"(?:\.[a-zA-Z0-9](?:[-0-9a-zA-Z]{0,61}[0-9a-zA-Z])?)*\.?$"
+        ) => format("hostname"),
+        // Pydantic 2.12, for a `Decimal`
+        r"^(?!^[-+.]*$)[+-]?0*\d*\.?\d*$" => Some(r"-?\d{1,20}(\.\d{1,20})?".to_owned()),
+        _ => None,
+    }
+}
+
+fn parse_whole(pattern: &str) -> Option<Expr> {
+    parse(&format!("^({pattern})$"))
+}
+
 fn parse(pattern: &str) -> Option<Expr> {
     if pattern.len() > limits::PATTERN_BYTES {
         return None;
     }
-    let mut parser = ParserBuilder::new().nest_limit(limits::SCHEMA_DEPTH as u32).build();
+    // In JSON Schema, `.` matches no carriage return.
+    let mut parser = ParserBuilder::new().crlf(true).nest_limit(limits::SCHEMA_DEPTH as u32).build();
     convert(&parser.parse(&with_ascii_classes(pattern)).ok()?, (true, true))
 }
 

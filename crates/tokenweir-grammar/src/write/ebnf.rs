@@ -1,6 +1,6 @@
 //! The GBNF of llama.cpp, and the EBNF of xgrammar, which descends from it.
 
-use regex_syntax::hir::{ClassUnicode, ClassUnicodeRange};
+use regex_syntax::hir::ClassUnicodeRange;
 use serde_json::json;
 
 use super::{automaton, quantifier};
@@ -117,7 +117,7 @@ fn literal(text: &str) -> String {
 /// A class that lacks only ASCII is written by what it lacks, which is shorter. No other may be: llama.cpp then refuses
 /// every token that ends inside a character which could still turn out to be a missing one.
 fn bracketed(class: &Class) -> String {
-    let mut class = ClassUnicode::new(class.0.iter().map(|&(first, last)| ClassUnicodeRange::new(first, last)));
+    let mut class = class.to_unicode();
     let is_negated = class
         .ranges()
         .last()

@@ -1,6 +1,6 @@
 //! A JSON Schema validator for the keywords in these tests, which shares nothing with the grammars.
 
-use regex::Regex;
+use fancy_regex::Regex;
 use serde_json::Value;
 
 pub(crate) fn fits(value: &Value, root: &Value) -> bool {
@@ -34,7 +34,9 @@ fn fits_part(value: &Value, schema: &Value, root: &Value) -> bool {
             "maximum" => compare(f64::le),
             "exclusiveMinimum" => compare(f64::gt),
             "exclusiveMaximum" => compare(f64::lt),
-            "pattern" => value.as_str().is_none_or(|text| Regex::new(rule.as_str().unwrap()).unwrap().is_match(text)),
+            "pattern" => {
+                value.as_str().is_none_or(|text| Regex::new(rule.as_str().unwrap()).unwrap().is_match(text).unwrap())
+            }
             "properties" | "additionalProperties" | "$defs" | "title" | "default" | "discriminator" => true,
             _ => panic!("the validator does not know {keyword}"),
         }

@@ -12,7 +12,15 @@ use crate::toy::Toy;
 /// Each schema, with answers that fit it and answers that do not.
 pub(crate) fn examples() -> Vec<(Value, Vec<Value>, Vec<Value>)> {
     let pet = |kind| json!({"type": "object", "properties": {"kind": {"const": kind}}, "required": ["kind"]});
+    let email = r"^(?!\.)(?!.*\.\.)([A-Za-z0-9_'+\-\.]*)[A-Za-z0-9_+-]@([A-Za-z0-9][A-Za-z0-9\-]*\.)+[A-Za-z]{2,}$";
+    let duration = r"^P(?:(\d+W)|(?!.*W)(?=\d|T\d)(\d+Y)?(\d+M)?(\d+D)?(T(?=\d)(\d+H)?(\d+M)?(\d+([.,]\d+)?S)?)?)$";
+    let host = r"^(?=.{1,253}\.?$)[a-zA-Z0-9](?:[a-zA-Z0-9-]{0,61}[a-zA-Z0-9])?(?:\.[a-zA-Z0-9](?:[-0-9a-zA-Z]{0,61}[0-9a-zA-Z])?)*\.?$";
     let cases = json!([
+        [{"type": "string", "pattern": email, "maxLength": 254}, ["a.b@example.org"], [".a@example.org", "a..b@example.org"]],
+        [{"type": "string", "pattern": duration}, ["P1DT2H", "P3W"], ["P", "P1W2D"]],
+        [{"type": "string", "pattern": host}, ["a-1-2-3.example.org"], ["a-.org"]],
+        [{"type": "string", "pattern": r"^(?!^[-+.]*$)[+-]?0*\d*\.?\d*$"}, ["-0.50", "12"], ["", "-."]],
+        [{"type": "string", "pattern": "^.$"}, ["é"], ["\n", "\r"]],
         [{"type": "object"}, [{}, {"a": [1.5e-7, null, {"": "\u{1}\""}]}], [[], 1]],
         [{"type": "string", "minLength": 2, "maxLength": 3}, ["é\n", "abc"], ["a", "abcd"]],
         [{"type": "string", "minLength": 300, "maxLength": 2100}, ["a".repeat(300), "a".repeat(2100)], ["a".repeat(299), "a".repeat(2101)]],
