@@ -90,7 +90,7 @@ impl Engine for Embedded {
         self.check_ids("logit_bias", request.sampling.logit_bias.iter().map(|(id, _)| id))?;
         let mut sampler = Sampler::new(request.sampling, &request.prompt, &self.end_ids)?;
         if let Some(grammar) = request.grammar {
-            sampler.follow(self.guides.clone().start(grammar).await?);
+            sampler.follow(self.guides.clone().start(grammar, request.cache_salt).await?);
         }
         let (mut sequence, generation) = Sequence::new(&request.prompt, max_tokens, sampler);
         sequence.lease = Lease::new(request.cache_salt);

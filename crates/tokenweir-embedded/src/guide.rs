@@ -27,8 +27,8 @@ pub(crate) struct Guides {
     end_ids: Vec<u32>,
     /// Made for the first grammar, so that a server without any never pays for it.
     factory: OnceLock<Result<ParserFactory, EngineError>>,
-    /// The most recently used first.
-    compiled: Mutex<VecDeque<(Grammar, Matcher)>>,
+    /// The most recently used first, each with the salt of the requests that may reuse it.
+    compiled: Mutex<VecDeque<(Option<u64>, Grammar, Matcher)>>,
 }
 
 impl Guides {
@@ -36,23 +36,23 @@ impl Guides {
         Self { vocabulary, size, end_ids, factory: OnceLock::new(), compiled: Mutex::default() }
     }
 
-    /// A guide at the start of the grammar. Compiling holds up neither the caller's thread nor other generations.
-    pub(crate) async fn start(self: Arc<Self>, grammar: Grammar) -> Result<Guide, EngineError> {
+    /// A guide at the start of the grammar. Compiling holds up neither the caller's thread nor running generations.
+    pub(crate) async fn start(self: Arc<Self>, grammar: Grammar, salt: Option<u64>) -> Result<Guide, EngineError> {
         let (sender, receiver) = oneshot::channel();
         let compiler = thread::Builder::new().stack_size(COMPILER_STACK_BYTES);
-        compiler.spawn(move || drop(sender.send(self.guide(grammar)))).map_err(failed)?;
+        compiler.spawn(move || drop(sender.send(self.guide(grammar, salt)))).map_err(failed)?;
         receiver.await.map_err(failed)?
     }
 
-    fn guide(&self, grammar: Grammar) -> Result<Guide, EngineError> {
+    fn guide(&self, grammar: Grammar, salt: Option<u64>) -> Result<Guide, EngineError> {
         let mut compiled = self.compiled.lock().unwrap_or_else(PoisonError::into_inner);
-        let known = compiled.iter().position(|(known, _)| known.lark() == grammar.lark());
+        let known = compiled.iter().position(|(owner, known, _)| *owner == salt && known.lark() == grammar.lark());
         let matcher = match known.and_then(|index| compiled.remove(index)) {
-            Some((_, matcher)) => matcher,
+            Some((.., matcher)) => matcher,
             None => self.compile(&grammar)?,
         };
         let guide = Guide(matcher.deep_clone());
-        compiled.push_front((grammar, matcher));
+        compiled.push_front((salt, grammar, matcher));
         compiled.truncate(KEPT_GRAMMARS);
         Ok(guide)
     }

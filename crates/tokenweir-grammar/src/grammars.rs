@@ -39,6 +39,17 @@ impl Grammars {
 
     /// How to enforce `constraint` on the output that follows `prompt`, which is as the decoder takes it.
     pub fn steer(&self, constraint: &Constraint, options: &Options, prompt: &str) -> Result<Steering, ConstraintError> {
+        self.steer_for("", constraint, options, prompt)
+    }
+
+    /// The same, reusing only the grammars of the same `owner`, so that none can time which schemas another has sent.
+    pub fn steer_for(
+        &self,
+        owner: &str,
+        constraint: &Constraint,
+        options: &Options,
+        prompt: &str,
+    ) -> Result<Steering, ConstraintError> {
         let Constraint { tool_choice, strict_tools, single_call, response_format } = constraint;
         let format = self.lexicon.format();
         let reads_calls = format.has_calls() && !options.tools.is_empty();
@@ -56,7 +67,7 @@ impl Grammars {
             return Err(ConstraintError::ContinuedJson);
         }
         let place = Place::after_prompt(prompt, format, &self.markers, options.continues_answer);
-        let key = key(constraint, &options.tools, place);
+        let key = key(owner, constraint, &options.tools, place);
         if let Some(grammar) = self.cache().get(&key) {
             return Ok(Steering::Grammar(grammar));
         }
@@ -71,9 +82,9 @@ impl Grammars {
     }
 }
 
-/// All that a grammar depends on. It is text because equal JSON values may order their keys differently.
-fn key(constraint: &Constraint, tools: &[Tool], place: Place) -> Vec<u8> {
-    let mut key = format!("{place:?} {constraint:?}").into_bytes();
+/// Whose a grammar is, and all that it depends on. It is text because equal JSON values may order their keys differently.
+fn key(owner: &str, constraint: &Constraint, tools: &[Tool], place: Place) -> Vec<u8> {
+    let mut key = format!("{owner:?} {place:?} {constraint:?}").into_bytes();
     let tools: Vec<(&str, &Value)> = tools.iter().map(|tool| (tool.name.as_str(), &tool.parameters)).collect();
     serde_json::to_writer(&mut key, &tools).expect("JSON values can be written to memory");
     key

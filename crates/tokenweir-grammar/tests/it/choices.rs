@@ -125,6 +125,16 @@ fn a_grammar_is_reused_until_others_crowd_it_out() {
 }
 
 #[test]
+fn a_grammar_is_reused_only_for_its_owner() {
+    let (toy, forced) = (Toy::named("qwen3"), constraint(ToolChoice::Required));
+    let [first, again, other] = ["ada", "ada", "eve"].map(|owner| {
+        let Ok(Steering::Grammar(grammar)) = toy.grammars.steer_for(owner, &forced, &options(), "") else { panic!() };
+        grammar
+    });
+    assert_eq!([&again, &other].map(|grammar| std::ptr::eq(first.gbnf(), grammar.gbnf())), [true, false]);
+}
+
+#[test]
 fn another_engine_can_take_over_until_the_constrained_part() {
     let mut taken_over = 0;
     for toy in Toy::all() {

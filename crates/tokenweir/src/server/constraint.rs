@@ -4,14 +4,16 @@ use tokenweir_api::{ApiError, Request};
 use tokenweir_grammar::{ConstraintError, Steering, Subject};
 use tokenweir_model::Sampling;
 
+use super::access::Owner;
 use super::prompt::Prompt;
 
 /// The lowest bias that every engine takes. No logit makes up for it.
 const BANNED: f32 = -100.0;
 
 /// Finds the means to enforce the request's constraint, and tells its decoder of a grammar.
-pub(super) fn steer(request: &mut Request, prompt: &Prompt) -> Result<Steering, ApiError> {
-    let steering = prompt.grammars.steer(&request.constraint, &request.options, &prompt.text).map_err(refusal)?;
+pub(super) fn steer(owner: &Owner, request: &mut Request, prompt: &Prompt) -> Result<Steering, ApiError> {
+    let steering = prompt.grammars.steer_for(owner.id(), &request.constraint, &request.options, &prompt.text);
+    let steering = steering.map_err(refusal)?;
     if let Steering::Grammar(_) = steering {
         let Sampling { min_tokens, ignore_eos, .. } = request.sampling(&Sampling::default(), 0);
         if min_tokens > 0 || ignore_eos {
