@@ -4,6 +4,7 @@ use std::num::NonZero;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::thread::available_parallelism;
+use std::time::Duration;
 
 use axum::body::{Body, HttpBody};
 use axum::extract::{FromRequest, Request};
@@ -12,7 +13,7 @@ use tokenweir_api::{ApiError, ErrorKind, Settings};
 use tokenweir_engine::TraceContext;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 use tokio::task::block_in_place;
-use tokio::time::{Instant, timeout};
+use tokio::time::{Instant, sleep, timeout};
 
 use super::Server;
 use super::access::Owner;
@@ -124,9 +125,11 @@ impl Admission {
         if self.is_closed.load(Relaxed) { Err(shutting_down()) } else { Ok(()) }
     }
 
-    /// Waits until no request is open.
+    /// Waits until no request is open. Waiting for all the places would take them, and so count them as open.
     pub(super) async fn idle(&self) {
-        let _all_places = self.places.acquire_many(self.max_open).await;
+        while self.open_requests() > 0 {
+            sleep(Duration::from_millis(10)).await;
+        }
     }
 
     fn take_place(&self) -> Result<OwnedSemaphorePermit, ApiError> {

@@ -78,6 +78,7 @@ async fn sigterm_fails_readiness_and_lets_open_requests_finish() {
     rig.signal("TERM").await;
     eventually(async || rig.get("/health").await.status() == 503).await;
     assert_eq!(rig.get("/health/live").await.status(), 200);
+    assert_eq!(rig.metric("open_requests").await, Some(1.0));
     assert!(refusal(rig.post(CHAT, &streamed(CHAT)).await, 503).await.contains("shutting down"));
 
     let mut said = String::new();
