@@ -1,6 +1,6 @@
 //! Prints the embedded engine's speed and, on Linux, its peak memory on a model.
 //!
-//! `cargo run --release -p tokenweir-embedded --example speed -- [MODEL] [PROMPT_TOKENS]`
+//! `cargo run -p tokenweir-embedded --example speed -- [MODEL] [PROMPT_TOKENS]`
 
 use std::error::Error;
 use std::time::Instant;

@@ -9,7 +9,7 @@ pub(super) const SIDE: usize = 32;
 
 /// One row of a tile.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
-#[repr(align(64))]
+#[repr(C, align(64))]
 pub(super) struct Lanes([f32; SIDE]);
 
 pub(super) type Tile = [Lanes; SIDE];
