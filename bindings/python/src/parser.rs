@@ -103,8 +103,9 @@ pub(crate) enum Chunk {
 
 impl Chunk {
     pub(crate) fn read(value: &Bound<'_, PyAny>, lexicon: &Lexicon) -> PyResult<Self> {
-        if value.is_instance_of::<PyString>() {
-            return Ok(Self::Text(value.extract()?));
+        if let Ok(text) = value.cast::<PyString>() {
+            // A lone surrogate, such as `surrogateescape` leaves of a cut character, reads as invalid UTF-8 does.
+            return Ok(Self::Text(text.to_string_lossy().into_owned()));
         }
         let ids = read_ids(value)?;
         if lexicon.vocabulary().is_empty() {

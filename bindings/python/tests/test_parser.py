@@ -58,6 +58,10 @@ def test_a_special_marker_spelled_from_ordinary_tokens_is_text(parser, tokenizer
     assert parser.parse(ids).tool_calls == []
 
 
+def test_a_lone_surrogate_does_not_raise():
+    assert Parser("hermes").parse("Troms\udcc3").content.rstrip("\ufffd") == "Troms"
+
+
 def test_the_prompt_decides_where_the_output_starts(model):
     closed = model.render(MESSAGES, chat_template_kwargs={"enable_thinking": False})
     for parser in closed.parser, Parser(model, prompt=closed.ids), Parser(model, prompt=closed.text):
