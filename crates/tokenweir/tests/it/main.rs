@@ -15,5 +15,7 @@ mod page;
 #[cfg(feature = "embedded")]
 mod real_model;
 mod rig;
+mod saved_cases;
 mod stored;
+mod surface;
 mod tool_loop;
