@@ -15,19 +15,30 @@ use crate::format::syntax::Quote;
 use crate::lexicon::inert;
 use crate::{Finish, Mend, limits};
 
-#[derive(Debug)]
+#[derive(Debug, Default)]
 pub(crate) struct LiteralReader {
     /// The marker around strings. Python has none, and its values need no schema to tell their types.
     quote: Option<Arc<Quote>>,
     state: State,
-    closers: Vec<u8>,
+    brackets: Vec<Bracket>,
     writer: Writer,
     value: RawValue,
     word: String,
+    /// Reads ahead from a `(`, and has got this far.
+    scout: Option<Box<(LiteralReader, usize)>>,
+    is_scout: bool,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default)]
+struct Bracket {
+    closer: u8,
+    /// Parentheses around one value, which make no tuple.
+    is_group: bool,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 enum State {
+    #[default]
     Start,
     /// After an opening bracket or a comma.
     Entry {
@@ -44,8 +55,7 @@ type Progress = Result<Option<Ending>, Wait>;
 
 impl LiteralReader {
     pub(super) fn new(quote: Option<Arc<Quote>>) -> Self {
-        let (writer, value) = Default::default();
-        Self { quote, state: State::Start, closers: Vec::new(), writer, value, word: String::new() }
+        Self { quote, ..Self::default() }
     }
 
     pub(super) fn is_fresh(&self) -> bool {
@@ -61,6 +71,7 @@ impl LiteralReader {
         let schema = if self.quote.is_some() { schema } else { &Value::Null };
         loop {
             let ending = match self.state {
+                State::Separator if self.brackets.is_empty() => Some(Ending::Whole),
                 State::Quoted(..) | State::Delimited => self.string(input, out)?,
                 State::Word => self.word(input, schema, out)?,
                 _ => self.punctuation(input, schema, out)?,
@@ -80,33 +91,57 @@ impl LiteralReader {
             Next::Stray => return Ok(None),
             Next::Byte(byte) => byte,
         };
+        let Bracket { closer, is_group } = self.brackets.last().copied().unwrap_or_default();
         match (self.state, byte) {
-            (State::Entry { .. } | State::Separator, _) if self.closers.last() == Some(&byte) => {
+            (State::Entry { .. } | State::Separator, _) if byte == closer => {
                 input.at += 1;
-                self.closers.pop();
-                self.writer.close(out);
+                self.brackets.pop();
+                if !is_group {
+                    self.writer.close(out);
+                }
                 self.state = State::Separator;
-                return Ok(self.closers.is_empty().then_some(Ending::Whole));
             }
-            (State::Separator, b',') => {
+            (State::Separator, b',') if !is_group => {
                 input.at += 1;
                 self.state = State::Entry { after_comma: true };
             }
             (State::Entry { after_comma }, _) => return self.entry(after_comma, input, out),
-            (State::Start, b'(' | b'{') | (State::Value, b'(' | b'{' | b'[') if self.closers.len() < limits::DEPTH => {
-                input.at += 1;
-                self.writer.open(self.state == State::Value && byte != b'{', out);
-                self.closers.push(match byte {
-                    b'(' => b')',
-                    b'[' => b']',
-                    _ => b'}',
-                });
-                self.state = State::Entry { after_comma: false };
+            (State::Start, b'(' | b'{') | (State::Value, b'(' | b'{' | b'[') if self.brackets.len() < limits::DEPTH => {
+                self.open(byte, input, out)?
             }
             (State::Value, _) => self.begin_scalar(input, schema, out)?,
             _ => return Ok(Some(self.broken())),
         }
         Ok(None)
+    }
+
+    fn open(&mut self, opener: u8, input: &mut Cursor, out: &mut Draft) -> Result<(), Wait> {
+        let is_value = self.state == State::Value;
+        let is_group = opener == b'(' && is_value && !self.is_scout && self.holds_one_value(*input)?;
+        input.at += 1;
+        let closer = match opener {
+            b'(' => b')',
+            b'[' => b']',
+            _ => b'}',
+        };
+        self.brackets.push(Bracket { closer, is_group });
+        if !is_group {
+            self.writer.open(is_value && opener != b'{', out);
+            self.state = State::Entry { after_comma: false };
+        }
+        Ok(())
+    }
+
+    /// Whether the `(` here closes right after its first value, as in `(1)`.
+    fn holds_one_value(&mut self, input: Cursor) -> Result<bool, Wait> {
+        let scout = || Self { state: State::Value, is_scout: true, ..Self::new(self.quote.clone()) };
+        let (scout, at) = &mut **self.scout.get_or_insert_with(|| Box::new((scout(), input.at + 1)));
+        let mut ahead = input.moved_to(*at);
+        let ending = scout.read(&mut ahead, &Value::Null, &mut Draft::default());
+        *at = ahead.at;
+        let is_closed = ending? == Ending::Whole && ahead.past_gap()?.peek()? == Some(b')');
+        self.scout = None;
+        Ok(is_closed)
     }
 
     fn entry(&mut self, after_comma: bool, input: &mut Cursor, out: &mut Draft) -> Progress {
@@ -246,7 +281,6 @@ impl LiteralReader {
     fn end(&mut self, finish: Finish, out: &mut Draft) -> Ending {
         match (finish, self.state) {
             (Finish::Length, _) => return Ending::Cut,
-
             (_, State::Separator | State::Entry { after_comma: true }) => out.mend(Mend::OpenBrackets),
             _ => return self.broken(),
         }
@@ -255,7 +289,7 @@ impl LiteralReader {
     }
 
     fn broken(&self) -> Ending {
-        Ending::Broken { depth: self.closers.len() }
+        Ending::Broken { depth: self.brackets.len() }
     }
 }
 
