@@ -113,7 +113,7 @@ pub(crate) fn short_string(input: &mut Cursor) -> Result<Option<String>, Wait> {
     let mut value = String::new();
     loop {
         match next_piece(input, quote, Escapes::Json)? {
-            _ if input.at - start > limits::NAME => {
+            _ if input.at - start > limits::NAME + 2 * quote.len() => {
                 input.at = start;
                 return Ok(None);
             }

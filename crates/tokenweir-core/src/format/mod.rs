@@ -86,6 +86,7 @@ impl Format {
     }
 
     /// The markers around a block of reasoning, which some clients replay inside an assistant's content.
+    #[doc(hidden)]
     pub fn reasoning_markers(&self) -> impl Iterator<Item = &str> {
         let blocks = self.0.file.reasoning.iter().filter(|_| self.0.file.messages.is_none());
         blocks
@@ -110,9 +111,11 @@ impl Format {
         let Some(shape) = self.0.file.call_id.first() else { return given.to_owned() };
         let nine = |id: &str| id.len() == 9 && id.bytes().all(|byte| byte.is_ascii_alphanumeric());
         let fits = |matcher: Matcher| {
-            matcher.run(given.as_bytes(), true, &mut Captures::default()) == Verdict::Whole(given.len())
+            let mut captures = Captures::default();
+            matcher.run(given.as_bytes(), true, &mut captures) == Verdict::Whole(given.len())
+                && captures.name.is_none_or(|found| given.get(found) == Some(name))
         };
-        if !Hole::Id.is_in(shape) && Matcher::new(&shape.replace(Hole::Name.spelling(), name)).is_some_and(fits) {
+        if !Hole::Id.is_in(shape) && Matcher::new(shape).is_some_and(fits) {
             return given.to_owned();
         }
         fill(shape, |hole| match hole {

@@ -2,7 +2,7 @@
 
 use tokenweir_core::{Finish, FinishReason, Options, Status};
 
-use crate::trace::{Chunks, format, run, with_tools};
+use crate::trace::{Chunks, decode, format, run, with_tools};
 
 #[test]
 fn endless_repeats_are_read_in_linear_time() {
@@ -28,6 +28,7 @@ fn endless_repeats_are_read_in_linear_time() {
         ("harmony", "", "<|channel|>"),
         ("harmony", "", "<|start|>"),
         ("pythonic", "[", "ping(),"),
+        ("lfm2", &format!("<|tool_call_start|>[save(text={}'", "(".repeat(40)), "aaaaaaaa"),
         ("gemma4", "<|tool_call>call:save{a:", "b"),
     ];
     for (name, start, repeated) in outputs {
@@ -35,6 +36,21 @@ fn endless_repeats_are_read_in_linear_time() {
         chunks.insert(0, start);
         let (trace, _) = run(&format(name), &with_tools(), "", Chunks::Text(&chunks), Finish::Length);
         assert_eq!(trace.outcome.reason, FinishReason::Length);
+    }
+}
+
+#[test]
+fn a_tools_name_is_never_read_as_a_pattern() {
+    let name = "{id}".repeat(50);
+    let id = format("kimi_k2").history_call_id(&format!("functions.{}", "a".repeat(200)), &name, 0);
+    assert_eq!(id, format!("functions.{name}:0"));
+}
+
+#[test]
+fn a_name_may_be_as_long_as_the_limit() {
+    for (length, calls) in [(256, 1), (257, 0)] {
+        let text = format!("<tool_call>{{\"name\": \"{}\", \"arguments\": {{}}}}</tool_call>", "a".repeat(length));
+        assert_eq!(decode(&format("hermes"), &with_tools(), "", &text, Finish::Stop).output.calls.len(), calls);
     }
 }
 
