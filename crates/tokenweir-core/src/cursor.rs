@@ -72,6 +72,16 @@ impl<'a> Cursor<'a> {
         }
     }
 
+    /// Whether the output is known to end here.
+    pub(crate) fn is_at_end(&self) -> bool {
+        matches!(self.peek(), Ok(None))
+    }
+
+    /// Whether the output was cut off here, and not ended by the model.
+    pub(crate) fn is_cut_off(&self) -> Result<bool, Wait> {
+        Ok(self.peek()?.is_none() && self.finish()? == Finish::Length)
+    }
+
     #[inline]
     pub(crate) fn take(&mut self, len: usize) -> &'a str {
         self.at += len;

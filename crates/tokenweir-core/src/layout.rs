@@ -2,6 +2,8 @@
 //!
 //! It is not part of this crate's promised interface, and may change in any release.
 
+use serde_json::Value;
+
 use crate::Format;
 use crate::decode::prompt::{Opening, opening};
 use crate::format::file::{Calls, ValueSyntax};
@@ -88,5 +90,17 @@ pub fn left_open<'a>(prompt: &'a str, format: &Format, continues_answer: bool) -
         Opening::Fresh => Some(""),
         Opening::AfterMarker => None,
         Opening::Replay(tail) => Some(tail),
+    }
+}
+
+/// What `{type}` says of a value.
+pub fn type_name(value: &Value) -> &'static str {
+    match value {
+        Value::Null => "null",
+        Value::Bool(_) => "boolean",
+        Value::Number(_) => "number",
+        Value::String(_) => "string",
+        Value::Array(_) => "array",
+        Value::Object(_) => "object",
     }
 }

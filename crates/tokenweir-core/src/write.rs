@@ -4,6 +4,7 @@ use serde_json::{Map, Value};
 
 use crate::format::file::{Calls, ValueSyntax};
 use crate::format::pattern::{Hole, fill};
+use crate::layout::type_name;
 use crate::{Call, Format, Output};
 
 impl Format {
@@ -80,17 +81,6 @@ fn write_tag(calls: &Calls, key: &str, value: &Value) -> String {
         Hole::Type => type_name(value).to_owned(),
         _ => String::new(),
     })
-}
-
-fn type_name(value: &Value) -> &'static str {
-    match value {
-        Value::Null => "null",
-        Value::Bool(_) => "boolean",
-        Value::Number(_) => "number",
-        Value::String(_) => "string",
-        Value::Array(_) => "array",
-        Value::Object(_) => "object",
-    }
 }
 
 fn python(value: &Value) -> String {

@@ -135,13 +135,6 @@ pub(crate) fn begin_at(syntax: &ArgumentSyntax, input: Cursor) -> Result<bool, W
     })
 }
 
-/// Whether the output ends here, or in what may be the first tag of arguments of this syntax.
-pub(crate) fn are_cut_at(syntax: &ArgumentSyntax, input: Cursor) -> Result<bool, Wait> {
-    let input = input.past_gap()?;
-    let in_tag = matches!(syntax, ArgumentSyntax::Tags(tags) if input.begins_any(&tags.openers)?.is_some());
-    Ok(in_tag || input.peek()?.is_none() || input.ends_in_marker())
-}
-
 /// What comes next outside a string.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Next {

@@ -50,7 +50,7 @@ impl Envelope {
             self.skipping = None;
             match ending {
                 Ending::Whole => {}
-                _ if input.rest().is_empty() && input.finish().is_ok() => return Ok(Member::Cut),
+                _ if input.is_at_end() => return Ok(Member::Cut),
                 _ => return Ok(Member::Broken),
             }
         }

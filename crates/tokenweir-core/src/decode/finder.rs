@@ -56,7 +56,8 @@ enum Entry {
 struct Candidate {
     envelope: Envelope,
     found: Found,
-    members: usize,
+    has_members: bool,
+    /// It cannot be a bare call.
     is_refuted: bool,
 }
 
@@ -153,7 +154,7 @@ impl Finder {
         match (ending, std::mem::take(&mut self.entry)) {
             (Ending::Whole, Entry::Value(_, Some(found))) => Some(Finding::Call(found)),
             (Ending::Whole, _) if self.in_list => None,
-            _ if matches!(input.peek(), Ok(None)) => Some(Finding::Cut),
+            _ if input.is_at_end() => Some(Finding::Cut),
             _ => Some(Finding::Nothing),
         }
     }
@@ -163,41 +164,39 @@ impl Finder {
             return Ok(Some(Finding::Nothing));
         };
         let member = candidate.envelope.next(input, head)?;
-        candidate.members += 1;
-        let is_call = match member {
-            Member::Name(name, span) => {
-                candidate.is_refuted |= self.is_bare && !is_offered(&name, tools);
-                (candidate.found.name, candidate.found.name_span) = (name, span);
-                !self.is_bare
-            }
-            Member::Arguments => {
-                candidate.found.arguments_at = Some(input.at);
-                false
-            }
-            Member::Other(key) => {
-                candidate.is_refuted |= self.is_bare && candidate.members == 1 && key != "type" && key != "id";
-                false
-            }
-            Member::Close
-                if !candidate.is_refuted
-                    && !candidate.found.name.is_empty()
-                    && candidate.found.arguments_at.is_some() =>
-            {
-                true
-            }
-            Member::Close => {
+        let is_call =
+            if self.is_bare { candidate.closes_bare_call(&member, tools) } else { matches!(member, Member::Name(..)) };
+        match member {
+            Member::Name(name, span) => (candidate.found.name, candidate.found.name_span) = (name, span),
+            Member::Arguments => candidate.found.arguments_at = Some(input.at),
+            Member::Close if !is_call => {
                 self.entry = Entry::Between;
                 return Ok((!self.in_list).then_some(Finding::Nothing));
             }
+            Member::Close | Member::Other(_) => {}
             Member::Cut => return Ok(Some(Finding::Cut)),
             Member::End(_) if input.peek()?.is_none() => return Ok(Some(Finding::Cut)),
             Member::End(_) | Member::Broken => return Ok(Some(Finding::Nothing)),
-        };
+        }
         if is_call {
             let Candidate { envelope, found, .. } = std::mem::take(candidate);
             return Ok(Some(Finding::Call(Found { syntax: head.arguments, envelope: Some(envelope), ..found })));
         }
         Ok((candidate.is_refuted && !self.in_list).then_some(Finding::Nothing))
+    }
+}
+
+impl Candidate {
+    /// Holds the next member to R4, and says whether the object has closed as a bare call.
+    fn closes_bare_call(&mut self, member: &Member, tools: &[Tool]) -> bool {
+        let is_first = !std::mem::replace(&mut self.has_members, true);
+        self.is_refuted |= match member {
+            Member::Name(name, _) => !is_offered(name, tools),
+            Member::Other(key) => is_first && key != "type" && key != "id",
+            _ => false,
+        };
+        let is_whole = !self.found.name.is_empty() && self.found.arguments_at.is_some();
+        matches!(member, Member::Close) && is_whole && !self.is_refuted
     }
 }
 

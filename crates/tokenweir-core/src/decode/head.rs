@@ -53,22 +53,21 @@ fn whole<'a>(head: &Head, input: Cursor<'a>) -> Result<Option<Match<'a>>, Wait> 
     Ok(is_name.then_some(found))
 }
 
-/// A head that the output ends in.
+/// A head that the output ends in, or after which it ends before the arguments have begun.
 fn cut<'a>(head: &Head, input: Cursor<'a>, tools: &[Tool]) -> Result<Option<Match<'a>>, Wait> {
-    let syntax = &input.syntax.arguments[head.arguments];
-    Ok(match input.begins(&head.matcher)? {
-        Some(found) if found.is_cut => Some(found),
+    let found = match input.begins(&head.matcher)? {
+        Some(found) if !found.is_cut => found,
+        cut_or_none => return Ok(cut_or_none),
+    };
+    let tags = match &input.syntax.arguments[head.arguments] {
+        ArgumentSyntax::Tags(tags) => &tags.openers[..],
+        _ if is_offered(found.name, tools) || found.after.rest().is_empty() => &[],
         // Only in tags does a line break end a name; elsewhere the last word of some prose would pass for one.
-        Some(found)
-            if matches!(syntax, ArgumentSyntax::Tags(_))
-                || is_offered(found.name, tools)
-                || found.after.rest().is_empty() =>
-        {
-            arguments::are_cut_at(syntax, found.after)?
-                .then(|| Match { after: input.moved_to(input.tape.end()), ..found })
-        }
-        _ => None,
-    })
+        _ => return Ok(None),
+    };
+    let next = found.after.past_gap()?;
+    let is_cut = next.begins_any(tags)?.is_some() || next.peek()?.is_none() || next.ends_in_marker();
+    Ok(is_cut.then(|| Match { after: input.moved_to(input.tape.end()), ..found }))
 }
 
 /// A head that names a tool and then goes straight to the call's end, since there are no arguments to give.

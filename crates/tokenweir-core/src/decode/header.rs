@@ -8,7 +8,7 @@ use crate::format::matcher::Matcher;
 use crate::format::roles::Roles;
 use crate::format::syntax::Headers;
 use crate::stages::Field;
-use crate::{DropReason, Finish, limits};
+use crate::{DropReason, limits};
 
 #[derive(Debug)]
 pub(super) struct Header {
@@ -79,9 +79,7 @@ impl Header {
                 && machine.input.peek()?.is_some() => {}
             None if !self.has_marker => {
                 start.skip_space();
-                let is_cut_word = machine.input.peek()?.is_none()
-                    && machine.input.finish()? == Finish::Length
-                    && !start.rest().contains(char::is_whitespace);
+                let is_cut_word = machine.input.is_cut_off()? && !start.rest().contains(char::is_whitespace);
                 if !(is_cut_word && (self.is_announced || start.begins_any(&headers.recipients)?.is_some())) {
                     return Ok(machine.refute(self.start));
                 }
@@ -102,7 +100,7 @@ impl Header {
         let Some(word) = start.begins_any(&headers.recipients)? else { return Ok(machine.refute(self.start)) };
         let mut body = word.after;
         if !body.eat("\n")? {
-            let is_cut = body.peek()?.is_none() && body.finish()? == Finish::Length;
+            let is_cut = body.is_cut_off()?;
             if is_cut {
                 machine.boundary_to(body.at);
             }

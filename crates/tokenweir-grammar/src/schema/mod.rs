@@ -9,6 +9,7 @@ mod read;
 mod strings;
 
 use serde_json::Value;
+use tokenweir_core::layout::type_name;
 
 use crate::rules::Expr;
 
@@ -95,16 +96,5 @@ impl Shape {
             Self::Array(_) => "array",
             Self::Object(_) => "object",
         }
-    }
-}
-
-fn type_name(value: &Value) -> &'static str {
-    match value {
-        Value::Null => "null",
-        Value::Bool(_) => "boolean",
-        Value::Number(_) => "number",
-        Value::String(_) => "string",
-        Value::Array(_) => "array",
-        Value::Object(_) => "object",
     }
 }

@@ -63,17 +63,7 @@ fn with_spaces(spelling: &str) -> String {
     pieces.fold(first, |text, piece| {
         let is_edge = text.is_empty() || piece.is_empty();
         let is_line = text.ends_with(['>', '}']) || piece.starts_with('<');
-        [
-            text.as_str(),
-            if is_edge {
-                ""
-            } else if is_line {
-                "\n"
-            } else {
-                " "
-            },
-            piece,
-        ]
-        .concat()
+        let space = if is_line { "\n" } else { " " };
+        text + if is_edge { "" } else { space } + piece
     })
 }
