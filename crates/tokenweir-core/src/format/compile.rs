@@ -22,6 +22,10 @@ pub(super) fn compile(file: &File) -> Result<Syntax, Mistake> {
     for calls in &file.calls {
         syntax.add_calls(calls, file)?;
     }
+    if syntax.arguments.is_empty() {
+        // A header's recipient makes a call even where no table describes one.
+        syntax.arguments.push(ArgumentSyntax::Json);
+    }
     syntax.markers.sort_by_key(|marker| Reverse(marker.matcher.weight()));
     syntax.leads.extend(syntax.markers.iter().map(|marker| marker.matcher.lead().to_owned()));
     syntax.leads.sort();

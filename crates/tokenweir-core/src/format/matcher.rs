@@ -186,14 +186,16 @@ impl Run<'_> {
         }
     }
 
-    /// A hole takes the fewest bytes that let the `later` pieces match, or all that it can if it is last.
+    /// A hole takes the fewest bytes that let the `later` pieces match, or all that it can if they are optional.
     fn hole(&mut self, hole: Hole, later: &[Piece], start: usize) -> Verdict {
+        let is_last = later.iter().all(|piece| matches!(piece, Piece::Quote | Piece::Hole(Hole::Suffix)));
         for end in start..=start + limits::NAME {
             let next = self.text.get(end);
-            let stops = |byte| later.is_empty() && self.name_stops.contains(byte);
+            let stops = |byte| is_last && self.name_stops.contains(byte);
             let can_grow = next.map_or(!self.is_complete, |byte| admits(hole, *byte, end == start) && !stops(byte));
             let can_end = if end == start { hole == Hole::Suffix } else { !self.text[end - 1].is_ascii_whitespace() };
-            if can_end && !(later.is_empty() && can_grow) {
+            let splits_character = matches!(next, Some(0x80..0xc0));
+            if can_end && !splits_character && !(is_last && can_grow) {
                 self.capture(hole, Some(start..end));
                 match self.pieces(later, end) {
                     Verdict::No => self.capture(hole, None),

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use tokenweir_core::{Finish, Format};
+use tokenweir_core::{Call, Finish, Format};
 
 use crate::trace::{decode, format, with_tools};
 
@@ -73,4 +73,22 @@ fn a_header_may_end_in_any_character() {
         "name = 'mine'\ncontent = 'say⟦go⟧{text}'\n[messages]\nstart = '⟦new⟧'\nbody = '⟦go⟧'\nrecipient = 'to={name}'";
     let trace = decode(&Format::parse(source).unwrap(), &with_tools(), "", "say⟦go⟧A⟦new⟧say⟦go⟧B", Finish::Stop);
     assert_eq!(trace.output.content, "A\nB");
+}
+
+#[test]
+fn a_recipient_makes_a_call_though_the_format_describes_none() {
+    let source = "name = 'mine'\n[messages]\nstart = '<new>'\nbody = '<go>'\nrecipient = 'to={name}'";
+    let trace = decode(&Format::parse(source).unwrap(), &with_tools(), "", "to=ping<go>{}", Finish::Stop);
+    assert_eq!(trace.output.calls, [Call::new("ping", "{}")]);
+}
+
+#[test]
+fn a_name_is_read_whole_whatever_follows_its_hole() {
+    for (head, written, name) in
+        [(r#""{name}""#, r#""été""#, "été"), ("{name}{suffix}", "été", "été"), ("{name}{id}>", "éa>", "é")]
+    {
+        let format = Format::parse(&format!("name = 'mine'\n[[calls]]\ncall = '<f>{head}{{arguments}}</f>'")).unwrap();
+        let trace = decode(&format, &with_tools(), "", &format!("<f>{written}{{}}</f>"), Finish::Stop);
+        assert_eq!(trace.output.calls, [Call::new(name, "{}")], "{head}");
+    }
 }
