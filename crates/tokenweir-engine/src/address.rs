@@ -20,7 +20,7 @@ pub enum EngineKind {
 }
 
 impl EngineKind {
-    const ALL: [Self; 4] = [Self::Vllm, Self::Sglang, Self::Trtllm, Self::LlamaCpp];
+    pub(crate) const ALL: [Self; 4] = [Self::Vllm, Self::Sglang, Self::Trtllm, Self::LlamaCpp];
 
     /// Its name in an address.
     pub fn name(self) -> &'static str {

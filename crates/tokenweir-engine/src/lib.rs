@@ -16,5 +16,7 @@ mod transport;
 
 pub use address::{AddressError, EngineAddress, EngineKind};
 pub use engine::{Engine, EngineError, Generation, Request, Step};
+#[cfg(fuzzing)]
+pub use pool::fuzzing::check_reply;
 pub use pool::{Pool, PoolError, PoolOptions, WorkerState, WorkerStatus};
 pub use trace::TraceContext;

@@ -2,6 +2,8 @@
 
 mod affinity;
 mod engines_file;
+#[cfg(any(test, fuzzing))]
+pub(crate) mod fuzzing;
 mod leg;
 mod progress;
 mod roster;

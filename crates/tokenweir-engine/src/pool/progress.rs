@@ -132,8 +132,12 @@ impl Progress {
 
     fn push(&mut self, mut token: Token) {
         let Request { max_tokens, sampling, .. } = &self.request;
-        let lost = token.lost.as_ref().map_or(0, |lost| lost.count);
-        self.generated = self.generated.saturating_add(lost).saturating_add(1).min(*max_tokens);
+        self.generated += 1;
+        if let Some(lost) = &mut token.lost {
+            // The count is the engine's word, and goes into the client's usage.
+            lost.count = lost.count.min(max_tokens - self.generated);
+            self.generated += lost.count;
+        }
         if sampling.stop_token_ids.contains(&token.id) {
             self.finish = Some(Finish::Stop);
         } else if self.generated == *max_tokens {

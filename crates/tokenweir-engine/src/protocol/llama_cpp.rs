@@ -122,7 +122,8 @@ impl<'a> Completion<'a> {
 }
 
 /// The server holds back a token that ends inside a character, and later sends its bytes but not its id.
-struct EventReader {
+#[derive(Default)]
+pub(super) struct EventReader {
     vocabulary: Arc<Vocabulary>,
     seen: u32,
 }

@@ -51,6 +51,17 @@ pub(crate) fn client(
     })
 }
 
+/// An engine's reader with no server behind it.
+#[cfg(any(test, fuzzing))]
+pub(crate) fn reader(kind: EngineKind) -> Box<dyn Reader> {
+    match kind {
+        EngineKind::Vllm => Box::new(vllm::EventReader),
+        EngineKind::Sglang => Box::<sglang::EventReader>::default(),
+        EngineKind::Trtllm => Box::<trtllm::ResponseReader>::default(),
+        EngineKind::LlamaCpp => Box::<llama_cpp::EventReader>::default(),
+    }
+}
+
 /// As much as a server tells about itself.
 pub(crate) struct Description {
     pub(crate) context_length: Option<u32>,
@@ -119,10 +130,10 @@ fn stop_id(matched: &serde_json::Value) -> Option<u32> {
     matched.as_u64()?.try_into().ok()
 }
 
-/// JSON has no minus infinity, so engines write null, or this floor of OpenAI's.
+/// JSON has no infinities, so engines write null, or this floor of OpenAI's. In gRPC they can send any float.
 fn finite(logprob: Option<f32>) -> f32 {
     const FLOOR: f32 = -9999.0;
-    logprob.map_or(FLOOR, |logprob| logprob.max(FLOOR))
+    logprob.filter(|logprob| logprob.is_finite()).map_or(FLOOR, |logprob| logprob.max(FLOOR))
 }
 
 /// A name for one request at one engine. It is short, since engines repeat it with every token.

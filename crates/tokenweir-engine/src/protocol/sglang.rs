@@ -49,7 +49,7 @@ impl Protocol for Sglang {
     fn generate(&self, request: &Request) -> Result<Reply, EngineError> {
         let rid = request_id();
         let messages = self.http.stream("/generate", &Generate::new(&rid, request), request.trace.as_ref());
-        Ok(Reply { messages, reader: Box::new(EventReader { http: self.http.clone(), running: Some(rid), seen: 0 }) })
+        Ok(Reply { messages, reader: Box::new(EventReader { running: Some((self.http.clone(), rid)), seen: 0 }) })
     }
 }
 
@@ -116,10 +116,10 @@ impl<'a> Generate<'a> {
 }
 
 /// An event holds either the new ids or all so far, by a launch flag. Both end with the new ones, and give the total.
-struct EventReader {
-    http: Http,
-    /// The request's id, until the engine is through with it.
-    running: Option<String>,
+#[derive(Default)]
+pub(super) struct EventReader {
+    /// The server and the request's id there, until it is through with the request.
+    running: Option<(Http, String)>,
     seen: usize,
 }
 
@@ -171,8 +171,8 @@ impl EventReader {
 impl Drop for EventReader {
     /// SGLang goes on generating for two seconds after a disconnect.
     fn drop(&mut self) {
-        if let (Some(rid), Ok(runtime)) = (self.running.take(), Handle::try_current()) {
-            let abort = self.http.post("/abort_request", &json!({ "rid": rid }), None);
+        if let (Some((http, rid)), Ok(runtime)) = (self.running.take(), Handle::try_current()) {
+            let abort = http.post("/abort_request", &json!({ "rid": rid }), None);
             runtime.spawn(async move { timeout(ABORT_TIMEOUT, abort).await.map(drop) });
         }
     }

@@ -177,7 +177,7 @@ impl<'a> SamplingParams<'a> {
 }
 
 /// The two routes' events differ only in their logprobs.
-struct EventReader;
+pub(super) struct EventReader;
 
 impl Reader for EventReader {
     fn read(&mut self, message: &[u8], report: &mut Report) -> Result<(), EngineError> {

@@ -4,7 +4,7 @@ mod connection;
 mod errors;
 mod grpc;
 mod http;
-mod sse;
+pub(crate) mod sse;
 
 use std::time::Duration;
 

@@ -11,14 +11,14 @@ use crate::EngineError;
 
 /// The `data:` lines of a body, each of which the engines fill with one message. A line is copied only if it is split
 /// between chunks.
-pub(super) struct Events<B> {
+pub(crate) struct Events<B> {
     body: B,
     chunk: Bytes,
     unfinished_line: BytesMut,
 }
 
 impl<B> Events<B> {
-    pub(super) fn new(body: B) -> Self {
+    pub(crate) fn new(body: B) -> Self {
         Self { body, chunk: Bytes::new(), unfinished_line: BytesMut::new() }
     }
 

@@ -105,7 +105,7 @@ fn sampling_config(sampling: &Sampling) -> SamplingConfig {
 }
 
 #[derive(Default)]
-struct ResponseReader {
+pub(super) struct ResponseReader {
     response: GenerateResponse,
     seen: usize,
 }
