@@ -4,9 +4,10 @@ use proptest::prelude::*;
 use proptest::sample::{Index, select};
 use proptest::test_runner::{Config, RngSeed, TestRunner};
 use serde_json::{Value, json};
-use tokenweir_core::{Call, Finish, FinishReason, Format, Options, Output, TokenKind};
+use tokenweir_core::{Call, Finish, FinishReason, Format, Options, Output};
 
-use crate::trace::{Chunks, decode, run, with_tools};
+use crate::pieces::{cut, fragments, specials, tokenize};
+use crate::trace::{Chunks, assert_nothing_leaks, decode, run, with_tools};
 
 /// Checks a property on every built-in format. `TOKENWEIR_TEST_SEED` and `PROPTEST_CASES` widen the search.
 fn for_every_format<S: Strategy>(strategy: impl Fn(&Format) -> S, property: impl Fn(&Format, S::Value)) {
@@ -89,65 +90,6 @@ fn output(format: &Format) -> impl Strategy<Value = Output> + use<> {
     )
 }
 
-/// Every string in the format's file, cut at its holes and again into tags, and what else has meaning somewhere.
-fn fragments(format: &Format) -> Vec<String> {
-    fn collect(value: &toml::Value, found: &mut Vec<String>) {
-        match value {
-            toml::Value::String(pattern) => {
-                let literals = pattern.split('{').map(|part| part.split_once('}').map_or(part, |(_, literal)| literal));
-                found.extend(
-                    literals.flat_map(|literal| literal.split_inclusive('>').chain([literal])).map(str::to_owned),
-                );
-            }
-            toml::Value::Array(values) => values.iter().for_each(|value| collect(value, found)),
-            toml::Value::Table(table) => table.values().for_each(|value| collect(value, found)),
-            _ => {}
-        }
-    }
-    let common = [
-        "\n",
-        "\r\n",
-        " ",
-        "`",
-        "```",
-        "{",
-        "}",
-        "[",
-        "]",
-        "(",
-        ")",
-        "\"",
-        "'",
-        "\\",
-        "\\u00",
-        ",",
-        ":",
-        ";",
-        "=",
-        "<",
-        "x",
-        "é",
-        "🦩",
-        "1",
-        "-0.",
-        "True",
-        "null",
-        "ping",
-        "save",
-        "text",
-        "seats",
-        "stops",
-        "\"name\": ",
-        "\"arguments\": ",
-        "END",
-        "\"save\"",
-    ];
-    let mut found = common.map(str::to_owned).to_vec();
-    collect(&toml::Value::Table(format.source().parse().unwrap()), &mut found);
-    found.retain(|fragment| !fragment.is_empty());
-    found
-}
-
 /// Well-formed output with fragments put in and stretches taken out, or fragments alone.
 fn damaged(format: &Format) -> impl Strategy<Value = String> + use<> {
     let (writer, fragment) = (format.clone(), select(fragments(format)));
@@ -178,38 +120,6 @@ fn request() -> impl Strategy<Value = (Options, Finish)> {
             (options, if stopped { Finish::Stop } else { Finish::Length })
         },
     )
-}
-
-fn cut<'a>(mut bytes: &'a [u8], sizes: &[usize]) -> Vec<(&'a [u8], TokenKind)> {
-    let mut sizes = sizes.iter().cycle();
-    std::iter::from_fn(|| bytes.split_off(..bytes.len().min(*sizes.next()?)).filter(|token| !token.is_empty()))
-        .map(|token| (token, TokenKind::Ordinary))
-        .collect()
-}
-
-/// Some of the format's tags, as a tokenizer might flag them. Those that end the turn would hide what follows.
-fn specials(format: &Format, flags: u64) -> Vec<String> {
-    let parts_of_tags = ["｜DSML｜", "]<]minimax[>["];
-    let is_tag = |tag: &String| {
-        let inside = tag.strip_prefix(['<', '[']).and_then(|tag| tag.strip_suffix(['>', ']']));
-        inside.is_some_and(|inside| !inside.contains(['<', '[', ' ', '\n']) && !inside.contains(parts_of_tags[0]))
-    };
-    let tags = fragments(format).into_iter().filter(is_tag).chain(parts_of_tags.map(str::to_owned));
-    tags.filter(|tag| flags >> (tag.len() % 64) & 1 == 1 && !format.end_tokens().contains(tag)).collect()
-}
-
-fn tokenize<'a>(bytes: &'a [u8], specials: &'a [String], sizes: &[usize]) -> Vec<(&'a [u8], TokenKind)> {
-    let (mut tokens, mut start, mut at) = (Vec::new(), 0, 0);
-    while at < bytes.len() {
-        if let Some(tag) = specials.iter().find(|tag| bytes[at..].starts_with(tag.as_bytes())) {
-            tokens.extend(cut(&bytes[start..at], sizes));
-            tokens.push((tag.as_bytes(), TokenKind::Special));
-            start = at + tag.len();
-        }
-        at = start.max(at + 1);
-    }
-    tokens.extend(cut(&bytes[start..], sizes));
-    tokens
 }
 
 fn sizes() -> impl Strategy<Value = Vec<usize>> {
@@ -300,15 +210,7 @@ fn cuts_do_not_matter_among_special_tokens_and_invalid_bytes() {
 
 #[test]
 fn unquoted_control_tokens_never_leak() {
-    for_every_format(damaged, |format, text| {
-        let text = text.replace('`', "");
-        let trace = decode(format, &with_tools(), "", &text, Finish::Stop);
-        let tokens = format.end_tokens().iter().chain(format.turn_tokens()).map(String::as_str);
-        for token in tokens.chain(format.reasoning_markers().filter(|marker| !marker.starts_with("Here"))) {
-            let leak = trace.text_spans.iter().map(|span| &text[span.clone()]).find(|kept| kept.contains(token));
-            assert_eq!(leak, None, "L4: {token} from {text:?}");
-        }
-    });
+    for_every_format(damaged, |format, text| assert_nothing_leaks(format, &text));
 }
 
 #[test]

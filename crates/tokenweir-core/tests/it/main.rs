@@ -4,5 +4,6 @@ mod cases;
 mod format_files;
 mod hostile;
 mod laws;
+mod pieces;
 mod tokens;
 mod trace;

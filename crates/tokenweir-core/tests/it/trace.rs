@@ -1,4 +1,4 @@
-//! Runs the decoder, and checks on every run what must hold of any output's events.
+//! Runs the decoder, and checks on every run what must hold of any output's events. The fuzzers use it too.
 
 use std::sync::Arc;
 
@@ -176,4 +176,15 @@ pub(crate) fn decode(format: &Format, options: &Options, prompt: &str, text: &st
         assert_eq!(run(format, options, prompt, chunks, finish).0, whole, "L1 for {format:?} on {text:?}");
     }
     whole
+}
+
+/// L4, on `text` without the backticks that could quote a marker.
+pub(crate) fn assert_nothing_leaks(format: &Format, text: &str) {
+    let text = text.replace('`', "");
+    let trace = decode(format, &with_tools(), "", &text, Finish::Stop);
+    let tokens = format.end_tokens().iter().chain(format.turn_tokens()).map(String::as_str);
+    for token in tokens.chain(format.reasoning_markers().filter(|marker| !marker.starts_with("Here"))) {
+        let leak = trace.text_spans.iter().map(|span| &text[span.clone()]).find(|kept| kept.contains(token));
+        assert_eq!(leak, None, "L4: {token} from {text:?} in {format:?}");
+    }
 }

@@ -8,6 +8,7 @@ use tokenweir_model::{ChatTemplate, Checkpoint, Detection, LoadOptions, Model, R
 
 use crate::fixtures::{GRANITE, SMOL, checkpoint};
 use crate::requests::conversation;
+use crate::shorthand::template;
 
 const OPENING: &str = "<|turn|>assistant\n";
 const THINKS: &str = "{% if m.reasoning_content %}<think>\n{{ m.reasoning_content }}\n</think>\n\n{% endif %}";
@@ -16,30 +17,6 @@ const HERMES: &str = "<tool_call>\n{\"name\": \"NAME\", \"arguments\": JSON}\n</
 const CODER: &str =
     "<tool_call>\n<function=NAME>\nEACH<parameter=KEY>\nRAW\n</parameter>\nDONE</function>\n</tool_call>";
 const USES: &str = "<use NAME>JSON</use>";
-
-/// A template with this Jinja for the assistant's message `m`, in which capitals stand for common pieces.
-fn template(turn: &str) -> String {
-    let pieces = [
-        ("LOOP", "{% for c in m.tool_calls or [] %}"),
-        ("EACH", "{% for k, v in c.function.arguments | items %}"),
-        ("COMMA", "{{ '' if loop.first else ', ' }}"),
-        ("DONE", "{% endfor %}{{ '' }}"),
-        ("SOME", "{% if m.tool_calls %}"),
-        ("END", "{% endif %}{{ '' }}"),
-        ("TEXT", "{{ m.content }}"),
-        ("NAME", "{{ c.function.name }}"),
-        ("JSON", "{{ c.function.arguments | tojson }}"),
-        ("KEY", "{{ k }}"),
-        ("RAW", "{{ v if v is string else v | tojson }}"),
-    ];
-    let turn = pieces.iter().fold(turn.to_owned(), |turn, (word, jinja)| turn.replace(word, jinja));
-    format!(
-        "{{% if tools %}}<|turn|>system\n{{{{ tools | tojson }}}}<|done|>{{% endif %}}\
-         {{% for m in messages %}}<|turn|>{{{{ m.role ~ '\\n' }}}}\
-         {{% if m.role == 'assistant' %}}{turn}{{% else %}}{{{{ m.content }}}}{{% endif %}}<|done|>{{% endfor %}}\
-         {{% if add_generation_prompt %}}<|turn|>{{{{ 'assistant\\n' }}}}{{% endif %}}"
-    )
-}
 
 /// A template that writes reasoning, then text, then each call.
 fn with_calls(reasoning: &str, call: &str) -> String {

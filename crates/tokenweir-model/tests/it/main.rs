@@ -8,5 +8,6 @@ mod fixtures;
 mod jinja;
 mod references;
 mod requests;
+mod shorthand;
 mod templates;
 mod tokenizers;
