@@ -12,7 +12,8 @@ from .corpus import Json
 from .report import Cell
 from .setup import BENCH, TARGET, build, encode, model_folder
 
-SUBJECTS = ["tokenweir", "floor"]
+OURS = ["tokenweir", "floor"]
+SUBJECTS = [*OURS, "smg", "smg-legacy", "dynamo", "llm-tokenizer"]
 # Short and long samples add up to the same stretch of text, so that their costs a token compare.
 TOKENS = 100_000
 
@@ -96,7 +97,7 @@ WORKLOADS = {
 
 
 def run(workloads: list[str], subjects: list[str]) -> Iterator[Cell]:
-    binary = build("decode")
+    binary = build("decode", *(f"--features={subject}" for subject in subjects if subject not in OURS))
     files = [WORKLOADS[name].write(name) for name in workloads]
     command: list[str | Path] = [binary, model_folder() / "tokenizer.json", ",".join(subjects), *files]
     for line in subprocess.run(command, stdout=subprocess.PIPE, check=True).stdout.splitlines():

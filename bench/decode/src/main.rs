@@ -1,6 +1,8 @@
 //! Checks and times subjects on workloads, and prints a line of JSON for each pair. `bench/run decode` calls it.
 
 mod ours;
+#[cfg(feature = "llm-tokenizer")]
+mod peers;
 mod workload;
 
 use std::hint::black_box;
@@ -55,7 +57,10 @@ fn load(name: &str, tokenizer: &str) -> Result<Box<dyn Subject>> {
     Ok(match name {
         "tokenweir" => Box::new(ours::Tokenweir::load(tokenizer)?),
         "floor" => Box::new(ours::Floor::load(tokenizer)?),
-        _ => bail!("no subject is named {name}"),
+        #[cfg(feature = "llm-tokenizer")]
+        _ => Box::new(peers::Peer::load(name, tokenizer)?),
+        #[cfg(not(feature = "llm-tokenizer"))]
+        _ => bail!("this build has no subject named {name}"),
     })
 }
 
