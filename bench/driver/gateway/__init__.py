@@ -33,6 +33,7 @@ WORKLOADS = {
     "flooded-20k-tokens": Workload(partial(flooded, tokens=20_000), rounds=1),
     "flooded-320-streams": Workload(partial(flooded, streams=320), rounds=1),
     "paced": Workload(paced, "tokenweir*,smg,relay"),
+    "paced-in-step": Workload(partial(paced, batch=32), "tokenweir,smg,relay"),
     "paced-320-streams": Workload(partial(paced, streams=320), "tokenweir,smg,relay", rounds=1),
     "cold-turn": Workload(cold_turn, "tokenweir,smg*", rounds=5),
     "next-turn": Workload(next_turn, "tokenweir,smg*,tokenweir-vllm", rounds=5),

@@ -5,6 +5,7 @@ do, is slower than the gateway that it should flood.
 """
 
 import asyncio
+import socket
 from abc import ABC, abstractmethod
 from collections.abc import AsyncIterator, Iterator
 from contextlib import suppress
@@ -61,6 +62,8 @@ class Worker(ABC):
 
     async def start(self) -> asyncio.Server:
         server = await asyncio.start_server(self._connect, LOOPBACK, 0, backlog=4096, limit=1 << 20)
+        # Where the system's default is BBR, it would space out the small writes of a busy connection.
+        server.sockets[0].setsockopt(socket.IPPROTO_TCP, socket.TCP_CONGESTION, b"reno")
         self.address = f"{LOOPBACK}:{server.sockets[0].getsockname()[1]}"
         return server
 

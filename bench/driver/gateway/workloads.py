@@ -40,15 +40,15 @@ async def flooded(gateway: Gateway, streams: int = 32, tokens: int = 2_000) -> F
     return {("", "µs/token"): (await gateway.cpu_seconds() - start) * 1e6 / streams / len(script.ids)}
 
 
-async def paced(gateway: Gateway, streams: int = 32, tokens: int = 100) -> Figures:
-    """Each stream gets a token every 20 ms, out of step with the others. The requests' set-up is not counted."""
+async def paced(gateway: Gateway, streams: int = 32, tokens: int = 100, batch: int = 1) -> Figures:
+    """Each stream gets a token every 20 ms, in step with the rest of its batch. The requests' set-up is not counted."""
     script = _script(tokens, is_flood=False)
     opened = [await gateway.open(_greeting()) for _ in range(streams)]
     playbacks = [await _begin(stream, script) for stream in opened]
     start, zero = await gateway.cpu_seconds(), time.monotonic()
     sent: list[list[float]] = [[] for _ in opened]
     for turn in range(streams * (len(script.ids) - 1)):
-        await asyncio.sleep(zero + turn * TOKEN_INTERVAL / streams - time.monotonic())
+        await asyncio.sleep(zero + (turn - turn % batch) * TOKEN_INTERVAL / streams - time.monotonic())
         sent[turn % streams].append(time.monotonic())
         await anext(playbacks[turn % streams])
     cpu = await gateway.cpu_seconds() - start
