@@ -75,7 +75,8 @@ pub(super) fn run(mut args: Args) -> Result<()> {
         let address = listener.local_addr()?;
         let server = Arc::new(Server::new(args.config, model, backend, store.clone(), address));
         let signals = server::Signals::new()?;
-        release_free_memory();
+        // Loading a tokenizer leaves several times its size in freed memory.
+        mimalloc::collect(true);
         let _serves_without_a_reader = announce(&server, address);
         server::serve(server, listener, signals).await;
         if let Some(store) = store {
@@ -91,16 +92,6 @@ fn bind(host: &str, port: u16) -> io::Result<TcpSocket> {
     socket.set_reuseaddr(cfg!(unix))?;
     socket.bind(address)?;
     Ok(socket)
-}
-
-/// Loading a tokenizer leaves several times its size in freed memory, which glibc would keep.
-fn release_free_memory() {
-    #[cfg(all(target_os = "linux", target_env = "gnu"))]
-    #[expect(unsafe_code)]
-    // SAFETY: it has no preconditions, and touches only memory that is free.
-    unsafe {
-        libc::malloc_trim(0);
-    }
 }
 
 fn announce(server: &Server, address: SocketAddr) -> io::Result<()> {
