@@ -1,9 +1,10 @@
 //! The ids of the sections of recent prompts, so that an agent's next turn has only its new part tokenized.
 
 use std::collections::HashMap;
-use std::hash::{BuildHasher, RandomState};
 use std::mem;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+
+use ahash::RandomState;
 
 use crate::PromptError;
 

@@ -6,9 +6,10 @@
 
 use std::borrow::Cow;
 use std::cell::Cell;
-use std::collections::{BTreeSet, HashSet};
+use std::collections::BTreeSet;
 use std::ops::{Bound, Range};
 
+use ahash::AHashSet;
 use aho_corasick::AhoCorasick;
 
 /// Two noncharacters. A request that has this pair gets a break inside it too, so it comes out unchanged.
@@ -37,7 +38,7 @@ pub(crate) struct Spellings {
     tokens: BTreeSet<String>,
     longest: usize,
     /// The tokens without their brackets, such as `tool_call`.
-    names: HashSet<String>,
+    names: AHashSet<String>,
     /// Reasoning markers, which clients replay in the assistant's content.
     replayed: Vec<String>,
 }

@@ -30,7 +30,7 @@ pub(super) fn library(
         return Err(checkpoint.missing("tokenizer.json or tiktoken.model"));
     };
     add_tokens(&mut library, declared, special_tokens).map_err(|cause| LoadError::file(&path, cause))?;
-    drop_word_cache(&mut library);
+    lighten_model(&mut library);
     Ok((library, path))
 }
 
@@ -87,9 +87,16 @@ fn add_tokens(
     Ok(())
 }
 
-/// The library's cache of words takes memory on every thread, and would let one client time another's words.
-fn drop_word_cache(library: &mut Tokenizer) {
+/// Takes away what costs time or memory and changes no id.
+fn lighten_model(library: &mut Tokenizer) {
     let mut model: ModelWrapper = library.get_model().clone();
+    // The cache of words takes memory on every thread, and would let one client time another's words.
     model.resize_cache(0);
+    if let ModelWrapper::BPE(bpe) = &mut model {
+        // The library would join an empty affix to every letter.
+        for affix in [&mut bpe.continuing_subword_prefix, &mut bpe.end_of_word_suffix] {
+            affix.take_if(|affix| affix.is_empty());
+        }
+    }
     library.with_model(model);
 }

@@ -48,8 +48,25 @@ impl GuidedDecodingParams {
 
 #[derive(Message)]
 pub(super) struct TokenizedInput {
-    #[prost(uint32, repeated, tag = "2")]
-    pub input_token_ids: Vec<u32>,
+    /// `repeated uint32`, packed.
+    #[prost(bytes, tag = "2")]
+    input_token_ids: Vec<u8>,
+}
+
+impl TokenizedInput {
+    /// prost packs a byte at a time and branches on each, which is a tenth of all the work on a long conversation.
+    pub(super) fn new(ids: &[u32]) -> Self {
+        let (mut packed, mut end) = (vec![0; 5 * ids.len() + 8], 0);
+        for &id in ids {
+            let extra_bytes = (id | 1).ilog2() as usize / 7;
+            let groups = (0..5).fold(0, |groups, byte| groups | (u64::from(id) & 0x7f << (7 * byte)) << byte);
+            let continuations = 0x80_8080_8080 & ((1 << (8 * extra_bytes)) - 1);
+            packed[end..end + 8].copy_from_slice(&(groups | continuations).to_le_bytes());
+            end += extra_bytes + 1;
+        }
+        packed.truncate(end);
+        Self { input_token_ids: packed }
+    }
 }
 
 /// `required` writes a zero too, which the server tells from a field that is missing.
@@ -151,4 +168,17 @@ pub(super) struct GetModelInfoResponse {
     pub max_seq_len: i32,
     #[prost(int32, tag = "5")]
     pub vocab_size: i32,
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn ids_are_packed_as_prost_would() {
+        let ids: Vec<u32> = (0..32).flat_map(|bit| [(1 << bit) - 1, 1 << bit]).chain([u32::MAX]).collect();
+        let mut expected = Vec::new();
+        prost::encoding::uint32::encode_packed(2, &ids, &mut expected);
+        assert_eq!(TokenizedInput::new(&ids).encode_to_vec(), expected);
+    }
 }

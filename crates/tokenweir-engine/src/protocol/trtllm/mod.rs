@@ -65,7 +65,7 @@ impl Protocol for Trtllm {
         let logprobs = sampling.logprobs.map(|top| top.max(1).try_into().unwrap_or(i32::MAX));
         let request = GenerateRequest {
             request_id: request_id(),
-            tokenized: TokenizedInput { input_token_ids: prompt.to_vec() },
+            tokenized: TokenizedInput::new(prompt),
             sampling_config: sampling_config(sampling),
             output_config: OutputConfig { logprobs, exclude_input_from_output: true },
             max_tokens: *max_tokens,
