@@ -1,11 +1,11 @@
 //! The part of a generation that one request to one worker makes.
 
-use std::future::poll_fn;
-use std::task::{Context, Poll};
+use std::pin::Pin;
+use std::task::{Context, Poll, ready};
 use std::time::Duration;
 
 use futures_util::StreamExt;
-use tokio::time::{Instant, Interval, MissedTickBehavior, interval_at};
+use tokio::time::{Instant, Sleep, sleep};
 
 use super::Roster;
 use super::progress::Progress;
@@ -16,8 +16,11 @@ use crate::{EngineError, Request};
 /// Reading stops at this many tokens for one step, so that a flood takes bounded memory and time.
 const MAX_STEP_TOKENS: usize = 1024;
 
-/// Silence is counted in ticks, since a timer that is set anew for every token costs more than reading the token.
-const TICK: Duration = Duration::from_millis(250);
+/// How often a worker's silence is looked at. A timer that is set anew for every token costs more than reading it.
+const CHECK_INTERVAL: Duration = Duration::from_secs(1);
+
+/// How long the output's last tokens wait for the end of the reply.
+const PATIENCE_AT_THE_END: Duration = Duration::from_millis(250);
 
 /// How long a generation waits for a worker that has failed its health check: briefly if another can take over.
 const PATIENCE_WITH_A_SPARE: Duration = Duration::from_secs(2);
@@ -36,9 +39,9 @@ pub(super) struct Leg {
     report: Report,
     /// It asks only for the request's `min_tokens`, because the engine cannot count them. Another leg does the rest.
     is_opening: bool,
-    ticks: Interval,
-    silence: Duration,
     has_tokens: bool,
+    silent_since: Instant,
+    next_check: Pin<Box<Sleep>>,
 }
 
 impl Leg {
@@ -49,16 +52,14 @@ impl Leg {
             request.max_tokens = min_tokens;
         }
         let reply = worker.protocol.generate(&request)?;
-        let mut ticks = interval_at(Instant::now() + TICK, TICK);
-        ticks.set_missed_tick_behavior(MissedTickBehavior::Delay);
         Ok(Self {
             worker,
             reply,
             report: Report::default(),
             is_opening,
-            ticks,
-            silence: Duration::ZERO,
             has_tokens: false,
+            silent_since: Instant::now(),
+            next_check: Box::pin(sleep(CHECK_INTERVAL)),
         })
     }
 
@@ -66,8 +67,21 @@ impl Leg {
     ///
     /// The output's last tokens are held until the reply is over. The cached count comes after them, and the caller
     /// may look no further than an ending id.
-    pub(super) async fn read(&mut self, progress: &mut Progress, roster: &Roster) -> Result<Status, EngineError> {
-        let outcome = poll_fn(|context| self.poll_read(context, progress, roster)).await;
+    pub(super) fn poll_read(
+        &mut self,
+        context: &mut Context<'_>,
+        progress: &mut Progress,
+        roster: &Roster,
+    ) -> Poll<Result<Status, EngineError>> {
+        let outcome = match self.poll_messages(context, progress) {
+            Poll::Ready(outcome) => outcome,
+            Poll::Pending => Err(ready!(self.poll_silence(context, progress, roster))),
+        };
+        Poll::Ready(self.settle(outcome, progress))
+    }
+
+    /// Ends the output as the reply says, if that is over.
+    fn settle(&mut self, outcome: Result<Status, EngineError>, progress: &mut Progress) -> Result<Status, EngineError> {
         let end = match outcome {
             Ok(Status::Running) => return outcome,
             _ if progress.is_finished() => return Ok(Status::Over),
@@ -82,15 +96,17 @@ impl Leg {
         Ok(Status::Over)
     }
 
-    fn poll_read(
+    fn poll_messages(
         &mut self,
         context: &mut Context<'_>,
         progress: &mut Progress,
-        roster: &Roster,
     ) -> Poll<Result<Status, EngineError>> {
+        let (generated, was_ending) = (progress.generated(), self.is_ending(progress));
         while let Poll::Ready(message) = self.reply.messages.poll_next_unpin(context) {
             let Some(message) = message else { return Poll::Ready(Ok(Status::Over)) };
-            self.take_in(&message?, progress)?;
+            let read = self.reply.reader.read(&message?, &mut self.report);
+            progress.accept(&mut self.report);
+            read?;
             if progress.has_overrun() && self.report.end.is_none() {
                 return Poll::Ready(Ok(Status::Over));
             }
@@ -98,28 +114,29 @@ impl Leg {
                 break;
             }
         }
-        if progress.unsent() > 0 && !self.is_ending(progress) {
-            return Poll::Ready(Ok(Status::Running));
+        if progress.generated() > generated {
+            (self.has_tokens, self.silent_since) = (true, Instant::now());
+            self.worker.note_token();
         }
-        while self.ticks.poll_tick(context).is_ready() {
-            // The first tick may come right after a token.
-            if self.silence >= self.patience(progress, roster) {
-                let seconds = self.silence.as_secs_f32();
-                return Poll::Ready(Err(EngineError::Failed(format!("it sent no token for {seconds} seconds"))));
-            }
-            self.silence += TICK;
+        if !self.is_ending(progress) {
+            return if progress.unsent() > 0 { Poll::Ready(Ok(Status::Running)) } else { Poll::Pending };
+        }
+        if !was_ending {
+            self.next_check.as_mut().reset(Instant::now() + PATIENCE_AT_THE_END);
         }
         Poll::Pending
     }
 
-    fn take_in(&mut self, message: &[u8], progress: &mut Progress) -> Result<(), EngineError> {
-        let read = self.reply.reader.read(message, &mut self.report);
-        if !self.report.tokens.is_empty() && !progress.is_finished() {
-            (self.silence, self.has_tokens) = (Duration::ZERO, true);
-            self.worker.note_token();
+    /// Ready when the worker has been silent for too long.
+    fn poll_silence(&mut self, context: &mut Context<'_>, progress: &Progress, roster: &Roster) -> Poll<EngineError> {
+        loop {
+            ready!(self.next_check.as_mut().poll(context));
+            let (patience, now) = (self.patience(progress, roster), Instant::now());
+            let Some(left) = patience.checked_sub(now - self.silent_since) else {
+                return Poll::Ready(EngineError::Failed(format!("it sent no token for {patience:?}")));
+            };
+            self.next_check.as_mut().reset(now + left.min(CHECK_INTERVAL));
         }
-        progress.accept(&mut self.report);
-        read
     }
 
     fn is_ending(&self, progress: &Progress) -> bool {
@@ -131,7 +148,7 @@ impl Leg {
         let options = &roster.options;
         let timeout = if self.has_tokens { options.next_token_timeout } else { options.first_token_timeout };
         if self.is_ending(progress) {
-            TICK
+            PATIENCE_AT_THE_END
         } else if self.worker.membership().is_some() {
             timeout
         } else if roster.has_worker() {

@@ -137,7 +137,7 @@ impl Pool {
 #[async_trait]
 impl Engine for Pool {
     async fn generate(&self, request: Request) -> Result<Generation, EngineError> {
-        Run::new(self.roster.clone(), request).start().await
+        Run::start(self.roster.clone(), request).await
     }
 
     /// The shortest among the workers that are up, so that any can take over from another.

@@ -1,9 +1,12 @@
 //! One generation from its start to its finish, at as many workers as that takes.
 
-use std::future::ready;
+use std::future::poll_fn;
+use std::pin::Pin;
 use std::sync::Arc;
+use std::task::{Context, Poll, ready};
 
-use futures_util::{StreamExt, stream};
+use futures_util::Stream;
+use tracing::Span;
 
 use super::Roster;
 use super::leg::{Leg, Status};
@@ -23,40 +26,44 @@ pub(super) struct Run {
     error: Option<EngineError>,
     /// After how many tokens a worker last failed, and how many have failed there.
     failures: (u32, u32),
+    /// A step that was read ahead.
+    first_step: Option<Step>,
+    is_over: bool,
+    /// That of the request, for the log.
+    span: Span,
 }
 
 impl Run {
-    pub(super) fn new(roster: Arc<Roster>, request: Request) -> Self {
-        let progress = Progress::new(request, &roster.end_ids);
-        Self { roster, progress, leg: None, tried: Vec::new(), error: None, failures: (0, 0) }
-    }
-
     /// Waits for the first step, because engines refuse requests after their status line.
-    pub(super) async fn start(self) -> Result<Generation, EngineError> {
-        let mut run = Box::new(self);
-        let first = run.next_step().await?;
-        let rest = stream::try_unfold(run, async |mut run| {
-            if run.progress.is_finished() {
-                return Ok(None);
-            }
-            Ok(Some((run.next_step().await?, run)))
+    pub(super) async fn start(roster: Arc<Roster>, request: Request) -> Result<Generation, EngineError> {
+        let mut run = Box::pin(Self {
+            progress: Progress::new(request, &roster.end_ids),
+            roster,
+            leg: None,
+            tried: Vec::new(),
+            error: None,
+            failures: (0, 0),
+            first_step: None,
+            is_over: false,
+            span: Span::current(),
         });
-        Ok(stream::once(ready(Ok(first))).chain(rest).boxed())
+        run.first_step = Some(poll_fn(|context| run.poll_step(context)).await?);
+        Ok(run)
     }
 
-    async fn next_step(&mut self) -> Result<Step, EngineError> {
+    fn poll_step(&mut self, context: &mut Context<'_>) -> Poll<Result<Step, EngineError>> {
         loop {
             let leg = match &mut self.leg {
                 Some(leg) => leg,
                 None => self.leg.insert(self.next_leg()?),
             };
-            match leg.read(&mut self.progress, &self.roster).await {
+            match ready!(leg.poll_read(context, &mut self.progress, &self.roster)) {
                 Ok(Status::Running) => {}
                 Ok(Status::Over) => self.leg = None,
                 Err(error) => self.abandon_leg(error),
             }
             if let Some(step) = self.progress.take_step() {
-                return Ok(step);
+                return Poll::Ready(Ok(step));
             }
         }
     }
@@ -83,7 +90,7 @@ impl Run {
         let generated = self.progress.generated();
         if is_workers_fault(&error) {
             // The error stays out of the log, since it may quote the prompt or the output.
-            tracing::warn!(worker = %worker.address, generated, "worker failed a generation");
+            tracing::warn!(parent: &self.span, worker = %worker.address, generated, "worker failed a generation");
             worker.note_failure();
             self.tried.push(worker.membership.id);
         }
@@ -91,6 +98,20 @@ impl Run {
             self.failures = (generated, if self.failures.0 == generated { self.failures.1 + 1 } else { 1 });
         }
         self.error = Some(error);
+    }
+}
+
+impl Stream for Run {
+    type Item = Result<Step, EngineError>;
+
+    fn poll_next(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<Option<Self::Item>> {
+        let step = match self.first_step.take() {
+            Some(step) => Ok(step),
+            None if self.is_over => return Poll::Ready(None),
+            None => ready!(self.poll_step(context)),
+        };
+        self.is_over = step.is_err() || self.progress.is_finished();
+        Poll::Ready(Some(step))
     }
 }
 

@@ -139,7 +139,7 @@ impl<A: Api> Answer<A> {
         }
         let mut progress = Poll::Pending;
         for choice in 0..self.generations.len() {
-            if let Poll::Ready(step) = self.span.in_scope(|| self.generations.poll_step(choice, cx))? {
+            if let Poll::Ready(step) = self.generations.poll_step(choice, cx)? {
                 self.decode(choice, step);
                 progress = Poll::Ready(Ok(()));
             }

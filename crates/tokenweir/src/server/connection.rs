@@ -66,6 +66,8 @@ async fn exchange(
         .timer(TokioTimer::new())
         .header_read_timeout(patience)
         .max_buf_size(BUFFER_BYTES)
+        // Copying an event beside its chunk's head costs less than a vectored write.
+        .writev(false)
         .serve_connection(TokioIo::new(stream), TowerToHyperService::new(router));
     let mut connection = pin!(connection);
     if let Some(ended) = closing.run_until_cancelled(connection.as_mut()).await {

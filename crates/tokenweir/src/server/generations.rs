@@ -10,18 +10,13 @@ use tokenweir_engine::{EngineError, Generation, Request, Step};
 
 use super::Server;
 
-/// Steps are joined up to this many tokens, so that an engine that is always ahead cannot hold them back.
-const MAX_JOINED_TOKENS: usize = 1024;
-
-/// Dropping it aborts them all.
+/// Dropping it aborts them all. It must be dropped after an error.
 #[derive(Default)]
 pub(super) struct Generations(Vec<Lane>);
 
 enum Lane {
     Starting(BoxFuture<'static, Result<Generation, EngineError>>),
     Running(Generation),
-    /// The error waits until the tokens that came before it are taken.
-    Failed(EngineError),
     Ended,
 }
 
@@ -50,25 +45,8 @@ impl Generations {
         accepted
     }
 
-    /// All that is waiting for a choice, as one step.
     pub(super) fn poll_step(&mut self, choice: usize, cx: &mut Context<'_>) -> Poll<Result<Step, ApiError>> {
-        let lane = &mut self.0[choice];
-        let mut joined = ready!(lane.poll_step(cx)).map_err(api_error)?;
-        while joined.finish.is_none() && joined.tokens.len() < MAX_JOINED_TOKENS {
-            match lane.poll_step(cx) {
-                Poll::Ready(Ok(Step { tokens, cached_tokens, finish })) => {
-                    joined.tokens.extend(tokens);
-                    joined.cached_tokens = joined.cached_tokens.or(cached_tokens);
-                    joined.finish = finish;
-                }
-                Poll::Ready(Err(error)) => {
-                    *lane = Lane::Failed(error);
-                    break;
-                }
-                Poll::Pending => break,
-            }
-        }
-        Poll::Ready(Ok(joined))
+        self.0[choice].poll_step(cx).map_err(api_error)
     }
 
     /// Frees the engine of a choice, which then has no more steps.
@@ -80,9 +58,9 @@ impl Generations {
 impl Lane {
     fn poll_started(&mut self, cx: &mut Context<'_>) -> Poll<Result<(), EngineError>> {
         if let Self::Starting(start) = self {
-            *self = ready!(start.poll_unpin(cx)).map_or_else(Self::Failed, Self::Running);
+            *self = Self::Running(ready!(start.poll_unpin(cx))?);
         }
-        Poll::Ready(if let Self::Failed(error) = self { Err(error.clone()) } else { Ok(()) })
+        Poll::Ready(Ok(()))
     }
 
     fn poll_step(&mut self, cx: &mut Context<'_>) -> Poll<Result<Step, EngineError>> {
