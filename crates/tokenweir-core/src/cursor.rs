@@ -66,7 +66,7 @@ impl<'a> Cursor<'a> {
     /// The next byte, or `None` at the end of the output.
     #[inline]
     pub(crate) fn peek(&self) -> Result<Option<u8>, Wait> {
-        match self.rest().bytes().next() {
+        match self.tape.byte(self.at) {
             None => self.finish().map(|_| None),
             byte => Ok(byte),
         }
@@ -184,7 +184,7 @@ impl<'a> Cursor<'a> {
     }
 
     /// The marker or special token here.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn marker(&self) -> Result<Option<Hit>, Wait> {
         let Some(byte) = self.peek()? else { return Ok(None) };
         let spelled = if self.syntax.lead_bytes.has(byte) { self.spelled_marker(byte)? } else { None };
@@ -208,11 +208,15 @@ impl<'a> Cursor<'a> {
     }
 
     /// Whether all that is left of the output is the start of a marker.
+    #[inline]
     pub(crate) fn ends_in_marker(&self) -> bool {
+        self.tape.finish.is_some() && self.rest_begins_marker()
+    }
+
+    fn rest_begins_marker(&self) -> bool {
         let rest = self.rest().as_bytes();
         let is_cut = |matcher: &Matcher| matcher.run(rest, true, &mut Captures::default()) == Verdict::Short;
-        self.tape.finish.is_some()
-            && rest.first().is_some_and(|&byte| self.syntax.lead_bytes.has(byte))
+        rest.first().is_some_and(|&byte| self.syntax.lead_bytes.has(byte))
             && self.syntax.markers.iter().any(|marker| !marker.is_prose && is_cut(&marker.matcher))
     }
 
@@ -222,6 +226,7 @@ impl<'a> Cursor<'a> {
     }
 
     /// A special token that is no marker. One that begins a tag is not to be looked past, as a turn token is.
+    #[cold]
     fn lone_special(&self, end: usize) -> Hit {
         let is_in_tag = self.guarded.iter().any(|token| token == self.tape.slice(self.at..end));
         let roles = if is_in_tag { Roles::CONTROL } else { Roles::CONTROL | Roles::TURN };

@@ -1,5 +1,6 @@
 //! A format joined to a vocabulary: what each token can mean, worked out once.
 
+use std::ops::Range;
 use std::sync::Arc;
 
 use crate::arguments::json::plain_string_len;
@@ -30,19 +31,51 @@ pub struct Lexicon(Arc<Tables>);
 struct Tables {
     format: Format,
     vocabulary: Arc<Vocabulary>,
-    inert: Vec<u8>,
+    inert: Vec<InertToken>,
     end_ids: Vec<u32>,
     guarded: Vec<String>,
+}
+
+/// All that the lane needs of a token, in so few bits that the table mostly stays in the processor's cache: where its
+/// text starts among the vocabulary's, its length, and its [`inert`] places.
+#[derive(Clone, Copy, Debug, Default)]
+struct InertToken(u32);
+
+impl InertToken {
+    const LEN_SHIFT: u32 = 4;
+    const START_SHIFT: u32 = 10;
+
+    /// One that does not fit is inert nowhere, which only makes it slower.
+    fn new(span: Range<usize>, places: u8) -> Self {
+        let fits =
+            span.len() < 1 << (Self::START_SHIFT - Self::LEN_SHIFT) && span.start < 1 << (32 - Self::START_SHIFT);
+        let bits =
+            (span.start as u32) << Self::START_SHIFT | (span.len() as u32) << Self::LEN_SHIFT | u32::from(places);
+        Self(if fits { bits } else { 0 })
+    }
+
+    #[inline]
+    fn span(self) -> Range<usize> {
+        let start = (self.0 >> Self::START_SHIFT) as usize;
+        start..start + (self.0 % (1 << Self::START_SHIFT) >> Self::LEN_SHIFT) as usize
+    }
+
+    #[inline]
+    fn places(self) -> u8 {
+        self.0 as u8 % (1 << Self::LEN_SHIFT)
+    }
 }
 
 impl Lexicon {
     /// Classifies every token of the vocabulary for this format.
     pub fn new(format: Format, vocabulary: Arc<Vocabulary>) -> Self {
-        let (mut inert, mut end_ids, mut guarded) = (vec![0; vocabulary.len()], Vec::new(), Vec::new());
-        for (id, places) in (0..).zip(&mut inert) {
+        let (mut inert, mut end_ids, mut guarded) =
+            (vec![InertToken::default(); vocabulary.len()], Vec::new(), Vec::new());
+        for (id, token) in (0..).zip(&mut inert) {
             let (kind, text) = (vocabulary.kind(id), vocabulary.text(id).unwrap_or_default());
             if kind == TokenKind::Ordinary {
-                *places = inert_places(text, format.syntax());
+                let span = vocabulary.span_of_text(id).unwrap_or_default();
+                *token = InertToken::new(span, inert_places(text, format.syntax()));
                 continue;
             }
             if kind == TokenKind::End || format.end_tokens().iter().any(|token| token == text) {
@@ -70,9 +103,11 @@ impl Lexicon {
         &self.0.end_ids
     }
 
+    /// A token's text, and the places in which it is [`inert`].
     #[inline]
-    pub(crate) fn inert(&self, id: u32) -> u8 {
-        self.0.inert.get(id as usize).copied().unwrap_or(0)
+    pub(crate) fn inert(&self, id: u32) -> Option<(&str, u8)> {
+        let token = self.0.inert.get(id as usize)?;
+        Some((self.0.vocabulary.all_text().get(token.span())?, token.places()))
     }
 
     /// The special tokens that are part of a marker, which then has its role only if they come as their ids.

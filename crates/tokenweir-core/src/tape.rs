@@ -26,12 +26,22 @@ pub(crate) struct Tape {
 }
 
 impl Tape {
+    /// With room for all that a well-formed output keeps waiting.
+    pub(crate) fn new() -> Self {
+        Self { text: String::with_capacity(128), ..Self::default() }
+    }
+
     pub(crate) fn end(&self) -> usize {
         self.start + self.text.len()
     }
 
     pub(crate) fn len(&self) -> usize {
         self.text.len() + self.unfinished_char.len()
+    }
+
+    #[inline]
+    pub(crate) fn byte(&self, position: usize) -> Option<u8> {
+        self.text.as_bytes().get(position - self.start).copied()
     }
 
     #[inline]
@@ -96,7 +106,11 @@ impl Tape {
     pub(crate) fn forget_before(&mut self, position: usize) {
         // The byte of a header that joins two messages may be part of a character.
         let len = self.text.floor_char_boundary(position - self.start);
-        self.text.drain(..len);
+        if len == self.text.len() {
+            self.text.clear()
+        } else {
+            drop(self.text.drain(..len))
+        }
         self.start += len;
         while self.special_tokens.pop_front_if(|token| token.start < position).is_some() {}
         while self.replacements.pop_front_if(|(at, _)| *at < position).is_some() {}
@@ -105,13 +119,15 @@ impl Tape {
     /// The first special token that starts at or after `position`.
     #[inline]
     pub(crate) fn next_special(&self, position: usize) -> Option<&Range<usize>> {
+        self.special_tokens.back().filter(|last| last.start >= position)?;
         self.special_tokens.get(self.special_tokens.partition_point(|token| token.start < position))
     }
 
     /// The first piece of `span` that is one replacement or has none: where it ends, and how many bytes of output it is.
     #[inline]
     pub(crate) fn first_piece(&self, span: Range<usize>) -> (usize, usize) {
-        let end = match self.replacements.get(self.replacements.partition_point(|(at, _)| *at < span.start)) {
+        let first = || self.replacements.get(self.replacements.partition_point(|(at, _)| *at < span.start));
+        let end = match self.replacements.back().and_then(|_| first()) {
             Some(&(at, invalid_len)) if at == span.start => return (at + REPLACEMENT.len(), invalid_len),
             Some(&(at, _)) => at.min(span.end),
             None => span.end,

@@ -1,5 +1,7 @@
 //! A flat table from token ids to their bytes.
 
+use std::ops::Range;
+
 /// How the tokenizer regards a token.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
@@ -53,8 +55,19 @@ impl Vocabulary {
     /// The token as text, if it is whole characters.
     #[inline]
     pub fn text(&self, id: u32) -> Option<&str> {
+        self.text.get(self.span_of_text(id)?)
+    }
+
+    /// The tokens that are whole characters, end to end.
+    #[inline]
+    pub(crate) fn all_text(&self) -> &str {
+        &self.text
+    }
+
+    #[inline]
+    pub(crate) fn span_of_text(&self, id: u32) -> Option<Range<usize>> {
         let entry = self.entries.get(id as usize).filter(|entry| entry.is_text)?;
-        self.text.get(entry.start as usize..entry.end as usize)
+        Some(entry.start as usize..entry.end as usize)
     }
 
     /// How the tokenizer regards a token.

@@ -161,8 +161,11 @@ impl LiteralReader {
 
     /// Reads a key, quoted or not, and the `:` or `=` after it.
     fn key(&self, input: &mut Cursor) -> Result<Option<String>, Wait> {
-        let key =
-            if matches!(input.peek()?, Some(b'"' | b'\'')) { short_string(input)? } else { self.bare_key(input)? };
+        let key = if matches!(input.peek()?, Some(b'"' | b'\'')) {
+            short_string(input)?.map(String::from)
+        } else {
+            self.bare_key(input)?
+        };
         *input = input.past_gap()?;
         let has_separator = input.eat(":")? || input.eat("=")?;
         Ok(key.filter(|_| has_separator))

@@ -145,6 +145,7 @@ pub(crate) enum Next {
     End(Finish),
 }
 
+#[inline(always)]
 pub(crate) fn next_outside_string(input: &mut Cursor, out: &mut Draft) -> Result<Next, Wait> {
     let Some(byte) = input.peek()? else { return input.finish().map(Next::End) };
     match input.marker()? {

@@ -1,5 +1,6 @@
 //! Strings with backslash escapes, read from the output and written as JSON.
 
+use std::borrow::Cow;
 use std::fmt::Write;
 
 use crate::cursor::{Cursor, Wait};
@@ -44,6 +45,7 @@ pub(crate) enum Piece<'a> {
     Cut,
 }
 
+#[inline]
 pub(crate) fn next_piece<'a>(input: &mut Cursor<'a>, quote: &str, escapes: Escapes) -> Result<Piece<'a>, Wait> {
     match input.peek()? {
         None => Ok(Piece::Cut),
@@ -53,7 +55,7 @@ pub(crate) fn next_piece<'a>(input: &mut Cursor<'a>, quote: &str, escapes: Escap
             // An escape that means nothing keeps its backslash.
             Ok(piece.inspect(|_| *input = ahead).unwrap_or_else(|| Piece::Text(input.take(1))))
         }
-        Some(_) if input.eat(quote)? => Ok(Piece::Close),
+        Some(byte) if quote.as_bytes()[0] == byte && input.eat(quote)? => Ok(Piece::Close),
         Some(_) => Ok(Piece::Text(input.take_run(|byte| matches!(byte, b'\\' | b'"' | b'\'')))),
     }
 }
@@ -105,20 +107,22 @@ fn digits(input: &mut Cursor, radix: u32, count: std::ops::RangeInclusive<usize>
 }
 
 /// Reads a name or key in either kind of quotes. If there is none, the cursor stops where that became clear.
-pub(crate) fn short_string(input: &mut Cursor) -> Result<Option<String>, Wait> {
+pub(crate) fn short_string<'a>(input: &mut Cursor<'a>) -> Result<Option<Cow<'a, str>>, Wait> {
     if !matches!(input.peek()?, Some(b'"' | b'\'')) {
         return Ok(None);
     }
     let (start, quote) = (input.at, input.take(1));
-    let mut value = String::new();
+    let is_plain = |byte: &u8| *byte != quote.as_bytes()[0] && *byte != b'\\';
+    let plain_len = input.rest().bytes().take(limits::NAME).take_while(is_plain).count();
+    let mut value = Cow::from(input.take(input.rest().floor_char_boundary(plain_len)));
     loop {
         match next_piece(input, quote, Escapes::Json)? {
             _ if input.at - start > limits::NAME + 2 * quote.len() => {
                 input.at = start;
                 return Ok(None);
             }
-            Piece::Text(text) => value.push_str(text),
-            Piece::Char(c) => value.push(c),
+            Piece::Text(text) => value += text,
+            Piece::Char(c) => value.to_mut().push(c),
             Piece::Close => return Ok(Some(value)),
             Piece::Cut => return Ok(None),
         }

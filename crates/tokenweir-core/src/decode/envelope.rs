@@ -82,27 +82,28 @@ impl Envelope {
         let key_start = input.at;
         let Some(key) = short_string(input)? else { return Ok(None) };
         let key_span = key_start..input.at;
+        let is_among = |keys: &[String]| keys.iter().any(|known| *known == key);
         *input = input.past_gap()?;
         if !input.eat(":")? {
             return Ok(None);
         }
         if !self.has_name && head.name_keys.is_empty() {
             // Only arguments after it show that a key is a name.
-            return Ok(may_be_arguments(*input)?.then(|| self.name(key, key_span)));
+            return Ok(may_be_arguments(*input)?.then(|| self.name(key.into(), key_span)));
         }
-        if !self.has_name && head.name_keys.contains(&key) {
+        if !self.has_name && is_among(&head.name_keys) {
             *input = input.past_gap()?;
             let start = input.at;
             match short_string(input)?.filter(|name| !name.is_empty()) {
-                Some(name) => return Ok(Some(self.name(name, start..input.at))),
+                Some(name) => return Ok(Some(self.name(name.into(), start..input.at))),
                 None => input.at = start,
             }
         }
-        if !self.has_arguments && head.arguments_keys.contains(&key) {
+        if !self.has_arguments && is_among(&head.arguments_keys) {
             return Ok(Some(self.arguments(input, head)));
         }
         self.skipping = Some(Reader::any_json());
-        Ok(Some(Member::Other(key)))
+        Ok(Some(Member::Other(key.into())))
     }
 
     fn name(&mut self, name: String, span: Range<usize>) -> Member {

@@ -69,7 +69,7 @@ impl Decoder {
             lexicon: lexicon.clone(),
             tools: options.tools.clone(),
             ignore_end: options.ignore_end,
-            tape: Tape::default(),
+            tape: Tape::new(),
             at: 0,
             state: if syntax.headers.is_some() { State::Header(Header::at(0)) } else { State::Text },
             turn: Turn::new(syntax.has_bare_calls() && !options.tools.is_empty() && !options.continues_answer),
@@ -96,9 +96,8 @@ impl Decoder {
     /// Takes the next token.
     #[inline]
     pub fn push_token(&mut self, id: u32, sink: &mut impl Sink) {
-        let places = self.lexicon.inert(id);
-        let text = self.lexicon.vocabulary().text(id);
-        if !text.is_some_and(|text| self.lane.pass(text, places, &mut self.turn, &mut self.stages, sink)) {
+        let token = self.lexicon.inert(id);
+        if !token.is_some_and(|(text, places)| self.lane.pass(text, places, &mut self.turn, &mut self.stages, sink)) {
             self.read_token(id, sink);
         }
     }
@@ -202,7 +201,7 @@ impl Decoder {
 
 impl Lane {
     /// Sends on text that is inert in these `places`, if that is enough here and no stop sequence may need it.
-    #[inline]
+    #[inline(always)]
     fn pass(self, text: &str, places: u8, turn: &mut Turn, stages: &mut Stages, sink: &mut impl Sink) -> bool {
         let kind = match self.field {
             _ if places & self.places != self.places => return false,
