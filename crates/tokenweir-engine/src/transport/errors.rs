@@ -23,10 +23,7 @@ const MAX_QUOTED_BYTES: usize = 1000;
 
 /// The error for an HTTP status, or for its like inside an event or a gRPC status.
 pub(crate) fn from_status(status: u16, message: &str) -> EngineError {
-    let quoted = || match message.trim() {
-        "" => format!("status {status}"),
-        message => message[..message.floor_char_boundary(MAX_QUOTED_BYTES)].to_owned(),
-    };
+    let quoted = || if message.trim().is_empty() { format!("status {status}") } else { quote(message) };
     match status {
         _ if TOO_LONG.iter().any(|phrase| message.contains(phrase)) => EngineError::PromptTooLong(quoted()),
         400 | 413 | 422 => EngineError::Refused(quoted()),
@@ -37,13 +34,18 @@ pub(crate) fn from_status(status: u16, message: &str) -> EngineError {
     }
 }
 
+fn quote(message: &str) -> String {
+    let message = message.trim();
+    message[..message.floor_char_boundary(MAX_QUOTED_BYTES)].to_owned()
+}
+
 /// The error for an `error` member. One that came after a 200 has no status, and names its own.
 pub(crate) fn from_json(status: Option<u16>, error: &Value) -> EngineError {
     let message = error.get("message").or(error.get("detail")).unwrap_or(error);
     let message = message.as_str().map_or_else(|| message.to_string(), str::to_owned);
     let code = error["code"].as_u64().and_then(|code| code.try_into().ok());
     match error["type"].as_str() {
-        Some("exceed_context_size_error") => EngineError::PromptTooLong(message),
+        Some("exceed_context_size_error") => EngineError::PromptTooLong(quote(&message)),
         Some("invalid_request_error" | "BadRequestError") => from_status(status.or(code).unwrap_or(400), &message),
         _ => from_status(status.or(code).unwrap_or(500), &message),
     }
