@@ -20,7 +20,7 @@ pub enum Error {
     /// The response cannot be followed, since its events are not kept.
     #[error("only a response that was created with `background` and `stream` can be streamed again")]
     NoEvents,
-    /// The other servers took this one for dead, so the response already reads as failed.
+    /// The response already has another ending, as when the other servers took this one for dead.
     #[error("the response was given up while this server could not reach the store")]
     Abandoned,
     /// The location cannot be understood.

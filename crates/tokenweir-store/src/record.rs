@@ -134,7 +134,8 @@ impl Recording {
 
     /// Makes the terminal `Response` object durable, with the one event that ends its stream.
     ///
-    /// After an error it may be called again with another ending, which replaces the first if that did get through.
+    /// After an error it may be called again with another ending. If the first did get through, it stays, since
+    /// somebody may have read it, and the call is [`Error::Abandoned`].
     pub async fn finish(&self, body: &[u8], terminal_event: &[u8]) -> Result<()> {
         let shared = &self.store.shared;
         let deadline = Instant::now() + shared.settings.patience;
@@ -153,7 +154,8 @@ impl Recording {
         let output = output_of(body)?;
         let mut statements = vec![
             sql!(
-                "UPDATE responses SET state = 'ended', body = $2, expires_at = $3 WHERE id = $1 AND state <> 'abandoned'",
+                "UPDATE responses SET state = 'ended', body = $2, expires_at = $3
+                 WHERE id = $1 AND (state = 'running' OR state = 'ended' AND body = $2)",
                 id,
                 run.echoes.clone().with_output(output.into()).pack(body),
                 self.store.shared.expiry(),

@@ -16,6 +16,13 @@ struct Write {
     done: oneshot::Sender<Result<bool>>,
 }
 
+impl Write {
+    /// A caller that gave up has told its client that nothing was stored.
+    fn is_awaited(&self) -> bool {
+        !self.done.is_closed()
+    }
+}
+
 impl Writer {
     pub(super) fn spawn(pool: AnyPool, dialect: &'static Dialect) -> Self {
         let (sender, mut queue) = mpsc::channel(dialect.lanes * dialect.batch);
@@ -44,8 +51,7 @@ impl Writer {
 }
 
 async fn settle(mut batch: Vec<Write>, pool: &AnyPool, dialect: &Dialect) {
-    // A caller that gave up has told its client that nothing was stored.
-    batch.retain(|write| !write.done.is_closed());
+    batch.retain(Write::is_awaited);
     match commit(&batch, pool, dialect).await {
         Ok(results) => batch.into_iter().zip(results).for_each(|(write, result)| _ = write.done.send(Ok(result))),
         Err(error) if error.is_transient() => {
@@ -66,7 +72,8 @@ async fn commit(batch: &[Write], pool: &AnyPool, dialect: &Dialect) -> Result<Ve
         let mut transaction = pool.begin_with(dialect.begin).await.map_err(Error::database)?;
         let mut results = Vec::with_capacity(batch.len());
         for write in batch {
-            results.push(run_guarded(&write.statements, &mut transaction).await?);
+            // Its caller may have given up while a connection was made.
+            results.push(write.is_awaited() && run_guarded(&write.statements, &mut transaction).await?);
         }
         transaction.commit().await.map_err(Error::database)?;
         Ok(results)

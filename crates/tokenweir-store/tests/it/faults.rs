@@ -80,6 +80,19 @@ async fn a_locked_sqlite_file_fails_writes_until_it_is_free() {
     Sample::new("c", None).save(&store).await;
 }
 
+#[tokio::test]
+async fn a_write_that_was_given_up_is_not_made_once_the_database_is_free() {
+    let database = Database::sqlite();
+    let store = database.open().await;
+    let mut locker = database.connect().await;
+    locker.execute("BEGIN IMMEDIATE").await.unwrap();
+    let sample = Sample::new("a", None);
+    assert!(tokio::time::timeout(Duration::from_millis(200), sample.try_begin(&store)).await.is_err());
+    locker.execute("ROLLBACK").await.unwrap();
+    Sample::new("b", None).save(&store).await;
+    assert_matches!(store.get(OWNER, "a").await, Err(Error::NotFound));
+}
+
 /// Relays a port to PostgreSQL until the set is dropped, which cuts every connection.
 fn relay(listener: TcpListener, server: String) -> JoinSet<()> {
     JoinSet::from_iter([async move {

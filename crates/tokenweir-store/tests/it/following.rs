@@ -2,6 +2,7 @@ use std::time::Duration;
 
 use futures_util::StreamExt;
 use rand::prelude::*;
+use tokenweir_store::Error;
 
 use crate::harness::*;
 
@@ -45,15 +46,17 @@ async fn events_are_saved_together_while_the_response_runs() {
 }
 
 #[tokio::test]
-async fn a_second_ending_replaces_the_first() {
+async fn an_ending_may_be_repeated_but_not_replaced() {
     for database in Database::all().await {
         let store = database.open().await;
         let sample = Sample::new("a", None);
         let recording = sample.begin(&store).await;
         recording.append(sample.event(0).as_bytes());
         sample.finish(&recording).await.unwrap();
-        recording.finish(br#"{"status":"failed","output":[]}"#, b"data: {}\n\n").await.unwrap();
-        assert_eq!(status_of(&store, "a").await, "failed");
-        assert_eq!(events_of(&store, "a", 0).await, sample.event(0) + "data: {}\n\n");
+        sample.finish(&recording).await.unwrap();
+        let other = recording.finish(br#"{"status":"failed","output":[]}"#, b"data: {}\n\n").await;
+        assert_matches!(other, Err(Error::Abandoned));
+        assert_eq!(text_of(&store, "a").await, sample.last());
+        assert_eq!(events_of(&store, "a", 0).await, sample.event(0) + &sample.terminal_event());
     }
 }
