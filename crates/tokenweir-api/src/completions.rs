@@ -53,7 +53,7 @@ impl Api for Completions {
         let mut request = read_request(&mut body, settings, input, demands)?;
         request.max_tokens = Some(body.take("max_tokens")?.unwrap_or(DEFAULT_MAX_TOKENS));
         request.add_special_tokens = body.take("add_special_tokens")?.unwrap_or(true);
-        request.choices = read_choices(&mut body)?;
+        request.choices = read_choices(&mut body, &request.options.stop)?;
         request.overrides.logprobs = body.take("logprobs")?;
         if body.take::<u32>("best_of")?.is_some_and(|best_of| best_of as usize > request.choices) {
             return Err(ApiError::invalid("more than `n` is not supported").in_field("best_of"));

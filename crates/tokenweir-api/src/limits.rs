@@ -34,6 +34,10 @@ pub const LOGIT_BIASES: Limit = Limit { max: 16_384, unit: "logit biases" };
 pub const ITEM_REFERENCES: Limit = Limit { max: 10_000, unit: "item references" };
 /// `n`.
 pub const CHOICES: Limit = Limit { max: 128, unit: "choices" };
+/// `n` times the length of all stop sequences, since each choice has its own search for them.
+pub const STOP_BYTES_IN_ALL: Limit = Limit { max: 256 << 10, unit: "bytes of stop sequences for all choices" };
+/// `n` times the length of the prompt, since an engine is sent it for each choice.
+pub const PROMPT_TOKENS_IN_ALL: Limit = Limit { max: 16 << 20, unit: "prompt tokens for all choices" };
 /// `top_logprobs`.
 pub const TOP_LOGPROBS: Limit = Limit { max: 20, unit: "top logprobs" };
 

@@ -5,7 +5,7 @@ use tokenweir_grammar::Constraint;
 use tokenweir_model::{Conversation, Sampling};
 
 use crate::read::SamplingOverrides;
-use crate::{ApiError, Result};
+use crate::{ApiError, Result, limits};
 
 /// What every API's body is read into.
 #[derive(Clone, Debug)]
@@ -51,12 +51,15 @@ impl Request {
     }
 
     /// The most tokens to generate: the request's limit, lowered to the room that the prompt leaves. It is an error if
-    /// the prompt leaves none.
+    /// the prompt leaves none, or is too long for so many choices.
     pub fn output_limit(&self, prompt_tokens: usize, context_length: u32) -> Result<u32> {
         let context = context_length as usize;
         if prompt_tokens >= context {
             return Err(ApiError::prompt_too_long(prompt_tokens, context.min(prompt_tokens.saturating_sub(1))));
         }
+        limits::PROMPT_TOKENS_IN_ALL
+            .check(self.choices.saturating_mul(prompt_tokens))
+            .map_err(|error| error.in_field("n"))?;
         Ok(self.max_tokens.unwrap_or(u32::MAX).min(context_length - prompt_tokens as u32))
     }
 

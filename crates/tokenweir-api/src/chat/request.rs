@@ -23,7 +23,7 @@ impl Api for Chat {
         let conversation = conversation(&mut body, &mut demands.toolbox)?;
         let mut request = read_request(&mut body, settings, Input::Conversation(conversation), demands)?;
         request.max_tokens = body.take("max_completion_tokens")?.or(body.take("max_tokens")?);
-        request.choices = read_choices(&mut body)?;
+        request.choices = read_choices(&mut body, &request.options.stop)?;
         request.overrides.logprobs = read_logprobs(&mut body)?;
         let chat = Self::new(&mut body, &request, settings)?;
         Ok((request, chat))

@@ -115,9 +115,10 @@ pub(crate) fn read_stop(value: Value) -> Result<Vec<String>> {
 }
 
 /// Reads `n`.
-pub(crate) fn read_choices(body: &mut Fields) -> Result<usize> {
+pub(crate) fn read_choices(body: &mut Fields, stop: &[String]) -> Result<usize> {
     let choices = body.with("n", |n: u32| {
         limits::CHOICES.check(n as usize)?;
+        limits::STOP_BYTES_IN_ALL.check(n as usize * stop.iter().map(String::len).sum::<usize>())?;
         if n == 0 { Err(ApiError::invalid("expected at least 1 choice")) } else { Ok(n as usize) }
     })?;
     Ok(choices.unwrap_or(1))

@@ -373,6 +373,18 @@ fn each_limit_is_met_and_one_more_is_refused_by_name() {
 }
 
 #[test]
+fn choices_do_not_multiply_the_cost_of_a_large_request() {
+    let stop = vec!["a".repeat(1024); 128];
+    assert!(read::<Chat>(&chat(json!({"n": 2, "stop": stop}))).is_ok());
+    let error = read::<Chat>(&chat(json!({"n": 3, "stop": stop}))).unwrap_err();
+    assert!(error.to_string().ends_with(limits::STOP_BYTES_IN_ALL.unit), "{error}");
+
+    let output_limit = |n: u32| request::<Chat>(chat(json!({"n": n}))).output_limit(1 << 20, 1 << 21);
+    assert!(output_limit(16).is_ok());
+    assert!(output_limit(17).unwrap_err().to_string().ends_with(limits::PROMPT_TOKENS_IN_ALL.unit));
+}
+
+#[test]
 fn a_body_must_be_a_json_object_and_may_have_a_byte_order_mark() {
     let read = |body: &[u8]| Chat::read(body, &Settings::new("tiny")).map(|(request, _)| request.model);
     assert_eq!(read(format!("\u{feff}{}\r\n", chat(json!({}))).as_bytes()), Ok("tiny".into()));
