@@ -14,8 +14,11 @@ use crate::PromptError;
 use crate::control::BREAK;
 use crate::error::Cause;
 
-/// The regex engine that finds words panics when it has to step back over some millions of characters.
+/// The regex engine that finds words panics when it has to step back over some millions of characters, and merging
+/// takes 50 bytes for each byte of a word.
 const MAX_RUN: usize = 1_000_000;
+/// The library's own pipeline takes as much for each byte of a whole text.
+const MAX_PIPELINE_BYTES: usize = 8 << 20;
 
 /// Encodes the texts of one prompt, and works out each distinct word only once.
 pub(crate) struct Encoder<'a> {
@@ -41,8 +44,8 @@ impl<'a> Encoder<'a> {
     }
 
     fn run(&mut self, text: &str, ids: &mut Vec<u32>) -> Result<(), Cause> {
-        if text.len() > MAX_RUN && longest_run(text) > MAX_RUN {
-            return Err(format!("it has more than {MAX_RUN} letters or spaces in a row").into());
+        if has_long_run(text) {
+            return Err(format!("it has more than {MAX_RUN} letters, digits, symbols or spaces in a row").into());
         }
         let Tokenizer { library, added, .. } = self.tokenizer;
         let words = word_split(library);
@@ -55,6 +58,9 @@ impl<'a> Encoder<'a> {
                 ids.extend(token);
             }
             return Ok(());
+        }
+        if text.len() > MAX_PIPELINE_BYTES {
+            return Err(format!("it has more than {MAX_PIPELINE_BYTES} bytes in one piece").into());
         }
         let mut pieces = library.get_added_vocabulary().extract_and_normalize(library.get_normalizer(), text);
         if self.has_breaks {
@@ -140,14 +146,20 @@ impl<'a> Encoder<'a> {
     }
 }
 
-/// The most characters in a row that are all whitespace, or all might be letters.
-fn longest_run(text: &str) -> usize {
-    let runs = text.chars().scan((0, 0), |(spaces, letters), c| {
-        *spaces = if c.is_whitespace() { *spaces + 1 } else { 0 };
-        *letters = if c.is_ascii_alphabetic() || !c.is_ascii() { *letters + 1 } else { 0 };
-        Some(*spaces.max(letters))
-    });
-    runs.max().unwrap_or(0)
+/// Whether more than [`MAX_RUN`] characters in a row might all be of one word. Such a run covers one of the places that
+/// are looked at.
+fn has_long_run(text: &str) -> bool {
+    let kinds: [fn(&char) -> bool; 4] = [
+        |c| c.is_whitespace(),
+        |c| c.is_ascii_alphabetic() || !c.is_ascii(),
+        |c| c.is_ascii_digit() || !c.is_ascii(),
+        |c| !c.is_ascii_alphanumeric() && !c.is_whitespace(),
+    ];
+    (MAX_RUN..text.len()).step_by(MAX_RUN).any(|place| {
+        let (before, after) = text.split_at(text.floor_char_boundary(place));
+        let run = |kind| before.chars().rev().take_while(kind).chain(after.chars().take_while(kind)).nth(MAX_RUN);
+        kinds.into_iter().any(|kind| run(kind).is_some())
+    })
 }
 
 fn steps(library: &tokenizers::Tokenizer) -> &[PreTokenizerWrapper] {

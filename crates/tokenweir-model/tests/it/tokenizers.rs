@@ -123,3 +123,14 @@ fn a_decoder_that_cannot_be_streamed_is_refused() {
     let error = Tokenizer::load(&Checkpoint::open(folder.path()).unwrap()).unwrap_err().to_string();
     assert!(error.contains("cannot be streamed"), "{error}");
 }
+
+#[test]
+fn a_text_that_would_take_gigabytes_is_refused() {
+    let tokenizer = load(checkpoint(&[]).path());
+    let refusal = |text: String| tokenizer.encode(&text).unwrap_err().to_string();
+    for (lead, run) in [(0, "aa"), (999_999, " \n"), (1_000_000, "12"), (1, "?—")] {
+        let text = "x.".repeat(lead)[..lead].to_owned() + &run.repeat(500_001);
+        assert!(refusal(text).contains("1000000 letters, digits, symbols or spaces"), "{run}");
+    }
+    assert!(refusal("a b ".repeat(3 << 20)).contains("8388608 bytes"));
+}
