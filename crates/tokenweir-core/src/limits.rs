@@ -15,7 +15,7 @@ pub(crate) const LIST_LEAD: usize = 256;
 /// The deepest nesting of arguments. Deeper ones are malformed, as common JSON libraries would refuse them.
 pub(crate) const DEPTH: usize = 100;
 
-/// The most subschemas visited to type one value, which ends `$ref` cycles.
+/// The most subschemas visited to type one value.
 pub(crate) const SCHEMA_VISITS: usize = 1024;
 
 /// The most undecided text, in bytes. An output that reaches it is cut off there.

@@ -1,6 +1,7 @@
 //! The types that a tool's JSON Schema allows at a place in its arguments.
 
 use std::ops::BitOr;
+use std::ptr;
 
 use serde_json::Value;
 
@@ -96,6 +97,7 @@ impl<'a> Place<'a> {
         self.schemas.push(schema);
         while let Some(&schema) = self.schemas.get(next) {
             let target = schema["$ref"].as_str().and_then(|reference| self.root.pointer(reference.strip_prefix('#')?));
+            let target = target.filter(|&target| !self.schemas.iter().any(|&known| ptr::eq(known, target)));
             let branches = ["anyOf", "oneOf", "allOf"].into_iter().filter_map(|key| schema[key].as_array()).flatten();
             for branch in target.into_iter().chain(branches).take(limits::SCHEMA_VISITS - self.visits) {
                 self.visits += 1;
