@@ -122,3 +122,26 @@ pub(super) fn share_with(origin: HeaderValue, headers: &mut HeaderMap) {
     headers.insert(ACCESS_CONTROL_EXPOSE_HEADERS, HeaderValue::from_static("*"));
     headers.append(VARY, HeaderValue::from_static("origin"));
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_a_server_without_keys_that_others_can_reach_warns() {
+        for (keys, address, warns) in [
+            (&[][..], "0.0.0.0", true),
+            (&[], "::", true),
+            (&[], "192.0.2.1", true),
+            (&[], "127.0.0.1", false),
+            (&[], "::1", false),
+            (&["key".to_owned()], "0.0.0.0", false),
+        ] {
+            let config = AccessConfig { api_key: keys.into(), allow_origin: Vec::new(), allow_host: Vec::new() };
+            let log = tempfile::NamedTempFile::new().unwrap();
+            let logger = tracing_subscriber::fmt().with_writer(log.reopen().unwrap()).finish();
+            tracing::subscriber::with_default(logger, || Access::new(&config, address.parse().unwrap()));
+            assert_eq!(std::fs::read_to_string(log).unwrap().contains("set --api-key"), warns, "{keys:?} {address}");
+        }
+    }
+}

@@ -30,9 +30,12 @@ pub(super) struct Admission {
     max_open: u32,
     places: Arc<Semaphore>,
     max_body_bytes: usize,
+    max_bytes_at_once: usize,
     body_bytes: Arc<Semaphore>,
     /// Twice the cores, so that a few huge prompts do not make the rest wait.
     threads: Semaphore,
+    /// For the long requests that are read and have no prompt yet. Parsed JSON can take a hundred times its size.
+    turns: Arc<Semaphore>,
 }
 
 /// A request that was admitted, with its body.
@@ -50,6 +53,8 @@ pub(super) struct Caller {
     pub(super) input_bytes: usize,
     /// The request's share of the memory for bodies, which stands for its conversation too.
     pub(super) memory: Option<OwnedSemaphorePermit>,
+    /// A long request's turn, from when its body is read until its prompt is made.
+    pub(super) turn: Option<OwnedSemaphorePermit>,
     /// Whether the answer is to be explained.
     pub(super) wants_witness: bool,
     _place: OwnedSemaphorePermit,
@@ -71,6 +76,7 @@ impl FromRequest<Arc<Server>> for Incoming {
             arrived,
             input_bytes: body.len(),
             memory: Some(memory),
+            turn: None,
             wants_witness: false,
             _place: place,
         };
@@ -81,10 +87,11 @@ impl FromRequest<Arc<Server>> for Incoming {
 impl Incoming {
     /// Reads the body with an API's reader.
     pub(super) async fn read<T>(
-        self,
+        mut self,
         server: &Server,
         reader: impl FnOnce(&[u8], &Settings) -> Result<T, ApiError>,
     ) -> Result<(Caller, T), ApiError> {
+        self.caller.turn = server.admission.take_turn(self.body.len()).await;
         let read = server.admission.compute(self.body.len(), || reader(&self.body, &server.settings)).await?;
         Ok((self.caller, read))
     }
@@ -93,13 +100,17 @@ impl Incoming {
 impl Admission {
     pub(super) fn new(limits: &Limits) -> Self {
         let max_body_bytes = limits.max_body_bytes as usize;
+        let max_bytes_at_once = max_body_bytes.max(32 << 20) * LARGEST_BODIES_AT_ONCE;
+        let threads = 2 * available_parallelism().map_or(1, NonZero::get);
         Self {
             is_closed: AtomicBool::new(false),
             max_open: limits.max_open_requests,
             places: Arc::new(Semaphore::new(limits.max_open_requests as usize)),
             max_body_bytes,
-            body_bytes: Arc::new(Semaphore::new(max_body_bytes.max(32 << 20) * LARGEST_BODIES_AT_ONCE)),
-            threads: Semaphore::new(2 * available_parallelism().map_or(1, NonZero::get)),
+            max_bytes_at_once,
+            body_bytes: Arc::new(Semaphore::new(max_bytes_at_once)),
+            threads: Semaphore::new(threads),
+            turns: Arc::new(Semaphore::new(threads)),
         }
     }
 
@@ -139,6 +150,10 @@ impl Admission {
         })
     }
 
+    async fn take_turn(&self, body_bytes: usize) -> Option<OwnedSemaphorePermit> {
+        if body_bytes <= SHORT_INPUT_BYTES { None } else { self.turns.clone().acquire_owned().await.ok() }
+    }
+
     /// Memory is taken as bytes arrive, so that announcing a large body reserves none.
     async fn receive(&self, body: Body) -> Result<(Vec<u8>, OwnedSemaphorePermit), ApiError> {
         self.check_size(body.size_hint().lower())?;
@@ -162,11 +177,33 @@ impl Admission {
 
     fn take_memory(&self, bytes: u32) -> Result<OwnedSemaphorePermit, ApiError> {
         self.body_bytes.clone().try_acquire_many_owned(bytes).map_err(|_| {
-            ApiError::new(ErrorKind::RateLimited, "over the limit on the bytes of bodies that are being read at once")
+            let problem =
+                format!("over the limit of {} bytes in all bodies that are being read", self.max_bytes_at_once);
+            ApiError::new(ErrorKind::RateLimited, problem)
         })
     }
 }
 
 pub(super) fn shutting_down() -> ApiError {
     ApiError::new(ErrorKind::Unavailable, "the server is shutting down")
+}
+
+#[cfg(test)]
+mod tests {
+    use clap::{Args, Command, FromArgMatches};
+
+    use super::*;
+
+    #[tokio::test]
+    async fn bodies_beyond_their_common_budget_get_a_429_until_one_is_done_with() {
+        let defaults = Limits::augment_args(Command::new("serve")).get_matches_from(["serve"]);
+        let admission = Admission::new(&Limits::from_arg_matches(&defaults).unwrap());
+        let _others = admission.take_memory((1 << 30) - 10).unwrap();
+        let first = admission.receive("123456".into()).await.unwrap();
+        let refusal = admission.receive("12345".into()).await.unwrap_err();
+        assert!(refusal.status() == 429 && refusal.to_string().contains("limit of 1073741824 bytes"), "{refusal}");
+        admission.receive("1234".into()).await.unwrap();
+        drop(first);
+        admission.receive("1234567890".into()).await.unwrap();
+    }
 }

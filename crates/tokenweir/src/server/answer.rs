@@ -61,7 +61,7 @@ impl<A: Api> Answer<A> {
     fn new(server: &Arc<Server>, mut caller: Caller, mut request: Request, api: A) -> Result<Self, ApiError> {
         let prompt = server.prompt(&caller, &mut request)?;
         let steering = constraint::steer(&caller.owner, &mut request, &prompt)?;
-        caller.memory = None;
+        (caller.memory, caller.turn) = (None, None);
         let (trace, cache_salt) = (caller.trace.take(), caller.owner.cache_salt());
         let mut answer = Self {
             reply: Reply::new(api, &request, prompt.lexicon, &prompt.text, prompt.ids.len()),

@@ -9,10 +9,15 @@ use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 use tokenweir_api::{Api, ApiError, Chat, Input, Messages, Settings};
+use tokenweir_core::Vocabulary;
 
 use super::Server;
 use super::admission::{Caller, Incoming};
 use super::respond::{self, Result};
+
+/// The most that is turned from ids into text for one request, which can be a hundred times the size of its body.
+const MAX_SPELLED_TOKENS: usize = 2_000_000;
+const MAX_SPELLED_BYTES: usize = 32 << 20;
 
 #[derive(Deserialize)]
 struct Tokenize {
@@ -65,7 +70,8 @@ fn tokenized(server: &Server, caller: &Caller, asked: &Tokenize, input: Input) -
         Input::Ids(ids) => ids,
     };
     let spell = |&id| String::from_utf8_lossy(vocabulary.bytes(id)).into_owned();
-    let token_strs = (asked.return_token_strs == Some(true)).then(|| tokens.iter().map(spell).collect());
+    let spell_all = || check_spelling(vocabulary, &tokens).map(|()| tokens.iter().map(spell).collect());
+    let token_strs = (asked.return_token_strs == Some(true)).then(spell_all).transpose()?;
     let tokenized = Tokenized { count: tokens.len(), max_model_len: server.context_length(), tokens, token_strs };
     Ok(respond::json(serde_json::to_vec(&tokenized).expect("numbers and strings are JSON")))
 }
@@ -74,13 +80,22 @@ pub(super) async fn detokenize(State(server): State<Arc<Server>>, incoming: Inco
     let (caller, Detokenize { model, tokens }) = incoming.read(&server, |body, _| read_json(body)).await?;
     server.check_model(model.as_deref().unwrap_or(server.name()))?;
     let tokenizer = server.model.tokenizer();
-    let size = tokenizer.vocabulary().len();
-    if let Some(id) = tokens.iter().find(|&&id| id as usize >= size) {
-        let problem = format!("token id {id} is beyond the model's {size} tokens");
-        return Err(ApiError::invalid(problem).in_field("tokens").into());
-    }
+    check_spelling(tokenizer.vocabulary(), &tokens).map_err(|error| error.in_field("tokens"))?;
     let text = server.admission.compute(caller.input_bytes, || tokenizer.decode(&tokens)).await;
     Ok(Json(json!({"prompt": text})))
+}
+
+fn check_spelling(vocabulary: &Vocabulary, ids: &[u32]) -> std::result::Result<(), ApiError> {
+    let problem = if ids.len() > MAX_SPELLED_TOKENS {
+        format!("over the limit of {MAX_SPELLED_TOKENS} tokens to turn into text")
+    } else if let Some(id) = ids.iter().find(|&&id| id as usize >= vocabulary.len()) {
+        format!("token id {id} is beyond the model's {} tokens", vocabulary.len())
+    } else if ids.iter().map(|&id| vocabulary.bytes(id).len()).sum::<usize>() > MAX_SPELLED_BYTES {
+        format!("over the limit of {MAX_SPELLED_BYTES} bytes of text")
+    } else {
+        return Ok(());
+    };
+    Err(ApiError::invalid(problem))
 }
 
 pub(super) fn read_json<T: DeserializeOwned>(body: &[u8]) -> std::result::Result<T, ApiError> {

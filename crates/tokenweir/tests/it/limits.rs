@@ -1,5 +1,7 @@
 //! Clients that send too much, too slowly or too often, or that stop reading.
 
+use std::thread::available_parallelism;
+
 use reqwest::Method;
 use serde_json::json;
 use tokenweir_standin::Script;
@@ -52,6 +54,29 @@ async fn requests_beyond_those_open_get_a_429_until_one_ends() {
 
     open.pop();
     eventually(async || rig.post(CHAT, &streamed(CHAT)).await.status() == 200).await;
+}
+
+#[tokio::test]
+async fn long_requests_wait_for_each_others_prompts_but_not_for_their_answers() {
+    let rig = Rig::start(&[]).await;
+    rig.say_and_hang("Hello");
+    let mut open = Vec::new();
+    for api in APIS.into_iter().cycle().take(8 * available_parallelism().unwrap().get()) {
+        let long = asking(api, &"word ".repeat(1000), json!({"stream": true}));
+        open.push(timeout(PATIENCE, rig.post(api, &long)).await.unwrap());
+    }
+    rig.until_running(open.len()).await;
+}
+
+#[tokio::test]
+async fn ids_are_not_turned_into_more_text_than_a_limit() {
+    let rig = Rig::start(&[]).await;
+    let longest = rig.model.ids(r#"er", "arguments": {"ci"#)[0];
+    for (id, count, limit) in [(0, 2_000_001, "2000000 tokens"), (longest, 1_600_000, "33554432 bytes")] {
+        let body = format!(r#"{{"tokens": [{}0]}}"#, format!("{id},").repeat(count - 1));
+        let refused = rig.request(Method::POST, "/detokenize").body(body).send().await.unwrap();
+        assert!(refusal(refused, 400).await.contains(limit));
+    }
 }
 
 #[tokio::test]

@@ -63,6 +63,10 @@ async fn read(server: &Server, incoming: Incoming) -> Result<Asked> {
     };
     let (mut caller, mut draft) = incoming.read(server, Draft::read).await?;
     let references: Vec<_> = draft.references().collect();
+    if !references.is_empty() || draft.previous_response_id.is_some() {
+        // A store that is down must not hold up the requests that do not need it.
+        caller.turn = None;
+    }
     let mut referenced = store.items(caller.owner.id(), &references).await.map_err(refusal)?;
     let earlier = match &draft.previous_response_id {
         Some(previous) => store.conversation(caller.owner.id(), previous).await.map_err(refusal_to_continue)?,
