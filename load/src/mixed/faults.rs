@@ -1,0 +1,85 @@
+//! What is done to the workers and to PostgreSQL.
+
+use std::os::unix::fs::MetadataExt;
+use std::process::Stdio;
+use std::sync::Mutex;
+use std::time::Duration;
+
+use anyhow::{Context, Result, ensure};
+use futures_util::future::join_all;
+use tokio::process::Command;
+use tokio::time::{Instant, sleep, sleep_until};
+
+use super::Run;
+
+/// When in the run PostgreSQL stops, how, and for how many seconds. `immediate` is a crash, and the last stop outlasts
+/// the store's patience.
+const RESTARTS: [(f64, &str, u64); 3] = [(0.1, "fast", 0), (0.3, "immediate", 3), (0.6, "immediate", 15)];
+
+/// The time that a server may take to notice that an outage is over.
+const GRACE: Duration = Duration::from_secs(3);
+
+/// A time in which requests may fail. It has the end of the last one, or `None` during one.
+pub(super) struct Outage(Mutex<Option<Instant>>);
+
+impl Outage {
+    pub(super) fn new() -> Self {
+        Self(Some(Instant::now()).into())
+    }
+
+    /// Whether a request that lasted from then until now has met one.
+    pub(super) fn excuses(&self, start: Instant) -> bool {
+        self.0.lock().unwrap().is_none_or(|end| start < end)
+    }
+
+    async fn during<T>(&self, fault: impl Future<Output = T>) -> T {
+        *self.0.lock().unwrap() = None;
+        let result = fault.await;
+        *self.0.lock().unwrap() = Some(Instant::now() + GRACE);
+        result
+    }
+}
+
+impl Run {
+    /// Kills one after the other, and halfway through the run all at once. Gives the number of deaths.
+    pub(super) async fn kill_workers(&self) -> usize {
+        let (all, mut kills, mut has_killed_all) = (&self.workers.all, 0, false);
+        let kill = |worker| self.workers.kill_for(worker, Duration::from_millis(rand::random_range(0..3000)));
+        while !self.is_over() {
+            sleep(Duration::from_secs(5)).await;
+            if !has_killed_all && self.start.elapsed() > self.length / 2 {
+                kills += self.workers_outage.during(join_all(all.iter().map(kill))).await.len();
+                has_killed_all = true;
+            } else {
+                kill(&all[kills % all.len()]).await;
+                kills += 1;
+            }
+        }
+        kills
+    }
+
+    pub(super) async fn restart_store(&self) -> Result<usize> {
+        for (moment, mode, seconds) in RESTARTS {
+            sleep_until(self.start + self.length.mul_f64(moment)).await;
+            let restart = async {
+                pg_ctl(&["stop", "--mode", mode]).await?;
+                sleep(Duration::from_secs(seconds)).await;
+                // Unlike `start`, it reuses the options of the last start.
+                pg_ctl(&["restart", "--log", "/dev/null"]).await
+            };
+            self.store_outage.during(restart).await?;
+        }
+        Ok(RESTARTS.len())
+    }
+}
+
+/// It runs as the owner of the data, since it refuses to as root.
+async fn pg_ctl(args: &[&str]) -> Result<()> {
+    let data = std::env::var("PGDATA").context("PGDATA is not set; run this under .ci/postgres")?;
+    let owner = std::fs::metadata(&data)?;
+    let mut command = Command::new("pg_ctl");
+    command.args(args).uid(owner.uid()).gid(owner.gid()).current_dir(data).stdin(Stdio::null());
+    let output = command.output().await.context("cannot run pg_ctl")?;
+    ensure!(output.status.success(), "pg_ctl {args:?}: {}", String::from_utf8_lossy(&output.stderr));
+    Ok(())
+}

@@ -1,0 +1,153 @@
+//! Every kind of request and of fault together, on two replicas that share their workers and a PostgreSQL.
+
+mod faults;
+mod receipts;
+mod visit;
+
+use std::collections::BTreeMap;
+use std::path::Path;
+use std::sync::Mutex;
+use std::time::Duration;
+
+use anyhow::{Context, Result};
+use futures_util::StreamExt;
+use futures_util::stream::FuturesUnordered;
+use rand::seq::IndexedRandom;
+use tokenweir_standin::Dialect;
+use tokio::time::{Instant, sleep};
+
+use self::faults::Outage;
+use self::receipts::Receipts;
+use self::visit::{Manner, Outcome, Visit};
+use crate::server::{Server, eventually};
+use crate::verdict::Verdict;
+use crate::workers::{Habits, Workers};
+
+const HABITS: Habits = Habits { pace: Duration::from_millis(60), fault_rate: 0.1 };
+const CLIENT_TIMEOUT: Duration = Duration::from_secs(10);
+/// How much more memory the last two fifths of the run may need than the two before them. The first is for warming up.
+const MOST_GROWTH: f64 = 1.1;
+
+#[derive(clap::Args)]
+pub(crate) struct Args {
+    /// How long it runs
+    #[arg(long, default_value_t = 15, value_parser = clap::value_parser!(u32).range(1..))]
+    minutes: u32,
+
+    /// How many clients there are, each with one request at a time
+    #[arg(long, default_value_t = 60)]
+    clients: usize,
+
+    /// The PostgreSQL, which `pg_ctl` must control with the folder in PGDATA
+    #[arg(long, env = "TOKENWEIR_TEST_POSTGRES", value_name = "URL")]
+    store: String,
+}
+
+struct Run {
+    replicas: [Server; 2],
+    workers: Workers,
+    start: Instant,
+    length: Duration,
+    store_outage: Outage,
+    workers_outage: Outage,
+    receipts: Receipts,
+    outcomes: Mutex<BTreeMap<Manner, BTreeMap<Outcome, u64>>>,
+    verdict: Verdict,
+}
+
+pub(crate) async fn run(binary: &Path, args: Args) -> Result<Verdict> {
+    let workers = Workers::start(&Dialect::ALL, HABITS).await?;
+    let client_timeout = CLIENT_TIMEOUT.as_secs().to_string();
+    let flags = ["--store", &args.store, "--client-timeout", &client_timeout, "--next-token-timeout", "5"];
+    let replica = || Server::start(binary, &workers, &flags);
+    let run = Run {
+        replicas: tokio::try_join!(replica(), replica())?.into(),
+        workers,
+        start: Instant::now(),
+        length: Duration::from_secs(60) * args.minutes,
+        store_outage: Outage::new(),
+        workers_outage: Outage::new(),
+        receipts: Receipts::default(),
+        outcomes: Mutex::default(),
+        verdict: Verdict::default(),
+    };
+
+    let manners = std::iter::repeat_n(&Manner::COMMON[..], args.clients).chain([&Manner::FLOODED[..]]);
+    let clients = FuturesUnordered::from_iter(manners.map(|manners| run.client(manners))).count();
+    let (_, kills, restarts, memory) =
+        tokio::join!(clients, run.kill_workers(), run.restart_store(), run.watch_memory());
+    run.report_outcomes();
+    let failures = run.sum_of("worker_failures_total").await?;
+    println!("faults: {kills} workers killed, {failures} generations broken, {} PostgreSQL restarts", restarts?);
+    run.verdict.check(eventually(async || run.check_idle().await).await);
+    run.receipts.redeem(&run).await;
+    for (replica, memory) in run.replicas.iter().zip(memory?) {
+        run.judge_memory(replica, memory)?;
+    }
+    Ok(run.verdict)
+}
+
+impl Run {
+    fn is_over(&self) -> bool {
+        self.start.elapsed() > self.length
+    }
+
+    fn any_replica(&self) -> &Server {
+        self.replicas.choose(&mut rand::rng()).expect("there are some")
+    }
+
+    async fn client(&self, manners: &[Manner]) {
+        let mut previous = None;
+        for &manner in manners.iter().cycle().skip(rand::random_range(0..manners.len())) {
+            if self.is_over() {
+                return;
+            }
+            let outcome = Visit::new(self, manner).make(&mut previous).await;
+            let outcome = outcome.with_context(|| format!("{manner:?}, at {:.0?}", self.start.elapsed()));
+            let outcome = self.verdict.check(outcome).unwrap_or(Outcome::Broken);
+            *self.outcomes.lock().unwrap().entry(manner).or_default().entry(outcome).or_default() += 1;
+            sleep(Duration::from_millis(rand::random_range(0..300))).await;
+        }
+    }
+
+    fn report_outcomes(&self) {
+        let outcomes = self.outcomes.lock().unwrap();
+        println!("requests: {}", outcomes.values().flat_map(BTreeMap::values).sum::<u64>());
+        for manner in Manner::COMMON.iter().chain(&Manner::FLOODED) {
+            let was_tried = outcomes.get(manner).is_some_and(|counts| counts.contains_key(&manner.due()));
+            self.verdict.require(was_tried, format!("no request was {manner:?} and {:?}", manner.due()));
+        }
+        outcomes.iter().for_each(|(manner, counts)| println!("  {manner:?}: {counts:?}"));
+    }
+
+    async fn sum_of(&self, metric: &str) -> Result<f64> {
+        Ok(self.replicas[0].metric(metric).await? + self.replicas[1].metric(metric).await?)
+    }
+
+    async fn check_idle(&self) -> Result<()> {
+        self.workers.check_idle()?;
+        self.replicas[0].check_idle().await.and(self.replicas[1].check_idle().await)
+    }
+
+    /// Each replica's memory, second by second.
+    async fn watch_memory(&self) -> Result<[Vec<f64>; 2]> {
+        let mut memory = [Vec::new(), Vec::new()];
+        while !self.is_over() {
+            for (replica, memory) in self.replicas.iter().zip(&mut memory) {
+                memory.push(replica.process.memory()?);
+            }
+            sleep(Duration::from_secs(1)).await;
+        }
+        Ok(memory)
+    }
+
+    /// It goes by the least in each span, since floods come and go, and a leak raises the floor.
+    fn judge_memory(&self, replica: &Server, memory: Vec<f64>) -> Result<()> {
+        let spans = memory.chunks_exact(memory.len() / 5);
+        let floors = Vec::from_iter(spans.map(|span| span.iter().copied().fold(f64::MAX, f64::min)));
+        let (peak, cpu) = (replica.process.peak_memory()?, replica.process.cpu_time()?);
+        println!("replica: {floors:.0?} MiB at the least in each fifth, {peak:.0} MiB at most, {cpu:.0?} of CPU");
+        self.verdict.require(floors[3].min(floors[4]) <= floors[1].min(floors[2]) * MOST_GROWTH, "its memory grows");
+        Ok(())
+    }
+}

@@ -1,0 +1,242 @@
+//! One request of one client, and whether it ended as it should.
+
+use std::time::Duration;
+
+use anyhow::{Context, Result, anyhow, bail, ensure};
+use rand::seq::IndexedRandom;
+use reqwest::{RequestBuilder, Response};
+use serde_json::{Value, json};
+use tokio::time::{Instant, sleep, timeout};
+
+use super::{CLIENT_TIMEOUT, Run};
+use crate::api::{Api, Ending, Events, Heard, text};
+use crate::sample::{Kind, Sample};
+use crate::server::{PATIENCE, eventually};
+
+/// How a request goes.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) enum Manner {
+    Streamed,
+    Whole,
+    /// Every worker sends garbage halfway through.
+    Doomed,
+    /// The client disconnects in the middle of the stream.
+    LeftStreamed,
+    /// The client disconnects while it waits for the body.
+    LeftWhole,
+    /// In the background, and read until it has ended.
+    Polled,
+    /// In the background, left in the middle of the stream, and followed from there.
+    Resumed,
+    /// In the background, and cancelled in the middle of the stream.
+    Cancelled,
+    /// The client stops reading a flood for less than the server's patience.
+    Paused,
+    /// The client stops reading a flood for longer than that.
+    Stalled,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) enum Outcome {
+    /// It completed, with exactly the model's text.
+    Exact,
+    /// The start of that text, and then the API's error.
+    Error,
+    /// The start of that text, and then one side closed the connection as it should.
+    Cut,
+    /// An error, while something that it needed was down.
+    Outage,
+    Broken,
+}
+
+impl Manner {
+    pub(super) const COMMON: [Self; 13] = {
+        use Manner::*;
+        [
+            Streamed,
+            Whole,
+            Streamed,
+            LeftStreamed,
+            Streamed,
+            Polled,
+            Doomed,
+            Streamed,
+            Resumed,
+            Whole,
+            LeftWhole,
+            Streamed,
+            Cancelled,
+        ]
+    };
+    pub(super) const FLOODED: [Self; 2] = [Self::Paused, Self::Stalled];
+
+    /// The only outcome that is right outside an outage.
+    pub(super) fn due(self) -> Outcome {
+        match self {
+            Self::Streamed | Self::Whole | Self::Polled | Self::Resumed | Self::Paused => Outcome::Exact,
+            Self::Doomed | Self::Cancelled => Outcome::Error,
+            Self::LeftStreamed | Self::LeftWhole | Self::Stalled => Outcome::Cut,
+        }
+    }
+
+    fn kind(self) -> Kind {
+        match self {
+            Self::Streamed | Self::Whole | Self::Polled | Self::Resumed => Kind::Short,
+            Self::Doomed => Kind::Doomed,
+            Self::LeftStreamed | Self::LeftWhole | Self::Cancelled => Kind::Endless,
+            Self::Paused | Self::Stalled => Kind::Flood,
+        }
+    }
+
+    fn is_in_background(self) -> bool {
+        matches!(self, Self::Polled | Self::Resumed | Self::Cancelled)
+    }
+
+    fn is_streamed(self) -> bool {
+        !matches!(self, Self::Whole | Self::LeftWhole | Self::Polled)
+    }
+}
+
+pub(super) struct Visit<'a> {
+    run: &'a Run,
+    manner: Manner,
+    api: Api,
+    is_stored: bool,
+    sample: Sample,
+    heard: Heard,
+    start: Instant,
+}
+
+impl<'a> Visit<'a> {
+    pub(super) fn new(run: &'a Run, manner: Manner) -> Self {
+        let apis = if manner.is_in_background() { &[Api::Responses][..] } else { &Api::ALL };
+        let api = *apis.choose(&mut rand::rng()).expect("there are some");
+        let is_stored = manner.is_in_background() || api == Api::Responses && rand::random_bool(0.8);
+        let sample = Sample::random(manner.kind());
+        Self { run, manner, api, is_stored, sample, heard: Heard::default(), start: Instant::now() }
+    }
+
+    /// `previous` is the stored response that the client may continue.
+    pub(super) async fn make(mut self, previous: &mut Option<String>) -> Result<Outcome> {
+        let mut more = json!({"stream": self.manner.is_streamed()});
+        if self.is_stored {
+            more["store"] = true.into();
+            more["background"] = self.manner.is_in_background().into();
+            more["previous_response_id"] = previous.take().into();
+        }
+        let request = self.run.any_replica().post_json(self.api.path(), &self.api.request(self.sample, more));
+        let result = timeout(PATIENCE, self.converse(request)).await.unwrap_or_else(|_| Err(anyhow!("it hung")));
+        if let Some(response) = self.heard.response.as_ref().filter(|_| self.is_stored) {
+            self.run.receipts.keep(self.sample, response);
+            *previous =
+                (response["status"] == "completed" && self.sample.kind == Kind::Short).then(|| self.id().into());
+        }
+        result.and_then(|()| self.judge()).with_context(|| format!("{:?} {}", self.api, self.id()))
+    }
+
+    fn judge(&self) -> Result<Outcome> {
+        self.heard.check_text(self.sample)?;
+        let outcome = match &self.heard.ending {
+            Some(Ending::Completed) => Outcome::Exact,
+            Some(Ending::Failed(_)) => Outcome::Error,
+            None => Outcome::Cut,
+        };
+        if outcome == self.manner.due() {
+            Ok(outcome)
+        } else if outcome == Outcome::Error && self.is_excused() {
+            Ok(Outcome::Outage)
+        } else {
+            bail!("it ended as {:?} after {} events", self.heard.ending, self.heard.events)
+        }
+    }
+
+    fn is_excused(&self) -> bool {
+        self.run.workers_outage.excuses(self.start) || self.is_stored && self.run.store_outage.excuses(self.start)
+    }
+
+    async fn converse(&mut self, request: RequestBuilder) -> Result<()> {
+        let wait = if self.manner == Manner::LeftWhole { random_time(2000) } else { PATIENCE };
+        let Ok(response) = timeout(wait, request.send()).await else { return Ok(()) };
+        let response = response?;
+        if !self.manner.is_streamed() || !response.status().is_success() {
+            self.heard.read_body(self.api, response).await?;
+            return self.poll().await;
+        }
+        let (mut events, some) = (Events::new(response), rand::random_range(1..20));
+        match self.manner {
+            Manner::LeftStreamed => return self.read(&mut events, some).await,
+            Manner::Resumed => {
+                self.read(&mut events, some).await?;
+                drop(events);
+                return self.resume().await;
+            }
+            Manner::Cancelled => {
+                self.read(&mut events, some).await?;
+                return self.cancel(events).await;
+            }
+            Manner::Paused => sleep(CLIENT_TIMEOUT / 2).await,
+            Manner::Stalled => {
+                sleep(CLIENT_TIMEOUT * 2).await;
+                let read = self.read(&mut events, u64::MAX).await;
+                return read.or_else(|error| error.downcast::<reqwest::Error>().map(drop));
+            }
+            _ => {}
+        }
+        self.read(&mut events, u64::MAX).await
+    }
+
+    async fn read(&mut self, events: &mut Events, most: u64) -> Result<()> {
+        self.heard.read_stream(self.api, events, most).await
+    }
+
+    async fn poll(&mut self) -> Result<()> {
+        while self.heard.ending.is_none() {
+            sleep(random_time(2000)).await;
+            let response = self.retry(|| self.run.any_replica().get(&self.path(""))).await?;
+            self.heard.read_body(self.api, response).await?;
+        }
+        Ok(())
+    }
+
+    async fn resume(&mut self) -> Result<()> {
+        if self.heard.ending.is_some() {
+            return Ok(());
+        }
+        let path = self.path(&format!("?stream=true&starting_after={}", self.heard.events - 1));
+        let mut events = Events::new(self.retry(|| self.run.any_replica().get(&path)).await?);
+        self.read(&mut events, u64::MAX).await
+    }
+
+    async fn cancel(&mut self, mut events: Events) -> Result<()> {
+        let cancelled = self.retry(|| self.run.any_replica().post(&self.path("/cancel"))).await?;
+        let cancelled: Value = cancelled.text().await?.parse()?;
+        self.read(&mut events, u64::MAX).await?;
+        let status = &cancelled["status"];
+        ensure!(status == "cancelled" || status == "failed" && self.is_excused(), "it is {status} after a cancel");
+        self.heard.response = Some(cancelled);
+        Ok(())
+    }
+
+    /// Asks again while the store is down.
+    async fn retry(&self, request: impl Fn() -> RequestBuilder) -> Result<Response> {
+        let attempt = async || {
+            let start = Instant::now();
+            let response = request().send().await?;
+            ensure!(response.status() != 503 || !self.run.store_outage.excuses(start), "the store stays down");
+            Ok(response)
+        };
+        Ok(eventually(attempt).await?.error_for_status()?)
+    }
+
+    fn id(&self) -> &str {
+        self.heard.response.as_ref().map_or("", |response| text(&response["id"]))
+    }
+
+    fn path(&self, end: &str) -> String {
+        format!("/v1/responses/{}{end}", self.id())
+    }
+}
+
+fn random_time(most_milliseconds: u64) -> Duration {
+    Duration::from_millis(rand::random_range(0..most_milliseconds))
+}
