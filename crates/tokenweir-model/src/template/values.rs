@@ -1,5 +1,7 @@
 //! The values that a template sees. Every string of the request becomes one here, and so passes the guard.
 
+use std::borrow::Cow;
+
 use minijinja::{Value, context};
 use serde_json::Value as Json;
 
@@ -70,7 +72,11 @@ impl<'a> Values<'a> {
         let text = if matches!(text.trim(), "" | "null") { "{}" } else { text };
         match serde_json::from_str(text) {
             Ok(object @ Json::Object(_)) if self.habits.arguments == Arguments::Object => self.json(&object),
-            Ok(Json::Object(_)) => self.guard.text(text).into(),
+            // A template may decode the text, and so reveal a token that escapes had hidden.
+            Ok(object @ Json::Object(_)) => match self.guard.text(&object.to_string()) {
+                Cow::Owned(broken) if text.contains("\\u") || text.contains("\\/") => broken.into(),
+                _ => self.guard.text(text).into(),
+            },
             _ if !self.habits.wraps_broken_arguments => self.guard.text(text).into(),
             _ => self.arguments(&serde_json::json!({ "INVALID_JSON": text }).to_string()),
         }

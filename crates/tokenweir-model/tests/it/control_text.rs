@@ -93,6 +93,16 @@ fn what_a_template_does_to_a_string_makes_no_token_of_it() {
 }
 
 #[test]
+fn arguments_that_a_template_decodes_make_no_token() {
+    let model = toy("{% for m in messages %}{{ m.content }}{% for c in m.tool_calls or [] %}\
+        {{ (c.function.arguments | from_json).items() | list }}{% endfor %}{% endfor %}");
+    let call = json!({"id": "1", "function": {"name": "f", "arguments": r#"{"a": "\u003ccall>"}"#}});
+    let request = json!({"messages": [{"role": "user", "content": "Go"}, {"role": "assistant", "tool_calls": [call]}]});
+    assert_eq!(toy_control_ids(&model, &request), [0; 0]);
+    assert_eq!(prompt(&model, &request).text, "Go[('a', '<call>')]");
+}
+
+#[test]
 fn a_name_that_only_resembles_a_token_changes_nothing() {
     let model = toy("{% for key in x %}{{ key }}: {{ key in required }}{% endfor %}");
     let request = json!({"chat_template_kwargs": {"x": {"call": 1}, "required": ["call"]}});
