@@ -57,7 +57,7 @@ impl InertToken {
     #[inline]
     fn span(self) -> Range<usize> {
         let start = (self.0 >> Self::START_SHIFT) as usize;
-        start..start + (self.0 % (1 << Self::START_SHIFT) >> Self::LEN_SHIFT) as usize
+        start..start + ((self.0 % (1 << Self::START_SHIFT)) >> Self::LEN_SHIFT) as usize
     }
 
     #[inline]

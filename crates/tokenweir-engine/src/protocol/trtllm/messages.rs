@@ -59,7 +59,7 @@ impl TokenizedInput {
         let (mut packed, mut end) = (vec![0; 5 * ids.len() + 8], 0);
         for &id in ids {
             let extra_bytes = (id | 1).ilog2() as usize / 7;
-            let groups = (0..5).fold(0, |groups, byte| groups | (u64::from(id) & 0x7f << (7 * byte)) << byte);
+            let groups = (0..5).fold(0, |groups, byte| groups | ((u64::from(id) & (0x7f << (7 * byte))) << byte));
             let continuations = 0x80_8080_8080 & ((1 << (8 * extra_bytes)) - 1);
             packed[end..end + 8].copy_from_slice(&(groups | continuations).to_le_bytes());
             end += extra_bytes + 1;
