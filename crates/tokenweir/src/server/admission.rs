@@ -202,8 +202,8 @@ mod tests {
         let first = admission.receive("123456".into()).await.unwrap();
         let refusal = admission.receive("12345".into()).await.unwrap_err();
         assert!(refusal.status() == 429 && refusal.to_string().contains("limit of 1073741824 bytes"), "{refusal}");
-        admission.receive("1234".into()).await.unwrap();
+        drop(admission.receive("1234".into()).await.unwrap());
         drop(first);
-        admission.receive("1234567890".into()).await.unwrap();
+        drop(admission.receive("1234567890".into()).await.unwrap());
     }
 }
