@@ -47,12 +47,11 @@ impl Format {
         &BUILT_IN
     }
 
-    /// The built-in format with this name or alias.
+    /// The built-in format with this name or alias, or the [`plain`](Self::plain) one.
     pub fn named(name: &str) -> Option<Self> {
         let by_name = Self::all().iter().find(|format| format.name() == name);
-        by_name
-            .or_else(|| Self::all().iter().find(|format| format.aliases().iter().any(|alias| alias == name)))
-            .cloned()
+        let by_alias = || Self::all().iter().find(|format| format.aliases().iter().any(|alias| alias == name));
+        by_name.or_else(by_alias).cloned().or_else(|| (name == "plain").then(Self::plain))
     }
 
     /// The format with no markers, in which all text is content.
