@@ -43,7 +43,7 @@ impl Subject for Tokenweir {
 }
 
 impl Sink for Decoded {
-    #[inline]
+    #[inline(always)]
     fn event(&mut self, event: Event<'_>) {
         match event.kind {
             EventKind::Reasoning(text) => self.reasoning.push_str(text),

@@ -5,7 +5,7 @@
 
 use std::ops::Range;
 
-use crate::format::matcher::{Captures, Matcher, Verdict};
+use crate::format::matcher::{Captures, Matcher, Verdict, agree};
 use crate::format::roles::Roles;
 use crate::format::syntax::Syntax;
 use crate::tape::Tape;
@@ -101,7 +101,7 @@ impl<'a> Cursor<'a> {
     }
 
     /// The text from here to the next special token that starts later.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn run(&self) -> &'a str {
         self.tape.slice(self.at..self.tape.next_special(self.at + 1).map_or(self.tape.end(), |token| token.start))
     }
@@ -109,14 +109,14 @@ impl<'a> Cursor<'a> {
     #[inline]
     pub(crate) fn eat(&mut self, literal: &str) -> Result<bool, Wait> {
         let rest = self.rest();
-        if rest.starts_with(literal) {
-            self.at += literal.len();
-            return Ok(true);
+        if !agree(rest.as_bytes(), literal.as_bytes()) {
+            return Ok(false);
         }
-        if literal.starts_with(rest) {
-            self.finish()?;
+        if rest.len() < literal.len() {
+            return self.finish().map(|_| false);
         }
-        Ok(false)
+        self.at += literal.len();
+        Ok(true)
     }
 
     /// Moves past the whitespace that has arrived.
@@ -125,6 +125,7 @@ impl<'a> Cursor<'a> {
     }
 
     /// The place after the whitespace and turn tokens here, as far as [`limits::GAP`] reaches.
+    #[inline]
     pub(crate) fn past_gap(mut self) -> Result<Self, Wait> {
         let limit = self.at + limits::GAP;
         while self.at < limit {

@@ -133,3 +133,18 @@ pub(crate) fn inert_places(text: &str, syntax: &Syntax) -> u8 {
     ];
     places.iter().filter(|(_, is_inert)| *is_inert && !text.is_empty()).map(|(place, _)| place).sum()
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_token_too_long_or_too_far_for_its_bits_is_inert_nowhere() {
+        let last_start = (1 << 22) - 1;
+        let largest = InertToken::new(last_start..last_start + 63, 0b1111);
+        assert_eq!((largest.span(), largest.places()), (last_start..last_start + 63, 0b1111));
+        for span in [0..64, last_start + 1..last_start + 2] {
+            assert_eq!(InertToken::new(span, 0b1111).places(), 0);
+        }
+    }
+}

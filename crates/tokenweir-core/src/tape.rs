@@ -106,6 +106,7 @@ impl Tape {
     pub(crate) fn forget_before(&mut self, position: usize) {
         // The byte of a header that joins two messages may be part of a character.
         let len = self.text.floor_char_boundary(position - self.start);
+        // It is nearly always all, for which `drain` is slow.
         if len == self.text.len() {
             self.text.clear()
         } else {
@@ -119,6 +120,7 @@ impl Tape {
     /// The first special token that starts at or after `position`.
     #[inline]
     pub(crate) fn next_special(&self, position: usize) -> Option<&Range<usize>> {
+        // Nearly always there is none, and the search is spared.
         self.special_tokens.back().filter(|last| last.start >= position)?;
         self.special_tokens.get(self.special_tokens.partition_point(|token| token.start < position))
     }
@@ -126,8 +128,9 @@ impl Tape {
     /// The first piece of `span` that is one replacement or has none: where it ends, and how many bytes of output it is.
     #[inline]
     pub(crate) fn first_piece(&self, span: Range<usize>) -> (usize, usize) {
-        let first = || self.replacements.get(self.replacements.partition_point(|(at, _)| *at < span.start));
-        let end = match self.replacements.back().and_then(|_| first()) {
+        let search = || self.replacements.get(self.replacements.partition_point(|(at, _)| *at < span.start));
+        let first = if self.replacements.is_empty() { None } else { search() };
+        let end = match first {
             Some(&(at, invalid_len)) if at == span.start => return (at + REPLACEMENT.len(), invalid_len),
             Some(&(at, _)) => at.min(span.end),
             None => span.end,

@@ -125,8 +125,12 @@ impl Json {
     }
 
     /// Writes what was held back, as the model wrote it.
+    #[inline]
     pub(crate) fn flush(&mut self, out: &mut Draft) {
-        out.text.extend([self.gap.drain(..).as_str(), self.token.drain(..).as_str()]);
+        for held in [&mut self.gap, &mut self.token].into_iter().filter(|held| !held.is_empty()) {
+            out.text.push_str(held);
+            held.clear();
+        }
     }
 
     /// Ends the word being read, if there is one. Returns false if it is not JSON.

@@ -93,6 +93,7 @@ impl Reader {
     }
 
     /// Reads on. It leaves the marker that ends the call, if any, at the cursor.
+    #[inline]
     pub(crate) fn read(&mut self, input: &mut Cursor, schema: &Value, out: &mut Draft) -> Result<Ending, Wait> {
         // Models write a JSON object in place of tags, and null or a string in place of a dict.
         let is_json = match self {

@@ -107,14 +107,24 @@ fn digits(input: &mut Cursor, radix: u32, count: std::ops::RangeInclusive<usize>
 }
 
 /// Reads a name or key in either kind of quotes. If there is none, the cursor stops where that became clear.
+#[inline]
 pub(crate) fn short_string<'a>(input: &mut Cursor<'a>) -> Result<Option<Cow<'a, str>>, Wait> {
-    if !matches!(input.peek()?, Some(b'"' | b'\'')) {
-        return Ok(None);
+    let rest = input.rest();
+    let [quote @ (b'"' | b'\''), body @ ..] = rest.as_bytes() else { return input.peek().map(|_| None) };
+    // A string is read again as each of its tokens comes, so one without escapes gets a short way.
+    match body[..body.len().min(limits::NAME)].iter().position(|byte| byte == quote || *byte == b'\\') {
+        Some(len) if body[len] == *quote => {
+            input.at += len + 2;
+            Ok(Some(rest[1..=len].into()))
+        }
+        None if body.len() < limits::NAME => input.finish().and_then(|_| any_short_string(input)),
+        _ => any_short_string(input),
     }
-    let (start, quote) = (input.at, input.take(1));
-    let is_plain = |byte: &u8| *byte != quote.as_bytes()[0] && *byte != b'\\';
-    let plain_len = input.rest().bytes().take(limits::NAME).take_while(is_plain).count();
-    let mut value = Cow::from(input.take(input.rest().floor_char_boundary(plain_len)));
+}
+
+#[cold]
+fn any_short_string<'a>(input: &mut Cursor<'a>) -> Result<Option<Cow<'a, str>>, Wait> {
+    let (start, quote, mut value) = (input.at, input.take(1), Cow::from(""));
     loop {
         match next_piece(input, quote, Escapes::Json)? {
             _ if input.at - start > limits::NAME + 2 * quote.len() => {

@@ -101,7 +101,9 @@ impl TagReader {
 
     fn begin_entry(&mut self, opener: &Match, out: &mut Draft) {
         self.open_arguments(out);
-        self.writer.entry(opener.name.replace("&quot;", "\"").replace("&amp;", "&"), out);
+        let key = opener.name;
+        let key = if key.contains('&') { key.replace("&quot;", "\"").replace("&amp;", "&") } else { key.to_owned() };
+        self.writer.entry(key, out);
         self.state = State::AfterOpener(match opener.stated_type {
             "true" => Types::STRING,
             "false" => Types::ANY,

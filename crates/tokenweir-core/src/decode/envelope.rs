@@ -83,9 +83,11 @@ impl Envelope {
         let Some(key) = short_string(input)? else { return Ok(None) };
         let key_span = key_start..input.at;
         let is_among = |keys: &[String]| keys.iter().any(|known| *known == key);
-        *input = input.past_gap()?;
         if !input.eat(":")? {
-            return Ok(None);
+            *input = input.past_gap()?;
+            if !input.eat(":")? {
+                return Ok(None);
+            }
         }
         if !self.has_name && head.name_keys.is_empty() {
             // Only arguments after it show that a key is a name.

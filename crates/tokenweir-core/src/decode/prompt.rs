@@ -44,15 +44,15 @@ pub(crate) fn opening<'a>(prompt: &'a str, format: &Format, continues_answer: bo
 fn last_marker(prompt: &str, syntax: &Syntax, roles: Roles) -> Option<(Roles, Range<usize>)> {
     let bytes = prompt.as_bytes();
     let marker_at = |at: usize| {
-        let markers = syntax.markers.iter().filter(|marker| marker.roles.has(roles));
-        markers.take_while(|_| syntax.lead_bytes.has(bytes[at])).find_map(|marker| {
+        syntax.markers.iter().filter(|marker| marker.roles.has(roles)).find_map(|marker| {
             let Verdict::Whole(len) = marker.matcher.run(&bytes[at..], true, &mut Captures::default()) else {
                 return None;
             };
             Some((marker.roles, at..at + len))
         })
     };
-    let last = (0..bytes.len()).rev().find_map(marker_at)?;
-    let around = (last.1.start.saturating_sub(LONGEST_MARKER)..last.1.start).filter_map(marker_at);
-    around.into_iter().find(|(_, span)| span.end >= last.1.end).or(Some(last))
+    let may_start = |at: &usize| syntax.lead_bytes.has(bytes[*at]);
+    let last = (0..bytes.len()).rev().filter(may_start).find_map(marker_at)?;
+    let before = last.1.start.saturating_sub(LONGEST_MARKER)..last.1.start;
+    before.filter(may_start).filter_map(marker_at).find(|(_, span)| span.end >= last.1.end).or(Some(last))
 }

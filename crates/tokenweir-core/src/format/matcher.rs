@@ -127,9 +127,21 @@ impl Matcher {
     }
 
     /// Matches at the start of `text`, which `is_complete` if no more will follow.
+    #[inline]
     pub(crate) fn run(&self, text: &[u8], is_complete: bool, captures: &mut Captures) -> Verdict {
-        Run { text, is_complete, name_stops: &self.name_stops, captures }.pieces(&self.pieces, 0)
+        let mut run = Run { text, is_complete, name_stops: &self.name_stops, captures };
+        // Nearly all attempts end within the lead.
+        match run.text(self.lead(), 0) {
+            Verdict::Whole(_) => run.pieces(&self.pieces, 0),
+            verdict => verdict,
+        }
     }
+}
+
+/// Whether one text begins with the other. They mostly differ within a few bytes, sooner than `memcmp` is called.
+#[inline]
+pub(crate) fn agree(a: &[u8], b: &[u8]) -> bool {
+    a.iter().zip(b).all(|(a, b)| a == b)
 }
 
 struct Run<'a> {
@@ -171,6 +183,7 @@ impl Run<'_> {
         Verdict::Whole(at)
     }
 
+    #[inline]
     fn fail(&mut self, at: usize) -> Verdict {
         if self.captures.furthest.as_ref().is_none_or(|(_, furthest)| at > *furthest) {
             self.captures.furthest = self.captures.name.clone().map(|name| (name, at));
@@ -178,17 +191,24 @@ impl Run<'_> {
         Verdict::No
     }
 
+    #[inline(always)]
     fn text(&self, text: &str, at: usize) -> Verdict {
-        match &self.text[at..] {
-            rest if rest.starts_with(text.as_bytes()) => Verdict::Whole(at + text.len()),
-            rest if text.as_bytes().starts_with(rest) => Verdict::Short,
-            _ => Verdict::No,
+        let rest = &self.text[at..];
+        if !agree(rest, text.as_bytes()) {
+            Verdict::No
+        } else if rest.len() < text.len() {
+            Verdict::Short
+        } else {
+            Verdict::Whole(at + text.len())
         }
     }
 
     /// A hole takes the fewest bytes that let the `later` pieces match, or all that it can if they are optional.
     fn hole(&mut self, hole: Hole, later: &[Piece], start: usize) -> Verdict {
         let is_last = later.iter().all(|piece| matches!(piece, Piece::Quote | Piece::Hole(Hole::Suffix)));
+        // The common attempt, with a letter where a sign is needed, fails without a call.
+        let needed = later.iter().find(|piece| !matches!(piece, Piece::Space | Piece::Quote));
+        let needs_sign = matches!(needed, Some(Piece::Text(text)) if !text.as_bytes()[0].is_ascii_alphanumeric());
         for end in start..=start + limits::NAME {
             let next = self.text.get(end);
             let stops = |byte| is_last && self.name_stops.contains(byte);
@@ -197,7 +217,8 @@ impl Run<'_> {
             let splits_character = matches!(next, Some(0x80..0xc0));
             if can_end && !splits_character && !(is_last && can_grow) {
                 self.capture(hole, Some(start..end));
-                match self.pieces(later, end) {
+                let is_inside_word = next.is_some_and(|byte| byte.is_ascii_alphanumeric()) && needs_sign;
+                match if is_inside_word { self.fail(end) } else { self.pieces(later, end) } {
                     Verdict::No => self.capture(hole, None),
                     verdict => return verdict,
                 }

@@ -5,7 +5,7 @@
 
 use std::sync::Arc;
 
-use super::matcher::Matcher;
+use super::matcher::{Matcher, agree};
 use super::roles::Roles;
 
 #[derive(Debug, Default)]
@@ -132,8 +132,7 @@ impl Syntax {
 
     /// Whether a marker or tag could begin anywhere in `text`, whatever follows it.
     pub(crate) fn may_start_marker(&self, text: &[u8]) -> bool {
-        let agrees = |rest: &[u8], lead: &String| rest.iter().zip(lead.as_bytes()).all(|(a, b)| a == b);
-        (0..text.len())
-            .any(|at| self.lead_bytes.has(text[at]) && self.leads.iter().any(|lead| agrees(&text[at..], lead)))
+        let agrees = |at: usize| self.leads.iter().any(|lead| agree(&text[at..], lead.as_bytes()));
+        (0..text.len()).any(|at| self.lead_bytes.has(text[at]) && agrees(at))
     }
 }
