@@ -1,9 +1,9 @@
 //! From a request to the cheapest means of enforcing it.
 
-use std::collections::HashMap;
-use std::mem;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::Arc;
 
+use quick_cache::Weighter;
+use quick_cache::sync::Cache;
 use serde_json::Value;
 use tokenweir_core::{Lexicon, Options, Tool};
 
@@ -28,13 +28,15 @@ pub enum Steering {
 pub struct Grammars {
     lexicon: Lexicon,
     markers: Arc<Markers>,
-    cache: Mutex<Cache>,
+    cache: Cache<Vec<u8>, Grammar, Footprint>,
 }
 
 impl Grammars {
     /// Looks through the vocabulary for the format's markers.
     pub fn new(lexicon: Lexicon) -> Self {
-        Self { markers: Arc::new(Markers::new(&lexicon)), lexicon, cache: Mutex::default() }
+        // So few entries are expected that the cache has one shard, in which even a large grammar fits.
+        let cache = Cache::with_weighter(32, limits::CACHE_BYTES, Footprint);
+        Self { markers: Arc::new(Markers::new(&lexicon)), lexicon, cache }
     }
 
     /// How to enforce `constraint` on the output that follows `prompt`, which is as the decoder takes it.
@@ -68,17 +70,13 @@ impl Grammars {
         }
         let place = Place::after_prompt(prompt, format, &self.markers, options.continues_answer);
         let key = key(owner, constraint, &options.tools, place);
-        if let Some(grammar) = self.cache().get(&key) {
+        if let Some(grammar) = self.cache.get(&key) {
             return Ok(Steering::Grammar(grammar));
         }
         let demand = Demand::read(constraint, if reads_calls { &options.tools } else { &[] })?;
         let grammar = Grammar::new(self.markers.clone(), Arc::new(demand), place)?;
-        self.cache().insert(key, grammar.clone());
+        self.cache.insert(key, grammar.clone());
         Ok(Steering::Grammar(grammar))
-    }
-
-    fn cache(&self) -> MutexGuard<'_, Cache> {
-        self.cache.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }
 
@@ -90,31 +88,11 @@ fn key(owner: &str, constraint: &Constraint, tools: &[Tool], place: Place) -> Ve
     key
 }
 
-/// When the newer half is full, the older is dropped. An entry that is used moves to the newer.
-#[derive(Debug, Default)]
-struct Cache {
-    newer: HashMap<Vec<u8>, Grammar>,
-    newer_bytes: usize,
-    older: HashMap<Vec<u8>, Grammar>,
-}
+#[derive(Clone)]
+struct Footprint;
 
-impl Cache {
-    fn get(&mut self, key: &[u8]) -> Option<Grammar> {
-        if let Some((key, grammar)) = self.older.remove_entry(key) {
-            self.insert(key, grammar);
-        }
-        self.newer.get(key).cloned()
-    }
-
-    fn insert(&mut self, key: Vec<u8>, grammar: Grammar) {
-        let (bytes, half) = (key.len() + grammar.footprint(), limits::CACHE_BYTES / 2);
-        if bytes > half {
-            return;
-        }
-        if self.newer_bytes + bytes > half {
-            (self.older, self.newer_bytes) = (mem::take(&mut self.newer), 0);
-        }
-        self.newer_bytes += bytes;
-        self.newer.insert(key, grammar);
+impl Weighter<Vec<u8>, Grammar> for Footprint {
+    fn weight(&self, key: &Vec<u8>, grammar: &Grammar) -> u64 {
+        (key.len() + grammar.footprint()) as u64
     }
 }

@@ -20,4 +20,4 @@ pub(crate) const GAP: u32 = 4;
 pub(crate) const INDENT: u32 = 32;
 
 /// About how many bytes of grammars are kept for reuse.
-pub(crate) const CACHE_BYTES: usize = 16 << 20;
+pub(crate) const CACHE_BYTES: u64 = 16 << 20;

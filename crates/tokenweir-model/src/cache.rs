@@ -1,10 +1,10 @@
 //! The ids of the sections of recent prompts, so that an agent's next turn has only its new part tokenized.
 
-use std::collections::HashMap;
-use std::mem;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::Arc;
 
 use ahash::RandomState;
+use quick_cache::sync::Cache;
+use quick_cache::{OptionsBuilder, Weighter};
 
 use crate::PromptError;
 
@@ -32,24 +32,28 @@ impl Entry {
     }
 }
 
-/// A bounded cache. When the newer half is full, the older is dropped; an entry that is used moves to the newer.
-pub(crate) struct IdCache {
-    half_bytes: usize,
-    /// Sections are hashed outside the lock, and the maps are keyed by that hash.
-    hasher: RandomState,
-    halves: Mutex<Halves>,
+#[derive(Clone)]
+struct Footprint;
+
+impl Weighter<u64, Arc<Entry>> for Footprint {
+    fn weight(&self, _hash: &u64, entry: &Arc<Entry>) -> u64 {
+        (ENTRY_OVERHEAD + entry.owner.len() + entry.text.len() + size_of_val(&*entry.ids)) as u64
+    }
 }
 
-#[derive(Default)]
-struct Halves {
-    newer: HashMap<u64, Arc<Entry>>,
-    newer_bytes: usize,
-    older: HashMap<u64, Arc<Entry>>,
+pub(crate) struct IdCache {
+    hasher: RandomState,
+    /// By the hash of their section, so that a long text is hashed once.
+    entries: Cache<u64, Arc<Entry>, Footprint>,
 }
 
 impl IdCache {
-    pub(crate) fn new(max_bytes: usize) -> Self {
-        Self { half_bytes: max_bytes / 2, hasher: RandomState::new(), halves: Mutex::default() }
+    pub(crate) fn new(max_bytes: u64) -> Self {
+        // Half is for what has been sent only once, which must last until its conversation's next turn.
+        let options = OptionsBuilder::new().weight_capacity(max_bytes).hot_allocation(0.5).shards(1).build();
+        let options = options.expect("it has a capacity");
+        let entries = Cache::with_options(options, Footprint, Default::default(), Default::default());
+        Self { hasher: RandomState::new(), entries }
     }
 
     /// Appends a section's ids, which `encode` appends if they are not known.
@@ -60,7 +64,7 @@ impl IdCache {
         encode: impl FnOnce(&mut Vec<u32>) -> Result<(), PromptError>,
     ) -> Result<(), PromptError> {
         let hash = self.hasher.hash_one(section);
-        if let Some(entry) = self.get(hash).filter(|entry| entry.section() == section) {
+        if let Some(entry) = self.entries.get(&hash).filter(|entry| entry.section() == section) {
             ids.extend_from_slice(&entry.ids);
             return Ok(());
         }
@@ -68,37 +72,8 @@ impl IdCache {
         encode(ids)?;
         let Section { owner, text, has_breaks } = section;
         let entry = Entry { owner: owner.into(), text: text.into(), has_breaks, ids: ids[start..].into() };
-        self.lock().insert(hash, Arc::new(entry), self.half_bytes);
+        self.entries.insert(hash, Arc::new(entry));
         Ok(())
-    }
-
-    fn get(&self, hash: u64) -> Option<Arc<Entry>> {
-        let mut halves = self.lock();
-        if let Some(entry) = halves.newer.get(&hash) {
-            return Some(entry.clone());
-        }
-        let entry = halves.older.remove(&hash)?;
-        halves.insert(hash, entry.clone(), self.half_bytes);
-        Some(entry)
-    }
-
-    fn lock(&self) -> MutexGuard<'_, Halves> {
-        self.halves.lock().unwrap_or_else(PoisonError::into_inner)
-    }
-}
-
-impl Halves {
-    fn insert(&mut self, hash: u64, entry: Arc<Entry>, max_bytes: usize) {
-        let bytes = ENTRY_OVERHEAD + entry.owner.len() + entry.text.len() + size_of_val(&*entry.ids);
-        if bytes > max_bytes {
-            return;
-        }
-        if self.newer_bytes + bytes > max_bytes {
-            self.older = mem::take(&mut self.newer);
-            self.newer_bytes = 0;
-        }
-        self.newer_bytes += bytes;
-        self.newer.insert(hash, entry);
     }
 }
 
@@ -136,6 +111,15 @@ mod tests {
             assert!(!misses(&cache, "", "in use"));
         }
         assert!(misses(&cache, "", "once"));
+    }
+
+    #[test]
+    fn a_full_cache_keeps_new_entries_until_their_next_turn() {
+        let cache = IdCache::new(100 * 256);
+        let old = (0..1000).flat_map(|number| [number; 2]);
+        assert_eq!(old.filter(|number| misses(&cache, "old", &number.to_string())).count(), 1000);
+        let turn = || (0..40).filter(|number| misses(&cache, "new", &number.to_string())).count();
+        assert_eq!((turn(), turn()), (40, 0));
     }
 
     #[test]

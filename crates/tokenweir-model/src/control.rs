@@ -5,12 +5,15 @@
 //! has found the template's own tokens, and encodes the rest as ordinary text.
 
 use std::borrow::Cow;
-use std::cell::Cell;
 use std::collections::BTreeSet;
 use std::ops::{Bound, Range};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use ahash::AHashSet;
 use aho_corasick::AhoCorasick;
+use minijinja::Value;
+use serde_json::Value as Json;
 
 /// Two noncharacters. A request that has this pair gets a break inside it too, so it comes out unchanged.
 pub(crate) const BREAK: &str = "\u{fdd0}\u{fdd1}";
@@ -94,15 +97,16 @@ fn bare(token: &str) -> &str {
     token.trim_matches(|c: char| !c.is_alphanumeric())
 }
 
-/// Puts breaks in the strings of one request.
-pub(crate) struct Guard<'a> {
-    spellings: Option<&'a Spellings>,
-    has_broken: Cell<bool>,
+/// Puts breaks in the strings of one request. Its clones count as one.
+#[derive(Clone)]
+pub(crate) struct Guard {
+    spellings: Option<Arc<Spellings>>,
+    has_broken: Arc<AtomicBool>,
 }
 
-impl<'a> Guard<'a> {
-    pub(crate) fn new(spellings: Option<&'a Spellings>) -> Self {
-        Self { spellings, has_broken: Cell::new(false) }
+impl Guard {
+    pub(crate) fn new(spellings: Option<Arc<Spellings>>) -> Self {
+        Self { spellings, has_broken: Arc::default() }
     }
 
     /// A guard that changes nothing.
@@ -112,16 +116,16 @@ impl<'a> Guard<'a> {
 
     /// Whether any string has been changed.
     pub(crate) fn has_broken(&self) -> bool {
-        self.has_broken.get()
+        self.has_broken.load(Relaxed)
     }
 
     pub(crate) fn text<'t>(&self, text: &'t str) -> Cow<'t, str> {
-        self.break_after(text, self.spellings.map(|spellings| spellings.starts(text)).unwrap_or_default())
+        self.break_after(text, self.spellings.as_ref().map(|spellings| spellings.starts(text)).unwrap_or_default())
     }
 
     /// The assistant's content, in which reasoning markers keep their role.
     pub(crate) fn answer<'t>(&self, text: &'t str) -> Cow<'t, str> {
-        let Some(spellings) = self.spellings else { return text.into() };
+        let Some(spellings) = &self.spellings else { return text.into() };
         let mut starts = spellings.starts(text);
         if !starts.is_empty() {
             let markers = spellings.replayed_markers(text);
@@ -135,16 +139,38 @@ impl<'a> Guard<'a> {
     /// A name, which a template may put between brackets of its own.
     pub(crate) fn name<'t>(&self, name: &'t str) -> Cow<'t, str> {
         let text = self.text(name);
-        if !self.spellings.is_some_and(|spellings| spellings.completes_token(name)) {
+        if !self.spellings.as_ref().is_some_and(|spellings| spellings.completes_token(name)) {
             return text;
         }
-        self.has_broken.set(true);
+        self.has_broken.store(true, Relaxed);
         let (space, rest) = text.split_at(text.len() - text.trim_start().len());
         [space, BREAK, rest].concat().into()
     }
 
+    /// A JSON value as a template sees it.
+    pub(crate) fn json(&self, json: &Json) -> Value {
+        match json {
+            Json::String(text) => self.text(text).into(),
+            Json::Array(items) => items.iter().map(|item| self.json(item)).collect(),
+            Json::Object(members) => Value::from_pairs(members.iter().map(|(key, value)| {
+                let value = match value {
+                    Json::String(name) if key == "name" => self.name(name).into(),
+                    _ => self.json(value),
+                };
+                (Value::from(self.key(key)), value)
+            })),
+            scalar => minijinja::value::Serde(scalar).into(),
+        }
+    }
+
+    /// Decodes JSON text that has been guarded, and guards it afresh, since its escapes may have hidden a token.
+    pub(crate) fn decode_json(&self, text: &str) -> serde_json::Result<Value> {
+        let text = if self.has_broken() { text.replace(BREAK, "").into() } else { Cow::from(text) };
+        serde_json::from_str(&text).map(|json| self.json(&json))
+    }
+
     /// The key of a JSON object.
-    pub(crate) fn key<'t>(&self, key: &'t str) -> Cow<'t, str> {
+    fn key<'t>(&self, key: &'t str) -> Cow<'t, str> {
         if KEYWORDS.contains(&key) { key.into() } else { self.name(key) }
     }
 
@@ -153,7 +179,7 @@ impl<'a> Guard<'a> {
         if starts.is_empty() {
             return text.into();
         }
-        self.has_broken.set(true);
+        self.has_broken.store(true, Relaxed);
         starts.sort_unstable();
         starts.dedup();
         let mut broken = String::with_capacity(text.len() + starts.len() * BREAK.len());

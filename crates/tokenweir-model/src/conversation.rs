@@ -22,6 +22,23 @@ pub struct Conversation {
     pub continue_last: bool,
 }
 
+impl Conversation {
+    /// Roughly the length of its JSON.
+    pub(crate) fn size(&self) -> usize {
+        let variables = self.template_variables.values().chain(self.template_defaults.values());
+        self.messages.iter().map(Message::size).chain(self.tools.iter().chain(variables).map(json_size)).sum()
+    }
+}
+
+fn json_size(value: &Value) -> usize {
+    8 + match value {
+        Value::String(text) => text.len(),
+        Value::Array(items) => items.iter().map(json_size).sum(),
+        Value::Object(members) => members.values().map(json_size).sum(),
+        _ => 0,
+    }
+}
+
 /// One turn of a conversation.
 #[derive(Clone, Debug, PartialEq)]
 #[non_exhaustive]
@@ -44,6 +61,11 @@ impl Message {
     /// A message with only a role and text parts.
     pub fn new(role: Role, content: Vec<String>) -> Self {
         Self { role, content, name: None, reasoning: None, calls: Vec::new(), call_id: None }
+    }
+
+    fn size(&self) -> usize {
+        let texts = self.content.iter().chain(&self.reasoning).chain(self.calls.iter().map(|call| &call.arguments));
+        texts.fold(32, |size, text| size + 32 + text.len())
     }
 }
 

@@ -2,6 +2,7 @@
 
 use std::fmt;
 use std::path::PathBuf;
+use std::sync::Arc;
 
 use tokenweir_core::{Format, Lexicon};
 
@@ -15,7 +16,7 @@ use crate::{ChatTemplate, Checkpoint, Conversation, Detection, LoadError, Prompt
 const COMMON_REASONING_MARKERS: [&str; 2] = ["<think>", "</think>"];
 
 /// The most memory for the ids of recent prompts.
-const PROMPT_CACHE_BYTES: usize = 64 << 20;
+const PROMPT_CACHE_BYTES: u64 = 64 << 20;
 
 /// Choices that override a checkpoint's own files. Start from the default and set fields.
 #[derive(Clone, Debug, Default)]
@@ -52,7 +53,7 @@ pub struct Model {
     sampling_defaults: Sampling,
     context_length: Option<u32>,
     /// `None` if requests are trusted with control tokens.
-    spellings: Option<Spellings>,
+    spellings: Option<Arc<Spellings>>,
     cache: IdCache,
 }
 
@@ -71,7 +72,7 @@ impl Model {
         template.set_format(&format);
         let spellings = (!options.trust_control_text).then(|| {
             let replayed = format.reasoning_markers().chain(COMMON_REASONING_MARKERS).map(str::to_owned).collect();
-            Spellings::new(tokenizer.added_tokens().control_tokens(), replayed, template.rewrites_strings())
+            Spellings::new(tokenizer.added_tokens().control_tokens(), replayed, template.rewrites_strings()).into()
         });
         Ok(Self {
             sampling_defaults: defaults::sampling(checkpoint)?,
@@ -128,7 +129,7 @@ impl Model {
 
     /// The prompt for a conversation. It is made sooner if it repeats parts of an earlier one of the same `owner`.
     pub fn prompt_for(&self, owner: &str, conversation: &Conversation) -> Result<Prompt, PromptError> {
-        let guard = Guard::new(self.spellings.as_ref());
+        let guard = Guard::new(self.spellings.clone());
         let guarded = self.template.render_guarded(conversation, &guard)?;
         if !guard.has_broken() {
             return self.encode(owner, guarded, false);

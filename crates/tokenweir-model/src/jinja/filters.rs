@@ -1,11 +1,15 @@
 //! The filters and tests that minijinja lacks, or has otherwise than Jinja2.
 
 use minijinja::value::{Rest, ValueKind, ValueOrKwargs};
-use minijinja::{Environment, Error, Value};
+use minijinja::{Environment, Error, State, Value};
 
 use super::methods::{is_space, pad};
 use super::printing::to_str;
 use super::{bind, invalid, json, margin};
+use crate::control::Guard;
+
+/// No template can spell it.
+const JSON_DECODER: &str = "decode JSON";
 
 pub(super) fn add_to(environment: &mut Environment) {
     minijinja_contrib::add_to_environment(environment);
@@ -136,6 +140,12 @@ fn escape(value: &Value) -> Value {
     Value::from_safe_string(text)
 }
 
-fn from_json(text: &str) -> Result<Value, Error> {
-    serde_json::from_str(text).map_err(|error| invalid(format!("not JSON: {error}")))
+/// The variable through which `from_json` reaches the guard of one rendering.
+pub(super) fn json_decoder(guard: Guard) -> (&'static str, Value) {
+    let decode = move |text: &str| guard.decode_json(text).map_err(|error| invalid(format!("not JSON: {error}")));
+    (JSON_DECODER, Value::from_function(decode))
+}
+
+fn from_json(state: &mut State, text: Value) -> Result<Value, Error> {
+    state.lookup(JSON_DECODER).unwrap_or_default().call(state, &[text])
 }

@@ -12,9 +12,13 @@ use jiff::civil::DateTime;
 use minijinja::syntax::SyntaxConfig;
 use minijinja::{Environment, Error, ErrorKind, Value};
 
+use crate::control::Guard;
 use crate::{LoadError, PromptError};
 
-/// The most steps that one rendering may take. A step is one instruction, or 64 bytes of text handled.
+/// The steps that one rendering may take: more for a longer request, so that a template that loops fails soon on a short
+/// one. A step is one instruction, or 64 bytes of text handled.
+const BASE_STEPS: u64 = 10_000_000;
+const STEPS_PER_INPUT_BYTE: u64 = 1000;
 const MAX_STEPS: u64 = 200_000_000;
 /// The longest text that one rendering may write.
 const MAX_BYTES: usize = 64 << 20;
@@ -24,12 +28,20 @@ const NAME: &str = "template";
 #[derive(Debug)]
 pub(crate) struct Jinja(Environment<'static>);
 
+/// What a rendering depends on, besides its variables.
+#[derive(Clone, Copy)]
+pub(crate) struct Setting<'a> {
+    /// `None` for the present.
+    pub(crate) now: Option<DateTime>,
+    pub(crate) guard: &'a Guard,
+    pub(crate) input_bytes: usize,
+}
+
 impl Jinja {
     pub(crate) fn compile(source: &str) -> Result<Self, LoadError> {
         let mut environment = Environment::new();
         let syntax = SyntaxConfig::builder().trim_blocks(true).lstrip_blocks(true).build();
         environment.set_syntax(syntax.expect("the delimiters are the default ones"));
-        environment.set_fuel(Some(MAX_STEPS));
         // Debug information holds the values in use, and so would put prompts in error messages.
         environment.set_debug(false);
         environment.set_formatter(|out, _, value| Ok(printing::write_str(out, value)?));
@@ -41,23 +53,26 @@ impl Jinja {
         Ok(Self(environment))
     }
 
-    /// Renders with these variables, of which the later wins, at the time `now` or else the present.
+    /// Renders with these variables, of which the later wins.
     pub(crate) fn render<'a>(
         &self,
         variables: impl IntoIterator<Item = (&'a str, Value)>,
-        now: Option<DateTime>,
+        Setting { now, guard, input_bytes }: Setting,
     ) -> Result<String, PromptError> {
         let strftime_now = Value::from_function(move |format: &str| {
             let now = now.unwrap_or_else(|| jiff::ZonedDateTime::now().datetime());
             jiff::fmt::strtime::format(format, now).map_err(|error| invalid(error.to_string()))
         });
-        let context = Value::from_pairs(variables.into_iter().chain([("strftime_now", strftime_now)]));
-        let mut output = Bounded(Vec::new());
-        let template = self.0.get_template(NAME).expect("it was added in `compile`");
+        let own = [("strftime_now", strftime_now), filters::json_decoder(guard.clone())];
+        let context = Value::from_pairs(variables.into_iter().chain(own));
+        let steps = (BASE_STEPS + STEPS_PER_INPUT_BYTE * input_bytes as u64).min(MAX_STEPS);
+        let (mut environment, mut output) = (self.0.clone(), Bounded(Vec::new()));
+        environment.set_fuel(Some(steps));
+        let template = environment.get_template(NAME).expect("it was added in `compile`");
         match template.render_captured_to(context, &mut output) {
             Ok(_) => Ok(String::from_utf8(output.0).expect("a template writes only text")),
             Err(error) => Err(match error.kind() {
-                ErrorKind::OutOfFuel => PromptError::Limit { limit: MAX_STEPS, unit: "steps" },
+                ErrorKind::OutOfFuel => PromptError::Limit { limit: steps, unit: "steps" },
                 ErrorKind::WriteFailure => PromptError::Limit { limit: MAX_BYTES as u64, unit: "bytes of output" },
                 _ => PromptError::Template(describe(&error)),
             }),

@@ -20,7 +20,7 @@ use self::habits::Habits;
 use self::thinking::Thinking;
 use self::values::Values;
 use crate::control::Guard;
-use crate::jinja::Jinja;
+use crate::jinja::{Jinja, Setting};
 use crate::{Checkpoint, Conversation, LoadError, Message, PromptError, Role};
 
 /// Put after the text that is to be continued, to find where the prompt has to end.
@@ -197,15 +197,17 @@ impl Variant {
         now: Option<DateTime>,
     ) -> Result<String, PromptError> {
         let messages: Value = turns.iter().map(|turn| values.message(turn)).collect();
+        let setting = Setting { now, guard: values.guard, input_bytes: conversation.size() };
         let render = |tools: &[serde_json::Value]| {
             let switches = self.thinking.variables(conversation.thinking, conversation.effort);
             let switches = switches.into_iter().map(|(name, value)| (name, Serde(value).into()));
             let [defaults, given] = [&conversation.template_defaults, &conversation.template_variables]
-                .map(|variables| variables.iter().map(|(name, value)| (name.as_str(), values.json(value))));
-            let tools = (!tools.is_empty()).then(|| tools.iter().map(|tool| values.json(tool)).collect::<Value>());
+                .map(|variables| variables.iter().map(|(name, value)| (name.as_str(), values.guard.json(value))));
+            let tools =
+                (!tools.is_empty()).then(|| tools.iter().map(|tool| values.guard.json(tool)).collect::<Value>());
             let own = [("messages", messages.clone()), ("tools", tools.into())];
             let opening = [("add_generation_prompt", add_generation_prompt.into())];
-            self.render_with(defaults.chain(switches).chain(opening).chain(given).chain(own), now)
+            self.render_with(defaults.chain(switches).chain(opening).chain(given).chain(own), setting)
         };
         render(&conversation.tools).or_else(|error| match error {
             PromptError::Template(_) if !conversation.tools.is_empty() => {
@@ -218,10 +220,10 @@ impl Variant {
     fn render_with<'a>(
         &'a self,
         variables: impl IntoIterator<Item = (&'a str, Value)>,
-        now: Option<DateTime>,
+        setting: Setting,
     ) -> Result<String, PromptError> {
         let tokens = self.special_tokens.iter().map(|(name, token)| (name.as_str(), token.into()));
         let absent = ["tools", "documents"].map(|name| (name, Value::from(())));
-        self.jinja.render(tokens.chain(absent).chain(variables), now)
+        self.jinja.render(tokens.chain(absent).chain(variables), setting)
     }
 }

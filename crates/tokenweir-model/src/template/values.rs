@@ -1,7 +1,5 @@
 //! The values that a template sees. Every string of the request becomes one here, and so passes the guard.
 
-use std::borrow::Cow;
-
 use minijinja::{Value, context};
 use serde_json::Value as Json;
 
@@ -12,11 +10,11 @@ use crate::control::Guard;
 
 pub(super) struct Values<'a> {
     habits: &'a Habits,
-    guard: &'a Guard<'a>,
+    pub(super) guard: &'a Guard,
 }
 
 impl<'a> Values<'a> {
-    pub(super) fn new(habits: &'a Habits, guard: &'a Guard<'a>) -> Self {
+    pub(super) fn new(habits: &'a Habits, guard: &'a Guard) -> Self {
         Self { habits, guard }
     }
 
@@ -71,29 +69,10 @@ impl<'a> Values<'a> {
     fn arguments(&self, text: &str) -> Value {
         let text = if matches!(text.trim(), "" | "null") { "{}" } else { text };
         match serde_json::from_str(text) {
-            Ok(object @ Json::Object(_)) if self.habits.arguments == Arguments::Object => self.json(&object),
-            // A template may decode the text, and so reveal a token that escapes had hidden.
-            Ok(object @ Json::Object(_)) => match self.guard.text(&object.to_string()) {
-                Cow::Owned(broken) if text.contains("\\u") || text.contains("\\/") => broken.into(),
-                _ => self.guard.text(text).into(),
-            },
+            Ok(object @ Json::Object(_)) if self.habits.arguments == Arguments::Object => self.guard.json(&object),
+            Ok(Json::Object(_)) => self.guard.text(text).into(),
             _ if !self.habits.wraps_broken_arguments => self.guard.text(text).into(),
             _ => self.arguments(&serde_json::json!({ "INVALID_JSON": text }).to_string()),
-        }
-    }
-
-    pub(super) fn json(&self, json: &Json) -> Value {
-        match json {
-            Json::String(text) => self.guard.text(text).into(),
-            Json::Array(items) => items.iter().map(|item| self.json(item)).collect(),
-            Json::Object(members) => Value::from_pairs(members.iter().map(|(key, value)| {
-                let value = match value {
-                    Json::String(name) if key == "name" => self.guard.name(name).into(),
-                    _ => self.json(value),
-                };
-                (Value::from(self.guard.key(key)), value)
-            })),
-            scalar => minijinja::value::Serde(scalar).into(),
         }
     }
 }

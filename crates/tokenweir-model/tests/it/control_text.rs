@@ -103,6 +103,20 @@ fn arguments_that_a_template_decodes_make_no_token() {
 }
 
 #[test]
+fn a_result_that_a_template_decodes_makes_no_token_and_keeps_its_text() {
+    let model = toy("{% macro show(text) %}{{ (text | from_json).a }}{% endmacro %}{{ show(messages[-1].content) }}");
+    for (json, text) in [
+        (r"\u003ccall>", "<call>"),
+        (r"<c\u0061ll> <call>", "<call> <call>"),
+        ("<call>\u{fdd0}\u{fdd1}\\ufdd0\\ufdd1", "<call>\u{fdd0}\u{fdd1}\u{fdd0}\u{fdd1}"),
+    ] {
+        let request = json!({"messages": [{"role": "tool", "content": format!(r#"{{"a": "{json}"}}"#)}]});
+        assert_eq!(toy_control_ids(&model, &request), [0; 0], "{json}");
+        assert_eq!(prompt(&model, &request).text, text);
+    }
+}
+
+#[test]
 fn a_name_that_only_resembles_a_token_changes_nothing() {
     let model = toy("{% for key in x %}{{ key }}: {{ key in required }}{% endfor %}");
     let request = json!({"chat_template_kwargs": {"x": {"call": 1}, "required": ["call"]}});

@@ -53,6 +53,18 @@ fn a_runaway_template_meets_a_limit() {
 }
 
 #[test]
+fn a_longer_request_may_take_more_steps() {
+    let source =
+        "{% set big = 'x' * 1000000 %}{% for _ in range(turns or 0) %}{% if 'y' in big %}{% endif %}{% endfor %}";
+    let render = |padding: usize| {
+        let variables = json!({"turns": 1000, "padding": "x".repeat(padding)});
+        compile(source).render(&conversation(&json!({"chat_template_kwargs": variables})))
+    };
+    assert!(matches!(render(0), Err(PromptError::Limit { unit: "steps", .. })));
+    assert_eq!(render(20_000).unwrap(), "");
+}
+
+#[test]
 fn a_template_that_never_ends_is_refused_at_load() {
     let source = "{% set big = 'x' * 5000000 %}{% for _ in range(50000) %}{% if 'y' in big %}{% endif %}{% endfor %}";
     let error = ChatTemplate::new(source, &BTreeMap::new()).unwrap_err().to_string();
