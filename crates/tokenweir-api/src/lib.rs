@@ -29,7 +29,7 @@ mod chunks;
 mod completions;
 mod error;
 mod json;
-pub mod limits;
+mod limits;
 mod messages;
 mod read;
 mod reply;

@@ -83,7 +83,8 @@ impl Sequence {
     }
 
     fn next_step(&mut self, logits: &[f32]) -> Result<Step, EngineError> {
-        let mut step = Step { cached_tokens: self.cached_tokens, ..Step::default() };
+        let mut step = Step::default();
+        step.cached_tokens = self.cached_tokens;
         if self.tokens_left > 0 {
             let token = self.sampler.sample(logits)?;
             self.tokens.push(token.id);

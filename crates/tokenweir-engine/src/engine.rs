@@ -51,8 +51,9 @@ impl Request {
     }
 }
 
-/// All that an engine has to report at one moment.
+/// All that an engine has to report at one moment. Start from the default and set fields.
 #[derive(Clone, Debug, Default, PartialEq)]
+#[non_exhaustive]
 pub struct Step {
     /// The new tokens. The one that ends the output is among them.
     pub tokens: Vec<Token>,

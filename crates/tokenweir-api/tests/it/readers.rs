@@ -3,7 +3,7 @@
 use serde_json::{Value, json};
 use tokenweir_api::responses::Draft;
 use tokenweir_api::{
-    Api, Chat, Completions, Input, Messages, Request, ResponseFormat, Responses, Settings, ToolChoice, limits,
+    Api, Chat, Completions, Input, Messages, Request, ResponseFormat, Responses, Settings, ToolChoice,
 };
 use tokenweir_model::{Conversation, Effort, Role, Sampling};
 
@@ -350,26 +350,30 @@ fn each_limit_is_met_and_one_more_is_refused_by_name() {
         json!({"type": "function", "function": {"name": name, "parameters": parameters}})
     }
     type Members = fn(usize) -> Value;
-    let cases: [(_, Members); 10] = [
-        (limits::JSON_DEPTH, |size| json!({"unknown": nested(size - 1), "quoted": "\\\"[{".repeat(200)})),
-        (limits::SCHEMA_DEPTH, |size| json!({"tools": [tool("f".into(), nested(size))]})),
-        (limits::TOOLS, |size| json!({"tools": vec![tool("f".into(), Value::Null); size]})),
-        (limits::TOOL_NAME_BYTES, |size| json!({"tools": [tool("f".repeat(size), Value::Null)]})),
-        (limits::STOP_SEQUENCES, |size| json!({"stop": vec!["a"; size]})),
-        (limits::STOP_SEQUENCE_BYTES, |size| json!({"stop": "a".repeat(size)})),
-        (limits::STOP_TOKEN_IDS, |size| json!({"stop_token_ids": vec![1; size]})),
-        (limits::LOGIT_BIASES, |size| json!({"logit_bias": Value::from_iter((0..size).map(|id| (id.to_string(), 1)))})),
-        (limits::CHOICES, |size| json!({"n": size})),
-        (limits::TOP_LOGPROBS, |size| json!({"logprobs": true, "top_logprobs": size})),
+    let cases: [(_, _, Members); 10] = [
+        (120, "levels of JSON nesting", |size| json!({"unknown": nested(size - 1), "quoted": "\\\"[{".repeat(200)})),
+        (100, "levels of schema nesting", |size| json!({"tools": [tool("f".into(), nested(size))]})),
+        (5_000, "tools", |size| json!({"tools": vec![tool("f".into(), Value::Null); size]})),
+        (256, "bytes in a tool's name", |size| json!({"tools": [tool("f".repeat(size), Value::Null)]})),
+        (256, "stop sequences", |size| json!({"stop": vec!["a"; size]})),
+        (1_024, "bytes in a stop sequence", |size| json!({"stop": "a".repeat(size)})),
+        (256, "stop token ids", |size| json!({"stop_token_ids": vec![1; size]})),
+        (
+            16_384,
+            "logit biases",
+            |size| json!({"logit_bias": Value::from_iter((0..size).map(|id| (id.to_string(), 1)))}),
+        ),
+        (128, "choices", |size| json!({"n": size})),
+        (20, "top logprobs", |size| json!({"logprobs": true, "top_logprobs": size})),
     ];
-    for (limit, members) in cases {
-        assert!(read::<Chat>(&chat(members(limit.max))).is_ok(), "{limit:?}");
-        let error = read::<Chat>(&chat(members(limit.max + 1))).unwrap_err().to_string();
-        assert!(error.ends_with(&format!("over the limit of {} {}", limit.max, limit.unit)), "{error}");
+    for (max, unit, members) in cases {
+        assert!(read::<Chat>(&chat(members(max))).is_ok(), "{unit}");
+        let error = read::<Chat>(&chat(members(max + 1))).unwrap_err().to_string();
+        assert!(error.ends_with(&format!("over the limit of {max} {unit}")), "{error}");
     }
-    let many_values = format!("{{\"unknown\":[{}0]}}", "0,".repeat(limits::JSON_VALUES.max));
+    let many_values = format!("{{\"unknown\":[{}0]}}", "0,".repeat(2_000_000));
     let error = Chat::read(many_values.as_bytes(), &Settings::new("tiny")).unwrap_err();
-    assert!(error.to_string().ends_with(limits::JSON_VALUES.unit));
+    assert!(error.to_string().ends_with("JSON keys and values"));
 }
 
 #[test]
@@ -377,11 +381,11 @@ fn choices_do_not_multiply_the_cost_of_a_large_request() {
     let stop = vec!["a".repeat(1024); 128];
     assert!(read::<Chat>(&chat(json!({"n": 2, "stop": stop}))).is_ok());
     let error = read::<Chat>(&chat(json!({"n": 3, "stop": stop}))).unwrap_err();
-    assert!(error.to_string().ends_with(limits::STOP_BYTES_IN_ALL.unit), "{error}");
+    assert!(error.to_string().ends_with("bytes of stop sequences for all choices"), "{error}");
 
     let output_limit = |n: u32| request::<Chat>(chat(json!({"n": n}))).output_limit(1 << 20, 1 << 21);
     assert!(output_limit(16).is_ok());
-    assert!(output_limit(17).unwrap_err().to_string().ends_with(limits::PROMPT_TOKENS_IN_ALL.unit));
+    assert!(output_limit(17).unwrap_err().to_string().ends_with("prompt tokens for all choices"));
 }
 
 #[test]

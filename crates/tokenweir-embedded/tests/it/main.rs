@@ -33,7 +33,9 @@ fn greedy(prompt: &[u32], max_tokens: u32) -> Request {
 async fn complete(engine: &Embedded, request: Request) -> Result<Step, EngineError> {
     let mut steps: Vec<Step> = engine.generate(request).await?.try_collect().await?;
     let tokens = steps.iter_mut().flat_map(|step| step.tokens.drain(..)).collect();
-    Ok(Step { tokens, ..steps.pop().unwrap() })
+    let mut last = steps.pop().unwrap();
+    last.tokens = tokens;
+    Ok(last)
 }
 
 fn ids(tokens: &[Token]) -> Vec<u32> {

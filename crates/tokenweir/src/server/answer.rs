@@ -152,7 +152,7 @@ impl<A: Api> Answer<A> {
         progress
     }
 
-    fn decode(&mut self, choice: usize, Step { tokens, cached_tokens, finish }: Step) {
+    fn decode(&mut self, choice: usize, Step { tokens, cached_tokens, finish, .. }: Step) {
         self.meter.note_tokens(choice, &tokens);
         if let Some(witness) = &mut self.witness {
             witness.note(&tokens, finish);
