@@ -10,7 +10,7 @@ use crate::EngineAddress;
 pub(super) async fn read(path: &Path) -> Result<Vec<EngineAddress>, PoolError> {
     let text = tokio::fs::read_to_string(path).await;
     let text = text.map_err(|cause| PoolError::UnreadableFile { path: path.into(), cause })?;
-    let lines = text.trim_start_matches('\u{feff}').lines();
+    let lines = text.trim_start_matches('\u{feff}').lines().flat_map(|line| line.split('\r'));
     let entries = lines.map(|line| line.split_once('#').map_or(line, |(entry, _comment)| entry).trim());
     (1..)
         .zip(entries)

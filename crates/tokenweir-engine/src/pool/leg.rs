@@ -7,17 +7,14 @@ use std::time::Duration;
 use futures_util::StreamExt;
 use tokio::time::{Instant, Sleep, sleep};
 
-use super::Roster;
 use super::progress::Progress;
 use super::worker::Lease;
+use super::{PoolOptions, Roster};
 use crate::protocol::{End, Reply, Report};
 use crate::{EngineError, Request};
 
 /// Reading stops at this many tokens for one step, so that a flood takes bounded memory and time.
 const MAX_STEP_TOKENS: usize = 1024;
-
-/// How often a worker's silence is looked at. A timer that is set anew for every token costs more than reading it.
-const CHECK_INTERVAL: Duration = Duration::from_secs(1);
 
 /// How long the output's last tokens wait for the end of the reply.
 const PATIENCE_AT_THE_END: Duration = Duration::from_millis(250);
@@ -45,7 +42,7 @@ pub(super) struct Leg {
 }
 
 impl Leg {
-    pub(super) fn new(worker: Lease, mut request: Request) -> Result<Self, EngineError> {
+    pub(super) fn new(worker: Lease, mut request: Request, options: &PoolOptions) -> Result<Self, EngineError> {
         let min_tokens = request.sampling.min_tokens;
         let is_opening = (1..request.max_tokens).contains(&min_tokens) && !worker.protocol.counts_min_tokens();
         if is_opening {
@@ -59,7 +56,7 @@ impl Leg {
             is_opening,
             has_tokens: false,
             silent_since: Instant::now(),
-            next_check: Box::pin(sleep(CHECK_INTERVAL)),
+            next_check: Box::pin(sleep(check_interval(options))),
         })
     }
 
@@ -135,7 +132,7 @@ impl Leg {
             let Some(left) = patience.checked_sub(now - self.silent_since) else {
                 return Poll::Ready(EngineError::Failed(format!("it sent no token for {patience:?}")));
             };
-            self.next_check.as_mut().reset(now + left.min(CHECK_INTERVAL));
+            self.next_check.as_mut().reset(now + left.min(check_interval(&roster.options)));
         }
     }
 
@@ -157,4 +154,9 @@ impl Leg {
             timeout.min(PATIENCE_WITHOUT_A_SPARE)
         }
     }
+}
+
+/// How often a worker's silence is looked at. A timer that is set anew for every token costs more than reading it.
+fn check_interval(options: &PoolOptions) -> Duration {
+    Duration::from_secs(1).min(options.first_token_timeout).min(options.next_token_timeout)
 }

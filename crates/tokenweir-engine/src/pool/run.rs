@@ -77,7 +77,7 @@ impl Run {
         let worker = self.roster.choose(&prompt, &self.tried);
         let worker = worker.ok_or_else(|| self.error.clone().unwrap_or_else(|| self.roster.outage()))?;
         let request = self.progress.remainder(prompt, worker.membership.context_length);
-        Leg::new(worker, Request { grammar, ..request })
+        Leg::new(worker, Request { grammar, ..request }, &self.roster.options)
     }
 
     /// Whether another worker might do better.

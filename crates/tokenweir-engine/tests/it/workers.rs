@@ -131,7 +131,8 @@ async fn the_engines_file_is_followed() {
     let [a, b, c] = [0, 1, 2].map(|index| workers[index].address());
     let folder = tempfile::tempdir().unwrap();
     let path = folder.path().join("engines");
-    fs::write(&path, format!("\u{feff}# Workers\r\n\r\n  {b}  # the second\r\n{a}\r\n{b}/")).unwrap();
+    fs::write(&path, format!("\u{feff}# Workers\r\n\r\n# Old Macs end lines so.\r  {b}  # the second\r{a}\r\n{b}/"))
+        .unwrap();
     let mut options = options(&workers[..1]);
     options.engines_file = Some(path.clone());
     let interval = options.health_interval;

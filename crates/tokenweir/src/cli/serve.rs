@@ -106,7 +106,8 @@ fn announce(server: &Server, address: SocketAddr) -> io::Result<()> {
         writeln!(out, "  tools:   refused, since {problem}")?;
     }
     writeln!(out, "  engine:  {}", server.backend)?;
-    writeln!(out, "  context: {} tokens", server.context_length())?;
+    let proviso = if server.backend.engine().is_ready() { "" } else { ", until a worker is up to tell its own" };
+    writeln!(out, "  context: {} tokens{proviso}", server.context_length())?;
     writeln!(out, "  page:    http://{local}/")?;
     writeln!(out, "Try it:")?;
     writeln!(out, "  curl http://{local}/v1/chat/completions -H 'Content-Type: application/json'{key} \\")?;

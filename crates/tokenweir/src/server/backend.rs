@@ -10,7 +10,7 @@ pub(crate) enum Backend {
 }
 
 impl Backend {
-    pub(super) fn engine(&self) -> &dyn Engine {
+    pub(crate) fn engine(&self) -> &dyn Engine {
         match self {
             Self::Embedded(engine) => engine.as_ref(),
             Self::Pool(pool) => pool,
