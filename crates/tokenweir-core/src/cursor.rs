@@ -119,6 +119,11 @@ impl<'a> Cursor<'a> {
         Ok(true)
     }
 
+    /// Whether one of these texts is here.
+    pub(crate) fn is_at_any<'t>(self, literals: impl Iterator<Item = &'t str>) -> Result<bool, Wait> {
+        literals.map(|literal| { self }.eat(literal)).find(|found| !matches!(found, Ok(false))).unwrap_or(Ok(false))
+    }
+
     /// Moves past the whitespace that has arrived.
     pub(crate) fn skip_space(&mut self) {
         self.at += self.rest().bytes().take_while(u8::is_ascii_whitespace).count();

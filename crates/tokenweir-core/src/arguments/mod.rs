@@ -15,6 +15,7 @@ use std::ops::Range;
 use serde_json::Value;
 
 use crate::cursor::{Cursor, Wait};
+use crate::format::matcher::Matcher;
 use crate::format::roles::Roles;
 use crate::format::syntax::ArgumentSyntax;
 use crate::{DropReason, Finish, Mend};
@@ -128,11 +129,13 @@ impl Reader {
 
 /// Whether arguments of this syntax begin here, which tells a name from the first word of some prose.
 pub(crate) fn begin_at(syntax: &ArgumentSyntax, input: Cursor) -> Result<bool, Wait> {
-    let mut input = input.past_gap()?;
+    let input = input.past_gap()?;
     Ok(match syntax {
         ArgumentSyntax::Json | ArgumentSyntax::BareKeys(_) => input.peek()? == Some(b'{'),
         ArgumentSyntax::Python => input.peek()? == Some(b'('),
-        ArgumentSyntax::Tags(tags) => input.is_at(Roles::CLOSER)? || input.eat(tags.openers[0].lead())?,
+        ArgumentSyntax::Tags(tags) => {
+            input.is_at(Roles::CLOSER)? || input.is_at_any(tags.openers.iter().map(Matcher::lead))?
+        }
     })
 }
 

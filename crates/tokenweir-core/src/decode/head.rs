@@ -12,7 +12,7 @@ pub(super) fn read(input: &mut Cursor, tools: &[Tool]) -> Result<Finding, Wait> 
     let heads = &input.syntax.heads;
     let mut is_cut = input.ends_in_marker();
     for head in heads {
-        if let Some(found) = whole(head, *input)? {
+        if let Some(found) = whole(head, *input, tools)? {
             return Ok(take(head, found, input));
         }
         match cut(head, *input, tools)? {
@@ -36,19 +36,21 @@ pub(super) fn read_bare(input: &mut Cursor, in_list: bool, tools: &[Tool]) -> Re
             _ if in_list => true,
             Bareness::InList => false,
             // Prose is let go of at its first letter that no tool's name has.
-            Bareness::Anywhere => !head.matcher.lead().is_empty() || begins_name(*input, tools)?,
+            Bareness::Anywhere => {
+                !head.matcher.lead().is_empty() || input.is_at_any(tools.iter().map(|tool| &*tool.name))?
+            }
         };
-        if may_be_here && let Some(found) = whole(head, *input)? {
+        if may_be_here && let Some(found) = whole(head, *input, tools)? {
             return Ok(take(head, found, input));
         }
     }
     Ok(Finding::Nothing)
 }
 
-fn whole<'a>(head: &Head, input: Cursor<'a>) -> Result<Option<Match<'a>>, Wait> {
+fn whole<'a>(head: &Head, input: Cursor<'a>, tools: &[Tool]) -> Result<Option<Match<'a>>, Wait> {
     let Some(found) = input.matches(&head.matcher)? else { return Ok(None) };
     let is_name = !head.matcher.ends_in_name()
-        || word_as_json(found.name).is_none()
+        || (word_as_json(found.name).is_none() || is_offered(found.name, tools))
             && arguments::begin_at(&input.syntax.arguments[head.arguments], found.after)?;
     Ok(is_name.then_some(found))
 }
@@ -66,7 +68,8 @@ fn cut<'a>(head: &Head, input: Cursor<'a>, tools: &[Tool]) -> Result<Option<Matc
         _ => return Ok(None),
     };
     let next = found.after.past_gap()?;
-    let is_cut = next.begins_any(tags)?.is_some() || next.peek()?.is_none() || next.ends_in_marker();
+    let is_cut =
+        next.begins_any(tags)?.is_some_and(|tag| tag.is_cut) || next.peek()?.is_none() || next.ends_in_marker();
     Ok(is_cut.then(|| Match { after: input.moved_to(input.tape.end()), ..found }))
 }
 
@@ -89,13 +92,4 @@ fn take(head: &Head, found: Match, input: &mut Cursor) -> Finding {
         closer: head.closer,
         envelope: None,
     })
-}
-
-fn begins_name(input: Cursor, tools: &[Tool]) -> Result<bool, Wait> {
-    for tool in tools {
-        if { input }.eat(&tool.name)? {
-            return Ok(true);
-        }
-    }
-    Ok(false)
 }

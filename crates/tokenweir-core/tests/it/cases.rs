@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use serde::Deserialize;
 use serde_json::Value;
-use tokenweir_core::{Finish, Format, Options, Status};
+use tokenweir_core::{Finish, Format, Options, Status, Tool};
 
 use crate::trace::{decode, format, with_tools};
 
@@ -22,6 +22,7 @@ struct Case {
     text: String,
     cut_off: bool,
     no_tools: bool,
+    only_tool: Option<String>,
     max_calls: Option<usize>,
     json_answer: bool,
     continues_answer: bool,
@@ -42,6 +43,9 @@ fn the_rules_hold() {
     let mut failures = Vec::new();
     for case in cases(include_str!("../cases/rules.toml")) {
         let mut options = if case.no_tools { Options::default() } else { with_tools() };
+        if let Some(name) = case.only_tool {
+            options.tools = [Tool::new(name, Value::Null)].into();
+        }
         (options.max_calls, options.json_answer, options.continues_answer) =
             (case.max_calls, case.json_answer, case.continues_answer);
         (options.stop, options.include_stop) = (case.stop, case.include_stop);

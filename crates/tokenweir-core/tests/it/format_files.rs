@@ -92,3 +92,11 @@ fn a_name_is_read_whole_whatever_follows_its_hole() {
         assert_eq!(trace.output.calls, [Call::new(name, "{}")], "{head}");
     }
 }
+
+#[test]
+fn arguments_may_begin_with_any_of_their_tags() {
+    let source = "name = 'mine'\n[[calls]]\ncall = '<f>{name} {arguments}</f>'\n\
+        argument = ['<a {key}>{value}</a>', '<b {key}>{value}</a>']";
+    let trace = decode(&Format::parse(source).unwrap(), &with_tools(), "", "<f>save <b path>x</a></f>", Finish::Stop);
+    assert_eq!(trace.output.calls, [Call::new("save", r#"{"path":"x"}"#)]);
+}
