@@ -8,12 +8,19 @@ from fnmatch import fnmatchcase
 from functools import cache
 from pathlib import Path
 
-from huggingface_hub import snapshot_download
+from huggingface_hub import hf_hub_download
 from tokenizers import Tokenizer
 
 BENCH = Path(__file__).parent.parent
 TARGET = Path(os.environ.get("CARGO_TARGET_DIR", BENCH / "target")).resolve()
 MODEL = "ibm-granite/granite-4.0-350m"
+MODEL_FILES = [
+    "tokenizer.json",
+    "tokenizer_config.json",
+    "chat_template.jinja",
+    "config.json",
+    "generation_config.json",
+]
 
 
 @dataclass(frozen=True)
@@ -33,7 +40,8 @@ class Selection:
 @cache
 def model_folder() -> Path:
     """The model's tokenizer, template and configuration, without its weights."""
-    return Path(snapshot_download(MODEL, allow_patterns=["*.json", "*.jinja"]))
+    files = [Path(hf_hub_download(MODEL, name)) for name in MODEL_FILES]
+    return files[0].parent
 
 
 @cache
