@@ -12,8 +12,6 @@ use crate::api::{Api, with};
 use crate::server::Server;
 
 const MOST_MILLISECONDS: f64 = 3000.0;
-/// A template is stopped only once it has spent all its steps.
-const MOST_MILLISECONDS_IN_A_TEMPLATE: f64 = 20_000.0;
 /// Just under the limit on a body.
 const BODY: usize = 31 << 20;
 
@@ -83,7 +81,7 @@ const CASES: [Case; 29] = [
 /// It runs away as the message tells it to.
 const TEMPLATE: &str = r#"{% set said = messages[-1].content %}
 {%- if said in ["loop", "write"] %}{% for _ in range(100000) %}{% for _ in range(100000) %}
-    {%- if said == "write" %}Sixteen bytes...{% endif %}
+    {%- if said == "write" %}{{ said * 100 }}{% endif %}
 {%- endfor %}{% endfor %}{% endif %}{{ said }}"#;
 
 const TEMPLATE_CASES: [Case; 2] = [
@@ -112,8 +110,7 @@ impl Run<'_> {
         let (Reply { status, body }, cost) = self.ask(flags, request).await?;
         println!("| {name} | {} | {cost} |", status.as_u16());
         ensure!(status == due && body.contains(words), "expected {due} and `{words}`, got {status}: {body}");
-        let most = if flags.is_empty() { MOST_MILLISECONDS } else { MOST_MILLISECONDS_IN_A_TEMPLATE };
-        ensure!(cost.milliseconds <= most, "the refusal is slow");
+        ensure!(cost.milliseconds <= MOST_MILLISECONDS, "the refusal is slow");
         Ok(())
     }
 }
