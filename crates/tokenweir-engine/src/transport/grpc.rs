@@ -18,8 +18,9 @@ use tonic_prost::ProstEncoder;
 use super::{CONNECT_TIMEOUT, MAX_MESSAGE_BYTES, Messages, deferred, errors, with_trace};
 use crate::{EngineAddress, EngineError, TraceContext};
 
-/// The fewest streams that HTTP/2 asks a server to allow on a connection. Further ones would queue unseen.
-const CALLS_PER_CONNECTION: usize = 100;
+/// The calls on a connection take one lock for each message, so many would keep the threads waiting on each other. It is
+/// also below the 100 that HTTP/2 asks a server to allow, beyond which calls would queue unseen.
+const CALLS_PER_CONNECTION: usize = 16;
 
 /// What one call reads ahead of a slow client.
 const CALL_WINDOW_BYTES: u32 = 64 << 10;

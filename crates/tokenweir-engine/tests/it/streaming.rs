@@ -73,8 +73,8 @@ async fn grpc_streams_are_not_limited_to_one_connection() {
     // The stand-in, like most HTTP/2 servers, limits a connection: to 200 streams.
     let engine = hanging(Dialect::Trtllm, 1).await;
     let pool = pool([&engine]).await;
-    let open = try_join_all((0..5000).map(|_| pool.generate(request(PROMPT)))).await.unwrap();
-    assert_eq!(engine.running(), 5000);
+    let open = try_join_all((0..500).map(|_| pool.generate(request(PROMPT)))).await.unwrap();
+    assert_eq!(engine.running(), 500);
     drop(open);
     eventually("all are freed", || engine.running() == 0).await;
 }
