@@ -66,7 +66,8 @@ impl Jinja {
         let own = [("strftime_now", strftime_now), filters::json_decoder(guard.clone())];
         let context = Value::from_pairs(variables.into_iter().chain(own));
         let steps = (BASE_STEPS + STEPS_PER_INPUT_BYTE * input_bytes as u64).min(MAX_STEPS);
-        let (mut environment, mut output) = (self.0.clone(), Bounded(Vec::new()));
+        let (mut environment, mut output) =
+            (self.0.clone(), Bounded(Vec::with_capacity(input_bytes + input_bytes / 8)));
         environment.set_fuel(Some(steps));
         let template = environment.get_template(NAME).expect("it was added in `compile`");
         match template.render_captured_to(context, &mut output) {
