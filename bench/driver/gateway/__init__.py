@@ -36,7 +36,7 @@ WORKLOADS = {
     "paced-in-step": Workload(partial(paced, batch=32), "tokenweir,smg,relay"),
     "paced-320-streams": Workload(partial(paced, streams=320), "tokenweir,smg,relay", rounds=1),
     "cold-turn": Workload(cold_turn, "tokenweir,smg*", rounds=5),
-    "next-turn": Workload(next_turn, "tokenweir,smg*,tokenweir-vllm", rounds=5),
+    "next-turn": Workload(next_turn, "tokenweir,smg*,tokenweir-vllm,relay", rounds=5),
     "next-turn-300-tools": Workload(partial(next_turn, tools=300)),
     "next-turn-1m-tokens": Workload(partial(next_turn, tokens=1_000_000), rounds=1),
 }

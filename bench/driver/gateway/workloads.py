@@ -12,6 +12,7 @@ from statistics import median
 from .. import corpus
 from ..corpus import Json
 from ..setup import encode, model_folder, tokenizer
+from .http_worker import Exchange
 from .subjects import Gateway, Stream
 from .worker import Call, Script
 
@@ -87,7 +88,9 @@ async def _turn(gateway: Gateway, messages: list[Json], tools: int) -> Figures:
     stream = await gateway.open(request)
     await _flood([stream], _script(1))
     cpu = await gateway.cpu_seconds() - start
-    await asyncio.to_thread(_check_prompt, stream.call, messages, tools)
+    was_relayed = isinstance(stream.call, Exchange) and stream.call.request == request
+    if not was_relayed:
+        await asyncio.to_thread(_check_prompt, stream.call, messages, tools)
     return {("", "ms"): cpu * 1e3}
 
 
