@@ -58,10 +58,6 @@ impl LiteralReader {
         Self { quote, ..Self::default() }
     }
 
-    pub(super) fn is_fresh(&self) -> bool {
-        self.state == State::Start
-    }
-
     pub(super) fn inert_place(&self) -> Option<u8> {
         (matches!(self.state, State::Delimited | State::Quoted("\"", _)) && self.value.streams())
             .then_some(inert::IN_RAW_STRING)

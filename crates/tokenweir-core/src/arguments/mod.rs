@@ -73,6 +73,8 @@ pub(crate) enum Ending {
 
 #[derive(Debug)]
 pub(crate) enum Reader {
+    /// It has not yet seen whether the model keeps to this syntax.
+    Unchosen(ArgumentSyntax),
     Json(JsonReader),
     Literal(Box<LiteralReader>),
     Tags(Box<TagReader>),
@@ -82,10 +84,21 @@ impl Reader {
     pub(crate) fn new(syntax: &ArgumentSyntax) -> Self {
         match syntax {
             ArgumentSyntax::Json => Self::Json(JsonReader::arguments()),
-            ArgumentSyntax::Python => Self::Literal(Box::new(LiteralReader::new(None))),
-            ArgumentSyntax::BareKeys(quote) => Self::Literal(Box::new(LiteralReader::new(Some(quote.clone())))),
-            ArgumentSyntax::Tags(tags) => Self::Tags(Box::new(TagReader::new(tags.clone()))),
+            _ => Self::Unchosen(syntax.clone()),
         }
+    }
+
+    /// Models write a JSON object in place of tags, and null or a string in place of a dict.
+    fn choose(syntax: &ArgumentSyntax, input: Cursor) -> Result<Self, Wait> {
+        let literal = |quote| Self::Literal(Box::new(LiteralReader::new(quote)));
+        Ok(match (syntax, input.past_gap()?.peek()?) {
+            (ArgumentSyntax::Python, Some(b'(' | b'{')) => literal(None),
+            (ArgumentSyntax::BareKeys(quote), Some(b'(' | b'{')) => literal(Some(quote.clone())),
+            (ArgumentSyntax::Tags(tags), first) if first != Some(b'{') => {
+                Self::Tags(Box::new(TagReader::new(tags.clone())))
+            }
+            _ => Self::Json(JsonReader::arguments()),
+        })
     }
 
     /// A reader of any JSON value, to get past one.
@@ -96,19 +109,13 @@ impl Reader {
     /// Reads on. It leaves the marker that ends the call, if any, at the cursor.
     #[inline]
     pub(crate) fn read(&mut self, input: &mut Cursor, schema: &Value, out: &mut Draft) -> Result<Ending, Wait> {
-        // Models write a JSON object in place of tags, and null or a string in place of a dict.
-        let is_json = match self {
-            Self::Tags(tags) if tags.is_fresh() => input.past_gap()?.peek()? == Some(b'{'),
-            Self::Literal(literal) if literal.is_fresh() => !matches!(input.past_gap()?.peek()?, Some(b'(' | b'{')),
-            _ => false,
-        };
-        if is_json {
-            *self = Self::Json(JsonReader::arguments());
-        }
-        match self {
-            Self::Json(reader) => reader.read(input, out),
-            Self::Literal(reader) => reader.read(input, schema, out),
-            Self::Tags(reader) => reader.read(input, schema, out),
+        loop {
+            match self {
+                Self::Unchosen(syntax) => *self = Self::choose(syntax, *input)?,
+                Self::Json(reader) => return reader.read(input, out),
+                Self::Literal(reader) => return reader.read(input, schema, out),
+                Self::Tags(reader) => return reader.read(input, schema, out),
+            }
         }
     }
 
@@ -120,6 +127,7 @@ impl Reader {
     /// The [`inert`](crate::lexicon::inert) place that the reader is in, if text can pass through it unchanged.
     pub(crate) fn inert_place(&self) -> Option<u8> {
         match self {
+            Self::Unchosen(_) => None,
             Self::Json(reader) => reader.inert_place(),
             Self::Literal(reader) => reader.inert_place(),
             Self::Tags(reader) => reader.inert_place(),

@@ -44,12 +44,11 @@ impl TagReader {
         Self { tags, state: State::BetweenTags, writer: Writer::default(), value: RawValue::default() }
     }
 
-    pub(super) fn is_fresh(&self) -> bool {
-        self.writer.depth() == 0
-    }
-
     pub(super) fn inert_place(&self) -> Option<u8> {
-        (matches!(self.state, State::Value | State::Quoted) && self.value.streams()).then_some(inert::IN_RAW_STRING)
+        // Inert text has no control characters, but may end in the spaces that pad a closer.
+        let may_hold_padding = self.tags.padding.1.bytes().next().is_some_and(|byte| byte >= b' ');
+        (matches!(self.state, State::Value | State::Quoted) && self.value.streams() && !may_hold_padding)
+            .then_some(inert::IN_RAW_STRING)
     }
 
     pub(super) fn read(&mut self, input: &mut Cursor, schema: &Value, out: &mut Draft) -> Result<Ending, Wait> {
@@ -94,7 +93,7 @@ impl TagReader {
     }
 
     fn open_arguments(&mut self, out: &mut Draft) {
-        if self.is_fresh() {
+        if self.writer.depth() == 0 {
             self.writer.open(false, out);
         }
     }

@@ -61,7 +61,7 @@ pub(crate) struct ObjectHead {
     pub(crate) is_bare: bool,
 }
 
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub(crate) enum ArgumentSyntax {
     Json,
     Python,

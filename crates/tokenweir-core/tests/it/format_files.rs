@@ -100,3 +100,17 @@ fn arguments_may_begin_with_any_of_their_tags() {
     let trace = decode(&Format::parse(source).unwrap(), &with_tools(), "", "<f>save <b path>x</a></f>", Finish::Stop);
     assert_eq!(trace.output.calls, [Call::new("save", r#"{"path":"x"}"#)]);
 }
+
+#[test]
+fn spaces_that_pad_a_value_are_no_part_of_it() {
+    let source = "name = 'mine'\n[[calls]]\ncall = '<f>{name} {arguments}</f>'\nargument = '<a {key}> {value} </a>'";
+    let text = "<f>save <a path> New York </a></f>";
+    let trace = decode(&Format::parse(source).unwrap(), &with_tools(), "", text, Finish::Stop);
+    assert_eq!(trace.output.calls, [Call::new("save", r#"{"path":"New York"}"#)]);
+}
+
+#[test]
+fn the_plain_format_is_found_by_its_name() {
+    let trace = decode(&format("plain"), &with_tools(), "", "<tool_call>save", Finish::Stop);
+    assert_eq!(trace.output.content, "<tool_call>save");
+}
