@@ -38,13 +38,13 @@ pub mod responses;
 mod seal;
 mod stamp;
 
-pub use chat::{Chat, ReasoningField};
+pub use chat::stream::{Chat, ReasoningField};
 pub use completions::Completions;
 pub use error::{ApiError, Dialect, ErrorKind};
 pub use messages::Messages;
 pub use reply::{Reply, Tally, Usage};
 pub use request::{Input, Request};
-pub use responses::Responses;
+pub use responses::stream::Responses;
 pub use stamp::call_id;
 pub use tokenweir_grammar::{Constraint, ResponseFormat, ToolChoice};
 

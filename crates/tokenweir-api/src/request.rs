@@ -30,7 +30,7 @@ pub struct Request {
     pub(crate) overrides: SamplingOverrides,
 }
 
-/// What a prompt is made from.
+/// What a prompt is made from. These are all the ways, since a caller that skipped one would have no prompt.
 #[derive(Clone, Debug, PartialEq)]
 pub enum Input {
     /// Messages, for the chat template. The output is read in the model's format.

@@ -126,7 +126,7 @@ named_variants! {
 }
 
 named_variants! {
-    /// Why the engine stopped generating.
+    /// Why the engine stopped generating. There will be no other reasons.
     pub enum Finish {
         /// The model ended its turn.
         Stop = "stop",
@@ -136,7 +136,7 @@ named_variants! {
 }
 
 named_variants! {
-    /// How the turn ended, as a client should see it.
+    /// How the turn ended, as a client should see it. There will be no other ways, since every API must map each.
     pub enum FinishReason {
         /// The model or a stop sequence ended a turn without calls.
         Stop = "stop",

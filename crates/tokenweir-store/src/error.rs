@@ -31,6 +31,7 @@ pub enum Error {
         "the store has schema version {found}, but this tokenweir knows only versions up to {known}: \
          upgrade tokenweir, or give it another store"
     )]
+    #[non_exhaustive]
     NewerSchema {
         /// The database's version.
         found: i64,
@@ -39,6 +40,7 @@ pub enum Error {
     },
     /// A file or folder of an SQLite store cannot be used.
     #[error("{}: {cause}", path.display())]
+    #[non_exhaustive]
     File {
         /// Which one.
         path: PathBuf,

@@ -127,9 +127,9 @@ impl Recording {
         }
     }
 
-    /// Is cancelled when a client, on any server, asks for the response to be.
-    pub fn cancellation(&self) -> &CancellationToken {
-        &self.run.cancel
+    /// Waits until a client, on any server, asks for the response to be cancelled.
+    pub fn cancelled(&self) -> impl Future<Output = ()> + Send + use<> {
+        self.run.cancel.clone().cancelled_owned()
     }
 
     /// Makes the terminal `Response` object durable, with the one event that ends its stream.

@@ -3,8 +3,8 @@
 use tokenweir_core::Outcome;
 use tokenweir_model::PastCall;
 
-use super::ReasoningField;
 use super::stream::Chunk;
+use super::stream::ReasoningField;
 use crate::chunks::write_ending;
 use crate::json::WriteJson;
 use crate::reply::TokenLogprob;

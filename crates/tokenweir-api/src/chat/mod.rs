@@ -2,7 +2,6 @@
 
 mod fold;
 mod request;
-mod stream;
+pub(crate) mod stream;
 
 pub use request::{read_conversation, read_options};
-pub use stream::{Chat, ReasoningField};

@@ -6,7 +6,7 @@ use serde_json::Value;
 use tokenweir_core::Options;
 use tokenweir_model::{Conversation, Message, PastCall, Role};
 
-use super::Chat;
+use super::stream::Chat;
 use crate::read::{
     Demands, Fields, FromJson, Function, Schema, Toolbox, TopLogprobs, parse_body, read_allowed_tools, read_arguments,
     read_choices, read_request, read_response_format, read_role, read_text, read_tool_result,

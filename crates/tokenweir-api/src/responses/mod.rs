@@ -1,13 +1,15 @@
 //! OpenAI's Responses API.
 //!
-//! [`Responses`] reads a request that stands alone. With a store, read a [`Draft`] and complete it with what is stored.
+//! [`Responses`](crate::Responses) reads a request that stands alone. With a store, read a [`Draft`] and complete it
+//! with what is stored.
 
 mod custom;
 mod fold;
 mod input;
 mod request;
-mod stream;
+pub(crate) mod stream;
 mod tools;
 
 pub use request::Draft;
-pub use stream::{Responses, frames};
+#[doc(hidden)]
+pub use stream::frames;

@@ -5,8 +5,8 @@ use std::mem;
 use serde_json::{Value, json};
 use tokenweir_model::{Conversation, Message, Role};
 
-use super::Responses;
 use super::input::{self, read_input};
+use super::stream::Responses;
 use super::tools::ToolNames;
 use crate::json::WriteJson;
 use crate::read::{Demands, Fields, FromJson, TopLogprobs, parse_body, read_request, read_response_format};

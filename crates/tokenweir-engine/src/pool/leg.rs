@@ -160,3 +160,16 @@ impl Leg {
 fn check_interval(options: &PoolOptions) -> Duration {
     Duration::from_secs(1).min(options.first_token_timeout).min(options.next_token_timeout)
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn silence_is_looked_at_as_often_as_the_shortest_timeout_needs() {
+        let mut options = PoolOptions::default();
+        assert_eq!(check_interval(&options), Duration::from_secs(1));
+        options.next_token_timeout = Duration::from_millis(100);
+        assert_eq!(check_interval(&options), Duration::from_millis(100));
+    }
+}

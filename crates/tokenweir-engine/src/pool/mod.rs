@@ -85,6 +85,7 @@ impl Default for PoolOptions {
 pub enum PoolError {
     /// The engines file cannot be read.
     #[error("cannot read the engines file {}: {cause}", path.display())]
+    #[non_exhaustive]
     UnreadableFile {
         /// The file.
         path: PathBuf,
@@ -93,6 +94,7 @@ pub enum PoolError {
     },
     /// A line of the engines file is not an engine.
     #[error("{}, line {line}: {cause}", path.display())]
+    #[non_exhaustive]
     BadLine {
         /// The file.
         path: PathBuf,

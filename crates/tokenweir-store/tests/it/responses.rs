@@ -58,7 +58,7 @@ async fn another_server_cancels_and_deletes_a_running_response() {
             let sample = Sample::new(&format!("{is_deleted}"), None);
             let recording = sample.begin(&maker).await;
             let make = async {
-                recording.cancellation().cancelled().await;
+                recording.cancelled().await;
                 sample.finish(&recording).await.unwrap();
             };
             let stop = async {

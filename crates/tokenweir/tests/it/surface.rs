@@ -89,7 +89,7 @@ fn format_names() {
         let aliases = format.aliases().iter().map(|alias| format!("{} is also {alias}", format.name()));
         aliases.chain([format.name().to_owned()])
     });
-    compare("formats.txt", lines);
+    compare("formats.txt", lines.chain([Format::plain().name().to_owned()]));
 }
 
 /// The error for an unknown key or value lists the known ones.

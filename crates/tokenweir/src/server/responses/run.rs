@@ -86,11 +86,11 @@ impl Run {
     }
 
     async fn make(mut self, client: Client, cut_off: CancellationToken) {
-        let (mut client, cancellation) = (Some(client), self.recording.cancellation().clone());
+        let (mut client, cancellation) = (Some(client), self.recording.cancelled());
         let watched = client.as_ref().filter(|_| !self.mode.background).map(|client| client.events.clone());
         let interruption = tokio::select! {
             () = self.generate(&mut client) => None,
-            () = cancellation.cancelled() => Some(cancelled()),
+            () = cancellation => Some(cancelled()),
             () = left(watched) => Some(cancelled()),
             () = cut_off.cancelled() => Some(shutting_down()),
         };
