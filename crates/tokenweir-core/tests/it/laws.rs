@@ -211,6 +211,7 @@ fn cuts_do_not_matter_among_special_tokens_and_invalid_bytes() {
 #[test]
 fn unquoted_control_tokens_never_leak() {
     for_every_format(damaged, |format, text| assert_nothing_leaks(format, &text));
+    assert_nothing_leaks(&crate::trace::format("hy_v3"), "A hole's name is text: </think{suffix}>");
 }
 
 #[test]

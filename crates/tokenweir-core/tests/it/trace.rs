@@ -184,7 +184,8 @@ pub(crate) fn assert_nothing_leaks(format: &Format, text: &str) {
     let trace = decode(format, &with_tools(), "", &text, Finish::Stop);
     let tokens = format.end_tokens().iter().chain(format.turn_tokens()).map(String::as_str);
     for token in tokens.chain(format.reasoning_markers().filter(|marker| !marker.starts_with("Here"))) {
-        let leak = trace.text_spans.iter().map(|span| &text[span.clone()]).find(|kept| kept.contains(token));
+        let token = token.replace("{suffix}", "");
+        let leak = trace.text_spans.iter().map(|span| &text[span.clone()]).find(|kept| kept.contains(&token));
         assert_eq!(leak, None, "L4: {token} from {text:?} in {format:?}");
     }
 }
