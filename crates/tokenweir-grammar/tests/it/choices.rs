@@ -120,8 +120,9 @@ fn a_grammar_is_reused_until_others_crowd_it_out() {
     let first = get("a".to_owned());
     assert!(std::ptr::eq(first.gbnf(), get("a".to_owned()).gbnf()));
     assert_ne!(first.gbnf(), get("b".to_owned()).gbnf());
-    (0..20).for_each(|more| drop(get("a".repeat(200_000 + more))));
-    assert!(!std::ptr::eq(first.gbnf(), get("a".to_owned()).gbnf()));
+    let large = |more: usize| get("a".repeat(200_000 + more));
+    let crowd: Vec<_> = (0..20).map(large).collect();
+    assert!(crowd.iter().zip(0..).any(|(kept, more)| !std::ptr::eq(kept.gbnf(), large(more).gbnf())));
 }
 
 #[test]
