@@ -106,8 +106,8 @@ mod tests {
     fn entries_in_use_stay_and_others_go() {
         let cache = IdCache::new(4096);
         assert!(misses(&cache, "", "in use") && misses(&cache, "", "once"));
-        for number in 0..100 {
-            assert!(misses(&cache, "", &number.to_string()));
+        for text in (0..100).map(|number| number.to_string()) {
+            assert!(misses(&cache, "", &text) && !misses(&cache, "", &text));
             assert!(!misses(&cache, "", "in use"));
         }
         assert!(misses(&cache, "", "once"));
