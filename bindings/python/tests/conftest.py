@@ -26,8 +26,8 @@ THINKER_TEMPLATE = """\
 def tokenizer(tmp_path_factory):
     """A real tokenizer, in a folder that makes it a reasoning model's."""
     folder = tmp_path_factory.mktemp("thinker")
-    tokenizer = AutoTokenizer.from_pretrained("HuggingFaceTB/SmolLM2-135M-Instruct")
-    tokenizer.add_tokens(["<tool_call>", "</tool_call>"], special_tokens=True)
+    tokenizer = AutoTokenizer.from_pretrained("openai-community/gpt2", eos_token="<|im_end|>")
+    tokenizer.add_tokens(["<|im_start|>", "<tool_call>", "</tool_call>"], special_tokens=True)
     tokenizer.chat_template = THINKER_TEMPLATE
     tokenizer.save_pretrained(folder)
     return AutoTokenizer.from_pretrained(folder)

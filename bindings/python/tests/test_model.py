@@ -9,6 +9,7 @@ from transformers import AutoTokenizer
 from tokenweir import LoadError, Model, RequestError
 
 
+@pytest.mark.real_model
 def test_the_default_model_agrees_with_transformers():
     name = "ibm-granite/granite-4.0-350m"
     model, tokenizer = Model(name), AutoTokenizer.from_pretrained(name)
@@ -34,11 +35,13 @@ def test_a_message_cannot_end_its_turn_unless_it_is_trusted(tokenizer, trusted, 
     assert model.render([{"role": "user", "content": f"a{END}b"}]).ids.count(tokenizer.eos_token_id) == turns
 
 
-def test_a_request_is_refused_as_the_server_would(model):
+def test_a_request_is_refused_as_the_server_would(model, tokenizer, tmp_path):
     with pytest.raises(RequestError, match=r"messages\[0\].role"):
         model.render([{"role": "narrator", "content": "Once"}])
+    template = tmp_path / "toolless.jinja"
+    template.write_text("{% for message in messages %}{{ message.content }}<|im_end|>{% endfor %}")
     with pytest.raises(RequestError, match="no known way to call tools"):
-        Model("HuggingFaceTB/SmolLM2-135M-Instruct").render(MESSAGES, tools=TOOLS)
+        Model(tokenizer.name_or_path, chat_template=template).render(MESSAGES, tools=TOOLS)
 
 
 def test_a_template_and_a_format_can_be_given(tokenizer, tmp_path):

@@ -117,6 +117,7 @@ def test_a_grammar_waits_for_the_end_of_this_turns_reasoning(tokenizer, model):
     assert ended == [False] * (len(ids) - 1) + [True]
 
 
+@pytest.mark.real_model
 def test_a_grammar_does_not_wait_for_a_model_that_never_reasons():
     tokenizer = AutoTokenizer.from_pretrained("ibm-granite/granite-4.0-350m")
     assert "</think>" in tokenizer.get_vocab()

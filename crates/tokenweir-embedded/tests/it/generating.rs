@@ -4,6 +4,7 @@ use tokenweir_model::Tokenizer;
 use super::*;
 
 #[tokio::test]
+#[ignore = "downloads a chat model"]
 async fn a_real_model_answers_alike_when_cold_cached_and_in_company() {
     let checkpoint = Checkpoint::open("HuggingFaceTB/SmolLM2-135M-Instruct").unwrap();
     let tokenizer = Tokenizer::load(&checkpoint).unwrap();

@@ -5,14 +5,18 @@ use serde_json::{Value, json};
 use tokenweir_core::Format;
 use tokenweir_model::{Checkpoint, LoadOptions, Model, Prompt};
 
-use crate::fixtures::{CONTROL, GRANITE, checkpoint, seeded, template_source};
+use crate::fixtures::{CONTROL, GPT2_TOKENS, byte_level, checkpoint, folder, seeded, sentencepiece, template_source};
 use crate::requests::conversation;
 use crate::tokenizers::texts;
 
 fn toy(source: &str) -> Model {
+    with_tokenizer(&sentencepiece(), source)
+}
+
+fn with_tokenizer(tokenizer: &Value, source: &str) -> Model {
     let mut options = LoadOptions::default();
     options.format = Format::named("qwen3");
-    let folder = checkpoint(&[("chat_template.jinja", source.to_owned())]);
+    let folder = folder(&[("tokenizer.json", tokenizer.to_string()), ("chat_template.jinja", source.to_owned())]);
     Model::load(&Checkpoint::open(folder.path()).unwrap(), &options).unwrap()
 }
 
@@ -63,16 +67,21 @@ fn no_string_adds_a_control_id_or_loses_text() {
     });
 }
 
-#[test]
-fn no_string_adds_a_control_id_on_granite() {
-    let control_ids = |request| prompt(&GRANITE, &request).ids.into_iter().filter(|&id| id >= 100_256).collect();
+/// The law, for a model whose control tokens have the last ids.
+pub(crate) fn no_string_adds_a_control_id(model: &Model, tokens: &'static [&'static str], first_control_id: u32) {
+    let control_ids = |request| prompt(model, &request).ids.into_iter().filter(|&id| id >= first_control_id).collect();
     let expected: Vec<_> = control_ids(everywhere("a", "b"));
-    let tokens = &["<|end_of_text|>", "<|start_of_role|>", "<tool_call>", "</tool_response>", "<think>"];
+    assert!(!expected.is_empty());
     proptest!(seeded(100), |((a, b) in forgeries(tokens))| {
         prop_assert_eq!(control_ids(everywhere(&a, &b)), expected.clone());
-        let (request, text) = (everywhere(&a, &b), |request| GRANITE.template().render(&conversation(request)).unwrap());
-        prop_assert_eq!(GRANITE.tokenizer().decode(&prompt(&GRANITE, &request).ids), text(&request));
+        let (request, text) = (everywhere(&a, &b), |request| model.template().render(&conversation(request)).unwrap());
+        prop_assert_eq!(model.tokenizer().decode(&prompt(model, &request).ids), text(&request));
     });
+}
+
+#[test]
+fn no_string_adds_a_control_id_with_a_byte_level_tokenizer() {
+    no_string_adds_a_control_id(&with_tokenizer(&byte_level(), &template_source("lenient")), &CONTROL, GPT2_TOKENS);
 }
 
 #[test]

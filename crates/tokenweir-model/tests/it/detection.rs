@@ -6,7 +6,7 @@ use serde_json::{Value, json};
 use tokenweir_core::{Call, Decoder, Finish, Format, Lexicon, Options, Output, Tool};
 use tokenweir_model::{ChatTemplate, Checkpoint, Detection, LoadOptions, Model, ReasoningParser, ToolCallParser};
 
-use crate::fixtures::{GRANITE, SMOL, checkpoint};
+use crate::fixtures::checkpoint;
 use crate::requests::conversation;
 use crate::shorthand::template;
 
@@ -190,13 +190,6 @@ fn tools_are_refused_with_the_remedy() {
     let blind = detect(&with_calls("", HERMES).replace("{{ tools | tojson }}", ""));
     assert!(blind.format().has_calls() && blind.tools_problem().unwrap().contains("--chat-template"));
     assert_eq!(detect(&with_calls("", HERMES)).tools_problem(), None);
-}
-
-#[test]
-fn real_checkpoints_are_recognised() {
-    assert_eq!((GRANITE.detection().format().name(), GRANITE.detection().tools_problem()), ("granite4", None));
-    assert!(SMOL.detection().tools_problem().is_some());
-    assert!(SMOL.detection().format().end_tokens().contains(&"<|im_end|>".to_owned()));
 }
 
 fn described(source: String, calls: Value) -> Detection {

@@ -1,19 +1,16 @@
-//! Small checkpoints made on the spot, and the two real ones.
+//! Checkpoints made on the spot.
 
 use std::collections::BTreeMap;
 use std::fs;
 use std::path::{Path, PathBuf};
-use std::sync::LazyLock;
 
 use proptest::test_runner::{Config, RngSeed};
 use serde_json::{Value, json};
 use tempfile::TempDir;
 use tokenweir_model::{ChatTemplate, Checkpoint, LoadOptions, Model};
 
-pub(crate) const GRANITE_NAME: &str = "ibm-granite/granite-4.0-350m";
-pub(crate) static GRANITE: LazyLock<Model> = LazyLock::new(|| load(GRANITE_NAME));
-pub(crate) const SMOL_NAME: &str = "HuggingFaceTB/SmolLM2-135M-Instruct";
-pub(crate) static SMOL: LazyLock<Model> = LazyLock::new(|| load(SMOL_NAME));
+pub(crate) const GPT2: &str = "openai-community/gpt2";
+pub(crate) const GPT2_TOKENS: u32 = 50_257;
 
 /// The added tokens of [`sentencepiece`], with ids from 0. The first four are flagged special.
 pub(crate) const CONTROL: [&str; 8] =
@@ -82,4 +79,24 @@ pub(crate) fn sentencepiece() -> Value {
         ]},
         "model": {"type": "BPE", "byte_fallback": true, "vocab": vocab, "merges": merges},
     })
+}
+
+/// GPT-2's `tokenizer.json`, laid out as a chat model's is: a pattern finds the words, and [`CONTROL`] comes last.
+pub(crate) fn byte_level() -> Value {
+    const WORD: &str = concat!(
+        r"(?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?\p{L}+|\p{N}{1,3}",
+        r"| ?[^\s\p{L}\p{N}]+[\r\n]*|\s*[\r\n]+|\s+(?!\S)|\s+",
+    );
+    let path = Checkpoint::open(GPT2).unwrap().file("tokenizer.json").unwrap().unwrap();
+    let mut file: Value = serde_json::from_slice(&fs::read(path).unwrap()).unwrap();
+    file["pre_tokenizer"] = json!({"type": "Sequence", "pretokenizers": [
+        {"type": "Split", "pattern": {"Regex": WORD}, "behavior": "Removed", "invert": true},
+        {"type": "ByteLevel", "add_prefix_space": false, "trim_offsets": true, "use_regex": false},
+    ]});
+    let added = CONTROL.iter().zip(0..).map(|(content, place)| {
+        json!({"id": GPT2_TOKENS + place, "content": content, "special": place < 4, "normalized": false,
+               "single_word": false, "lstrip": false, "rstrip": false})
+    });
+    file["added_tokens"] = added.collect();
+    file
 }

@@ -6,7 +6,7 @@ mod control_text;
 mod detection;
 mod fixtures;
 mod jinja;
-mod references;
+mod real_models;
 mod requests;
 mod shorthand;
 mod templates;

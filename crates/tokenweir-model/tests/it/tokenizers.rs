@@ -9,7 +9,7 @@ use tiktoken_rs::CoreBPE;
 use tokenweir_core::TokenKind;
 use tokenweir_model::{Checkpoint, Tokenizer};
 
-use crate::fixtures::{GRANITE, GRANITE_NAME, SMOL, SMOL_NAME, checkpoint, folder, seeded, sentencepiece};
+use crate::fixtures::{GPT2, byte_level, checkpoint, folder, seeded, sentencepiece};
 
 pub(crate) fn texts() -> impl Strategy<Value = String> {
     let piece = prop_oneof![
@@ -19,15 +19,15 @@ pub(crate) fn texts() -> impl Strategy<Value = String> {
     prop::collection::vec(piece, 0..24).prop_map(|pieces| pieces.concat())
 }
 
-fn load(folder: &Path) -> Tokenizer {
-    Tokenizer::load(&Checkpoint::open(folder).unwrap()).unwrap()
+fn load(checkpoint: impl AsRef<Path>) -> Tokenizer {
+    Tokenizer::load(&Checkpoint::open(checkpoint).unwrap()).unwrap()
 }
 
 fn joined(tokenizer: &Tokenizer, ids: &[u32]) -> Vec<u8> {
     ids.iter().flat_map(|&id| tokenizer.vocabulary().bytes(id)).copied().collect()
 }
 
-fn agrees_with_library(ours: &Tokenizer, checkpoint: impl AsRef<Path>) {
+pub(crate) fn agrees_with_library(ours: &Tokenizer, checkpoint: impl AsRef<Path>) {
     let file = Checkpoint::open(checkpoint).unwrap().file("tokenizer.json").unwrap().unwrap();
     let library = tokenizers::Tokenizer::from_file(file).unwrap();
     let (size, lead) = (ours.vocabulary().len() as u32, library.token_to_id("a").unwrap());
@@ -48,8 +48,9 @@ fn agrees_with_library(ours: &Tokenizer, checkpoint: impl AsRef<Path>) {
 
 #[test]
 fn byte_level_tokenizers_agree_with_the_library() {
-    agrees_with_library(GRANITE.tokenizer(), GRANITE_NAME);
-    agrees_with_library(SMOL.tokenizer(), SMOL_NAME);
+    agrees_with_library(&load(GPT2), GPT2);
+    let folder = folder(&[("tokenizer.json", byte_level().to_string())]);
+    agrees_with_library(&load(folder.path()), folder.path());
 }
 
 #[test]
@@ -75,8 +76,9 @@ fn a_rank_file_agrees_with_tiktoken() {
         r"[\p{Ll}\p{Lm}\p{Lo}\p{M}&&[^\p{Han}]]*(?i:'s|'t|'re|'ve|'m|'ll|'d)?",
         r"|\p{N}{1,3}| ?[^\s\p{L}\p{N}]+[\r\n]*|\s*[\r\n]+|\s+(?!\S)|\s+",
     );
-    // Granite's first ids are the ranks of a tiktoken vocabulary.
-    let ranks = (0..RANKS).map(|rank| (GRANITE.tokenizer().vocabulary().bytes(rank).to_vec(), rank));
+    // GPT-2's ids are the ranks of a tiktoken vocabulary.
+    let gpt2 = load(GPT2);
+    let ranks = (0..RANKS).map(|rank| (gpt2.vocabulary().bytes(rank).to_vec(), rank));
     let lines = ranks.clone().map(|(bytes, rank)| format!("{} {rank}\r\n", BASE64_STANDARD.encode(bytes)));
     let config = json!({"eos_token": "<|im_end|>", "added_tokens_decoder": {
         "8002": {"content": "<|im_end|>", "special": true},
@@ -99,7 +101,8 @@ fn a_rank_file_agrees_with_tiktoken() {
 
 #[test]
 fn a_run_too_long_for_the_regex_engine_is_refused() {
-    let error = GRANITE.tokenizer().encode(&" \u{3000}".repeat(500_001)).unwrap_err();
+    let folder = folder(&[("tokenizer.json", byte_level().to_string())]);
+    let error = load(folder.path()).encode(&" \u{3000}".repeat(500_001)).unwrap_err();
     assert!(error.to_string().contains("more than 1000000"), "{error}");
 }
 

@@ -7,6 +7,7 @@ use crate::client::*;
 use crate::rig::Server;
 
 #[tokio::test]
+#[ignore = "downloads a chat model"]
 async fn the_default_model_calls_a_tool_and_each_key_has_its_own_cache() {
     let server = Server::start(&["--api-key", "first,second"]).await;
     assert!(server.greeting.contains("ibm-granite/granite-4.0-350m") && server.greeting.contains("granite4"));
