@@ -84,6 +84,11 @@ impl Tape {
         self.unfinished_char = pending;
     }
 
+    /// Removes the ordinary text from `position` on, which has not been read.
+    pub(crate) fn take_back(&mut self, position: usize) {
+        self.text.truncate(position - self.start);
+    }
+
     pub(crate) fn close(&mut self, finish: Finish) {
         self.abandon_char();
         self.finish = Some(finish);

@@ -10,6 +10,7 @@ mod envelope;
 mod finder;
 mod head;
 mod header;
+mod lane;
 mod machine;
 mod markdown;
 pub(crate) mod prompt;
@@ -19,12 +20,13 @@ use std::sync::Arc;
 
 use crate::arguments::Draft;
 use crate::cursor::Cursor;
-use crate::lexicon::{inert, inert_places};
-use crate::stages::{Field, Io, Stages};
+use crate::lexicon::inert_places;
+use crate::stages::{Io, Stages};
 use crate::tape::Tape;
-use crate::{Event, EventKind, Finish, Lexicon, Options, Outcome, Sink, TokenKind, Tool, limits};
+use crate::{Event, Finish, Lexicon, Options, Outcome, Sink, TokenKind, Tool, limits};
 
 use header::Header;
+use lane::Lane;
 use machine::{Machine, State, Turn};
 use prompt::Opening;
 
@@ -45,20 +47,11 @@ pub struct Decoder {
     draft: Draft,
     stages: Stages,
     lane: Lane,
+    /// The lane that was open before the line breaks which now wait on the tape, unread.
+    paused_lane: Option<Lane>,
     /// How the output ended, if the decoder saw that itself.
     ended: Option<Finish>,
     end_token_len: usize,
-}
-
-/// The way past the machine: text that is [`inert`] in all of these places is more of this field, or of the arguments.
-#[derive(Clone, Copy, Debug)]
-struct Lane {
-    places: u8,
-    field: Option<Field>,
-}
-
-impl Lane {
-    const CLOSED: Self = Self { places: inert::NOWHERE, field: None };
 }
 
 impl Decoder {
@@ -76,6 +69,7 @@ impl Decoder {
             draft: Draft::default(),
             stages: Stages::new(options, &syntax.padding),
             lane: Lane::CLOSED,
+            paused_lane: None,
             ended: None,
             end_token_len: 0,
         };
@@ -112,8 +106,7 @@ impl Decoder {
 
     /// Takes the next text, with its markers and special tokens spelled out.
     pub fn push_text(&mut self, mut text: &str, sink: &mut impl Sink) {
-        let is_open = self.lane.places != inert::NOWHERE;
-        let places = if is_open { inert_places(text, self.lexicon.format().syntax()) } else { 0 };
+        let places = if self.lane.is_open() { inert_places(text, self.lexicon.format().syntax()) } else { 0 };
         if self.lane.pass(text, places, &mut self.turn, &mut self.stages, sink) {
             return;
         }
@@ -144,7 +137,7 @@ impl Decoder {
     }
 
     fn read_token(&mut self, id: u32, sink: &mut dyn Sink) {
-        if self.is_done() {
+        if self.is_done() || self.pass_line_end(id, sink) || self.pass_line_start(id, sink) {
             return;
         }
         let vocabulary = self.lexicon.vocabulary();
@@ -180,40 +173,6 @@ impl Decoder {
         } else if self.tape.len() >= limits::HELD {
             self.ended.get_or_insert(Finish::Length);
         }
-        self.lane = self.open_lane().unwrap_or(Lane::CLOSED);
-    }
-
-    fn open_lane(&mut self) -> Option<Lane> {
-        if self.tape.len() > 0 || self.is_done() {
-            return None;
-        }
-        match &self.state {
-            State::Text if !self.turn.watches_for_bare_calls() => {
-                Some(Lane { places: self.stages.inert_places(self.turn.field)?, field: Some(self.turn.field) })
-            }
-            State::Call(call) if self.stages.blocks().delivers_call() => {
-                Some(Lane { places: call.inert_place()?, field: None })
-            }
-            _ => None,
-        }
-    }
-}
-
-impl Lane {
-    /// Sends on text that is inert in these `places`, if that is enough here and no stop sequence may need it.
-    #[inline(always)]
-    fn pass(self, text: &str, places: u8, turn: &mut Turn, stages: &mut Stages, sink: &mut impl Sink) -> bool {
-        let kind = match self.field {
-            _ if places & self.places != self.places => return false,
-            Some(Field::Content) if !stages.is_clear_of_stops(text) => return false,
-            Some(Field::Content) => EventKind::Content(text),
-            Some(Field::Reasoning) => EventKind::Reasoning(text),
-            None => EventKind::Arguments(text),
-        };
-        if self.field.is_some() && !(places & inert::IN_MARKDOWN != 0 && turn.markdown.is_steady()) {
-            turn.markdown.read(text);
-        }
-        stages.blocks().send(kind, text.len(), sink);
-        true
+        (self.lane, self.paused_lane) = (self.open_lane().unwrap_or(Lane::CLOSED), None);
     }
 }

@@ -22,6 +22,8 @@ use hold::{Label, Run};
 use stop::Stop;
 use whitespace::Whitespace;
 
+pub(crate) const LINE_BREAKS: [char; 2] = ['\n', '\r'];
+
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub(crate) enum Field {
     Reasoning,

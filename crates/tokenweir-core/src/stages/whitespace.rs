@@ -4,10 +4,8 @@ use std::ops::Range;
 
 use super::answer::Answer;
 use super::hold::{Hold, Label, Run};
-use super::{Field, Io};
+use super::{Field, Io, LINE_BREAKS};
 use crate::DropReason;
-
-const LINE_BREAKS: [char; 2] = ['\n', '\r'];
 
 /// Holds the whitespace that opens a stretch between two boundaries, and the line breaks that end the text so far.
 #[derive(Debug)]

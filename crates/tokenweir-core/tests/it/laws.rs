@@ -4,7 +4,7 @@ use proptest::prelude::*;
 use proptest::sample::{Index, select};
 use proptest::test_runner::{Config, RngSeed, TestRunner};
 use serde_json::{Value, json};
-use tokenweir_core::{Call, Finish, FinishReason, Format, Options, Output};
+use tokenweir_core::{Call, Finish, FinishReason, Format, Options, Output, TokenKind};
 
 use crate::pieces::{cut, fragments, specials, tokenize};
 use crate::trace::{Chunks, assert_nothing_leaks, decode, run, with_tools};
@@ -188,6 +188,39 @@ fn cuts_do_not_matter() {
             let prompt = prompt.unwrap_or_default();
             let whole = decode(format, &options, &prompt, &text, finish);
             assert_eq!(run(format, &options, &prompt, Chunks::Tokens(&cut(text.as_bytes(), &sizes)), finish).0, whole);
+        },
+    );
+}
+
+/// Tokens at the ends of lines have their own way past the machine.
+#[test]
+fn lines_read_as_tokens_as_they_do_whole() {
+    const LINES: &[&str] = &[
+        "word",
+        " word",
+        "d",
+        ".\n",
+        "\n",
+        "\n\n",
+        "\r\n",
+        "\n \n",
+        "END\n",
+        "`\n",
+        "```",
+        "```\n",
+        "{\"a\":\"",
+        "\"}\n",
+    ];
+    let tokens = |format: &Format| {
+        let marker = (select(fragments(format)), select(&["", "\n"][..])).prop_map(|(marker, end)| marker + end);
+        prop::collection::vec(prop_oneof![4 => select(LINES).prop_map(str::to_owned), 1 => marker], 0..40)
+    };
+    for_every_format(
+        |format| (tokens(format), request()),
+        |format, (texts, (options, finish))| {
+            let tokens = Vec::from_iter(texts.iter().map(|text| (text.as_bytes(), TokenKind::Ordinary)));
+            let trace = |chunks| run(format, &options, "", chunks, finish).0;
+            assert_eq!(trace(Chunks::Tokens(&tokens)), trace(Chunks::Text(&[&texts.concat()])));
         },
     );
 }
