@@ -45,6 +45,7 @@ def test_a_signal_ends_a_command_that_waits_for_input(number):
         assert process.wait(timeout=30) == -number
 
 
+@pytest.mark.real_model
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
 def test_it_serves_a_tool_call_to_its_end_despite_a_signal(number):
     with start("serve", "--port", "0") as process:

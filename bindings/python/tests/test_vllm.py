@@ -54,6 +54,7 @@ def read_streamed(parser, request, prompt, pieces):
     return reasoning, content, calls
 
 
+FULL_STOP_ID = 13
 WEATHER = ["get_weather", ARGUMENTS]
 CASES = {
     "a turn": (chat(), TURN + END, ("A tool knows.", "Let me look.", [WEATHER])),
@@ -62,7 +63,7 @@ CASES = {
     "no calls allowed": (chat(tool_choice="none"), TURN + END, ("A tool knows.", "Let me look.", [])),
     "a cut-off call": (chat(), "</think>" + CALL[:-15], ("", "", [["get_weather", ARGUMENTS[:-1]]])),
     "a stop string": (chat(stop="ee"), "Hm.</think>I see", ("Hm.", "I s", [])),
-    "a stop id": (chat(stop_token_ids=[30]), "Hm</think>Yes.", ("Hm", "Yes", [])),
+    "a stop id": (chat(stop_token_ids=[FULL_STOP_ID]), "Hm</think>Yes.", ("Hm", "Yes", [])),
     "a JSON answer": (
         chat(tools=None, response_format={"type": "json_object"}),
         'Hm.</think> {"a": "</think>"}' + END,
