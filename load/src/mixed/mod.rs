@@ -25,7 +25,7 @@ use crate::workers::{Habits, Workers};
 
 const HABITS: Habits = Habits { pace: Duration::from_millis(60), fault_rate: 0.1 };
 const CLIENT_TIMEOUT: Duration = Duration::from_secs(10);
-/// How much more memory the last two fifths of the run may need than the two before them. The first is for warming up.
+/// How much more memory the last fifth of the run may need than the second. The first is for warming up.
 const MOST_GROWTH: f64 = 1.1;
 
 #[derive(clap::Args)]
@@ -147,7 +147,7 @@ impl Run {
         let floors = Vec::from_iter(spans.map(|span| span.iter().copied().fold(f64::MAX, f64::min)));
         let (peak, cpu) = (replica.process.peak_memory()?, replica.process.cpu_time()?);
         println!("replica: {floors:.0?} MiB at the least in each fifth, {peak:.0} MiB at most, {cpu:.0?} of CPU");
-        self.verdict.require(floors[3].min(floors[4]) <= floors[1].min(floors[2]) * MOST_GROWTH, "its memory grows");
+        self.verdict.require(floors[4] <= floors[1] * MOST_GROWTH, "its memory grows");
         Ok(())
     }
 }

@@ -45,6 +45,11 @@ impl Database {
                 .acquire_timeout(CONNECT_TIMEOUT)
                 .test_before_acquire(dialect.is_remote)
                 .after_connect(|connection, _| Box::pin(async { connection.execute(dialect.session).await.map(drop) }))
+                // Each connection would otherwise keep room for the largest response that it ever carried.
+                .after_release(|connection, _| {
+                    connection.shrink_buffers();
+                    Box::pin(async { Ok(true) })
+                })
                 .connect_lazy(&url)
                 .map_err(Error::database)
         };
