@@ -80,6 +80,15 @@ async fn ids_are_not_turned_into_more_text_than_a_limit() {
 }
 
 #[tokio::test]
+async fn a_connection_serves_one_request_after_another() {
+    let rig = Rig::start(&[]).await;
+    let body = streamed(CHAT).to_string();
+    let asking = |connection| format!("{HEAD}Connection: {connection}\r\nContent-Length: {}\r\n\r\n{body}", body.len());
+    let said = last_words(rig.connect(&(asking("keep-alive") + &asking("close"))).await).await;
+    assert_eq!(said.matches("data: [DONE]").count(), 2, "{said}");
+}
+
+#[tokio::test]
 async fn silent_and_slow_clients_are_let_go() {
     let rig = Rig::start(&["--client-timeout", "1"]).await;
     let (silent, half_a_head) = (rig.connect("").await, rig.connect(HEAD).await);
@@ -88,19 +97,33 @@ async fn silent_and_slow_clients_are_let_go() {
     assert!(last_words(half_a_body).await.starts_with("HTTP/1.1 408"));
 }
 
-#[tokio::test]
-async fn a_client_that_stops_reading_holds_its_generation_back_and_is_let_go() {
-    const TOKENS: usize = 1_000_000;
-    let rig = Rig::start(&["--client-timeout", "1"]).await;
-    rig.play(Script::new(vec![u32::from(b'a'); TOKENS]));
-    let verbose = request(CHAT, json!({"stream": true, "logprobs": true, "top_logprobs": 20}));
-    let _stalled = rig.connect_and_post(CHAT, &verbose).await;
-    rig.until_running(1).await;
+const FLOOD_TOKENS: usize = 1_000_000;
 
+/// Asks for far more than a socket holds, and reads none of it.
+async fn stall(rig: &Rig) -> TcpStream {
+    rig.play(Script::new(vec![u32::from(b'a'); FLOOD_TOKENS]));
+    let verbose = request(CHAT, json!({"stream": true, "logprobs": true, "top_logprobs": 20}));
+    let stalled = rig.connect_and_post(CHAT, &verbose).await;
+    eventually(async || !rig.engine.exchanges().is_empty()).await;
+    stalled
+}
+
+#[tokio::test]
+async fn a_client_that_stops_reading_holds_up_no_other() {
+    let rig = Rig::start(&["--client-timeout", "600"]).await;
+    let _stalled = stall(&rig).await;
     rig.say("Hello");
     assert_eq!(rig.chat(&request(CHAT, json!({}))).await.choices[0].content, "Hello");
+    rig.until_running(1).await;
+}
+
+#[tokio::test]
+async fn a_client_that_stops_reading_holds_its_generation_back_and_is_let_go() {
+    let rig = Rig::start(&["--client-timeout", "1"]).await;
+    let _stalled = stall(&rig).await;
+    // The flood keeps the test's thread busy, so a request during it could itself be too slow.
     rig.until_running(0).await;
     eventually(async || rig.metric(r#"answers_total{outcome="disconnected"}"#).await == Some(1.0)).await;
     let taken = rig.metric(r#"tokens_total{kind="output"}"#).await.unwrap();
-    assert!(taken < TOKENS as f64 / 10.0, "{taken} tokens were taken for a client that read none");
+    assert!(taken < FLOOD_TOKENS as f64 / 10.0, "{taken} tokens were taken for a client that read none");
 }

@@ -63,7 +63,9 @@ impl Server {
             assert!(!has_ended, "{}", fs::read_to_string(home.path().join("log")).unwrap());
         }
         let address = greeting.lines().next().unwrap().split_once("http://").unwrap().1.to_owned();
-        Self { address, greeting, process, home, client: reqwest::Client::builder().no_proxy().build().unwrap() }
+        // A kept connection could be one that the server is just closing, as idle or at a shutdown.
+        let client = reqwest::Client::builder().no_proxy().pool_max_idle_per_host(0).build().unwrap();
+        Self { address, greeting, process, home, client }
     }
 
     pub(crate) fn request(&self, method: Method, path: &str) -> RequestBuilder {

@@ -24,7 +24,8 @@ fn meaning(response: &Value) -> Vec<Value> {
 #[tokio::test]
 async fn streamed_and_whole_and_stored_agree_wherever_a_response_is_cancelled() {
     for database in Database::all().await {
-        let (maker, other) = tokio::join!(database.serve(&[]), database.serve(&[]));
+        // A stream whose engine hangs before the first token only starts with a keep-alive.
+        let (maker, other) = tokio::join!(database.serve(&["--keep-alive", "0.2"]), database.serve(&[]));
         let mut random = StdRng::seed_from_u64(6);
         for _ in 0..16 {
             let mut script = Script::new(maker.model.turn(&random_output(&mut random)));
