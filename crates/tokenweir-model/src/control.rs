@@ -4,6 +4,7 @@
 //! the template does with the string, the tokenizer does not find the token there. It removes the breaks once it
 //! has found the template's own tokens, and encodes the rest as ordinary text.
 
+use std::array;
 use std::borrow::Cow;
 use std::collections::BTreeSet;
 use std::ops::{Bound, Range};
@@ -40,6 +41,8 @@ pub(crate) struct Spellings {
     starts: AhoCorasick,
     tokens: BTreeSet<String>,
     longest: usize,
+    /// The bytes that tokens start with, other than letters and digits.
+    first_marks: [bool; 256],
     /// The tokens without their brackets, such as `tool_call`.
     names: AHashSet<String>,
     /// Reasoning markers, which clients replay in the assistant's content.
@@ -53,10 +56,12 @@ impl Spellings {
         let tokens: BTreeSet<_> = tokens.chain([BREAK]).map(str::to_owned).collect();
         let patterns: BTreeSet<_> =
             tokens.iter().map(|token| if rewrites { &token[..token.ceil_char_boundary(1)] } else { token }).collect();
+        let is_first_mark = |byte: u8| !byte.is_ascii_alphanumeric() && tokens.iter().any(|t| t.as_bytes()[0] == byte);
         Self {
             // Templates change the case of some strings.
             starts: AhoCorasick::builder().ascii_case_insensitive(true).build(patterns).expect("tokens are short"),
             longest: tokens.iter().map(String::len).max().unwrap_or(0),
+            first_marks: array::from_fn(|byte| is_first_mark(byte as u8)),
             names: tokens.iter().map(|token| bare(token).to_owned()).filter(|name| !name.is_empty()).collect(),
             tokens,
             replayed,
@@ -68,7 +73,7 @@ impl Spellings {
         let mut starts: Vec<_> = self.starts.find_overlapping_iter(text).map(|found| found.start()).collect();
         let trimmed = text.trim_end_matches(|c: char| c.is_whitespace() || c.is_control());
         let tail = trimmed.len().saturating_sub(self.longest)..trimmed.len();
-        let may_start = |&at: &usize| !trimmed.as_bytes()[at].is_ascii_alphanumeric() && trimmed.is_char_boundary(at);
+        let may_start = |&at: &usize| self.first_marks[usize::from(trimmed.as_bytes()[at])];
         starts.extend(tail.filter(may_start).filter(|&at| self.is_prefix(&trimmed[at..])));
         starts
     }

@@ -131,10 +131,15 @@ impl<'a> Encoder<'a> {
     }
 
     fn run_model(&self, text: &str, ids: &mut Vec<u32>) -> Result<(), Cause> {
-        let model = self.tokenizer.library.get_model();
+        let Tokenizer { library, added, whole_words, .. } = self.tokenizer;
+        let (model, is_forbidden) = (library.get_model(), |id| self.has_breaks && added.is_control(id));
+        if let Some(id) = whole_words.as_ref().and_then(|whole| whole.id(model, text)).filter(|&id| !is_forbidden(id)) {
+            ids.push(id);
+            return Ok(());
+        }
         for token in model.tokenize(text)? {
             // SentencePiece vocabularies hold their control tokens too, where merges can reach them.
-            if self.has_breaks && self.tokenizer.added.is_control(token.id) && text.contains(&token.value) {
+            if is_forbidden(token.id) && text.contains(&token.value) {
                 for letter in token.value.chars() {
                     ids.extend(model.tokenize(letter.encode_utf8(&mut [0; 4]))?.iter().map(|token| token.id));
                 }

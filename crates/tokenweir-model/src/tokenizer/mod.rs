@@ -6,6 +6,7 @@ mod encode;
 mod files;
 mod tiktoken;
 mod vocabulary;
+mod whole;
 mod words;
 
 use std::collections::BTreeMap;
@@ -17,6 +18,7 @@ use tokenweir_core::Vocabulary;
 
 pub(crate) use self::added::AddedTokens;
 pub(crate) use self::encode::Encoder;
+use self::whole::WholeWords;
 use self::words::WordFinder;
 use crate::{Checkpoint, LoadError, PromptError, defaults};
 
@@ -25,6 +27,7 @@ pub struct Tokenizer {
     library: tokenizers::Tokenizer,
     added: AddedTokens,
     word_finder: Option<WordFinder>,
+    whole_words: Option<WholeWords>,
     vocabulary: Arc<Vocabulary>,
     special_tokens: BTreeMap<String, String>,
 }
@@ -38,9 +41,11 @@ impl Tokenizer {
         let mut end_ids = defaults::end_ids(checkpoint)?;
         end_ids.extend(special_tokens.get("eos_token").and_then(|token| library.token_to_id(token)));
         let vocabulary = vocabulary::build(&library, &end_ids).map_err(|cause| LoadError::file(path, cause))?;
+        let split = encode::word_split(&library).map(|(split, _)| split);
         Ok(Self {
             added: AddedTokens::new(&library),
-            word_finder: encode::word_split(&library).and_then(|(split, _)| WordFinder::new(split)),
+            word_finder: split.and_then(WordFinder::new),
+            whole_words: split.and_then(|_| WholeWords::new(library.get_model())),
             library,
             vocabulary: Arc::new(vocabulary),
             special_tokens,
