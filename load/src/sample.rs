@@ -60,9 +60,8 @@ pub(crate) struct Sample {
 }
 
 impl Sample {
-    /// Every engine takes a seed of 31 bits.
-    pub(crate) fn random(kind: Kind) -> Self {
-        Self::from_seed(rand::random_range(0..1 << 29) * KINDS.len() as u64 + kind as u64)
+    pub(crate) fn nth(index: usize, kind: Kind) -> Self {
+        Self::from_seed((index * KINDS.len() + kind as usize) as u64)
     }
 
     pub(crate) fn from_seed(seed: u64) -> Self {

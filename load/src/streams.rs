@@ -48,7 +48,7 @@ pub(crate) async fn run(binary: &Path, Args { streams, pace }: Args) -> Result<V
     let run = Arc::new(Run { server, open: 0.into(), most_open: 0.into() });
     let mut clients = JoinSet::new();
     for (api, index) in Api::ALL.into_iter().cycle().zip(0..streams) {
-        clients.spawn(timeout(pace * MOST_TOKENS + PATIENCE, run.clone().stream(api)));
+        clients.spawn(timeout(pace * MOST_TOKENS + PATIENCE, run.clone().stream(api, index)));
         // The stand-ins share our threads, and must go on answering their health checks.
         if index % 50 == 0 {
             sleep(Duration::from_millis(150)).await;
@@ -71,8 +71,8 @@ pub(crate) async fn run(binary: &Path, Args { streams, pace }: Args) -> Result<V
 }
 
 impl Run {
-    async fn stream(self: Arc<Self>, api: Api) -> Result<()> {
-        let (sample, mut heard) = (Sample::random(Kind::Short), Heard::default());
+    async fn stream(self: Arc<Self>, api: Api, index: usize) -> Result<()> {
+        let (sample, mut heard) = (Sample::nth(index, Kind::Short), Heard::default());
         let request = self.server.post_json(api.path(), &api.request(sample, json!({"stream": true})));
         let mut events = Events::new(request.send().await?.error_for_status()?);
         self.most_open.fetch_max(self.open.fetch_add(1, Relaxed) + 1, Relaxed);

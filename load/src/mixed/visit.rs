@@ -13,6 +13,9 @@ use crate::api::{Api, Ending, Events, Heard, text};
 use crate::sample::{Kind, Sample};
 use crate::server::{PATIENCE, eventually};
 
+/// Of each kind. With ever new ones the cache of prompts would be filling all through the run, and look like a leak.
+const SAMPLES: usize = 200;
+
 /// How a request goes.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) enum Manner {
@@ -112,7 +115,7 @@ impl<'a> Visit<'a> {
         let apis = if manner.is_in_background() { &[Api::Responses][..] } else { &Api::ALL };
         let api = *apis.choose(&mut rand::rng()).expect("there are some");
         let is_stored = manner.is_in_background() || api == Api::Responses && rand::random_bool(0.8);
-        let sample = Sample::random(manner.kind());
+        let sample = Sample::nth(rand::random_range(0..SAMPLES), manner.kind());
         Self { run, manner, api, is_stored, sample, heard: Heard::default(), start: Instant::now() }
     }
 
