@@ -55,6 +55,11 @@ impl Process {
         self.status("VmRSS:")
     }
 
+    /// The part of that which it allocated. The rest is the program's file, whose pages the kernel takes back at will.
+    pub(crate) fn allocated_memory(&self) -> Result<f64> {
+        self.status("RssAnon:")
+    }
+
     /// The most that [`memory`](Self::memory) has been since [`forget_peak`](Self::forget_peak).
     pub(crate) fn peak_memory(&self) -> Result<f64> {
         self.status("VmHWM:")

@@ -129,12 +129,12 @@ impl Run {
         self.replicas[0].check_idle().await.and(self.replicas[1].check_idle().await)
     }
 
-    /// Each replica's memory, second by second.
+    /// What each replica has allocated, second by second.
     async fn watch_memory(&self) -> Result<[Vec<f64>; 2]> {
         let mut memory = [Vec::new(), Vec::new()];
         while !self.is_over() {
             for (replica, memory) in self.replicas.iter().zip(&mut memory) {
-                memory.push(replica.process.memory()?);
+                memory.push(replica.process.allocated_memory()?);
             }
             sleep(Duration::from_secs(1)).await;
         }
@@ -146,7 +146,8 @@ impl Run {
         let spans = memory.chunks_exact(memory.len() / 5);
         let floors = Vec::from_iter(spans.map(|span| span.iter().copied().fold(f64::MAX, f64::min)));
         let (peak, cpu) = (replica.process.peak_memory()?, replica.process.cpu_time()?);
-        println!("replica: {floors:.0?} MiB at the least in each fifth, {peak:.0} MiB at most, {cpu:.0?} of CPU");
+        println!("replica: {floors:.0?} MiB allocated at the least in each fifth");
+        println!("  {peak:.0} MiB resident at most, {cpu:.0?} of CPU");
         self.verdict.require(floors[4] <= floors[1] * MOST_GROWTH, "its memory grows");
         Ok(())
     }
