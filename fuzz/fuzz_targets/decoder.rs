@@ -29,18 +29,32 @@ struct Subject {
 }
 
 static SUBJECTS: LazyLock<Vec<Subject>> = LazyLock::new(|| {
-    let subject =
-        |format| Subject { format, fragments: fragments(format), specials: SPECIALS.map(|set| specials(format, set)) };
+    let subject = |format| Subject {
+        format,
+        fragments: fragments(format),
+        specials: SPECIALS.map(|set| specials(format, set)),
+    };
     Format::all().iter().map(subject).collect()
 });
 
 static TOOLS: LazyLock<Options> = LazyLock::new(with_tools);
 
 libfuzzer_sys::fuzz_target!(|input: &[u8]| {
-    let Some((&[format, switches, more, stops, a, b, c], rest)) = input.split_first_chunk() else { return };
-    let Subject { format, fragments, specials } = &SUBJECTS[usize::from(format) % SUBJECTS.len()];
-    let mut parts = rest.splitn(2, |&byte| byte == 0).map(|part| expand(part, fragments));
-    let (output, prompt) = (parts.next().unwrap_or_default(), parts.next().unwrap_or_default());
+    let Some((&[format, switches, more, stops, a, b, c], rest)) = input.split_first_chunk() else {
+        return;
+    };
+    let Subject {
+        format,
+        fragments,
+        specials,
+    } = &SUBJECTS[usize::from(format) % SUBJECTS.len()];
+    let mut parts = rest
+        .splitn(2, |&byte| byte == 0)
+        .map(|part| expand(part, fragments));
+    let (output, prompt) = (
+        parts.next().unwrap_or_default(),
+        parts.next().unwrap_or_default(),
+    );
     let prompt = String::from_utf8_lossy(&prompt);
     let (options, finish) = request(switches, more, stops);
 
@@ -52,17 +66,35 @@ libfuzzer_sys::fuzz_target!(|input: &[u8]| {
         }
     }
     let specials = &specials[usize::from(more >> 6)];
-    let trace =
-        |sizes: &[usize]| run(format, &options, &prompt, Chunks::Tokens(&tokenize(&output, specials, sizes)), finish).0;
-    assert_eq!(trace(&[a, b, c].map(|size| usize::from(size % 16) + 1)), trace(&[usize::MAX]), "L1 for {format:?}");
+    let trace = |sizes: &[usize]| {
+        run(
+            format,
+            &options,
+            &prompt,
+            Chunks::Tokens(&tokenize(&output, specials, sizes)),
+            finish,
+        )
+        .0
+    };
+    assert_eq!(
+        trace(&[a, b, c].map(|size| usize::from(size % 16) + 1)),
+        trace(&[usize::MAX]),
+        "L1 for {format:?}"
+    );
 });
 
 /// A byte from 1 to 7 and the next one stand for a fragment of the format, which makes its markers a dictionary.
 fn expand(mut input: &[u8], fragments: &[String]) -> Vec<u8> {
     let mut bytes = Vec::new();
     while let Some(&byte) = input.split_off_first() {
-        match (1..8).contains(&byte).then(|| input.split_off_first()).flatten() {
-            Some(&index) => bytes.extend(fragments[usize::from(index) % fragments.len()].as_bytes()),
+        match (1..8)
+            .contains(&byte)
+            .then(|| input.split_off_first())
+            .flatten()
+        {
+            Some(&index) => {
+                bytes.extend(fragments[usize::from(index) % fragments.len()].as_bytes())
+            }
             None => bytes.push(byte),
         }
     }
@@ -71,13 +103,27 @@ fn expand(mut input: &[u8], fragments: &[String]) -> Vec<u8> {
 
 fn request(switches: u8, more: u8, stops: u8) -> (Options, Finish) {
     let is_on = |bits: u8, bit: usize| bits >> bit & 1 == 1;
-    let mut options = if is_on(switches, 0) { Options::default() } else { TOOLS.clone() };
+    let mut options = if is_on(switches, 0) {
+        Options::default()
+    } else {
+        TOOLS.clone()
+    };
     options.json_answer = is_on(switches, 1);
     options.include_stop = is_on(switches, 2);
     options.ignore_end = is_on(switches, 3);
     options.constrained = is_on(switches, 4);
     options.continues_answer = is_on(switches, 5);
     options.max_calls = usize::from(switches >> 6).checked_sub(1);
-    options.stop = (0..STOPS.len()).filter(|&bit| is_on(stops, bit)).map(|bit| STOPS[bit].to_owned()).collect();
-    (options, if is_on(more, 0) { Finish::Length } else { Finish::Stop })
+    options.stop = (0..STOPS.len())
+        .filter(|&bit| is_on(stops, bit))
+        .map(|bit| STOPS[bit].to_owned())
+        .collect();
+    (
+        options,
+        if is_on(more, 0) {
+            Finish::Length
+        } else {
+            Finish::Stop
+        },
+    )
 }

@@ -19,6 +19,9 @@ libfuzzer_sys::fuzz_target!(|input: &[u8]| {
 
 fn as_events(input: &[u8]) -> Option<Vec<u8>> {
     let (head, messages): ([u8; 3], Vec<Value>) = serde_json::from_slice(input).ok()?;
-    let body: String = messages.iter().map(|message| format!("data: {message}\n\n")).collect();
+    let body: String = messages
+        .iter()
+        .map(|message| format!("data: {message}\n\n"))
+        .collect();
     Some([&head, body.as_bytes()].concat())
 }

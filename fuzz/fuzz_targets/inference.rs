@@ -19,10 +19,14 @@ use tokenweir_model::{ChatTemplate, Detection, LoadOptions};
 
 libfuzzer_sys::fuzz_target!(|input: &[u8]| -> Corpus {
     let input = String::from_utf8_lossy(input);
-    let source = input.strip_prefix('#').map_or_else(|| input.to_string(), shorthand::template);
+    let source = input
+        .strip_prefix('#')
+        .map_or_else(|| input.to_string(), shorthand::template);
     let special_tokens = BTreeMap::from([("eos_token".to_owned(), "<|done|>".to_owned())]);
     // Jinja's syntax errors are many, and all end here.
-    let Ok(template) = ChatTemplate::new(&source, &special_tokens) else { return Corpus::Reject };
+    let Ok(template) = ChatTemplate::new(&source, &special_tokens) else {
+        return Corpus::Reject;
+    };
     usable::assert_usable(Detection::of_template(&template, &LoadOptions::default()).format());
     Corpus::Keep
 });

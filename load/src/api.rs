@@ -29,7 +29,8 @@ impl Api {
 
     /// A request that the workers answer with the sample, and that is not stored unless `more` says so.
     pub(crate) fn request(self, sample: Sample, more: Value) -> Value {
-        let messages = json!([{"role": "user", "content": format!("What is answer number {}?", sample.seed)}]);
+        let messages =
+            json!([{"role": "user", "content": format!("What is answer number {}?", sample.seed)}]);
         let schema = json!({"type": "object", "properties": {"text": {"type": "string"}}});
         let request = match self {
             Self::Chat => json!({
@@ -80,7 +81,10 @@ pub(crate) struct Events {
 
 impl Events {
     pub(crate) fn new(response: Response) -> Self {
-        Self { response, buffer: BytesMut::new() }
+        Self {
+            response,
+            buffer: BytesMut::new(),
+        }
     }
 
     async fn next(&mut self) -> reqwest::Result<Option<BytesMut>> {
@@ -93,7 +97,9 @@ impl Events {
                 }
                 searched = 0;
             } else {
-                let Some(chunk) = self.response.chunk().await? else { return Ok(None) };
+                let Some(chunk) = self.response.chunk().await? else {
+                    return Ok(None);
+                };
                 searched = self.buffer.len();
                 self.buffer.extend_from_slice(&chunk);
             }
@@ -105,8 +111,17 @@ impl Heard {
     /// Checks that the text is the sample's: all of it if the reply completed, and else its start.
     pub(crate) fn check_text(&self, sample: Sample) -> Result<()> {
         let (heard, said) = (&self.turn, sample.turn());
-        let holds = if self.ending == Some(Ending::Completed) { said == *heard } else { said.starts_with(heard) };
-        ensure!(holds, "the model said {:.200}, and the client got {:.200}", format!("{said:?}"), format!("{heard:?}"));
+        let holds = if self.ending == Some(Ending::Completed) {
+            said == *heard
+        } else {
+            said.starts_with(heard)
+        };
+        ensure!(
+            holds,
+            "the model said {:.200}, and the client got {:.200}",
+            format!("{said:?}"),
+            format!("{heard:?}")
+        );
         Ok(())
     }
 
@@ -114,7 +129,10 @@ impl Heard {
     pub(crate) async fn read_body(&mut self, api: Api, response: Response) -> Result<()> {
         let (status, body) = (response.status(), response.text().await?.parse::<Value>()?);
         if !status.is_success() {
-            ensure!(status.is_server_error(), "it was refused with {status}: {body}");
+            ensure!(
+                status.is_server_error(),
+                "it was refused with {status}: {body}"
+            );
             return self.fail(&body["error"]);
         }
         match api {
@@ -125,7 +143,9 @@ impl Heard {
             }
             Api::Messages => list(&body["content"]).for_each(|block| {
                 self.add_block(block);
-                self.turn.arguments.extend(block.get("input").map(Value::to_string));
+                self.turn
+                    .arguments
+                    .extend(block.get("input").map(Value::to_string));
             }),
         }
         self.ending = Some(Ending::Completed);
@@ -133,14 +153,22 @@ impl Heard {
     }
 
     /// Reads a stream to its close, or until it has had `most` events in all.
-    pub(crate) async fn read_stream(&mut self, api: Api, events: &mut Events, most: u64) -> Result<()> {
+    pub(crate) async fn read_stream(
+        &mut self,
+        api: Api,
+        events: &mut Events,
+        most: u64,
+    ) -> Result<()> {
         while let Some(data) = events.next().await? {
             self.add_event(api, data.trim_ascii())?;
             if self.events == most {
                 return Ok(());
             }
         }
-        ensure!(self.ending.is_some(), "the stream closed with neither its last event nor an error");
+        ensure!(
+            self.ending.is_some(),
+            "the stream closed with neither its last event nor an error"
+        );
         Ok(())
     }
 
@@ -183,12 +211,18 @@ impl Heard {
 
     fn add_responses_event(&mut self, mut event: Value) -> Result<()> {
         let number = &event["sequence_number"];
-        ensure!(*number == self.events - 1, "event {} has the number {number}", self.events - 1);
+        ensure!(
+            *number == self.events - 1,
+            "event {} has the number {number}",
+            self.events - 1
+        );
         match text(&event["type"]) {
             "response.reasoning_text.delta" => self.turn.reasoning += text(&event["delta"]),
             "response.output_text.delta" => self.turn.content += text(&event["delta"]),
             "response.output_item.added" => self.turn.tool += text(&event["item"]["name"]),
-            "response.function_call_arguments.delta" => self.turn.arguments += text(&event["delta"]),
+            "response.function_call_arguments.delta" => {
+                self.turn.arguments += text(&event["delta"])
+            }
             "error" => self.fail(&event)?,
             _ if event["response"].is_object() => self.note_response(event["response"].take())?,
             _ => {}
@@ -200,7 +234,10 @@ impl Heard {
         match text(&response["status"]) {
             "in_progress" => {}
             "completed" => {
-                ensure!(turn_of(&response) == self.turn, "the last object differs from the deltas");
+                ensure!(
+                    turn_of(&response) == self.turn,
+                    "the last object differs from the deltas"
+                );
                 self.ending = Some(Ending::Completed);
             }
             "failed" => self.fail(&response["error"])?,
@@ -212,7 +249,12 @@ impl Heard {
     }
 
     fn fail(&mut self, error: &Value) -> Result<()> {
-        self.ending = Some(Ending::Failed(error["message"].as_str().context("an error has no message")?.into()));
+        self.ending = Some(Ending::Failed(
+            error["message"]
+                .as_str()
+                .context("an error has no message")?
+                .into(),
+        ));
         Ok(())
     }
 }
@@ -220,7 +262,11 @@ impl Heard {
 fn turn_of(response: &Value) -> Turn {
     let mut turn = Turn::default();
     for item in list(&response["output"]) {
-        let field = if item["type"] == "reasoning" { &mut turn.reasoning } else { &mut turn.content };
+        let field = if item["type"] == "reasoning" {
+            &mut turn.reasoning
+        } else {
+            &mut turn.content
+        };
         field.extend(list(&item["content"]).map(|part| text(&part["text"])));
         turn.tool += text(&item["name"]);
         turn.arguments += text(&item["arguments"]);

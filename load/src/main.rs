@@ -23,7 +23,12 @@ use clap::{Parser, Subcommand};
 #[derive(Parser)]
 struct Args {
     /// The program to try
-    #[arg(long, global = true, env = "TOKENWEIR_BINARY", default_value = "target/release/tokenweir")]
+    #[arg(
+        long,
+        global = true,
+        env = "TOKENWEIR_BINARY",
+        default_value = "target/release/tokenweir"
+    )]
     binary: PathBuf,
 
     #[command(subcommand)]

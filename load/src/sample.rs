@@ -13,8 +13,8 @@ pub(crate) const TOOL: &str = "save";
 
 /// Some need escaping, some look like the start of a marker, and some have a character that spans tokens.
 const WORDS: [&str; 16] = [
-    "the", "river", "weir", "holds", "water", "and", "1.0", "\"so\"", "a\\b", "x\ny", "<b>", "<tool", "{", "blå", "堰",
-    "🦭",
+    "the", "river", "weir", "holds", "water", "and", "1.0", "\"so\"", "a\\b", "x\ny", "<b>",
+    "<tool", "{", "blå", "堰", "🦭",
 ];
 /// One token of the model's, which makes many bytes of output at little cost to a worker.
 const RULE: &str = " ----------------------------------------------------------------";
@@ -31,7 +31,10 @@ pub(crate) struct Turn {
 
 impl Turn {
     pub(crate) fn starts_with(&self, start: &Self) -> bool {
-        self.fields().iter().zip(start.fields()).all(|(whole, start)| whole.starts_with(start))
+        self.fields()
+            .iter()
+            .zip(start.fields())
+            .all(|(whole, start)| whole.starts_with(start))
     }
 
     fn fields(&self) -> [&str; 4] {
@@ -65,7 +68,10 @@ impl Sample {
     }
 
     pub(crate) fn from_seed(seed: u64) -> Self {
-        Self { seed, kind: KINDS[seed as usize % KINDS.len()] }
+        Self {
+            seed,
+            kind: KINDS[seed as usize % KINDS.len()],
+        }
     }
 
     /// What a client must get.
@@ -80,10 +86,15 @@ impl Sample {
         let mut random = StdRng::seed_from_u64(self.seed);
         let has_call = self.rules() == 0 && random.random();
         let mut words = |count| {
-            let words = Vec::from_iter((0..count).map(|_| WORDS[random.random_range(0..WORDS.len())]));
+            let words =
+                Vec::from_iter((0..count).map(|_| WORDS[random.random_range(0..WORDS.len())]));
             format!("So {}.", words.join(" "))
         };
-        let mut turn = Turn { reasoning: words(8), content: words(if has_call { 8 } else { 24 }), ..Turn::default() };
+        let mut turn = Turn {
+            reasoning: words(8),
+            content: words(if has_call { 8 } else { 24 }),
+            ..Turn::default()
+        };
         if has_call {
             (turn.tool, turn.arguments) = (TOOL.into(), json!({"text": words(8)}).to_string());
         }
@@ -91,7 +102,11 @@ impl Sample {
     }
 
     fn rules(self) -> usize {
-        if matches!(self.kind, Kind::Endless | Kind::Flood) { RULES } else { 0 }
+        if matches!(self.kind, Kind::Endless | Kind::Flood) {
+            RULES
+        } else {
+            0
+        }
     }
 }
 
@@ -120,12 +135,24 @@ impl Speller {
     }
 
     pub(crate) fn ids(&self, sample: Sample) -> Vec<u32> {
-        let Turn { reasoning, content, tool, arguments } = sample.opening();
+        let Turn {
+            reasoning,
+            content,
+            tool,
+            arguments,
+        } = sample.opening();
         let mut text = format!("<think>\n{reasoning}\n</think>\n\n{content}");
         if !tool.is_empty() {
-            text += &format!("\n<tool_call>\n{{\"name\": \"{tool}\", \"arguments\": {arguments}}}\n</tool_call>");
+            text += &format!(
+                "\n<tool_call>\n{{\"name\": \"{tool}\", \"arguments\": {arguments}}}\n</tool_call>"
+            );
         }
         let opening = self.tokenizer.encode(&text).expect("it is short");
-        [opening, [self.rule_id].repeat(sample.rules()), vec![self.end_id]].concat()
+        [
+            opening,
+            [self.rule_id].repeat(sample.rules()),
+            vec![self.end_id],
+        ]
+        .concat()
     }
 }

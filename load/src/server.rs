@@ -26,14 +26,33 @@ impl Server {
     /// It logs to our standard error, but nothing unless `TOKENWEIR_LOG` says otherwise.
     pub(crate) async fn start(binary: &Path, workers: &Workers, flags: &[&str]) -> Result<Self> {
         let mut command = Command::new(binary);
-        command.args(["serve", MODEL, "--format", FORMAT, "--host", "127.0.0.1", "--port", "0"]);
+        command.args([
+            "serve",
+            MODEL,
+            "--format",
+            FORMAT,
+            "--host",
+            "127.0.0.1",
+            "--port",
+            "0",
+        ]);
         command.args(["--engine", &workers.addresses()]).args(flags);
-        command.env("TOKENWEIR_LOG", std::env::var("TOKENWEIR_LOG").as_deref().unwrap_or("off"));
+        command.env(
+            "TOKENWEIR_LOG",
+            std::env::var("TOKENWEIR_LOG").as_deref().unwrap_or("off"),
+        );
         let mut process = Process::spawn(&mut command)?;
         let greeting = process.read_line().await?;
         let url = greeting.rsplit(' ').next().unwrap_or_default().to_owned();
-        let client = Client::builder().no_proxy().pool_idle_timeout(Duration::from_secs(2)).build()?;
-        let server = Self { process, url, client };
+        let client = Client::builder()
+            .no_proxy()
+            .pool_idle_timeout(Duration::from_secs(2))
+            .build()?;
+        let server = Self {
+            process,
+            url,
+            client,
+        };
         eventually(async || Ok(server.get("/health").send().await?.error_for_status()?)).await?;
         Ok(server)
     }
@@ -48,15 +67,21 @@ impl Server {
 
     /// Unlike `RequestBuilder::json`, this runs code that is optimised in every profile.
     pub(crate) fn post_json(&self, path: &str, body: &Value) -> RequestBuilder {
-        self.post(path).header("content-type", "application/json").body(body.to_string())
+        self.post(path)
+            .header("content-type", "application/json")
+            .body(body.to_string())
     }
 
     /// The sum of the series that start with this name, and perhaps labels.
     pub(crate) async fn metric(&self, name: &str) -> Result<f64> {
         let metrics = self.get("/metrics").send().await?.text().await?;
-        let series = metrics.lines().filter_map(|line| line.strip_prefix("tokenweir_")?.strip_prefix(name));
+        let series = metrics
+            .lines()
+            .filter_map(|line| line.strip_prefix("tokenweir_")?.strip_prefix(name));
         let values = series.filter_map(|rest| rest.rsplit(' ').next()?.parse::<f64>().ok());
-        values.reduce(|sum, value| sum + value).with_context(|| format!("the server has no metric {name}"))
+        values
+            .reduce(|sum, value| sum + value)
+            .with_context(|| format!("the server has no metric {name}"))
     }
 
     pub(crate) async fn check_idle(&self) -> Result<()> {

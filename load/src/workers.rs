@@ -14,8 +14,14 @@ use crate::sample::{Kind, Sample, Speller};
 
 pub(crate) const CONTEXT_LENGTH: u32 = 1 << 21;
 
-const FAULTS: [Fault; 6] =
-    [Fault::Garbage, Fault::Error(500, "out of memory"), Fault::Abort, Fault::Cut, Fault::Close, Fault::Hang];
+const FAULTS: [Fault; 6] = [
+    Fault::Garbage,
+    Fault::Error(500, "out of memory"),
+    Fault::Abort,
+    Fault::Cut,
+    Fault::Close,
+    Fault::Hang,
+];
 
 /// How every worker behaves.
 #[derive(Clone, Copy, Default)]
@@ -50,17 +56,28 @@ impl Workers {
     /// One for each dialect.
     pub(crate) async fn start(dialects: &[Dialect], habits: Habits) -> Result<Self> {
         let speller = tokio::task::spawn_blocking(Speller::load).await??;
-        let mut workers = Self { author: Arc::new(Author { speller, habits }), all: Vec::new() };
+        let mut workers = Self {
+            author: Arc::new(Author { speller, habits }),
+            all: Vec::new(),
+        };
         for &dialect in dialects {
             let port = TcpSocket::new_v4()?;
             port.set_reuseaddr(true)?;
             port.bind((Ipv4Addr::LOCALHOST, 0).into())?;
-            let Speller { tokenizer, end_id, .. } = &workers.author.speller;
+            let Speller {
+                tokenizer, end_id, ..
+            } = &workers.author.speller;
             let mut config = Config::new(dialect, tokenizer.vocabulary().clone(), *end_id);
-            (config.port, config.context_length, config.records) = (port.local_addr()?.port(), CONTEXT_LENGTH, false);
+            (config.port, config.context_length, config.records) =
+                (port.local_addr()?.port(), CONTEXT_LENGTH, false);
             let stand_in = workers.launch(&config).await;
             let address = stand_in.address();
-            workers.all.push(Worker { config, address, stand_in: Some(stand_in).into(), _port: port });
+            workers.all.push(Worker {
+                config,
+                address,
+                stand_in: Some(stand_in).into(),
+                _port: port,
+            });
         }
         Ok(workers)
     }
@@ -77,7 +94,9 @@ impl Workers {
 
     /// Breaks a worker's connections, and refuses new ones for a time.
     pub(crate) async fn kill_for(&self, worker: &Worker, time: Duration) {
-        let Some(mut stand_in) = worker.stand_in.lock().unwrap().take() else { return };
+        let Some(mut stand_in) = worker.stand_in.lock().unwrap().take() else {
+            return;
+        };
         stand_in.kill().await;
         sleep(time).await;
         let stand_in = self.launch(&worker.config).await;
@@ -85,30 +104,56 @@ impl Workers {
     }
 
     pub(crate) fn running(&self) -> usize {
-        self.all.iter().filter_map(|worker| worker.stand_in.lock().unwrap().as_ref().map(StandIn::running)).sum()
+        self.all
+            .iter()
+            .filter_map(|worker| {
+                worker
+                    .stand_in
+                    .lock()
+                    .unwrap()
+                    .as_ref()
+                    .map(StandIn::running)
+            })
+            .sum()
     }
 
     pub(crate) fn check_idle(&self) -> Result<()> {
         let running = self.running();
-        ensure!(running == 0, "{running} generations are still running at the workers");
+        ensure!(
+            running == 0,
+            "{running} generations are still running at the workers"
+        );
         Ok(())
     }
 }
 
 impl Author {
     fn script(&self, asked: &Asked) -> Script {
-        let Some(sample) = asked.seed.map(Sample::from_seed) else { return Script::new([self.speller.end_id]) };
+        let Some(sample) = asked.seed.map(Sample::from_seed) else {
+            return Script::new([self.speller.end_id]);
+        };
         let ids = self.speller.ids(sample);
         let Some(done) = self.already_said(&asked.prompt, &ids) else {
-            return Script::new([]).failing(0, Fault::Error(400, "the prompt does not end with the output so far"));
+            return Script::new([]).failing(
+                0,
+                Fault::Error(400, "the prompt does not end with the output so far"),
+            );
         };
-        let script = Script { pace: self.habits.pace, ..Script::new(&ids[done..]) };
+        let script = Script {
+            pace: self.habits.pace,
+            ..Script::new(&ids[done..])
+        };
         match sample.kind {
-            Kind::Flood => Script { batch: 5000, pace: Duration::ZERO, ..script },
+            Kind::Flood => Script {
+                batch: 5000,
+                pace: Duration::ZERO,
+                ..script
+            },
             Kind::Doomed => script.failing((ids.len() / 2).saturating_sub(done), Fault::Garbage),
-            _ if rand::random_bool(self.habits.fault_rate) => {
-                script.failing(rand::random_range(1..50), *FAULTS.choose(&mut rand::rng()).expect("there are some"))
-            }
+            _ if rand::random_bool(self.habits.fault_rate) => script.failing(
+                rand::random_range(1..50),
+                *FAULTS.choose(&mut rand::rng()).expect("there are some"),
+            ),
             _ => script,
         }
     }
@@ -116,7 +161,9 @@ impl Author {
     /// How many of the ids another worker has generated. It goes by their bytes, since llama.cpp loses ids.
     fn already_said(&self, prompt: &[u32], ids: &[u32]) -> Option<usize> {
         let vocabulary = self.speller.tokenizer.vocabulary();
-        let said = prompt.rsplit(|&id| id == self.speller.prompt_end_id).next()?;
+        let said = prompt
+            .rsplit(|&id| id == self.speller.prompt_end_id)
+            .next()?;
         let said = Vec::from_iter(said.iter().map(|&id| vocabulary.bytes(id))).concat();
         let mut rest = &said[..];
         for (count, &id) in ids.iter().enumerate() {

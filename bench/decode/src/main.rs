@@ -31,23 +31,38 @@ trait Subject {
 
 fn main() -> Result<()> {
     let args: Vec<String> = std::env::args().skip(1).collect();
-    let [tokenizer, names, workloads @ ..] = &args[..] else { bail!("usage: decode TOKENIZER SUBJECTS WORKLOAD...") };
-    let subjects: Vec<_> = names.split(',').map(|name| Ok((name, load(name, tokenizer)?))).collect::<Result<_>>()?;
+    let [tokenizer, names, workloads @ ..] = &args[..] else {
+        bail!("usage: decode TOKENIZER SUBJECTS WORKLOAD...")
+    };
+    let subjects: Vec<_> = names
+        .split(',')
+        .map(|name| Ok((name, load(name, tokenizer)?)))
+        .collect::<Result<_>>()?;
 
     for file in workloads {
         let workload = Workload::read(Path::new(file))?;
-        let mut trials: Vec<_> =
-            subjects.iter().filter_map(|(name, subject)| Some(Trial::new(name, subject.prepare(&workload)?))).collect();
+        let mut trials: Vec<_> = subjects
+            .iter()
+            .filter_map(|(name, subject)| Some(Trial::new(name, subject.prepare(&workload)?)))
+            .collect();
         for trial in &mut trials {
-            trial.check(&workload).with_context(|| format!("{} on {}", trial.subject, workload.name))?;
+            trial
+                .check(&workload)
+                .with_context(|| format!("{} on {}", trial.subject, workload.name))?;
         }
         for _ in 0..ROUNDS {
-            trials.iter_mut().filter(|trial| trial.spent < BUDGET).try_for_each(|trial| trial.time(&workload))?;
+            trials
+                .iter_mut()
+                .filter(|trial| trial.spent < BUDGET)
+                .try_for_each(|trial| trial.time(&workload))?;
         }
         let (count, unit) = workload.measure();
         for Trial { subject, best, .. } in trials {
             let value = best.as_nanos() as f64 / count as f64;
-            println!("{}", json!({"workload": workload.name, "subject": subject, "value": value, "unit": unit}));
+            println!(
+                "{}",
+                json!({"workload": workload.name, "subject": subject, "value": value, "unit": unit})
+            );
         }
     }
     Ok(())
@@ -74,15 +89,26 @@ struct Trial<'a> {
 
 impl<'a> Trial<'a> {
     fn new(subject: &'a str, decode: Decode<'a>) -> Self {
-        Self { subject, decode, best: Duration::MAX, spent: Duration::ZERO }
+        Self {
+            subject,
+            decode,
+            best: Duration::MAX,
+            spent: Duration::ZERO,
+        }
     }
 
     fn check(&mut self, workload: &Workload) -> Result<()> {
-        workload.samples.iter().enumerate().try_for_each(|(index, sample)| {
-            let mut decoded = Decoded::default();
-            (self.decode)(&sample.ids, &mut decoded)?;
-            sample.check(&decoded).with_context(|| format!("sample {index}"))
-        })
+        workload
+            .samples
+            .iter()
+            .enumerate()
+            .try_for_each(|(index, sample)| {
+                let mut decoded = Decoded::default();
+                (self.decode)(&sample.ids, &mut decoded)?;
+                sample
+                    .check(&decoded)
+                    .with_context(|| format!("sample {index}"))
+            })
     }
 
     fn time(&mut self, workload: &Workload) -> Result<()> {

@@ -5,7 +5,9 @@ use std::sync::Arc;
 
 use anyhow::{Context, Result};
 use serde::Deserialize;
-use tokenweir_core::{Block, Decoder, Event, EventKind, Finish, Format, Lexicon, Options, Sink, TokenKind, Tool};
+use tokenweir_core::{
+    Block, Decoder, Event, EventKind, Finish, Format, Lexicon, Options, Sink, TokenKind, Tool,
+};
 
 use crate::workload::{Decoded, PROMPT, Syntax, Workload};
 use crate::{Decode, Subject};
@@ -18,18 +20,31 @@ pub struct Tokenweir {
 impl Tokenweir {
     pub fn load(tokenizer: &str) -> Result<Self> {
         let vocabulary = Arc::new(read_tokens(tokenizer)?.into_iter().collect());
-        let lexicon = |name| Format::named(name).map(|format| Lexicon::new(format, Arc::clone(&vocabulary)));
-        Ok(Self { json: lexicon("qwen3").context("no qwen3")?, xml: lexicon("qwen3_coder").context("no qwen3_coder")? })
+        let lexicon =
+            |name| Format::named(name).map(|format| Lexicon::new(format, Arc::clone(&vocabulary)));
+        Ok(Self {
+            json: lexicon("qwen3").context("no qwen3")?,
+            xml: lexicon("qwen3_coder").context("no qwen3_coder")?,
+        })
     }
 }
 
 impl Subject for Tokenweir {
     fn prepare<'a>(&'a self, workload: &'a Workload) -> Option<Decode<'a>> {
-        let lexicon = if workload.syntax == Syntax::Json { &self.json } else { &self.xml };
+        let lexicon = if workload.syntax == Syntax::Json {
+            &self.json
+        } else {
+            &self.xml
+        };
         let mut options = Options::default();
         options.stop.clone_from(&workload.stop);
         options.tools = (workload.tools.iter())
-            .map(|tool| Some(Tool::new(tool["name"].as_str()?, tool["parameters"].clone())))
+            .map(|tool| {
+                Some(Tool::new(
+                    tool["name"].as_str()?,
+                    tool["parameters"].clone(),
+                ))
+            })
             .collect::<Option<_>>()?;
         Some(Box::new(move |ids, decoded| {
             let mut decoder = Decoder::new(lexicon, &options, PROMPT);
@@ -77,7 +92,9 @@ impl Subject for Floor {
         Some(Box::new(|ids, decoded| {
             for &id in ids {
                 let (start, end) = (self.offsets[id as usize], self.offsets[id as usize + 1]);
-                decoded.raw.extend_from_slice(&self.bytes[start as usize..end as usize]);
+                decoded
+                    .raw
+                    .extend_from_slice(&self.bytes[start as usize..end as usize]);
             }
             Ok(())
         }))
@@ -105,14 +122,44 @@ fn read_tokens(tokenizer: &str) -> Result<Vec<(Vec<u8>, TokenKind)>> {
     // A printable byte is spelled as itself, and the others as the characters from U+0100 on.
     let (printable, others): (Vec<u8>, Vec<u8>) =
         (0..=255).partition(|byte| matches!(byte, b'!'..=b'~' | 0xA1..=0xAC | 0xAE..));
-    let bytes: HashMap<char, u8> =
-        printable.into_iter().map(|byte| (byte.into(), byte)).chain(('\u{100}'..).zip(others)).collect();
+    let bytes: HashMap<char, u8> = printable
+        .into_iter()
+        .map(|byte| (byte.into(), byte))
+        .chain(('\u{100}'..).zip(others))
+        .collect();
 
     let file: File = serde_json::from_slice(&std::fs::read(tokenizer)?)?;
-    let ordinary = (file.model.vocab.into_iter())
-        .map(|(token, id)| (id, (token.chars().map(|letter| bytes[&letter]).collect(), TokenKind::Ordinary)));
-    let added = file.added_tokens.into_iter().map(|Added { id, content, special }| {
-        (id, (content.into_bytes(), if special { TokenKind::Special } else { TokenKind::Ordinary }))
+    let ordinary = (file.model.vocab.into_iter()).map(|(token, id)| {
+        (
+            id,
+            (
+                token.chars().map(|letter| bytes[&letter]).collect(),
+                TokenKind::Ordinary,
+            ),
+        )
     });
-    Ok(ordinary.chain(added).collect::<BTreeMap<_, _>>().into_values().collect())
+    let added = file.added_tokens.into_iter().map(
+        |Added {
+             id,
+             content,
+             special,
+         }| {
+            (
+                id,
+                (
+                    content.into_bytes(),
+                    if special {
+                        TokenKind::Special
+                    } else {
+                        TokenKind::Ordinary
+                    },
+                ),
+            )
+        },
+    );
+    Ok(ordinary
+        .chain(added)
+        .collect::<BTreeMap<_, _>>()
+        .into_values()
+        .collect())
 }

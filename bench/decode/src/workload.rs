@@ -52,7 +52,8 @@ pub struct Decoded {
 
 impl Workload {
     pub fn read(file: &Path) -> Result<Self> {
-        let json = std::fs::read(file).with_context(|| format!("cannot read {}", file.display()))?;
+        let json =
+            std::fs::read(file).with_context(|| format!("cannot read {}", file.display()))?;
         Ok(serde_json::from_slice(&json)?)
     }
 
@@ -61,7 +62,10 @@ impl Workload {
         if self.per_request {
             (self.samples.len(), "ns/request")
         } else {
-            (self.samples.iter().map(|sample| sample.ids.len()).sum(), "ns/token")
+            (
+                self.samples.iter().map(|sample| sample.ids.len()).sum(),
+                "ns/token",
+            )
         }
     }
 }
@@ -73,11 +77,23 @@ impl Sample {
             ensure!(decoded.raw == self.text.as_bytes(), "wrong text");
             return Ok(());
         }
-        ensure!(decoded.reasoning.trim() == self.reasoning, "wrong reasoning: {:.200}", decoded.reasoning);
-        ensure!(decoded.content.trim() == self.content, "wrong content: {:.200}", decoded.content);
+        ensure!(
+            decoded.reasoning.trim() == self.reasoning,
+            "wrong reasoning: {:.200}",
+            decoded.reasoning
+        );
+        ensure!(
+            decoded.content.trim() == self.content,
+            "wrong content: {:.200}",
+            decoded.content
+        );
         ensure!(decoded.name == self.name, "wrong name: {}", decoded.name);
         let arguments = serde_json::from_str(&decoded.arguments).ok();
-        ensure!(arguments == self.arguments, "wrong arguments: {:.200}", decoded.arguments);
+        ensure!(
+            arguments == self.arguments,
+            "wrong arguments: {:.200}",
+            decoded.arguments
+        );
         Ok(())
     }
 }
@@ -85,14 +101,30 @@ impl Sample {
 impl Decoded {
     /// Buffers that are already paged in and never have to grow.
     pub fn with_room_for(workload: &Workload) -> Self {
-        let longest = workload.samples.iter().map(|sample| sample.text.len()).max().unwrap_or(0);
+        let longest = workload
+            .samples
+            .iter()
+            .map(|sample| sample.text.len())
+            .max()
+            .unwrap_or(0);
         let room = || " ".repeat(2 * longest);
-        Self { raw: room().into(), reasoning: room(), content: room(), name: room(), arguments: room() }
+        Self {
+            raw: room().into(),
+            reasoning: room(),
+            content: room(),
+            name: room(),
+            arguments: room(),
+        }
     }
 
     pub fn clear(&mut self) {
         self.raw.clear();
-        for field in [&mut self.reasoning, &mut self.content, &mut self.name, &mut self.arguments] {
+        for field in [
+            &mut self.reasoning,
+            &mut self.content,
+            &mut self.name,
+            &mut self.arguments,
+        ] {
             field.clear();
         }
     }

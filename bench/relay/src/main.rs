@@ -5,7 +5,9 @@ use std::{env, io, thread};
 
 fn main() -> io::Result<()> {
     let args: Vec<String> = env::args().skip(1).collect();
-    let [address, worker] = &args[..] else { return Err(io::Error::other("usage: relay ADDRESS WORKER")) };
+    let [address, worker] = &args[..] else {
+        return Err(io::Error::other("usage: relay ADDRESS WORKER"));
+    };
     for client in TcpListener::bind(address)?.incoming() {
         let (client, worker) = (client?, TcpStream::connect(worker)?);
         copy(client.try_clone()?, worker.try_clone()?)?;

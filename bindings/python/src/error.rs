@@ -5,7 +5,12 @@ use std::fmt::Display;
 use pyo3::exceptions::{PyException, PyValueError};
 use pyo3::{PyErr, create_exception};
 
-create_exception!(tokenweir, LoadError, PyException, "A model, a chat template or a format could not be loaded.");
+create_exception!(
+    tokenweir,
+    LoadError,
+    PyException,
+    "A model, a chat template or a format could not be loaded."
+);
 create_exception!(
     tokenweir,
     RequestError,

@@ -34,8 +34,14 @@ impl Format {
         special_tokens: Option<BTreeMap<String, String>>,
     ) -> PyResult<Self> {
         py.detach(|| {
-            let template = ChatTemplate::new(template, &special_tokens.unwrap_or_default()).map_err(cannot_load)?;
-            Ok(Self(Detection::of_template(&template, &LoadOptions::default()).format().clone().into()))
+            let template = ChatTemplate::new(template, &special_tokens.unwrap_or_default())
+                .map_err(cannot_load)?;
+            Ok(Self(
+                Detection::of_template(&template, &LoadOptions::default())
+                    .format()
+                    .clone()
+                    .into(),
+            ))
         })
     }
 
@@ -59,7 +65,11 @@ pub(crate) fn lexicon_of(format: &Bound<'_, PyAny>) -> PyResult<Lexicon> {
     if let Ok(format) = format.cast::<Format>() {
         return Ok(format.get().0.clone());
     }
-    let wrong_type = |_| PyTypeError::new_err(format!("{format:?} is not a Format, or a format's name or file"));
+    let wrong_type = |_| {
+        PyTypeError::new_err(format!(
+            "{format:?} is not a Format, or a format's name or file"
+        ))
+    };
     Ok(Format::new(format.extract().map_err(wrong_type)?)?.0)
 }
 
@@ -82,12 +92,18 @@ impl Model {
         trust_control_text: bool,
     ) -> PyResult<Self> {
         let mut options = LoadOptions::default();
-        options.format = format.map(lexicon_of).transpose()?.map(|lexicon| lexicon.format().clone());
+        options.format = format
+            .map(lexicon_of)
+            .transpose()?
+            .map(|lexicon| lexicon.format().clone());
         options.chat_template = chat_template;
         options.trust_control_text = trust_control_text;
         let load = || {
             let checkpoint = Checkpoint::open(name_or_folder)?;
-            Ok(Self { name: checkpoint.name().to_owned(), files: tokenweir_model::Model::load(&checkpoint, &options)? })
+            Ok(Self {
+                name: checkpoint.name().to_owned(),
+                files: tokenweir_model::Model::load(&checkpoint, &options)?,
+            })
         };
         py.detach(load).map_err(cannot_load)
     }
@@ -106,7 +122,11 @@ impl Model {
 
     /// The prompt for Chat Completions messages, with the parser for what the model makes of it.
     #[pyo3(signature = (messages, **options))]
-    fn render(&self, messages: &Bound<'_, PyAny>, options: Option<&Bound<'_, PyDict>>) -> PyResult<Prompt> {
+    fn render(
+        &self,
+        messages: &Bound<'_, PyAny>,
+        options: Option<&Bound<'_, PyDict>>,
+    ) -> PyResult<Prompt> {
         let py = messages.py();
         let body = request_json(py, "for_render", (options, messages))?;
         let (prompt, options) = py.detach(|| {
@@ -118,8 +138,15 @@ impl Model {
             }
             Ok((self.files.prompt(conversation).map_err(refusal)?, request.options))
         })?;
-        let parser = Parser { lexicon: self.files.lexicon().clone(), options, prompt: prompt.text };
-        Ok(Prompt { ids: prompt.ids, parser: Py::new(py, parser)? })
+        let parser = Parser {
+            lexicon: self.files.lexicon().clone(),
+            options,
+            prompt: prompt.text,
+        };
+        Ok(Prompt {
+            ids: prompt.ids,
+            parser: Py::new(py, parser)?,
+        })
     }
 
     /// The opener, which may be empty, and the closer of each block of reasoning that the model is expected to write.
@@ -130,7 +157,11 @@ impl Model {
             let stem = marker.split_once(SUFFIX).map_or(marker, |(stem, _)| stem);
             !stem.is_empty() && self.files.template().source().contains(stem)
         };
-        let Layout { reasoning, message_starts, .. } = Layout::new(self.files.lexicon().format(), SUFFIX);
+        let Layout {
+            reasoning,
+            message_starts,
+            ..
+        } = Layout::new(self.files.lexicon().format(), SUFFIX);
         let blocks = reasoning.iter().filter(|_| message_starts.is_empty());
         blocks
             .filter_map(|block| block.split_once("{text}"))
@@ -140,7 +171,11 @@ impl Model {
     }
 
     fn __repr__(&self) -> String {
-        format!("<tokenweir.Model {}, format {}>", self.name, self.files.lexicon().format().name())
+        format!(
+            "<tokenweir.Model {}, format {}>",
+            self.name,
+            self.files.lexicon().format().name()
+        )
     }
 }
 

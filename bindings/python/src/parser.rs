@@ -31,22 +31,45 @@ impl Parser {
         prompt: Option<&Bound<'_, PyAny>>,
         options: Option<&Bound<'_, PyDict>>,
     ) -> PyResult<Self> {
-        let model = model_or_format.cast::<Model>().ok().map(|model| &model.get().files);
-        let lexicon = model.map_or_else(|| lexicon_of(model_or_format), |model| Ok(model.lexicon().clone()))?;
-        let prompt = match (prompt.map(|prompt| Chunk::read(prompt, &lexicon)).transpose()?, model) {
+        let model = model_or_format
+            .cast::<Model>()
+            .ok()
+            .map(|model| &model.get().files);
+        let lexicon = model.map_or_else(
+            || lexicon_of(model_or_format),
+            |model| Ok(model.lexicon().clone()),
+        )?;
+        let prompt = match (
+            prompt
+                .map(|prompt| Chunk::read(prompt, &lexicon))
+                .transpose()?,
+            model,
+        ) {
             (Some(Chunk::Text(text)), _) => text,
             (Some(Chunk::Ids(ids)), Some(model)) => model.tokenizer().decode(&ids),
-            _ => model.and_then(|model| model.template().sample_prompt()).unwrap_or_default(),
+            _ => model
+                .and_then(|model| model.template().sample_prompt())
+                .unwrap_or_default(),
         };
         let request = request_json(model_or_format.py(), "for_parser", (options,))?;
-        let options = read_options(serde_json::from_str::<Value>(&request).map_err(refusal)?).map_err(refusal)?;
-        Ok(Self { lexicon, options, prompt })
+        let options = read_options(serde_json::from_str::<Value>(&request).map_err(refusal)?)
+            .map_err(refusal)?;
+        Ok(Self {
+            lexicon,
+            options,
+            prompt,
+        })
     }
 
     /// Reads a whole output, as text or as token ids.
     #[pyo3(signature = (output, finish = None))]
-    fn parse<'py>(&self, output: &Bound<'py, PyAny>, finish: Option<Ending>) -> PyResult<Bound<'py, PyAny>> {
-        self.read(&Chunk::read(output, &self.lexicon)?, finish).into_pyobject(output.py())
+    fn parse<'py>(
+        &self,
+        output: &Bound<'py, PyAny>,
+        finish: Option<Ending>,
+    ) -> PyResult<Bound<'py, PyAny>> {
+        self.read(&Chunk::read(output, &self.lexicon)?, finish)
+            .into_pyobject(output.py())
     }
 
     /// Starts to read an output that comes in pieces.
@@ -80,19 +103,34 @@ pub(crate) fn parse_batch(
     let finishes = finishes.unwrap_or_else(|| vec![None; outputs.len()]);
     for (name, count) in [("parsers", parsers.len()), ("finishes", finishes.len())] {
         if count != outputs.len() {
-            return Err(PyValueError::new_err(format!("{count} {name} were given for {} outputs", outputs.len())));
+            return Err(PyValueError::new_err(format!(
+                "{count} {name} were given for {} outputs",
+                outputs.len()
+            )));
         }
     }
     let parsers = Vec::from_iter(parsers.iter().map(Py::get));
-    let chunks = parsers.iter().zip(&outputs).map(|(parser, output)| Chunk::read(output, &parser.lexicon));
+    let chunks = parsers
+        .iter()
+        .zip(&outputs)
+        .map(|(parser, output)| Chunk::read(output, &parser.lexicon));
     let chunks: Vec<_> = chunks.collect::<PyResult<_>>()?;
     let jobs = parsers.iter().zip(&chunks).zip(finishes);
-    Ok(py.detach(|| jobs.map(|((parser, chunk), finish)| parser.read(chunk, finish)).collect()))
+    Ok(py.detach(|| {
+        jobs.map(|((parser, chunk), finish)| parser.read(chunk, finish))
+            .collect()
+    }))
 }
 
 /// Keyword options as the JSON of a request, written by a function of `_request.py`.
-pub(crate) fn request_json<'py>(py: Python<'py>, writer: &str, arguments: impl PyCallArgs<'py>) -> PyResult<String> {
-    py.import(intern!(py, "tokenweir._request"))?.call_method1(writer, arguments)?.extract()
+pub(crate) fn request_json<'py>(
+    py: Python<'py>,
+    writer: &str,
+    arguments: impl PyCallArgs<'py>,
+) -> PyResult<String> {
+    py.import(intern!(py, "tokenweir._request"))?
+        .call_method1(writer, arguments)?
+        .extract()
 }
 
 /// Some of a model's output.
@@ -109,7 +147,9 @@ impl Chunk {
         }
         let ids = read_ids(value)?;
         if lexicon.vocabulary().is_empty() {
-            return Err(PyTypeError::new_err("a format alone reads only text; token ids need a Model"));
+            return Err(PyTypeError::new_err(
+                "a format alone reads only text; token ids need a Model",
+            ));
         }
         Ok(Self::Ids(ids))
     }
@@ -118,8 +158,13 @@ impl Chunk {
 fn read_ids(value: &Bound<'_, PyAny>) -> PyResult<Vec<u32>> {
     let read_id = |id: &Bound<'_, PyAny>| match id.extract() {
         Ok(id) => Ok(id),
-        Err(_) if id.is_instance_of::<PyInt>() => Err(PyValueError::new_err(format!("{id} is not a token id"))),
-        Err(_) => Err(PyTypeError::new_err(format!("a token id is an int, not {}", id.get_type().name()?))),
+        Err(_) if id.is_instance_of::<PyInt>() => {
+            Err(PyValueError::new_err(format!("{id} is not a token id")))
+        }
+        Err(_) => Err(PyTypeError::new_err(format!(
+            "a token id is an int, not {}",
+            id.get_type().name()?
+        ))),
     };
     if value.is_instance_of::<PyInt>() {
         Ok(vec![read_id(value)?])
@@ -130,7 +175,9 @@ fn read_ids(value: &Bound<'_, PyAny>) -> PyResult<Vec<u32>> {
         read_ids(&to_list.call0()?)
     } else {
         let kind = value.get_type().name()?;
-        Err(PyTypeError::new_err(format!("expected text, or token ids in a list, a tuple or an array, not {kind}")))
+        Err(PyTypeError::new_err(format!(
+            "expected text, or token ids in a list, a tuple or an array, not {kind}"
+        )))
     }
 }
 
@@ -143,7 +190,11 @@ impl FromPyObject<'_, '_> for Ending {
 
     fn extract(value: Borrowed<'_, '_, PyAny>) -> PyResult<Self> {
         let name: &str = value.extract()?;
-        let finish = [Finish::Stop, Finish::Length].into_iter().find(|finish| finish.as_str() == name);
-        finish.map(Self).ok_or_else(|| PyValueError::new_err(format!("a finish is 'stop' or 'length', not '{name}'")))
+        let finish = [Finish::Stop, Finish::Length]
+            .into_iter()
+            .find(|finish| finish.as_str() == name);
+        finish.map(Self).ok_or_else(|| {
+            PyValueError::new_err(format!("a finish is 'stop' or 'length', not '{name}'"))
+        })
     }
 }

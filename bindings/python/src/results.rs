@@ -26,12 +26,29 @@ impl<'py> IntoPyObject<'py> for Turn {
     type Error = PyErr;
 
     fn into_pyobject(self, py: Python<'py>) -> PyResult<Self::Output> {
-        let Self { output, call_ids, outcome } = self;
+        let Self {
+            output,
+            call_ids,
+            outcome,
+        } = self;
         let calls = call_ids.into_iter().zip(output.calls);
-        let calls =
-            calls.map(|(id, call)| instance!(py, ToolCall(id, call.name, call.arguments, call.status.as_str())));
+        let calls = calls.map(|(id, call)| {
+            instance!(
+                py,
+                ToolCall(id, call.name, call.arguments, call.status.as_str())
+            )
+        });
         let calls: Vec<_> = calls.collect::<PyResult<_>>()?;
-        instance!(py, Output(output.reasoning, output.content, calls, outcome.reason.as_str(), outcome.matched_stop))
+        instance!(
+            py,
+            Output(
+                output.reasoning,
+                output.content,
+                calls,
+                outcome.reason.as_str(),
+                outcome.matched_stop
+            )
+        )
     }
 }
 
@@ -56,7 +73,10 @@ impl Deltas {
             | (Some(Delta::Arguments(text)), Delta::Arguments(more)) => return text.push_str(more),
             (_, Delta::Reasoning(text)) => Delta::Reasoning(text.into()),
             (_, Delta::Content(text)) => Delta::Content(text.into()),
-            (_, Delta::CallStart { id, name }) => Delta::CallStart { id: id.into(), name: name.into() },
+            (_, Delta::CallStart { id, name }) => Delta::CallStart {
+                id: id.into(),
+                name: name.into(),
+            },
             (_, Delta::Arguments(text)) => Delta::Arguments(text.into()),
             (_, Delta::CallEnd(status)) => Delta::CallEnd(status),
         };

@@ -19,11 +19,18 @@ pub(crate) struct Stream {
 
 impl Stream {
     pub(crate) fn new(reading: Reading) -> Self {
-        Self { reading, output: None }
+        Self {
+            reading,
+            output: None,
+        }
     }
 
     fn check_open(&self) -> PyResult<()> {
-        if self.output.is_some() { Err(PyRuntimeError::new_err("the stream is finished")) } else { Ok(()) }
+        if self.output.is_some() {
+            Err(PyRuntimeError::new_err("the stream is finished"))
+        } else {
+            Ok(())
+        }
     }
 }
 
@@ -33,7 +40,10 @@ impl Stream {
     fn push(&mut self, chunk: &Bound<'_, PyAny>) -> PyResult<Deltas> {
         self.check_open()?;
         let mut deltas = Deltas::default();
-        self.reading.push(&Chunk::read(chunk, &self.reading.lexicon)?, |delta| deltas.add(delta));
+        self.reading
+            .push(&Chunk::read(chunk, &self.reading.lexicon)?, |delta| {
+                deltas.add(delta)
+            });
         Ok(deltas)
     }
 
@@ -56,7 +66,9 @@ impl Stream {
     /// The whole output, once the stream is finished.
     #[getter]
     fn output(&self) -> PyResult<&Py<PyAny>> {
-        self.output.as_ref().ok_or_else(|| PyRuntimeError::new_err("the stream has no output until finish() is called"))
+        self.output.as_ref().ok_or_else(|| {
+            PyRuntimeError::new_err("the stream has no output until finish() is called")
+        })
     }
 
     #[getter]
@@ -96,7 +108,9 @@ impl Reading {
         match chunk {
             Chunk::Text(text) => {
                 self.record.ledger.push(text.len(), 0, None);
-                self.decoder.push_text(text, &mut |event: Event| self.record.note(event, &mut report));
+                self.decoder.push_text(text, &mut |event: Event| {
+                    self.record.note(event, &mut report)
+                });
             }
             Chunk::Ids(ids) => {
                 // A model that stops by itself writes an end id, so ids without one were cut off.
@@ -105,17 +119,30 @@ impl Reading {
                     if self.decoder.is_done() {
                         break;
                     }
-                    self.record.ledger.push(self.lexicon.vocabulary().bytes(id).len(), 1, None);
-                    self.decoder.push_token(id, &mut |event: Event| self.record.note(event, &mut report));
+                    self.record
+                        .ledger
+                        .push(self.lexicon.vocabulary().bytes(id).len(), 1, None);
+                    self.decoder
+                        .push_token(id, &mut |event: Event| self.record.note(event, &mut report));
                 }
             }
         }
     }
 
-    pub(crate) fn finish(&mut self, finish: Option<Ending>, mut report: impl FnMut(Delta<&str>)) -> Turn {
+    pub(crate) fn finish(
+        &mut self,
+        finish: Option<Ending>,
+        mut report: impl FnMut(Delta<&str>),
+    ) -> Turn {
         let finish = finish.map_or(self.presumed_finish, |ending| ending.0);
-        let outcome = self.decoder.finish(finish, &mut |event: Event| self.record.note(event, &mut report));
-        Turn { output: mem::take(&mut self.record.output), call_ids: mem::take(&mut self.record.call_ids), outcome }
+        let outcome = self.decoder.finish(finish, &mut |event: Event| {
+            self.record.note(event, &mut report)
+        });
+        Turn {
+            output: mem::take(&mut self.record.output),
+            call_ids: mem::take(&mut self.record.call_ids),
+            outcome,
+        }
     }
 }
 
@@ -132,7 +159,9 @@ impl Record {
                 self.is_in_call = true;
             }
             EventKind::Arguments(text) => report(Delta::Arguments(text)),
-            EventKind::End(status) if mem::take(&mut self.is_in_call) => report(Delta::CallEnd(status)),
+            EventKind::End(status) if mem::take(&mut self.is_in_call) => {
+                report(Delta::CallEnd(status))
+            }
             _ => {}
         }
         self.output.event(event);

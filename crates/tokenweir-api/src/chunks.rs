@@ -26,12 +26,31 @@ pub(crate) struct Envelope {
 
 impl Envelope {
     pub(crate) fn read(body: &mut Fields, request: &Request, names: &Names) -> Result<Self> {
-        let include_usage = body.with("stream_options", |mut options: Fields| options.flag("include_usage"))?;
-        let (frame, object) = if request.stream { ("data: ", names.chunk) } else { ("", names.body) };
+        let include_usage = body.with("stream_options", |mut options: Fields| {
+            options.flag("include_usage")
+        })?;
+        let (frame, object) = if request.stream {
+            ("data: ", names.chunk)
+        } else {
+            ("", names.body)
+        };
         let mut head = Vec::new();
-        head.raw(frame).raw(r#"{"id":"#).json(random_id(names.id_prefix)).raw(r#","object":"#).json(object);
-        head.raw(r#","created":"#).json(unix_seconds()).raw(r#","model":"#).json(&request.model).raw(r#","choices":"#);
-        Ok(Self { head, stream: request.stream, include_usage: include_usage == Some(true), usage: Usage::default() })
+        head.raw(frame)
+            .raw(r#"{"id":"#)
+            .json(random_id(names.id_prefix))
+            .raw(r#","object":"#)
+            .json(object);
+        head.raw(r#","created":"#)
+            .json(unix_seconds())
+            .raw(r#","model":"#)
+            .json(&request.model)
+            .raw(r#","choices":"#);
+        Ok(Self {
+            head,
+            stream: request.stream,
+            include_usage: include_usage == Some(true),
+            usage: Usage::default(),
+        })
     }
 
     /// Writes a chunk with one choice, whose members after `index` come from `write`.
@@ -42,11 +61,17 @@ impl Envelope {
     }
 
     /// Writes the body, in which the members of each choice after `index` come from `write`.
-    pub(crate) fn body<T>(&self, choices: &[T], out: &mut Vec<u8>, write: impl Fn(&T, &mut Vec<u8>)) {
-        out.raw(&self.head).list(choices.iter().enumerate(), |(index, choice), out| {
-            write(choice, out.raw(r#"{"index":"#).json(index));
-            out.raw("}");
-        });
+    pub(crate) fn body<T>(
+        &self,
+        choices: &[T],
+        out: &mut Vec<u8>,
+        write: impl Fn(&T, &mut Vec<u8>),
+    ) {
+        out.raw(&self.head)
+            .list(choices.iter().enumerate(), |(index, choice), out| {
+                write(choice, out.raw(r#"{"index":"#).json(index));
+                out.raw("}");
+            });
         self.write_usage(out);
     }
 
@@ -63,7 +88,9 @@ impl Envelope {
 
     pub(crate) fn fail(&self, error: &ApiError, out: &mut Vec<u8>) {
         if self.stream {
-            out.raw("data: ").json(error.body(Dialect::OpenAi)).raw("\n\n");
+            out.raw("data: ")
+                .json(error.body(Dialect::OpenAi))
+                .raw("\n\n");
         }
     }
 
@@ -75,19 +102,29 @@ impl Envelope {
 
     /// Writes the last member, and closes the envelope.
     fn write_usage(&self, out: &mut Vec<u8>) {
-        let Usage { prompt_tokens, cached_tokens, output_tokens, reasoning_tokens } = self.usage;
+        let Usage {
+            prompt_tokens,
+            cached_tokens,
+            output_tokens,
+            reasoning_tokens,
+        } = self.usage;
         out.raw(r#","usage":{"prompt_tokens":"#).json(prompt_tokens);
         out.raw(r#","completion_tokens":"#).json(output_tokens);
-        out.raw(r#","total_tokens":"#).json(prompt_tokens + output_tokens);
-        out.raw(r#","prompt_tokens_details":{"cached_tokens":"#).json(cached_tokens);
-        out.raw(r#"},"completion_tokens_details":{"reasoning_tokens":"#).json(reasoning_tokens).raw("}}}");
+        out.raw(r#","total_tokens":"#)
+            .json(prompt_tokens + output_tokens);
+        out.raw(r#","prompt_tokens_details":{"cached_tokens":"#)
+            .json(cached_tokens);
+        out.raw(r#"},"completion_tokens_details":{"reasoning_tokens":"#)
+            .json(reasoning_tokens)
+            .raw("}}}");
     }
 }
 
 /// Writes the members that tell how a choice ended, or that it has not.
 #[inline]
 pub(crate) fn write_ending(outcome: Option<&Outcome>, out: &mut Vec<u8>) {
-    out.raw(r#","finish_reason":"#).json(outcome.map(|outcome| outcome.reason.as_str()));
+    out.raw(r#","finish_reason":"#)
+        .json(outcome.map(|outcome| outcome.reason.as_str()));
     if let Some(stop) = outcome.and_then(|outcome| outcome.matched_stop.as_ref()) {
         out.raw(r#","matched_stop":"#).json(stop);
     }

@@ -11,7 +11,11 @@ use crate::read::{Demands, Fields, FromJson, expected, parse_body, read_choices,
 use crate::reply::{Candidate, Encoder, Piece, TokenLogprob};
 use crate::{Api, ApiError, Dialect, Input, Request, Result, Settings, Usage};
 
-const NAMES: Names = Names { id_prefix: "cmpl-", chunk: "text_completion", body: "text_completion" };
+const NAMES: Names = Names {
+    id_prefix: "cmpl-",
+    chunk: "text_completion",
+    body: "text_completion",
+};
 const DEFAULT_MAX_TOKENS: u32 = 16;
 
 /// `POST /v1/completions`.
@@ -55,7 +59,10 @@ impl Api for Completions {
         request.add_special_tokens = body.take("add_special_tokens")?.unwrap_or(true);
         request.choices = read_choices(&mut body, &request.options.stop)?;
         request.overrides.logprobs = body.take("logprobs")?;
-        if body.take::<u32>("best_of")?.is_some_and(|best_of| best_of as usize > request.choices) {
+        if body
+            .take::<u32>("best_of")?
+            .is_some_and(|best_of| best_of as usize > request.choices)
+        {
             return Err(ApiError::invalid("more than `n` is not supported").in_field("best_of"));
         }
         let completions = Self {
@@ -71,19 +78,30 @@ impl Api for Completions {
 fn read_prompt(prompt: Value) -> Result<Input> {
     match prompt {
         Value::String(text) if !text.is_empty() => Ok(Input::Text(text)),
-        Value::Array(ref ids) if ids.first().is_some_and(Value::is_number) => Vec::from_json(prompt).map(Input::Ids),
+        Value::Array(ref ids) if ids.first().is_some_and(Value::is_number) => {
+            Vec::from_json(prompt).map(Input::Ids)
+        }
         Value::Array(mut batch) if batch.len() == 1 => read_prompt(batch.remove(0)),
-        Value::Array(batch) if batch.len() > 1 => Err(ApiError::invalid("send one prompt in each request")),
+        Value::Array(batch) if batch.len() > 1 => {
+            Err(ApiError::invalid("send one prompt in each request"))
+        }
         Value::String(_) | Value::Array(_) => Err(ApiError::invalid("the prompt is empty")),
         _ => Err(expected("a string or a list of token ids", &prompt)),
     }
 }
 
 fn read_echo(body: &mut Fields, request: &Request) -> Result<Option<String>> {
-    match (body.flag("echo")?, &request.input, request.overrides.logprobs) {
+    match (
+        body.flag("echo")?,
+        &request.input,
+        request.overrides.logprobs,
+    ) {
         (false, ..) => Ok(None),
         (true, Input::Text(prompt), None) if request.choices == 1 => Ok(Some(prompt.clone())),
-        _ => Err(ApiError::invalid("it needs a text prompt, one choice and no `logprobs`").in_field("echo")),
+        _ => Err(
+            ApiError::invalid("it needs a text prompt, one choice and no `logprobs`")
+                .in_field("echo"),
+        ),
     }
 }
 
@@ -91,7 +109,9 @@ impl Completions {
     fn send(&mut self, index: usize, chunk: Chunk<'_>, out: &mut Vec<u8>) {
         let choice = &mut self.choices[index];
         if self.envelope.stream {
-            self.envelope.chunk(index, out, |out| chunk.write(self.has_logprobs, &mut choice.text_offset, out));
+            self.envelope.chunk(index, out, |out| {
+                chunk.write(self.has_logprobs, &mut choice.text_offset, out)
+            });
         } else {
             choice.text.push_str(chunk.text);
             choice.logprobs.extend_from_slice(chunk.logprobs);
@@ -102,7 +122,9 @@ impl Completions {
 
 impl Chunk<'_> {
     fn write(self, has_logprobs: bool, text_offset: &mut usize, out: &mut Vec<u8>) {
-        out.raw(r#","text":"#).json(self.text).raw(r#","logprobs":"#);
+        out.raw(r#","text":"#)
+            .json(self.text)
+            .raw(r#","logprobs":"#);
         if has_logprobs {
             write_logprobs(self.logprobs, text_offset, out);
         } else {
@@ -114,9 +136,12 @@ impl Chunk<'_> {
 
 /// This API has a list for each property of a token.
 fn write_logprobs(logprobs: &[TokenLogprob], text_offset: &mut usize, out: &mut Vec<u8>) {
-    out.raw(r#"{"tokens":"#).list(logprobs, |entry, out| _ = out.json(&entry.drawn.token));
-    out.raw(r#","token_logprobs":"#).list(logprobs, |entry, out| _ = out.json(entry.drawn.logprob));
-    out.raw(r#","top_logprobs":"#).list(logprobs, |entry, out| write_top(&entry.top_logprobs, out));
+    out.raw(r#"{"tokens":"#)
+        .list(logprobs, |entry, out| _ = out.json(&entry.drawn.token));
+    out.raw(r#","token_logprobs":"#)
+        .list(logprobs, |entry, out| _ = out.json(entry.drawn.logprob));
+    out.raw(r#","top_logprobs":"#)
+        .list(logprobs, |entry, out| write_top(&entry.top_logprobs, out));
     out.raw(r#","text_offset":"#).list(logprobs, |entry, out| {
         out.json(*text_offset);
         let starts_character = |byte: &&u8| !(0x80..0xC0).contains(*byte);
@@ -128,25 +153,49 @@ fn write_logprobs(logprobs: &[TokenLogprob], text_offset: &mut usize, out: &mut 
 /// An object keyed by text. Parts of characters all read as U+FFFD, and only the likeliest of them is kept.
 fn write_top(candidates: &[Candidate], out: &mut Vec<u8>) {
     let mut seen = HashSet::new();
-    let distinct = candidates.iter().filter(|candidate| seen.insert(&candidate.token));
+    let distinct = candidates
+        .iter()
+        .filter(|candidate| seen.insert(&candidate.token));
     out.object(distinct.map(|candidate| (&candidate.token, candidate.logprob)));
 }
 
 impl Encoder for Completions {
     fn start(&mut self, _usage: &Usage, out: &mut Vec<u8>) {
         if let Some(prompt) = self.echo.take() {
-            self.send(0, Chunk { text: &prompt, ..Chunk::default() }, out);
+            self.send(
+                0,
+                Chunk {
+                    text: &prompt,
+                    ..Chunk::default()
+                },
+                out,
+            );
         }
     }
 
     fn piece(&mut self, choice: usize, piece: Piece<'_>, out: &mut Vec<u8>) {
         if let Piece::Delta(delta) = piece {
-            self.send(choice, Chunk { text: delta.text, logprobs: delta.logprobs, outcome: None }, out);
+            self.send(
+                choice,
+                Chunk {
+                    text: delta.text,
+                    logprobs: delta.logprobs,
+                    outcome: None,
+                },
+                out,
+            );
         }
     }
 
     fn end_choice(&mut self, choice: usize, outcome: &Outcome, out: &mut Vec<u8>) {
-        self.send(choice, Chunk { outcome: Some(outcome), ..Chunk::default() }, out);
+        self.send(
+            choice,
+            Chunk {
+                outcome: Some(outcome),
+                ..Chunk::default()
+            },
+            out,
+        );
     }
 
     fn finish(&mut self, usage: &Usage, out: &mut Vec<u8>) {
@@ -162,8 +211,23 @@ impl Encoder for Completions {
     }
 
     fn body(&self, out: &mut Vec<u8>) {
-        self.envelope.body(&self.choices, out, |Choice { text, logprobs, outcome, .. }, out| {
-            Chunk { text, logprobs, outcome: outcome.as_ref() }.write(self.has_logprobs, &mut 0, out);
-        });
+        self.envelope.body(
+            &self.choices,
+            out,
+            |Choice {
+                 text,
+                 logprobs,
+                 outcome,
+                 ..
+             },
+             out| {
+                Chunk {
+                    text,
+                    logprobs,
+                    outcome: outcome.as_ref(),
+                }
+                .write(self.has_logprobs, &mut 0, out);
+            },
+        );
     }
 }

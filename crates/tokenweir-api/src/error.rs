@@ -68,26 +68,50 @@ impl ErrorKind {
         let (status, openai_type, openai_code, anthropic_type) = match self {
             Self::Invalid => (400, INVALID, None, INVALID),
             Self::PromptTooLong => (400, INVALID, Some("context_length_exceeded"), INVALID),
-            Self::Unauthorized => (401, INVALID, Some("invalid_api_key"), "authentication_error"),
+            Self::Unauthorized => (
+                401,
+                INVALID,
+                Some("invalid_api_key"),
+                "authentication_error",
+            ),
             Self::Forbidden => (403, INVALID, None, "permission_error"),
             Self::NotFound => (404, INVALID, None, "not_found_error"),
             Self::ModelNotFound => (404, INVALID, Some("model_not_found"), "not_found_error"),
             Self::RequestTimeout => (408, INVALID, Some("request_timeout"), "timeout_error"),
             Self::Cancelled => (409, INVALID, Some("response_cancelled"), INVALID),
             Self::TooLarge => (413, INVALID, Some("request_too_large"), "request_too_large"),
-            Self::RateLimited => (429, "rate_limit_error", Some("rate_limit_exceeded"), "rate_limit_error"),
+            Self::RateLimited => (
+                429,
+                "rate_limit_error",
+                Some("rate_limit_exceeded"),
+                "rate_limit_error",
+            ),
             Self::Internal => (500, "server_error", Some("server_error"), "api_error"),
             Self::Engine => (502, "server_error", Some("server_error"), "api_error"),
-            Self::Unavailable => (503, "server_error", Some("server_error"), "overloaded_error"),
+            Self::Unavailable => (
+                503,
+                "server_error",
+                Some("server_error"),
+                "overloaded_error",
+            ),
         };
-        Spelling { status, openai_type, openai_code, anthropic_type }
+        Spelling {
+            status,
+            openai_type,
+            openai_code,
+            anthropic_type,
+        }
     }
 }
 
 impl ApiError {
     /// An error of this kind.
     pub fn new(kind: ErrorKind, problem: impl Into<String>) -> Self {
-        Self { kind, problem: problem.into(), field: String::new() }
+        Self {
+            kind,
+            problem: problem.into(),
+            field: String::new(),
+        }
     }
 
     /// A 400.
@@ -97,13 +121,20 @@ impl ApiError {
 
     /// A prompt of `tokens` where `maximum` fit, in the words that Claude Code matches to compact its history.
     pub fn prompt_too_long(tokens: usize, maximum: usize) -> Self {
-        Self::new(ErrorKind::PromptTooLong, format!("prompt is too long: {tokens} tokens > {maximum} maximum"))
+        Self::new(
+            ErrorKind::PromptTooLong,
+            format!("prompt is too long: {tokens} tokens > {maximum} maximum"),
+        )
     }
 
     /// Names the field at fault or, if one is named already, the field that holds it.
     #[must_use]
     pub fn in_field(mut self, name: &str) -> Self {
-        let dot = if self.field.is_empty() || self.field.starts_with('[') { "" } else { "." };
+        let dot = if self.field.is_empty() || self.field.starts_with('[') {
+            ""
+        } else {
+            "."
+        };
         self.field = format!("{name}{dot}{}", self.field);
         self
     }
@@ -133,13 +164,20 @@ impl ApiError {
 
     /// Its JSON body.
     pub fn body(&self, dialect: Dialect) -> Value {
-        let Spelling { openai_type, openai_code, anthropic_type, .. } = self.kind.spelling();
+        let Spelling {
+            openai_type,
+            openai_code,
+            anthropic_type,
+            ..
+        } = self.kind.spelling();
         let message = self.to_string();
         match dialect {
             Dialect::OpenAi => {
                 json!({"error": {"message": message, "type": openai_type, "param": self.field(), "code": openai_code}})
             }
-            Dialect::Anthropic => json!({"type": "error", "error": {"type": anthropic_type, "message": message}}),
+            Dialect::Anthropic => {
+                json!({"type": "error", "error": {"type": anthropic_type, "message": message}})
+            }
         }
     }
 }

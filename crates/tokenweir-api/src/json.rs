@@ -11,20 +11,34 @@ pub(crate) trait WriteJson {
     fn json(&mut self, value: impl Serialize) -> &mut Self;
 
     /// Appends a list whose entries `write` appends.
-    fn list<T>(&mut self, entries: impl IntoIterator<Item = T>, write: impl FnMut(T, &mut Self)) -> &mut Self;
+    fn list<T>(
+        &mut self,
+        entries: impl IntoIterator<Item = T>,
+        write: impl FnMut(T, &mut Self),
+    ) -> &mut Self;
 
     /// Appends an object.
-    fn object(&mut self, members: impl IntoIterator<Item = (impl Serialize, impl Serialize)>) -> &mut Self {
+    fn object(
+        &mut self,
+        members: impl IntoIterator<Item = (impl Serialize, impl Serialize)>,
+    ) -> &mut Self {
         self.raw("{");
         for (index, (key, value)) in members.into_iter().enumerate() {
-            self.raw(if index > 0 { "," } else { "" }).json(key).raw(":").json(value);
+            self.raw(if index > 0 { "," } else { "" })
+                .json(key)
+                .raw(":")
+                .json(value);
         }
         self.raw("}")
     }
 
     /// Appends the head of a named server-sent event, and its data as far as the `type` member.
     fn event(&mut self, name: &str) -> &mut Self {
-        self.raw("event: ").raw(name).raw("\ndata: {\"type\":\"").raw(name).raw("\"")
+        self.raw("event: ")
+            .raw(name)
+            .raw("\ndata: {\"type\":\"")
+            .raw(name)
+            .raw("\"")
     }
 }
 
@@ -37,11 +51,16 @@ impl WriteJson for Vec<u8> {
 
     #[inline]
     fn json(&mut self, value: impl Serialize) -> &mut Self {
-        serde_json::to_writer(&mut *self, &value).expect("our values have string keys, and a Vec takes any bytes");
+        serde_json::to_writer(&mut *self, &value)
+            .expect("our values have string keys, and a Vec takes any bytes");
         self
     }
 
-    fn list<T>(&mut self, entries: impl IntoIterator<Item = T>, mut write: impl FnMut(T, &mut Self)) -> &mut Self {
+    fn list<T>(
+        &mut self,
+        entries: impl IntoIterator<Item = T>,
+        mut write: impl FnMut(T, &mut Self),
+    ) -> &mut Self {
         self.push(b'[');
         for (index, entry) in entries.into_iter().enumerate() {
             if index > 0 {

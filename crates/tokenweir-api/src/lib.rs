@@ -72,6 +72,9 @@ pub struct Settings {
 impl Settings {
     /// The default settings for a server of this model.
     pub fn new(model: impl Into<String>) -> Self {
-        Self { model: model.into(), reasoning_field: ReasoningField::default() }
+        Self {
+            model: model.into(),
+            reasoning_field: ReasoningField::default(),
+        }
     }
 }

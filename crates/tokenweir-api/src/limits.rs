@@ -12,38 +12,83 @@ pub(crate) struct Limit {
 }
 
 /// Nesting of the whole body.
-pub(crate) const JSON_DEPTH: Limit = Limit { max: 120, unit: "levels of JSON nesting" };
+pub(crate) const JSON_DEPTH: Limit = Limit {
+    max: 120,
+    unit: "levels of JSON nesting",
+};
 /// Keys and values in the whole body. Each takes far more memory than its shortest spelling.
-pub(crate) const JSON_VALUES: Limit = Limit { max: 2_000_000, unit: "JSON keys and values" };
+pub(crate) const JSON_VALUES: Limit = Limit {
+    max: 2_000_000,
+    unit: "JSON keys and values",
+};
 /// Nesting of the JSON text of one schema.
-pub(crate) const SCHEMA_DEPTH: Limit = Limit { max: 100, unit: "levels of schema nesting" };
+pub(crate) const SCHEMA_DEPTH: Limit = Limit {
+    max: 100,
+    unit: "levels of schema nesting",
+};
 /// Tools on offer, those inside namespaces included.
-pub(crate) const TOOLS: Limit = Limit { max: 5_000, unit: "tools" };
+pub(crate) const TOOLS: Limit = Limit {
+    max: 5_000,
+    unit: "tools",
+};
 /// The length of a tool's name.
-pub(crate) const TOOL_NAME_BYTES: Limit = Limit { max: 256, unit: "bytes in a tool's name" };
+pub(crate) const TOOL_NAME_BYTES: Limit = Limit {
+    max: 256,
+    unit: "bytes in a tool's name",
+};
 /// Stop sequences.
-pub(crate) const STOP_SEQUENCES: Limit = Limit { max: 256, unit: "stop sequences" };
+pub(crate) const STOP_SEQUENCES: Limit = Limit {
+    max: 256,
+    unit: "stop sequences",
+};
 /// The length of one stop sequence.
-pub(crate) const STOP_SEQUENCE_BYTES: Limit = Limit { max: 1_024, unit: "bytes in a stop sequence" };
+pub(crate) const STOP_SEQUENCE_BYTES: Limit = Limit {
+    max: 1_024,
+    unit: "bytes in a stop sequence",
+};
 /// `stop_token_ids`.
-pub(crate) const STOP_TOKEN_IDS: Limit = Limit { max: 256, unit: "stop token ids" };
+pub(crate) const STOP_TOKEN_IDS: Limit = Limit {
+    max: 256,
+    unit: "stop token ids",
+};
 /// Entries of `logit_bias`.
-pub(crate) const LOGIT_BIASES: Limit = Limit { max: 16_384, unit: "logit biases" };
+pub(crate) const LOGIT_BIASES: Limit = Limit {
+    max: 16_384,
+    unit: "logit biases",
+};
 /// `item_reference`s in the input of a response.
-pub(crate) const ITEM_REFERENCES: Limit = Limit { max: 10_000, unit: "item references" };
+pub(crate) const ITEM_REFERENCES: Limit = Limit {
+    max: 10_000,
+    unit: "item references",
+};
 /// `n`.
-pub(crate) const CHOICES: Limit = Limit { max: 128, unit: "choices" };
+pub(crate) const CHOICES: Limit = Limit {
+    max: 128,
+    unit: "choices",
+};
 /// `n` times the length of all stop sequences, since each choice has its own search for them.
-pub(crate) const STOP_BYTES_IN_ALL: Limit = Limit { max: 256 << 10, unit: "bytes of stop sequences for all choices" };
+pub(crate) const STOP_BYTES_IN_ALL: Limit = Limit {
+    max: 256 << 10,
+    unit: "bytes of stop sequences for all choices",
+};
 /// `n` times the length of the prompt, since an engine is sent it for each choice.
-pub(crate) const PROMPT_TOKENS_IN_ALL: Limit = Limit { max: 16 << 20, unit: "prompt tokens for all choices" };
+pub(crate) const PROMPT_TOKENS_IN_ALL: Limit = Limit {
+    max: 16 << 20,
+    unit: "prompt tokens for all choices",
+};
 /// `top_logprobs`.
-pub(crate) const TOP_LOGPROBS: Limit = Limit { max: 20, unit: "top logprobs" };
+pub(crate) const TOP_LOGPROBS: Limit = Limit {
+    max: 20,
+    unit: "top logprobs",
+};
 
 impl Limit {
     pub(crate) fn check(self, count: usize) -> Result<()> {
         if count > self.max {
-            return Err(ApiError::invalid(format!("over the limit of {} {}", self.max, self.unit)));
+            return Err(ApiError::invalid(format!(
+                "over the limit of {} {}",
+                self.max, self.unit
+            )));
         }
         Ok(())
     }

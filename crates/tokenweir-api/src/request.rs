@@ -55,25 +55,41 @@ impl Request {
     pub fn output_limit(&self, prompt_tokens: usize, context_length: u32) -> Result<u32> {
         let context = context_length as usize;
         if prompt_tokens >= context {
-            return Err(ApiError::prompt_too_long(prompt_tokens, context.min(prompt_tokens.saturating_sub(1))));
+            return Err(ApiError::prompt_too_long(
+                prompt_tokens,
+                context.min(prompt_tokens.saturating_sub(1)),
+            ));
         }
         limits::PROMPT_TOKENS_IN_ALL
             .check(self.choices.saturating_mul(prompt_tokens))
             .map_err(|error| error.in_field("n"))?;
-        Ok(self.max_tokens.unwrap_or(u32::MAX).min(context_length - prompt_tokens as u32))
+        Ok(self
+            .max_tokens
+            .unwrap_or(u32::MAX)
+            .min(context_length - prompt_tokens as u32))
     }
 
     /// Refuses a request that names a token id beyond the vocabulary, which can bring an engine down.
     pub fn check_ids(&self, vocabulary: &Vocabulary) -> Result<()> {
-        let prompt = if let Input::Ids(ids) = &self.input { ids.as_slice() } else { &[] };
+        let prompt = if let Input::Ids(ids) = &self.input {
+            ids.as_slice()
+        } else {
+            &[]
+        };
         let largest_ids = [
             ("prompt", prompt.iter().max()),
-            ("logit_bias", self.overrides.logit_bias.iter().map(|(id, _)| id).max()),
+            (
+                "logit_bias",
+                self.overrides.logit_bias.iter().map(|(id, _)| id).max(),
+            ),
             ("stop_token_ids", self.overrides.stop_token_ids.iter().max()),
         ];
         for (field, largest) in largest_ids {
             if let Some(id) = largest.filter(|&&id| id as usize >= vocabulary.len()) {
-                let problem = format!("token id {id} is beyond the model's {} tokens", vocabulary.len());
+                let problem = format!(
+                    "token id {id} is beyond the model's {} tokens",
+                    vocabulary.len()
+                );
                 return Err(ApiError::invalid(problem).in_field(field));
             }
         }

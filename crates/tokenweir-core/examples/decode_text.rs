@@ -26,7 +26,9 @@ fn main() {
         EventKind::Start(Block::Reasoning) => print!("reasoning: "),
         EventKind::Start(Block::Content) => print!("content: "),
         EventKind::Start(Block::Call(name)) => print!("call to {name}: "),
-        EventKind::Reasoning(text) | EventKind::Content(text) | EventKind::Arguments(text) => print!("{text}"),
+        EventKind::Reasoning(text) | EventKind::Content(text) | EventKind::Arguments(text) => {
+            print!("{text}")
+        }
         EventKind::End(status) => println!(" ({})", status.as_str()),
         _ => {}
     };

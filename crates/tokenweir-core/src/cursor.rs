@@ -97,13 +97,24 @@ impl<'a> Cursor<'a> {
     pub(crate) fn take_run(&mut self, stops: impl Fn(u8) -> bool) -> &'a str {
         let run = self.run();
         let first = run.ceil_char_boundary(1);
-        self.take(run.bytes().skip(first).position(stops).map_or(run.len(), |len| first + len))
+        self.take(
+            run.bytes()
+                .skip(first)
+                .position(stops)
+                .map_or(run.len(), |len| first + len),
+        )
     }
 
     /// The text from here to the next special token that starts later.
     #[inline(always)]
     pub(crate) fn run(&self) -> &'a str {
-        self.tape.slice(self.at..self.tape.next_special(self.at + 1).map_or(self.tape.end(), |token| token.start))
+        self.tape.slice(
+            self.at
+                ..self
+                    .tape
+                    .next_special(self.at + 1)
+                    .map_or(self.tape.end(), |token| token.start),
+        )
     }
 
     #[inline]
@@ -120,13 +131,23 @@ impl<'a> Cursor<'a> {
     }
 
     /// Whether one of these texts is here.
-    pub(crate) fn is_at_any<'t>(self, literals: impl Iterator<Item = &'t str>) -> Result<bool, Wait> {
-        literals.map(|literal| { self }.eat(literal)).find(|found| !matches!(found, Ok(false))).unwrap_or(Ok(false))
+    pub(crate) fn is_at_any<'t>(
+        self,
+        literals: impl Iterator<Item = &'t str>,
+    ) -> Result<bool, Wait> {
+        literals
+            .map(|literal| { self }.eat(literal))
+            .find(|found| !matches!(found, Ok(false)))
+            .unwrap_or(Ok(false))
     }
 
     /// Moves past the whitespace that has arrived.
     pub(crate) fn skip_space(&mut self) {
-        self.at += self.rest().bytes().take_while(u8::is_ascii_whitespace).count();
+        self.at += self
+            .rest()
+            .bytes()
+            .take_while(u8::is_ascii_whitespace)
+            .count();
     }
 
     /// The place after the whitespace and turn tokens here, as far as [`limits::GAP`] reaches.
@@ -137,7 +158,9 @@ impl<'a> Cursor<'a> {
             match self.peek()? {
                 Some(byte) if byte.is_ascii_whitespace() => self.at += 1,
                 Some(_) => match self.marker()? {
-                    Some(hit) if hit.roles.has(Roles::TURN) && !hit.roles.has(Roles::ENDS_CALL) => self.at = hit.end,
+                    Some(hit) if hit.roles.has(Roles::TURN) && !hit.roles.has(Roles::ENDS_CALL) => {
+                        self.at = hit.end
+                    }
                     _ => break,
                 },
                 None => break,
@@ -149,27 +172,54 @@ impl<'a> Cursor<'a> {
     /// The pattern here, whole or cut off by the end of the output.
     pub(crate) fn begins(&self, matcher: &Matcher) -> Result<Option<Match<'a>>, Wait> {
         let mut captures = Captures::default();
-        let (end, is_cut) = match matcher.run(self.rest().as_bytes(), self.tape.finish.is_some(), &mut captures) {
+        let (end, is_cut) = match matcher.run(
+            self.rest().as_bytes(),
+            self.tape.finish.is_some(),
+            &mut captures,
+        ) {
             Verdict::Whole(len) => (self.at + len, false),
             Verdict::Short => self.finish().map(|_| (self.tape.end(), true))?,
             Verdict::No => return Ok(None),
         };
-        let span =
-            |range: Option<Range<usize>>| range.map_or(end..end, |range| self.at + range.start..self.at + range.end);
+        let span = |range: Option<Range<usize>>| {
+            range.map_or(end..end, |range| self.at + range.start..self.at + range.end)
+        };
         let name_span = span(captures.name);
-        let (name, stated_type) = (self.tape.slice(name_span.clone()), self.tape.slice(span(captures.stated_type)));
-        Ok((!self.is_forged(end)).then(|| Match { after: self.moved_to(end), is_cut, name_span, name, stated_type }))
+        let (name, stated_type) = (
+            self.tape.slice(name_span.clone()),
+            self.tape.slice(span(captures.stated_type)),
+        );
+        Ok((!self.is_forged(end)).then(|| Match {
+            after: self.moved_to(end),
+            is_cut,
+            name_span,
+            name,
+            stated_type,
+        }))
     }
 
     /// The pattern here, as far as it goes past its name.
     pub(crate) fn begins_with_name(&self, matcher: &Matcher) -> Option<Match<'a>> {
         let mut captures = Captures::default();
-        let (name, len) = match matcher.run(self.rest().as_bytes(), self.tape.finish.is_some(), &mut captures) {
+        let (name, len) = match matcher.run(
+            self.rest().as_bytes(),
+            self.tape.finish.is_some(),
+            &mut captures,
+        ) {
             Verdict::Whole(len) => (captures.name?, len),
             Verdict::Short | Verdict::No => captures.furthest?,
         };
-        let (name, name_span) = (self.rest().get(name.clone())?, self.at + name.start..self.at + name.end);
-        Some(Match { after: self.moved_to(self.at + len), is_cut: true, name_span, name, stated_type: "" })
+        let (name, name_span) = (
+            self.rest().get(name.clone())?,
+            self.at + name.start..self.at + name.end,
+        );
+        Some(Match {
+            after: self.moved_to(self.at + len),
+            is_cut: true,
+            name_span,
+            name,
+            stated_type: "",
+        })
     }
 
     /// The whole pattern here.
@@ -192,8 +242,14 @@ impl<'a> Cursor<'a> {
     /// The marker or special token here.
     #[inline(always)]
     pub(crate) fn marker(&self) -> Result<Option<Hit>, Wait> {
-        let Some(byte) = self.peek()? else { return Ok(None) };
-        let spelled = if self.syntax.lead_bytes.has(byte) { self.spelled_marker(byte)? } else { None };
+        let Some(byte) = self.peek()? else {
+            return Ok(None);
+        };
+        let spelled = if self.syntax.lead_bytes.has(byte) {
+            self.spelled_marker(byte)?
+        } else {
+            None
+        };
         Ok(spelled.or_else(|| self.special_token().map(|end| self.lone_special(end))))
     }
 
@@ -210,7 +266,9 @@ impl<'a> Cursor<'a> {
 
     /// Whether a special token starts between here and `end`.
     pub(crate) fn has_special_before(&self, end: usize) -> bool {
-        self.tape.next_special(self.at).is_some_and(|token| token.start < end)
+        self.tape
+            .next_special(self.at)
+            .is_some_and(|token| token.start < end)
     }
 
     /// Whether all that is left of the output is the start of a marker.
@@ -221,41 +279,83 @@ impl<'a> Cursor<'a> {
 
     fn rest_begins_marker(&self) -> bool {
         let rest = self.rest().as_bytes();
-        let is_cut = |matcher: &Matcher| matcher.run(rest, true, &mut Captures::default()) == Verdict::Short;
-        rest.first().is_some_and(|&byte| self.syntax.lead_bytes.has(byte))
-            && self.syntax.markers.iter().any(|marker| !marker.is_prose && is_cut(&marker.matcher))
+        let is_cut =
+            |matcher: &Matcher| matcher.run(rest, true, &mut Captures::default()) == Verdict::Short;
+        rest.first()
+            .is_some_and(|&byte| self.syntax.lead_bytes.has(byte))
+            && self
+                .syntax
+                .markers
+                .iter()
+                .any(|marker| !marker.is_prose && is_cut(&marker.matcher))
     }
 
     #[inline]
     fn special_token(&self) -> Option<usize> {
-        self.tape.next_special(self.at).filter(|token| token.start == self.at).map(|token| token.end)
+        self.tape
+            .next_special(self.at)
+            .filter(|token| token.start == self.at)
+            .map(|token| token.end)
     }
 
     /// A special token that is no marker. One that begins a tag is not to be looked past, as a turn token is.
     #[cold]
     fn lone_special(&self, end: usize) -> Hit {
-        let is_in_tag = self.guarded.iter().any(|token| token == self.tape.slice(self.at..end));
-        let roles = if is_in_tag { Roles::CONTROL } else { Roles::CONTROL | Roles::TURN };
-        Hit { roles, closer: Roles::NONE, is_prose: false, by_id: true, end }
+        let is_in_tag = self
+            .guarded
+            .iter()
+            .any(|token| token == self.tape.slice(self.at..end));
+        let roles = if is_in_tag {
+            Roles::CONTROL
+        } else {
+            Roles::CONTROL | Roles::TURN
+        };
+        Hit {
+            roles,
+            closer: Roles::NONE,
+            is_prose: false,
+            by_id: true,
+            end,
+        }
     }
 
     fn spelled_marker(&self, first_byte: u8) -> Result<Option<Hit>, Wait> {
         let (rest, is_complete) = (self.rest().as_bytes(), self.tape.finish.is_some());
         let mut forged = None;
-        for marker in self.syntax.markers.iter().filter(|marker| marker.matcher.lead().as_bytes()[0] == first_byte) {
-            let end = match marker.matcher.run(rest, is_complete, &mut Captures::default()) {
+        for marker in self
+            .syntax
+            .markers
+            .iter()
+            .filter(|marker| marker.matcher.lead().as_bytes()[0] == first_byte)
+        {
+            let end = match marker
+                .matcher
+                .run(rest, is_complete, &mut Captures::default())
+            {
                 Verdict::Whole(len) => self.at + len,
                 Verdict::Short if !is_complete => return Err(Wait),
                 _ => continue,
             };
             let by_id = self.has_special_before(end);
-            let hit = Hit { roles: marker.roles, closer: marker.closer, is_prose: marker.is_prose, by_id, end };
+            let hit = Hit {
+                roles: marker.roles,
+                closer: marker.closer,
+                is_prose: marker.is_prose,
+                by_id,
+                end,
+            };
             if !self.is_forged(end) {
                 return Ok(Some(hit));
             }
-            let roles = hit.roles.only(Roles::CONTROL | Roles::TURN | Roles::CALL_MARKER);
+            let roles = hit
+                .roles
+                .only(Roles::CONTROL | Roles::TURN | Roles::CALL_MARKER);
             if roles != Roles::NONE && self.special_token().is_none() {
-                forged = forged.or(Some(Hit { roles, by_id: false, ..hit }));
+                forged = forged.or(Some(Hit {
+                    roles,
+                    by_id: false,
+                    ..hit
+                }));
             }
         }
         Ok(forged)
@@ -268,6 +368,8 @@ impl<'a> Cursor<'a> {
             self.at + offset >= self.tape.spelling_counts_until
                 && self.moved_to(self.at + offset).special_token().is_none()
         };
-        self.guarded.iter().any(|token| text.match_indices(token.as_str()).any(is_spelled))
+        self.guarded
+            .iter()
+            .any(|token| text.match_indices(token.as_str()).any(is_spelled))
     }
 }

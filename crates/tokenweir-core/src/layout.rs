@@ -54,8 +54,17 @@ impl Layout {
     /// The format's patterns, with `suffix` in place of each `{suffix}`.
     pub fn new(format: &Format, suffix: &str) -> Self {
         let file = format.file();
-        let list = |patterns: &[String]| patterns.iter().map(|pattern| pattern.replace("{suffix}", suffix)).collect();
-        let first = |patterns: &[String]| patterns.first().map(|pattern| pattern.replace("{suffix}", suffix));
+        let list = |patterns: &[String]| {
+            patterns
+                .iter()
+                .map(|pattern| pattern.replace("{suffix}", suffix))
+                .collect()
+        };
+        let first = |patterns: &[String]| {
+            patterns
+                .first()
+                .map(|pattern| pattern.replace("{suffix}", suffix))
+        };
         let call_layout = |calls: &Calls| CallLayout {
             messages: list(&calls.message),
             sections: list(&calls.section),
@@ -63,11 +72,15 @@ impl Layout {
             calls: list(&calls.call),
             between: calls.between.clone(),
             arguments: match (first(&calls.argument), first(&calls.quote), calls.syntax) {
-                (Some(argument), quote, _) => Arguments::Tags { argument, quote, item: calls.item.clone() },
+                (Some(argument), quote, _) => Arguments::Tags {
+                    argument,
+                    quote,
+                    item: calls.item.clone(),
+                },
                 (_, Some(quote), ValueSyntax::BareKeys) => Arguments::BareKeys { quote },
-                (.., ValueSyntax::Python) => {
-                    Arguments::Python { keywords: calls.call.or("").ends_with("{name}{arguments}") }
-                }
+                (.., ValueSyntax::Python) => Arguments::Python {
+                    keywords: calls.call.or("").ends_with("{name}{arguments}"),
+                },
                 _ => Arguments::Json,
             },
         };
@@ -76,8 +89,14 @@ impl Layout {
             content: list(&file.content),
             end_tokens: list(&file.end_tokens),
             turn_tokens: list(&file.turn_tokens),
-            message_starts: file.messages.as_ref().map_or_else(Vec::new, |messages| list(&messages.start)),
-            message_bodies: file.messages.as_ref().map_or_else(Vec::new, |messages| list(&messages.body)),
+            message_starts: file
+                .messages
+                .as_ref()
+                .map_or_else(Vec::new, |messages| list(&messages.start)),
+            message_bodies: file
+                .messages
+                .as_ref()
+                .map_or_else(Vec::new, |messages| list(&messages.body)),
             calls: file.calls.iter().map(call_layout).collect(),
         }
     }

@@ -29,7 +29,13 @@ struct Entry<T> {
 
 impl<T> Default for Ledger<T> {
     fn default() -> Self {
-        Self { undecided: VecDeque::new(), pushed_bytes: 0, visible: Vec::new(), tokens: 0, reasoning_tokens: 0 }
+        Self {
+            undecided: VecDeque::new(),
+            pushed_bytes: 0,
+            visible: Vec::new(),
+            tokens: 0,
+            reasoning_tokens: 0,
+        }
     }
 }
 
@@ -40,7 +46,13 @@ impl<T> Ledger<T> {
         let start = self.pushed_bytes;
         self.pushed_bytes += len;
         self.tokens += ids;
-        self.undecided.push_back(Entry { start, end: self.pushed_bytes, ids, is_reasoning: false, note });
+        self.undecided.push_back(Entry {
+            start,
+            end: self.pushed_bytes,
+            ids,
+            is_reasoning: false,
+            note,
+        });
     }
 
     /// Accounts for an event, and calls `content` with the note and the visible bytes of each token of the content that
@@ -55,7 +67,9 @@ impl<T> Ledger<T> {
                     // A replacement character need not be as long as its span, and goes to the token that ends it.
                     let same_length = text.len() == span.len();
                     if same_length {
-                        self.visible.extend_from_slice(&text.as_bytes()[from - span.start..to - span.start]);
+                        self.visible.extend_from_slice(
+                            &text.as_bytes()[from - span.start..to - span.start],
+                        );
                     } else if to == span.end {
                         self.visible.extend_from_slice(text.as_bytes());
                     }

@@ -47,10 +47,11 @@ impl InertToken {
 
     /// One that does not fit is inert nowhere, which only makes it slower.
     fn new(span: Range<usize>, places: u8) -> Self {
-        let fits =
-            span.len() < 1 << (Self::START_SHIFT - Self::LEN_SHIFT) && span.start < 1 << (32 - Self::START_SHIFT);
-        let bits =
-            (span.start as u32) << Self::START_SHIFT | (span.len() as u32) << Self::LEN_SHIFT | u32::from(places);
+        let fits = span.len() < 1 << (Self::START_SHIFT - Self::LEN_SHIFT)
+            && span.start < 1 << (32 - Self::START_SHIFT);
+        let bits = (span.start as u32) << Self::START_SHIFT
+            | (span.len() as u32) << Self::LEN_SHIFT
+            | u32::from(places);
         Self(if fits { bits } else { 0 })
     }
 
@@ -69,8 +70,11 @@ impl InertToken {
 impl Lexicon {
     /// Classifies every token of the vocabulary for this format.
     pub fn new(format: Format, vocabulary: Arc<Vocabulary>) -> Self {
-        let (mut inert, mut end_ids, mut guarded) =
-            (vec![InertToken::default(); vocabulary.len()], Vec::new(), Vec::new());
+        let (mut inert, mut end_ids, mut guarded) = (
+            vec![InertToken::default(); vocabulary.len()],
+            Vec::new(),
+            Vec::new(),
+        );
         for (id, token) in (0..).zip(&mut inert) {
             let (kind, text) = (vocabulary.kind(id), vocabulary.text(id).unwrap_or_default());
             if kind == TokenKind::Ordinary {
@@ -85,7 +89,13 @@ impl Lexicon {
                 guarded.push(text.to_owned());
             }
         }
-        Self(Arc::new(Tables { format, vocabulary, inert, end_ids, guarded }))
+        Self(Arc::new(Tables {
+            format,
+            vocabulary,
+            inert,
+            end_ids,
+            guarded,
+        }))
     }
 
     /// The format.
@@ -107,7 +117,10 @@ impl Lexicon {
     #[inline]
     pub(crate) fn inert(&self, id: u32) -> Option<(&str, u8)> {
         let token = self.0.inert.get(id as usize)?;
-        Some((self.0.vocabulary.all_text().get(token.span())?, token.places()))
+        Some((
+            self.0.vocabulary.all_text().get(token.span())?,
+            token.places(),
+        ))
     }
 
     /// The special tokens that are part of a marker, which then has its role only if they come as their ids.
@@ -126,12 +139,31 @@ pub(crate) fn inert_places(text: &str, syntax: &Syntax) -> u8 {
     let bytes = text.as_bytes();
     let is_unmarked = !syntax.may_start_marker(bytes);
     let places = [
-        (inert::IN_PROSE, is_unmarked && !bytes.iter().any(|byte| matches!(byte, b'\n' | b'\r'))),
-        (inert::IN_MARKDOWN, !bytes.iter().any(|byte| matches!(byte, b'`' | b'\n'))),
-        (inert::IN_JSON_STRING, plain_string_len(bytes) == bytes.len()),
-        (inert::IN_RAW_STRING, is_unmarked && !bytes.iter().any(|byte| matches!(byte, b'"' | b'\\' | ..0x20))),
+        (
+            inert::IN_PROSE,
+            is_unmarked && !bytes.iter().any(|byte| matches!(byte, b'\n' | b'\r')),
+        ),
+        (
+            inert::IN_MARKDOWN,
+            !bytes.iter().any(|byte| matches!(byte, b'`' | b'\n')),
+        ),
+        (
+            inert::IN_JSON_STRING,
+            plain_string_len(bytes) == bytes.len(),
+        ),
+        (
+            inert::IN_RAW_STRING,
+            is_unmarked
+                && !bytes
+                    .iter()
+                    .any(|byte| matches!(byte, b'"' | b'\\' | ..0x20)),
+        ),
     ];
-    places.iter().filter(|(_, is_inert)| *is_inert && !text.is_empty()).map(|(place, _)| place).sum()
+    places
+        .iter()
+        .filter(|(_, is_inert)| *is_inert && !text.is_empty())
+        .map(|(place, _)| place)
+        .sum()
 }
 
 #[cfg(test)]
@@ -142,7 +174,10 @@ mod tests {
     fn a_token_too_long_or_too_far_for_its_bits_is_inert_nowhere() {
         let last_start = (1 << 22) - 1;
         let largest = InertToken::new(last_start..last_start + 63, 0b1111);
-        assert_eq!((largest.span(), largest.places()), (last_start..last_start + 63, 0b1111));
+        assert_eq!(
+            (largest.span(), largest.places()),
+            (last_start..last_start + 63, 0b1111)
+        );
         for span in [0..64, last_start + 1..last_start + 2] {
             assert_eq!(InertToken::new(span, 0b1111).places(), 0);
         }

@@ -42,7 +42,9 @@ mod vocabulary;
 mod write;
 
 pub use decode::Decoder;
-pub use event::{Block, DropReason, Event, EventKind, Finish, FinishReason, Mend, Outcome, Sink, Status};
+pub use event::{
+    Block, DropReason, Event, EventKind, Finish, FinishReason, Mend, Outcome, Sink, Status,
+};
 pub use format::{Format, FormatError};
 pub use ledger::Ledger;
 pub use lexicon::Lexicon;

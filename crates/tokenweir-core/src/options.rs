@@ -17,7 +17,10 @@ pub struct Tool {
 impl Tool {
     /// A tool with this name and schema. `Value::Null` stands for no schema.
     pub fn new(name: impl Into<String>, parameters: Value) -> Self {
-        Self { name: name.into(), parameters }
+        Self {
+            name: name.into(),
+            parameters,
+        }
     }
 }
 

@@ -29,7 +29,11 @@ pub struct Call {
 impl Call {
     /// A complete call.
     pub fn new(name: impl Into<String>, arguments: impl Into<String>) -> Self {
-        Self { name: name.into(), arguments: arguments.into(), status: Status::Complete }
+        Self {
+            name: name.into(),
+            arguments: arguments.into(),
+            status: Status::Complete,
+        }
     }
 }
 
@@ -38,12 +42,15 @@ impl Sink for Output {
         match (event.kind, self.calls.last_mut()) {
             (EventKind::Reasoning(text), _) => self.reasoning.push_str(text),
             (EventKind::Content(text), _) => self.content.push_str(text),
-            (EventKind::Start(Block::Call(name)), _) => {
-                self.calls.push(Call { status: Status::Truncated, ..Call::new(name, "") })
-            }
+            (EventKind::Start(Block::Call(name)), _) => self.calls.push(Call {
+                status: Status::Truncated,
+                ..Call::new(name, "")
+            }),
             (EventKind::Arguments(text), Some(call)) => call.arguments.push_str(text),
             // No block follows a truncated call, so the end of a later one cannot be taken for its own.
-            (EventKind::End(status), Some(call)) if call.status == Status::Truncated => call.status = status,
+            (EventKind::End(status), Some(call)) if call.status == Status::Truncated => {
+                call.status = status
+            }
             _ => {}
         }
     }

@@ -28,7 +28,10 @@ pub(crate) struct Tape {
 impl Tape {
     /// With room for all that a well-formed output keeps waiting.
     pub(crate) fn new() -> Self {
-        Self { text: String::with_capacity(128), ..Self::default() }
+        Self {
+            text: String::with_capacity(128),
+            ..Self::default()
+        }
     }
 
     pub(crate) fn end(&self) -> usize {
@@ -62,7 +65,8 @@ impl Tape {
 
     pub(crate) fn push_special(&mut self, text: &str) {
         self.push_str(text);
-        self.special_tokens.push_back(self.end() - text.len()..self.end());
+        self.special_tokens
+            .push_back(self.end() - text.len()..self.end());
     }
 
     pub(crate) fn push_bytes(&mut self, bytes: &[u8]) {
@@ -118,25 +122,49 @@ impl Tape {
             drop(self.text.drain(..len))
         }
         self.start += len;
-        while self.special_tokens.pop_front_if(|token| token.start < position).is_some() {}
-        while self.replacements.pop_front_if(|(at, _)| *at < position).is_some() {}
+        while self
+            .special_tokens
+            .pop_front_if(|token| token.start < position)
+            .is_some()
+        {}
+        while self
+            .replacements
+            .pop_front_if(|(at, _)| *at < position)
+            .is_some()
+        {}
     }
 
     /// The first special token that starts at or after `position`.
     #[inline]
     pub(crate) fn next_special(&self, position: usize) -> Option<&Range<usize>> {
         // Nearly always there is none, and the search is spared.
-        self.special_tokens.back().filter(|last| last.start >= position)?;
-        self.special_tokens.get(self.special_tokens.partition_point(|token| token.start < position))
+        self.special_tokens
+            .back()
+            .filter(|last| last.start >= position)?;
+        self.special_tokens.get(
+            self.special_tokens
+                .partition_point(|token| token.start < position),
+        )
     }
 
     /// The first piece of `span` that is one replacement or has none: where it ends, and how many bytes of output it is.
     #[inline]
     pub(crate) fn first_piece(&self, span: Range<usize>) -> (usize, usize) {
-        let search = || self.replacements.get(self.replacements.partition_point(|(at, _)| *at < span.start));
-        let first = if self.replacements.is_empty() { None } else { search() };
+        let search = || {
+            self.replacements.get(
+                self.replacements
+                    .partition_point(|(at, _)| *at < span.start),
+            )
+        };
+        let first = if self.replacements.is_empty() {
+            None
+        } else {
+            search()
+        };
         let end = match first {
-            Some(&(at, invalid_len)) if at == span.start => return (at + REPLACEMENT.len(), invalid_len),
+            Some(&(at, invalid_len)) if at == span.start => {
+                return (at + REPLACEMENT.len(), invalid_len);
+            }
             Some(&(at, _)) => at.min(span.end),
             None => span.end,
         };

@@ -47,8 +47,14 @@ impl Vocabulary {
     /// The bytes that a token stands for. They may be part of a character.
     #[inline]
     pub fn bytes(&self, id: u32) -> &[u8] {
-        let Some(entry) = self.entries.get(id as usize) else { return &[] };
-        let store = if entry.is_text { self.text.as_bytes() } else { &self.fragments };
+        let Some(entry) = self.entries.get(id as usize) else {
+            return &[];
+        };
+        let store = if entry.is_text {
+            self.text.as_bytes()
+        } else {
+            &self.fragments
+        };
         &store[entry.start as usize..entry.end as usize]
     }
 
@@ -66,14 +72,19 @@ impl Vocabulary {
 
     #[inline]
     pub(crate) fn span_of_text(&self, id: u32) -> Option<Range<usize>> {
-        let entry = self.entries.get(id as usize).filter(|entry| entry.is_text)?;
+        let entry = self
+            .entries
+            .get(id as usize)
+            .filter(|entry| entry.is_text)?;
         Some(entry.start as usize..entry.end as usize)
     }
 
     /// How the tokenizer regards a token.
     #[inline]
     pub fn kind(&self, id: u32) -> TokenKind {
-        self.entries.get(id as usize).map_or(TokenKind::Ordinary, |entry| entry.kind)
+        self.entries
+            .get(id as usize)
+            .map_or(TokenKind::Ordinary, |entry| entry.kind)
     }
 }
 
@@ -90,7 +101,12 @@ impl<B: AsRef<[u8]>> FromIterator<(B, TokenKind)> for Vocabulary {
                 (vocabulary.fragments.len(), false)
             };
             let end = u32::try_from(end).expect("a vocabulary is smaller than 4 GiB");
-            vocabulary.entries.push(Entry { start: end - bytes.len() as u32, end, kind, is_text });
+            vocabulary.entries.push(Entry {
+                start: end - bytes.len() as u32,
+                end,
+                kind,
+                is_text,
+            });
         }
         vocabulary
     }

@@ -16,27 +16,50 @@ impl Format {
         let text = |pattern: &str, text: &str| wrap(pattern, Hole::Text, text);
         let mut blocks = Vec::new();
         blocks.extend(
-            file.reasoning.first().filter(|_| !output.reasoning.is_empty()).map(|block| text(block, &output.reasoning)),
+            file.reasoning
+                .first()
+                .filter(|_| !output.reasoning.is_empty())
+                .map(|block| text(block, &output.reasoning)),
         );
         if !output.content.is_empty() {
             blocks.push(text(file.content.or("{text}"), &output.content));
         }
         if let Some(calls) = file.calls.first().filter(|_| !output.calls.is_empty()) {
-            let written = output.calls.iter().enumerate().map(|(index, call)| write_call(calls, call, index));
+            let written = output
+                .calls
+                .iter()
+                .enumerate()
+                .map(|(index, call)| write_call(calls, call, index));
             let section = |inside: &str| wrap(calls.section.or("{calls}"), Hole::Calls, inside);
             match calls.message.first() {
                 Some(message) => blocks.extend(written.zip(&output.calls).map(|(text, call)| {
-                    fill(message, |hole| if hole == Hole::Name { call.name.clone() } else { section(&text) })
+                    fill(message, |hole| {
+                        if hole == Hole::Name {
+                            call.name.clone()
+                        } else {
+                            section(&text)
+                        }
+                    })
                 })),
                 None => blocks.push(section(&written.collect::<Vec<_>>().join(&calls.between))),
             }
         }
-        blocks.join(file.messages.as_ref().map_or("", |messages| messages.start.or("")))
+        blocks.join(
+            file.messages
+                .as_ref()
+                .map_or("", |messages| messages.start.or("")),
+        )
     }
 }
 
 fn wrap(pattern: &str, hole: Hole, inside: &str) -> String {
-    fill(pattern, |found| if found == hole { inside.to_owned() } else { String::new() })
+    fill(pattern, |found| {
+        if found == hole {
+            inside.to_owned()
+        } else {
+            String::new()
+        }
+    })
 }
 
 fn write_call(calls: &Calls, call: &Call, index: usize) -> String {
@@ -52,12 +75,25 @@ fn write_call(calls: &Calls, call: &Call, index: usize) -> String {
 }
 
 fn write_arguments(calls: &Calls, json: &str) -> String {
-    let Ok(members) = serde_json::from_str::<Map<String, Value>>(json) else { return json.to_owned() };
+    let Ok(members) = serde_json::from_str::<Map<String, Value>>(json) else {
+        return json.to_owned();
+    };
     match calls.syntax {
-        _ if !calls.argument.is_empty() => members.iter().map(|(key, value)| write_tag(calls, key, value)).collect(),
+        _ if !calls.argument.is_empty() => members
+            .iter()
+            .map(|(key, value)| write_tag(calls, key, value))
+            .collect(),
         ValueSyntax::Json => json.to_owned(),
         ValueSyntax::Python if calls.call.or("").ends_with("{name}{arguments}") => {
-            format!("({})", join(members.iter().map(|(key, value)| format!("{key}={}", python(value))), ", "))
+            format!(
+                "({})",
+                join(
+                    members
+                        .iter()
+                        .map(|(key, value)| format!("{key}={}", python(value))),
+                    ", "
+                )
+            )
         }
         ValueSyntax::Python => python(&Value::Object(members)),
         ValueSyntax::BareKeys => with_bare_keys(&Value::Object(members), calls.quote.or("")),
@@ -66,12 +102,18 @@ fn write_arguments(calls: &Calls, json: &str) -> String {
 
 fn write_tag(calls: &Calls, key: &str, value: &Value) -> String {
     let text = match (value, &calls.item, calls.quote.first()) {
-        (Value::String(text), _, Some(quote)) if text.contains(['<', '&', '\n']) => wrap(quote, Hole::Text, text),
-        (Value::String(text), ..) => text.clone(),
-        (Value::Array(entries), Some(item), _) => entries.iter().map(|entry| write_tag(calls, item, entry)).collect(),
-        (Value::Object(members), Some(_), _) => {
-            members.iter().map(|(key, value)| write_tag(calls, key, value)).collect()
+        (Value::String(text), _, Some(quote)) if text.contains(['<', '&', '\n']) => {
+            wrap(quote, Hole::Text, text)
         }
+        (Value::String(text), ..) => text.clone(),
+        (Value::Array(entries), Some(item), _) => entries
+            .iter()
+            .map(|entry| write_tag(calls, item, entry))
+            .collect(),
+        (Value::Object(members), Some(_), _) => members
+            .iter()
+            .map(|(key, value)| write_tag(calls, key, value))
+            .collect(),
         _ => value.to_string(),
     };
     fill(calls.argument.or(""), |hole| match hole {
@@ -89,7 +131,9 @@ fn python(value: &Value) -> String {
         Value::Bool(truth) => if *truth { "True" } else { "False" }.to_owned(),
         Value::Array(entries) => format!("[{}]", join(entries.iter().map(python), ", ")),
         Value::Object(members) => {
-            let member = |(key, value): (&String, &Value)| format!("{}: {}", Value::from(key.as_str()), python(value));
+            let member = |(key, value): (&String, &Value)| {
+                format!("{}: {}", Value::from(key.as_str()), python(value))
+            };
             format!("{{{}}}", join(members.iter().map(member), ", "))
         }
         Value::Number(_) | Value::String(_) => value.to_string(),
@@ -99,11 +143,22 @@ fn python(value: &Value) -> String {
 fn with_bare_keys(value: &Value, quote: &str) -> String {
     match value {
         Value::String(text) => wrap(quote, Hole::Text, text),
-        Value::Array(entries) => format!("[{}]", join(entries.iter().map(|entry| with_bare_keys(entry, quote)), ",")),
+        Value::Array(entries) => format!(
+            "[{}]",
+            join(
+                entries.iter().map(|entry| with_bare_keys(entry, quote)),
+                ","
+            )
+        ),
         Value::Object(members) => {
             format!(
                 "{{{}}}",
-                join(members.iter().map(|(key, value)| format!("{key}:{}", with_bare_keys(value, quote))), ",")
+                join(
+                    members
+                        .iter()
+                        .map(|(key, value)| format!("{key}:{}", with_bare_keys(value, quote))),
+                    ","
+                )
             )
         }
         _ => value.to_string(),

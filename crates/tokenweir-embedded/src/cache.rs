@@ -15,7 +15,10 @@ pub(crate) struct Lease {
 
 impl Lease {
     pub(crate) fn new(salt: Option<u64>) -> Self {
-        Self { salt, ..Self::default() }
+        Self {
+            salt,
+            ..Self::default()
+        }
     }
 
     pub(crate) fn pages(&self) -> &[usize] {
@@ -29,7 +32,9 @@ impl Lease {
 
     /// What comes before its page of this index.
     fn parent(&self, index: usize) -> Parent {
-        self.pages[..index].last().map_or(Parent::Root(self.salt), |&page| Parent::Page(page))
+        self.pages[..index]
+            .last()
+            .map_or(Parent::Root(self.salt), |&page| Parent::Page(page))
     }
 
     /// How many more pages it takes to hold so many tokens.
@@ -66,7 +71,11 @@ pub(crate) struct Cache {
 impl Cache {
     pub(crate) fn new(tokens: usize) -> Self {
         let pages = tokens.div_ceil(PAGE_TOKENS);
-        Self { nodes: vec![Node::default(); pages], pages: vec![Page::default(); pages], clock: 0 }
+        Self {
+            nodes: vec![Node::default(); pages],
+            pages: vec![Page::default(); pages],
+            clock: 0,
+        }
     }
 
     pub(crate) fn pages_mut(&mut self) -> &mut [Page] {
@@ -89,15 +98,26 @@ impl Cache {
     /// Extends a lease over all that is cached for `tokens`, which may end within a page.
     pub(crate) fn share_tokens(&mut self, lease: &mut Lease, tokens: &[u32]) {
         self.share_pages(lease, tokens);
-        let Some((source, matched)) = self.best_continuation(lease, tokens) else { return };
+        let Some((source, matched)) = self.best_continuation(lease, tokens) else {
+            return;
+        };
         // The sequence will write to this page, so it needs a copy unless nothing is lost by taking the page itself.
-        let is_spare = self.nodes[source].holders == 0 && self.nodes[source].tokens.len() == matched;
-        let page = if is_spare { source } else { self.stalest_page() };
+        let is_spare =
+            self.nodes[source].holders == 0 && self.nodes[source].tokens.len() == matched;
+        let page = if is_spare {
+            source
+        } else {
+            self.stalest_page()
+        };
         if page != source {
             self.pages[page] = self.pages[source].clone();
         }
         let tokens = tokens[lease.tokens..][..matched].to_vec();
-        self.nodes[page] = Node { parent: Some(lease.parent(lease.pages.len())), tokens, ..Node::default() };
+        self.nodes[page] = Node {
+            parent: Some(lease.parent(lease.pages.len())),
+            tokens,
+            ..Node::default()
+        };
         self.hold(lease, page);
         lease.tokens += matched;
     }
@@ -114,9 +134,15 @@ impl Cache {
 
     /// Records that the lease's pages now have the keys and values of `tokens`.
     pub(crate) fn commit(&mut self, lease: &mut Lease, tokens: &[u32]) {
-        for (index, tokens) in tokens.chunks(PAGE_TOKENS).enumerate().skip(lease.tokens / PAGE_TOKENS) {
+        for (index, tokens) in tokens
+            .chunks(PAGE_TOKENS)
+            .enumerate()
+            .skip(lease.tokens / PAGE_TOKENS)
+        {
             let (page, parent) = (lease.pages[index], Some(lease.parent(index)));
-            let is_twin = |node: &Node| tokens.len() == PAGE_TOKENS && node.parent == parent && node.tokens == tokens;
+            let is_twin = |node: &Node| {
+                tokens.len() == PAGE_TOKENS && node.parent == parent && node.tokens == tokens
+            };
             // Equal full pages are merged, or a search could follow the one with fewer descendants.
             if let Some(twin) = self.nodes.iter().position(is_twin) {
                 self.nodes[page] = Node::default();
@@ -132,7 +158,11 @@ impl Cache {
 
     /// Empties a lease. Its tokens stay cached.
     pub(crate) fn release(&mut self, lease: &mut Lease) {
-        for page in std::mem::replace(lease, Lease::new(lease.salt)).pages.into_iter().rev() {
+        for page in std::mem::replace(lease, Lease::new(lease.salt))
+            .pages
+            .into_iter()
+            .rev()
+        {
             self.clock += 1;
             self.nodes[page].holders -= 1;
             self.nodes[page].released_at = self.clock;
@@ -144,17 +174,39 @@ impl Cache {
         if !lease.tokens.is_multiple_of(PAGE_TOKENS) {
             return None;
         }
-        let (parent, rest) = (Some(lease.parent(lease.pages.len())), &tokens[lease.tokens..]);
-        let children = self.nodes.iter().enumerate().filter(|(_, node)| node.parent == parent);
+        let (parent, rest) = (
+            Some(lease.parent(lease.pages.len())),
+            &tokens[lease.tokens..],
+        );
+        let children = self
+            .nodes
+            .iter()
+            .enumerate()
+            .filter(|(_, node)| node.parent == parent);
         children
-            .map(|(page, node)| (page, node.tokens.iter().zip(rest).take_while(|(a, b)| a == b).count()))
+            .map(|(page, node)| {
+                (
+                    page,
+                    node.tokens
+                        .iter()
+                        .zip(rest)
+                        .take_while(|(a, b)| a == b)
+                        .count(),
+                )
+            })
             .filter(|&(_, matched)| matched > 0)
             .max_by_key(|&(_, matched)| matched)
     }
 
     fn stalest_page(&self) -> usize {
-        let free = self.nodes.iter().enumerate().filter(|(_, node)| node.holders == 0);
-        free.min_by_key(|(_, node)| node.released_at).expect("the scheduler keeps enough pages free").0
+        let free = self
+            .nodes
+            .iter()
+            .enumerate()
+            .filter(|(_, node)| node.holders == 0);
+        free.min_by_key(|(_, node)| node.released_at)
+            .expect("the scheduler keeps enough pages free")
+            .0
     }
 
     fn hold(&mut self, lease: &mut Lease, page: usize) {

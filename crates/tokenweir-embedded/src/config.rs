@@ -71,7 +71,9 @@ impl Config {
         }
         let model_type = &json["model_type"];
         if Architecture::deserialize(model_type).is_err() {
-            return Err(LoadError::Unsupported(format!("the model type {model_type}")));
+            return Err(LoadError::Unsupported(format!(
+                "the model type {model_type}"
+            )));
         }
         let config: Self = serde_path_to_error::deserialize(json).map_err(LoadError::config)?;
         if let Some(feature) = config.unsupported_feature() {
@@ -86,7 +88,12 @@ impl Config {
         let is_hybrid = self.model_type == Architecture::GraniteMoeHybrid;
         if self.quantization_config.is_some() {
             Some("quantized checkpoints".into())
-        } else if let Some(kind) = self.layer_types.iter().flatten().find(|kind| !is_attention(kind)) {
+        } else if let Some(kind) = self
+            .layer_types
+            .iter()
+            .flatten()
+            .find(|kind| !is_attention(kind))
+        {
             Some(format!("layers of the type {kind:?}"))
         } else if is_hybrid && self.layer_types.is_none() {
             Some("Mamba layers".into())
@@ -97,41 +104,63 @@ impl Config {
         } else if is_hybrid && self.position_embedding_type.as_deref() != Some("rope") {
             Some("attention without rotary embeddings".into())
         } else {
-            self.hidden_act.as_ref().filter(|name| *name != "silu").map(|name| format!("the activation {name:?}"))
+            self.hidden_act
+                .as_ref()
+                .filter(|name| *name != "silu")
+                .map(|name| format!("the activation {name:?}"))
         }
     }
 
     fn check_sizes(&self) -> Result<(), LoadError> {
-        let sizes = [self.vocab_size, self.hidden_size, self.mlp_size(), self.num_attention_heads];
+        let sizes = [
+            self.vocab_size,
+            self.hidden_size,
+            self.mlp_size(),
+            self.num_attention_heads,
+        ];
         if sizes.contains(&0) {
             return Err(LoadError::config("a size is 0"));
         }
         let heads = self.heads();
         if !heads.query.is_multiple_of(heads.key_value) {
-            return Err(LoadError::config("num_attention_heads is not a multiple of num_key_value_heads"));
+            return Err(LoadError::config(
+                "num_attention_heads is not a multiple of num_key_value_heads",
+            ));
         }
         if heads.size == 0 || !heads.size.is_multiple_of(2) {
-            return Err(LoadError::config(format!("a head of size {} cannot be rotated in pairs", heads.size)));
+            return Err(LoadError::config(format!(
+                "a head of size {} cannot be rotated in pairs",
+                heads.size
+            )));
         }
         Ok(())
     }
 
     pub(crate) fn heads(&self) -> Heads {
-        let size = self.head_dim.unwrap_or(self.hidden_size / self.num_attention_heads);
+        let size = self
+            .head_dim
+            .unwrap_or(self.hidden_size / self.num_attention_heads);
         Heads {
             layers: self.num_hidden_layers,
             query: self.num_attention_heads,
             key_value: self.num_key_value_heads.unwrap_or(self.num_attention_heads),
             size,
-            score_scale: self.attention_multiplier.unwrap_or((size as f32).sqrt().recip()),
+            score_scale: self
+                .attention_multiplier
+                .unwrap_or((size as f32).sqrt().recip()),
         }
     }
 
     pub(crate) fn mlp_size(&self) -> usize {
-        self.shared_intermediate_size.unwrap_or(self.intermediate_size)
+        self.shared_intermediate_size
+            .unwrap_or(self.intermediate_size)
     }
 
     pub(crate) fn rope(&self) -> Result<Rope, LoadError> {
-        Rope::new(self.heads().size, self.rope_theta, self.rope_scaling.as_ref().or(self.rope_parameters.as_ref()))
+        Rope::new(
+            self.heads().size,
+            self.rope_theta,
+            self.rope_scaling.as_ref().or(self.rope_parameters.as_ref()),
+        )
     }
 }

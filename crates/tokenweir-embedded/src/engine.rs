@@ -37,26 +37,48 @@ impl Embedded {
     ///
     /// `context_length` bounds each request, and the KV cache of all together. By default it is 8,192, or the model's
     /// own if that is less.
-    pub fn load(checkpoint: &Checkpoint, lexicon: &Lexicon, context_length: Option<u32>) -> Result<Self, LoadError> {
+    pub fn load(
+        checkpoint: &Checkpoint,
+        lexicon: &Lexicon,
+        context_length: Option<u32>,
+    ) -> Result<Self, LoadError> {
         let config = Config::read(checkpoint)?;
         let (vocabulary_size, most) = (config.vocab_size, config.max_position_embeddings);
         let context_length = context_length.unwrap_or(DEFAULT_CONTEXT_LENGTH.min(most));
         if !(1..=most).contains(&context_length) {
-            return Err(LoadError::ContextLength { asked: context_length, most });
+            return Err(LoadError::ContextLength {
+                asked: context_length,
+                most,
+            });
         }
-        let scheduler = Scheduler::new(Transformer::load(config, checkpoint)?, context_length as usize);
+        let scheduler = Scheduler::new(
+            Transformer::load(config, checkpoint)?,
+            context_length as usize,
+        );
         // In a pool of one, candle's small operations stay on this thread and never wait for rayon's global pool.
-        let pool = rayon::ThreadPoolBuilder::new().num_threads(1).thread_name(|_| "embedded-0".into());
+        let pool = rayon::ThreadPoolBuilder::new()
+            .num_threads(1)
+            .thread_name(|_| "embedded-0".into());
         let pool = pool.build().map_err(LoadError::threads)?;
         let (inbox, arrivals) = mpsc::channel();
-        let scheduler = thread::Builder::new().spawn(move || pool.install(|| scheduler.run(arrivals)));
-        let end_ids: Vec<_> = lexicon.end_ids().iter().copied().filter(|&id| (id as usize) < vocabulary_size).collect();
+        let scheduler =
+            thread::Builder::new().spawn(move || pool.install(|| scheduler.run(arrivals)));
+        let end_ids: Vec<_> = lexicon
+            .end_ids()
+            .iter()
+            .copied()
+            .filter(|&id| (id as usize) < vocabulary_size)
+            .collect();
         Ok(Self {
             inbox,
             scheduler: scheduler.map_err(LoadError::threads)?,
             context_length,
             vocabulary_size,
-            guides: Arc::new(Guides::new(lexicon.vocabulary().clone(), vocabulary_size, end_ids.clone())),
+            guides: Arc::new(Guides::new(
+                lexicon.vocabulary().clone(),
+                vocabulary_size,
+                end_ids.clone(),
+            )),
             end_ids,
         })
     }
@@ -68,16 +90,26 @@ impl Embedded {
             return Err(EngineError::Refused("the prompt is empty".into()));
         }
         if prompt + usize::from(request.max_tokens > 0) > context as usize {
-            return Err(EngineError::PromptTooLong(format!("{prompt} tokens leave no room in a context of {context}")));
+            return Err(EngineError::PromptTooLong(format!(
+                "{prompt} tokens leave no room in a context of {context}"
+            )));
         }
         Ok(request.max_tokens.min(context - prompt as u32))
     }
 
-    fn check_ids<'a>(&self, place: &str, ids: impl IntoIterator<Item = &'a u32>) -> Result<(), EngineError> {
+    fn check_ids<'a>(
+        &self,
+        place: &str,
+        ids: impl IntoIterator<Item = &'a u32>,
+    ) -> Result<(), EngineError> {
         let size = self.vocabulary_size;
-        ids.into_iter().find(|&&id| id as usize >= size).map_or(Ok(()), |id| {
-            Err(EngineError::Refused(format!("{place} has the id {id}, outside the model's vocabulary of {size}")))
-        })
+        ids.into_iter()
+            .find(|&&id| id as usize >= size)
+            .map_or(Ok(()), |id| {
+                Err(EngineError::Refused(format!(
+                    "{place} has the id {id}, outside the model's vocabulary of {size}"
+                )))
+            })
     }
 }
 
@@ -87,14 +119,24 @@ impl Engine for Embedded {
         let max_tokens = self.token_limit(&request)?;
         self.check_ids("the prompt", request.prompt.iter())?;
         self.check_ids("stop_token_ids", &request.sampling.stop_token_ids)?;
-        self.check_ids("logit_bias", request.sampling.logit_bias.iter().map(|(id, _)| id))?;
+        self.check_ids(
+            "logit_bias",
+            request.sampling.logit_bias.iter().map(|(id, _)| id),
+        )?;
         let mut sampler = Sampler::new(request.sampling, &request.prompt, &self.end_ids)?;
         if let Some(grammar) = request.grammar {
-            sampler.follow(self.guides.clone().start(grammar, request.cache_salt).await?);
+            sampler.follow(
+                self.guides
+                    .clone()
+                    .start(grammar, request.cache_salt)
+                    .await?,
+            );
         }
         let (mut sequence, generation) = Sequence::new(&request.prompt, max_tokens, sampler);
         sequence.lease = Lease::new(request.cache_salt);
-        self.inbox.send(sequence).map_err(|_| EngineError::Unavailable("the embedded engine has stopped".into()))?;
+        self.inbox
+            .send(sequence)
+            .map_err(|_| EngineError::Unavailable("the embedded engine has stopped".into()))?;
         Ok(generation)
     }
 

@@ -33,20 +33,34 @@ pub(crate) struct Guides {
 
 impl Guides {
     pub(crate) fn new(vocabulary: Arc<Vocabulary>, size: usize, end_ids: Vec<u32>) -> Self {
-        Self { vocabulary, size, end_ids, factory: OnceLock::new(), compiled: Mutex::default() }
+        Self {
+            vocabulary,
+            size,
+            end_ids,
+            factory: OnceLock::new(),
+            compiled: Mutex::default(),
+        }
     }
 
     /// A guide at the start of the grammar. Compiling holds up neither the caller's thread nor running generations.
-    pub(crate) async fn start(self: Arc<Self>, grammar: Grammar, salt: Option<u64>) -> Result<Guide, EngineError> {
+    pub(crate) async fn start(
+        self: Arc<Self>,
+        grammar: Grammar,
+        salt: Option<u64>,
+    ) -> Result<Guide, EngineError> {
         let (sender, receiver) = oneshot::channel();
         let compiler = thread::Builder::new().stack_size(COMPILER_STACK_BYTES);
-        compiler.spawn(move || drop(sender.send(self.guide(grammar, salt)))).map_err(failed)?;
+        compiler
+            .spawn(move || drop(sender.send(self.guide(grammar, salt))))
+            .map_err(failed)?;
         receiver.await.map_err(failed)?
     }
 
     fn guide(&self, grammar: Grammar, salt: Option<u64>) -> Result<Guide, EngineError> {
         let mut compiled = self.compiled.lock().unwrap_or_else(PoisonError::into_inner);
-        let known = compiled.iter().position(|(owner, known, _)| *owner == salt && known.lark() == grammar.lark());
+        let known = compiled
+            .iter()
+            .position(|(owner, known, _)| *owner == salt && known.lark() == grammar.lark());
         let matcher = match known.and_then(|index| compiled.remove(index)) {
             Some((.., matcher)) => matcher,
             None => self.compile(&grammar)?,
@@ -58,15 +72,27 @@ impl Guides {
     }
 
     fn compile(&self, grammar: &Grammar) -> Result<Matcher, EngineError> {
-        let factory = self.factory.get_or_init(|| self.factory()).as_ref().map_err(Clone::clone)?;
+        let factory = self
+            .factory
+            .get_or_init(|| self.factory())
+            .as_ref()
+            .map_err(Clone::clone)?;
         let parser = factory.create_parser(TopLevelGrammar::from_lark(grammar.lark().to_owned()));
-        let refusal =
-            |error| EngineError::Refused(format!("the grammar cannot be compiled: {:.300}", format!("{error}")));
+        let refusal = |error| {
+            EngineError::Refused(format!(
+                "the grammar cannot be compiled: {:.300}",
+                format!("{error}")
+            ))
+        };
         Ok(Matcher::new(Ok(parser.map_err(refusal)?)))
     }
 
     fn factory(&self) -> Result<ParserFactory, EngineError> {
-        let no_end = || EngineError::Refused("the model has no token that could end a constrained output".into());
+        let no_end = || {
+            EngineError::Refused(
+                "the model has no token that could end a constrained output".into(),
+            )
+        };
         let info = TokRxInfo::new(self.size as u32, *self.end_ids.first().ok_or_else(no_end)?);
         let words: Vec<_> = (0..info.vocab_size).map(|id| self.word(id)).collect();
         let trie = TokTrie::from(&info, &words).with_eos_tokens(&self.end_ids);
@@ -110,5 +136,8 @@ impl Guide {
 }
 
 fn failed(error: impl fmt::Display) -> EngineError {
-    EngineError::Failed(format!("it could not follow the grammar: {:.300}", error.to_string()))
+    EngineError::Failed(format!(
+        "it could not follow the grammar: {:.300}",
+        error.to_string()
+    ))
 }

@@ -29,7 +29,10 @@ impl Sequence {
         let (sender, receiver) = mpsc::unbounded_channel();
         let generation = stream::unfold(Some(receiver), async |receiver| {
             let mut receiver = receiver?;
-            let step = receiver.recv().await.unwrap_or_else(|| Err(EngineError::Failed("it has stopped".into())));
+            let step = receiver
+                .recv()
+                .await
+                .unwrap_or_else(|| Err(EngineError::Failed("it has stopped".into())));
             let goes_on = goes_on(&step);
             Some((step, goes_on.then_some(receiver)))
         });
@@ -71,7 +74,9 @@ impl Sequence {
     pub(crate) fn prepare_chunk(&mut self, cache: &mut Cache) -> usize {
         cache.share_tokens(&mut self.lease, &self.tokens[..self.tokens.len() - 1]);
         self.cached_tokens.get_or_insert(self.lease.tokens() as u32);
-        let end = (self.lease.tokens() + PAGE_TOKENS).next_multiple_of(PAGE_TOKENS).min(self.tokens.len());
+        let end = (self.lease.tokens() + PAGE_TOKENS)
+            .next_multiple_of(PAGE_TOKENS)
+            .min(self.tokens.len());
         cache.reserve(&mut self.lease, end);
         end
     }
@@ -92,13 +97,18 @@ impl Sequence {
             step.finish = self.sampler.ends_output(token.id).then_some(Finish::Stop);
             step.tokens.push(token);
         }
-        step.finish = step.finish.or((self.tokens_left == 0).then_some(Finish::Length));
+        step.finish = step
+            .finish
+            .or((self.tokens_left == 0).then_some(Finish::Length));
         Ok(step)
     }
 
     pub(crate) fn report(&mut self, step: Result<Step, EngineError>) {
         let goes_on = goes_on(&step);
-        self.reader = self.reader.take().filter(|reader| reader.send(step).is_ok() && goes_on);
+        self.reader = self
+            .reader
+            .take()
+            .filter(|reader| reader.send(step).is_ok() && goes_on);
     }
 }
 

@@ -21,9 +21,18 @@ pub(crate) struct Batch<'a> {
 
 impl<'a> Batch<'a> {
     /// Adds a sequence's tokens from the position `start` on.
-    pub(crate) fn push(&mut self, tokens: &[u32], start: usize, pages: &'a [usize], wants_logits: bool) {
+    pub(crate) fn push(
+        &mut self,
+        tokens: &[u32],
+        start: usize,
+        pages: &'a [usize],
+        wants_logits: bool,
+    ) {
         self.ids.extend(&tokens[start..]);
-        self.spans.push(Span { positions: start..tokens.len(), pages });
+        self.spans.push(Span {
+            positions: start..tokens.len(),
+            pages,
+        });
         if wants_logits {
             self.predicting.push(self.ids.len() as u32 - 1);
         }
@@ -41,7 +50,10 @@ pub(crate) struct Transformer {
 }
 
 impl Transformer {
-    pub(crate) fn load(config: Config, checkpoint: &Checkpoint) -> std::result::Result<Self, LoadError> {
+    pub(crate) fn load(
+        config: Config,
+        checkpoint: &Checkpoint,
+    ) -> std::result::Result<Self, LoadError> {
         // This is the last thing that may be unsupported, so it comes before the download.
         let rope = config.rope()?;
         let weights = Weights(checkpoint.weights()?);
@@ -53,7 +65,9 @@ impl Transformer {
         Ok(Self {
             // The largest tensors come first, while little else is in memory.
             embedding: table("model.embed_tokens")?,
-            lm_head: (!config.tie_word_embeddings).then(|| table("lm_head")).transpose()?,
+            lm_head: (!config.tie_word_embeddings)
+                .then(|| table("lm_head"))
+                .transpose()?,
             layers: (0..config.heads().layers)
                 .map(|index| Layer::load(index, &config, weights))
                 .collect::<Result<_>>()?,
@@ -65,20 +79,38 @@ impl Transformer {
 
     /// Writes the batch's keys and values to their pages, and returns the logits of the spans that want them.
     pub(crate) fn forward(&self, batch: &Batch, pages: &mut [Page]) -> Result<Vec<Vec<f32>>> {
-        let Config { rms_norm_eps, residual_multiplier, embedding_multiplier, logits_scaling, .. } = self.config;
-        let rotation = self.rope.at(batch.spans.iter().flat_map(|span| span.positions.clone()))?;
+        let Config {
+            rms_norm_eps,
+            residual_multiplier,
+            embedding_multiplier,
+            logits_scaling,
+            ..
+        } = self.config;
+        let rotation = self
+            .rope
+            .at(batch.spans.iter().flat_map(|span| span.positions.clone()))?;
         let mut hidden = self.embedding.embed(&batch.ids, embedding_multiplier)?;
         for Layer { attention, mlp } in &self.layers {
-            let update = attention.forward(&hidden, rms_norm_eps, &rotation, &batch.spans, pages)?;
+            let update =
+                attention.forward(&hidden, rms_norm_eps, &rotation, &batch.spans, pages)?;
             hidden = add_scaled(&hidden, &update, residual_multiplier)?;
-            hidden = add_scaled(&hidden, &mlp.forward(&hidden, rms_norm_eps)?, residual_multiplier)?;
+            hidden = add_scaled(
+                &hidden,
+                &mlp.forward(&hidden, rms_norm_eps)?,
+                residual_multiplier,
+            )?;
         }
         if batch.predicting.is_empty() {
             return Ok(Vec::new());
         }
-        let hidden = hidden.index_select(&Tensor::new(batch.predicting.as_slice(), &Device::Cpu)?, 0)?;
+        let hidden =
+            hidden.index_select(&Tensor::new(batch.predicting.as_slice(), &Device::Cpu)?, 0)?;
         let hidden = (rms_norm(&hidden, &self.norm, rms_norm_eps)? / logits_scaling)?;
-        self.lm_head.as_ref().unwrap_or(&self.embedding).forward(&hidden)?.to_vec2()
+        self.lm_head
+            .as_ref()
+            .unwrap_or(&self.embedding)
+            .forward(&hidden)?
+            .to_vec2()
     }
 }
 
@@ -89,7 +121,10 @@ struct Layer {
 
 impl Layer {
     fn load(index: usize, config: &Config, weights: &Weights) -> Result<Self> {
-        Ok(Self { attention: Attention::load(index, config, weights)?, mlp: Mlp::load(index, config, weights)? })
+        Ok(Self {
+            attention: Attention::load(index, config, weights)?,
+            mlp: Mlp::load(index, config, weights)?,
+        })
     }
 }
 
@@ -110,7 +145,9 @@ impl Attention {
         let prefix = format!("model.layers.{layer}.self_attn.");
         let head_norm = |module| {
             let is_present = config.model_type == Architecture::Qwen3;
-            is_present.then(|| weights.norm(&format!("{prefix}{module}"), heads.size)).transpose()
+            is_present
+                .then(|| weights.norm(&format!("{prefix}{module}"), heads.size))
+                .transpose()
         };
         let projections = [("q_proj", queries), ("k_proj", keys), ("v_proj", keys)];
         Ok(Self {
@@ -133,7 +170,9 @@ impl Attention {
         pages: &mut [Page],
     ) -> Result<Tensor> {
         let heads = self.heads;
-        let projected = self.query_key_value.forward(&rms_norm(hidden, &self.norm, epsilon)?)?;
+        let projected = self
+            .query_key_value
+            .forward(&rms_norm(hidden, &self.norm, epsilon)?)?;
         let projected = projected.reshape((hidden.dim(0)?, (), heads.size))?;
         let rotated = |first, count, norm: &Option<Tensor>| {
             let part = projected.narrow(1, first, count)?.contiguous()?;
@@ -146,7 +185,8 @@ impl Attention {
         let key = rotated(heads.query, heads.key_value, &self.key_norm)?;
         let value = projected.narrow(1, heads.query + heads.key_value, heads.key_value)?;
         heads.store(self.layer, &key, &value, spans, pages)?;
-        self.output.forward(&heads.attend(self.layer, &query, spans, pages)?)
+        self.output
+            .forward(&heads.attend(self.layer, &query, spans, pages)?)
     }
 }
 
@@ -160,8 +200,14 @@ impl Mlp {
     fn load(layer: usize, config: &Config, weights: &Weights) -> Result<Self> {
         let (hidden, size) = (config.hidden_size, config.mlp_size());
         let (gate_and_up, down): (&[_], _) = match config.model_type {
-            Architecture::GraniteMoeHybrid => (&[("shared_mlp.input_linear", 2 * size)], "shared_mlp.output_linear"),
-            _ => (&[("mlp.gate_proj", size), ("mlp.up_proj", size)], "mlp.down_proj"),
+            Architecture::GraniteMoeHybrid => (
+                &[("shared_mlp.input_linear", 2 * size)],
+                "shared_mlp.output_linear",
+            ),
+            _ => (
+                &[("mlp.gate_proj", size), ("mlp.up_proj", size)],
+                "mlp.down_proj",
+            ),
         };
         let prefix = format!("model.layers.{layer}.");
         Ok(Self {
@@ -172,7 +218,11 @@ impl Mlp {
     }
 
     fn forward(&self, hidden: &Tensor, epsilon: f32) -> Result<Tensor> {
-        self.down.forward(&swiglu(&self.gate_and_up.forward(&rms_norm(hidden, &self.norm, epsilon)?)?)?)
+        self.down.forward(&swiglu(
+            &self
+                .gate_and_up
+                .forward(&rms_norm(hidden, &self.norm, epsilon)?)?,
+        )?)
     }
 }
 
@@ -183,7 +233,9 @@ pub(crate) mod tests {
     use super::*;
 
     fn folder(name: &str) -> PathBuf {
-        Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/fixtures").join(name)
+        Path::new(env!("CARGO_MANIFEST_DIR"))
+            .join("tests/fixtures")
+            .join(name)
     }
 
     pub(crate) fn fixture(name: &str) -> Transformer {
@@ -196,24 +248,43 @@ pub(crate) mod tests {
         let mut pages = vec![Page::default(); 3];
         let mut run = |start: usize| {
             let mut batch = Batch::default();
-            batch.push(&prompt[..prompt.len().min(start + batch_size)], start, &[2, 0, 1], false);
+            batch.push(
+                &prompt[..prompt.len().min(start + batch_size)],
+                start,
+                &[2, 0, 1],
+                false,
+            );
             batch.predicting = (0..batch.ids.len() as u32).collect();
             model.forward(&batch, &mut pages).unwrap()
         };
-        (0..prompt.len()).step_by(batch_size).flat_map(&mut run).collect()
+        (0..prompt.len())
+            .step_by(batch_size)
+            .flat_map(&mut run)
+            .collect()
     }
 
     #[test]
     fn every_architecture_agrees_with_transformers_however_the_prompt_is_cut() -> Result<()> {
         for name in ["granite3", "granite4", "llama", "llama3", "qwen2", "qwen3"] {
-            let reference = candle_core::safetensors::load(folder(name).join("reference.safetensors"), &Device::Cpu)?;
+            let reference = candle_core::safetensors::load(
+                folder(name).join("reference.safetensors"),
+                &Device::Cpu,
+            )?;
             let (model, prompt) = (fixture(name), reference["prompt"].to_vec1()?);
             let whole = logits(&model, &prompt, prompt.len());
-            let errors = (Tensor::new(whole.clone(), &Device::Cpu)? - &reference["logits"])?.abs()?.to_vec2::<f32>()?;
-            let wrong = errors.iter().flatten().find(|error| !(0.0..1e-4).contains(*error));
+            let errors = (Tensor::new(whole.clone(), &Device::Cpu)? - &reference["logits"])?
+                .abs()?
+                .to_vec2::<f32>()?;
+            let wrong = errors
+                .iter()
+                .flatten()
+                .find(|error| !(0.0..1e-4).contains(*error));
             assert_eq!(wrong, None, "{name}");
             for batch_size in [1, 2, 3, 13, 32, 45] {
-                assert!(logits(&model, &prompt, batch_size) == whole, "{name} in batches of {batch_size}");
+                assert!(
+                    logits(&model, &prompt, batch_size) == whole,
+                    "{name} in batches of {batch_size}"
+                );
             }
         }
         Ok(())

@@ -59,7 +59,9 @@ impl EngineAddress {
     }
 
     pub(crate) fn uri(&self) -> Uri {
-        self.url.parse().expect("the URL was checked when the address was parsed")
+        self.url
+            .parse()
+            .expect("the URL was checked when the address was parsed")
     }
 
     pub(crate) fn uses_tls(&self) -> bool {
@@ -87,8 +89,13 @@ impl FromStr for EngineAddress {
 
     fn from_str(text: &str) -> Result<Self, Self::Err> {
         let (name, url) = text.split_once('=').ok_or(AddressError::Kind)?;
-        let kind = EngineKind::ALL.into_iter().find(|kind| kind.name().eq_ignore_ascii_case(name.trim()));
-        Ok(Self { kind: kind.ok_or(AddressError::Kind)?, url: root_url(url.trim()).map_err(AddressError::Url)? })
+        let kind = EngineKind::ALL
+            .into_iter()
+            .find(|kind| kind.name().eq_ignore_ascii_case(name.trim()));
+        Ok(Self {
+            kind: kind.ok_or(AddressError::Kind)?,
+            url: root_url(url.trim()).map_err(AddressError::Url)?,
+        })
     }
 }
 
@@ -106,7 +113,10 @@ fn root_url(url: &str) -> Result<String, &'static str> {
     let rest = rest.trim_end_matches('/');
     let root = format!("{scheme}://{}", rest.strip_suffix("/v1").unwrap_or(rest));
     let uri = root.parse::<Uri>().map_err(|_| "is not valid")?;
-    let authority = uri.authority().filter(|authority| !authority.host().is_empty()).ok_or("has no host")?;
+    let authority = uri
+        .authority()
+        .filter(|authority| !authority.host().is_empty())
+        .ok_or("has no host")?;
     if authority.port().is_none() && authority.as_str() != authority.host() {
         return Err("has a port that is not a number up to 65535");
     }
@@ -130,7 +140,10 @@ mod tests {
             (" vLLM = HTTPS://a/qwen/v1/ ", "vllm=https://a/qwen"),
             ("trtllm=grpc://[::1]:50051", "trtllm=http://[::1]:50051"),
             ("trtllm=grpcs://a", "trtllm=https://a"),
-            ("llama.cpp=localhost:8080", "llama.cpp=http://localhost:8080"),
+            (
+                "llama.cpp=localhost:8080",
+                "llama.cpp=http://localhost:8080",
+            ),
         ] {
             assert_eq!(written.parse::<EngineAddress>().unwrap().to_string(), meant);
         }
@@ -149,7 +162,10 @@ mod tests {
             ("vllm=", "not valid"),
         ] {
             let error = written.parse::<EngineAddress>().unwrap_err().to_string();
-            assert!(error.contains(cause) && !error.contains("secret"), "{written}: {error}");
+            assert!(
+                error.contains(cause) && !error.contains("secret"),
+                "{written}: {error}"
+            );
         }
     }
 }

@@ -47,7 +47,14 @@ pub struct Request {
 impl Request {
     /// A request with nothing but its essentials.
     pub fn new(prompt: Arc<[u32]>, max_tokens: u32, sampling: Sampling) -> Self {
-        Self { prompt, max_tokens, sampling, grammar: None, trace: None, cache_salt: None }
+        Self {
+            prompt,
+            max_tokens,
+            sampling,
+            grammar: None,
+            trace: None,
+            cache_salt: None,
+        }
     }
 }
 
@@ -86,7 +93,10 @@ pub enum EngineError {
 impl EngineError {
     /// The text without the words that lead it.
     pub(crate) fn into_cause(self) -> String {
-        let (Self::PromptTooLong(cause) | Self::Refused(cause) | Self::Unavailable(cause) | Self::Failed(cause)) = self;
+        let (Self::PromptTooLong(cause)
+        | Self::Refused(cause)
+        | Self::Unavailable(cause)
+        | Self::Failed(cause)) = self;
         cause
     }
 }

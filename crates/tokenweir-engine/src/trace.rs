@@ -18,9 +18,15 @@ impl TraceContext {
     pub fn from_headers(headers: &HeaderMap) -> Option<Self> {
         let parent = headers.get("traceparent")?;
         let fields = || parent.as_bytes().split(|&byte| byte == b'-');
-        let is_valid = fields().map(<[u8]>::len).eq([2, 32, 16, 2]) && fields().flatten().all(u8::is_ascii_hexdigit);
-        let state = headers.get("tracestate").filter(|state| state.len() <= Self::MAX_STATE_BYTES);
-        is_valid.then(|| Self { parent: parent.clone(), state: state.cloned() })
+        let is_valid = fields().map(<[u8]>::len).eq([2, 32, 16, 2])
+            && fields().flatten().all(u8::is_ascii_hexdigit);
+        let state = headers
+            .get("tracestate")
+            .filter(|state| state.len() <= Self::MAX_STATE_BYTES);
+        is_valid.then(|| Self {
+            parent: parent.clone(),
+            state: state.cloned(),
+        })
     }
 
     pub(crate) fn add_to(&self, headers: &mut HeaderMap) {

@@ -45,7 +45,10 @@ pub enum ToolChoice {
 impl ToolChoice {
     /// Whether an output without a call fails the request.
     pub fn forces_call(&self) -> bool {
-        matches!(self, Self::Required | Self::Named(_) | Self::Allowed { required: true, .. })
+        matches!(
+            self,
+            Self::Required | Self::Named(_) | Self::Allowed { required: true, .. }
+        )
     }
 
     /// Whether this tool may be called.
@@ -101,7 +104,9 @@ impl fmt::Display for Subject {
 #[non_exhaustive]
 pub enum ConstraintError {
     /// A strict schema has a keyword that no grammar here can hold the model to.
-    #[error("`{keyword}` in the schema of {subject} cannot be enforced; remove it, or turn `strict` off")]
+    #[error(
+        "`{keyword}` in the schema of {subject} cannot be enforced; remove it, or turn `strict` off"
+    )]
     #[non_exhaustive]
     Unenforceable {
         /// Whose schema it is.
@@ -131,9 +136,9 @@ impl ConstraintError {
     /// Whose schema is at fault, or `None` if the tool choice is.
     pub fn subject(&self) -> Option<&Subject> {
         match self {
-            Self::Unenforceable { subject, .. } | Self::Unsatisfiable(subject) | Self::TooComplex(subject) => {
-                Some(subject)
-            }
+            Self::Unenforceable { subject, .. }
+            | Self::Unsatisfiable(subject)
+            | Self::TooComplex(subject) => Some(subject),
             Self::ContinuedJson => Some(&Subject::Answer),
             Self::NoWayToCall => None,
         }

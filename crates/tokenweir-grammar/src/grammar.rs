@@ -27,10 +27,22 @@ struct Built {
 }
 
 impl Grammar {
-    pub(crate) fn new(markers: Arc<Markers>, demand: Arc<Demand>, place: Place) -> Result<Self, ConstraintError> {
+    pub(crate) fn new(
+        markers: Arc<Markers>,
+        demand: Arc<Demand>,
+        place: Place,
+    ) -> Result<Self, ConstraintError> {
         let rules = build::rules(&markers, &demand, place)?;
         let (lark, structural_tag, gbnf) = Default::default();
-        Ok(Self(Arc::new(Built { markers, demand, place, rules, lark, structural_tag, gbnf })))
+        Ok(Self(Arc::new(Built {
+            markers,
+            demand,
+            place,
+            rules,
+            lark,
+            structural_tag,
+            gbnf,
+        })))
     }
 
     /// The grammar in the Lark dialect of llguidance.
@@ -40,7 +52,9 @@ impl Grammar {
 
     /// The grammar as a structural tag of xgrammar, which vLLM, SGLang and TensorRT-LLM take.
     pub fn structural_tag(&self) -> &str {
-        self.0.structural_tag.get_or_init(|| write::structural_tag(&self.0.rules))
+        self.0
+            .structural_tag
+            .get_or_init(|| write::structural_tag(&self.0.rules))
     }
 
     /// The grammar in the GBNF of llama.cpp.
@@ -53,7 +67,12 @@ impl Grammar {
     /// There is none once the output has entered a call or a JSON answer, or if it ends inside a marker.
     #[doc(hidden)]
     pub fn after(&self, output: &str) -> Option<Self> {
-        let Built { markers, demand, place, .. } = &*self.0;
+        let Built {
+            markers,
+            demand,
+            place,
+            ..
+        } = &*self.0;
         if output.is_empty() {
             return Some(self.clone());
         }
@@ -73,6 +92,9 @@ impl Grammar {
 /// It shows no rules, since they hold the request's own text.
 impl fmt::Debug for Grammar {
     fn fmt(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
-        formatter.debug_struct("Grammar").field("place", &self.0.place).finish_non_exhaustive()
+        formatter
+            .debug_struct("Grammar")
+            .field("place", &self.0.place)
+            .finish_non_exhaustive()
     }
 }

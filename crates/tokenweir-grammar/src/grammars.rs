@@ -36,11 +36,20 @@ impl Grammars {
     pub fn new(lexicon: Lexicon) -> Self {
         // So few entries are expected that the cache has one shard, in which even a large grammar fits.
         let cache = Cache::with_weighter(32, limits::CACHE_BYTES, Footprint);
-        Self { markers: Arc::new(Markers::new(&lexicon)), lexicon, cache }
+        Self {
+            markers: Arc::new(Markers::new(&lexicon)),
+            lexicon,
+            cache,
+        }
     }
 
     /// How to enforce `constraint` on the output that follows `prompt`, which is as the decoder takes it.
-    pub fn steer(&self, constraint: &Constraint, options: &Options, prompt: &str) -> Result<Steering, ConstraintError> {
+    pub fn steer(
+        &self,
+        constraint: &Constraint,
+        options: &Options,
+        prompt: &str,
+    ) -> Result<Steering, ConstraintError> {
         self.steer_for("", constraint, options, prompt)
     }
 
@@ -52,17 +61,27 @@ impl Grammars {
         options: &Options,
         prompt: &str,
     ) -> Result<Steering, ConstraintError> {
-        let Constraint { tool_choice, strict_tools, single_call, response_format } = constraint;
+        let Constraint {
+            tool_choice,
+            strict_tools,
+            single_call,
+            response_format,
+        } = constraint;
         let format = self.lexicon.format();
         let reads_calls = format.has_calls() && !options.tools.is_empty();
         if tool_choice.forces_call() && !reads_calls {
             return Err(ConstraintError::NoWayToCall);
         }
         if *response_format == ResponseFormat::Text {
-            if !reads_calls || *tool_choice == ToolChoice::Auto && strict_tools.is_empty() && !single_call {
+            if !reads_calls
+                || *tool_choice == ToolChoice::Auto && strict_tools.is_empty() && !single_call
+            {
                 return Ok(Steering::Free);
             }
-            if let Some(ids) = (*tool_choice == ToolChoice::None).then(|| self.markers.opener_ids()).flatten() {
+            if let Some(ids) = (*tool_choice == ToolChoice::None)
+                .then(|| self.markers.opener_ids())
+                .flatten()
+            {
                 return Ok(Steering::Ban(ids));
             }
         } else if options.continues_answer && !tool_choice.forces_call() {
@@ -83,7 +102,10 @@ impl Grammars {
 /// Whose a grammar is, and all that it depends on. It is text because equal JSON values may order their keys differently.
 fn key(owner: &str, constraint: &Constraint, tools: &[Tool], place: Place) -> Vec<u8> {
     let mut key = format!("{owner:?} {place:?} {constraint:?}").into_bytes();
-    let tools: Vec<(&str, &Value)> = tools.iter().map(|tool| (tool.name.as_str(), &tool.parameters)).collect();
+    let tools: Vec<(&str, &Value)> = tools
+        .iter()
+        .map(|tool| (tool.name.as_str(), &tool.parameters))
+        .collect();
     serde_json::to_writer(&mut key, &tools).expect("JSON values can be written to memory");
     key
 }

@@ -17,9 +17,18 @@ pub(crate) enum Place {
 }
 
 impl Place {
-    pub(crate) fn after_prompt(prompt: &str, format: &Format, markers: &Markers, continues_answer: bool) -> Self {
+    pub(crate) fn after_prompt(
+        prompt: &str,
+        format: &Format,
+        markers: &Markers,
+        continues_answer: bool,
+    ) -> Self {
         let open = left_open(prompt, format, continues_answer);
-        let start = markers.layout.message_starts.iter().find_map(|start| open?.strip_prefix(start.as_str()));
+        let start = markers
+            .layout
+            .message_starts
+            .iter()
+            .find_map(|start| open?.strip_prefix(start.as_str()));
         match start.or(open).map(|open| Self::opened_by(open, markers)) {
             Some(Some((place, _))) => place,
             _ if continues_answer => Self::Content(None),
@@ -33,20 +42,33 @@ impl Place {
         let find = |blocks: &[String]| {
             let openers = blocks.iter().map(|block| sides(block).0.trim()).enumerate();
             let mut openers = openers.filter(|(_, opener)| !opener.is_empty());
-            openers.find_map(|(index, opener)| Some((index, text.trim_start().strip_prefix(opener)?)))
+            openers
+                .find_map(|(index, opener)| Some((index, text.trim_start().strip_prefix(opener)?)))
         };
-        let reasoning = find(&markers.layout.reasoning).map(|(index, inside)| (Self::Reasoning(index), inside));
-        reasoning.or_else(|| find(&markers.layout.content).map(|(index, inside)| (Self::Content(Some(index)), inside)))
+        let reasoning =
+            find(&markers.layout.reasoning).map(|(index, inside)| (Self::Reasoning(index), inside));
+        reasoning.or_else(|| {
+            find(&markers.layout.content)
+                .map(|(index, inside)| (Self::Content(Some(index)), inside))
+        })
     }
 
     /// The place after `output`, if that ends in reasoning or in content and no call has begun.
     pub(crate) fn after_output(self, output: &str, markers: &Markers) -> Option<Self> {
         let openers = markers.call_openers();
         let starts = markers.layout.message_starts.iter();
-        let mut all = openers.iter().chain(starts).map(String::as_str).chain(markers.text_markers());
+        let mut all = openers
+            .iter()
+            .chain(starts)
+            .map(String::as_str)
+            .chain(markers.text_markers());
         // An opener may be the first token of other markers too.
-        let unmarked = markers.text_markers().fold(output.to_owned(), |text, marker| text.replace(marker, " "));
-        let has_call = openers.iter().any(|opener| unmarked.contains(opener.as_str()));
+        let unmarked = markers
+            .text_markers()
+            .fold(output.to_owned(), |text, marker| text.replace(marker, " "));
+        let has_call = openers
+            .iter()
+            .any(|opener| unmarked.contains(opener.as_str()));
         if has_call || all.any(|marker| ends_inside(output, marker)) {
             return None;
         }
@@ -54,7 +76,8 @@ impl Place {
             Some(start) => {
                 let mut messages = output.split(start.as_str());
                 let first = self.inside(messages.next()?, markers)?;
-                let (place, text) = messages.try_fold(first, |_, message| Self::opened_by(message, markers))?;
+                let (place, text) =
+                    messages.try_fold(first, |_, message| Self::opened_by(message, markers))?;
                 let closer = place.closer(markers).trim();
                 (closer.is_empty() || !text.contains(closer)).then_some(place)
             }
@@ -73,7 +96,9 @@ impl Place {
     fn after_blocks(self, output: &str, markers: &Markers) -> Option<Self> {
         let (place, text) = self.inside(output, markers).unwrap_or((self, output));
         match (place, text.split_once(place.closer(markers).trim())) {
-            (Self::Reasoning(_), Some((_, answer))) => Self::AfterReasoning.after_blocks(answer, markers),
+            (Self::Reasoning(_), Some((_, answer))) => {
+                Self::AfterReasoning.after_blocks(answer, markers)
+            }
             (Self::Reasoning(_) | Self::Content(_), _) => Some(place),
             _ if text.trim().is_empty() => Some(place),
             // A bracket may begin a bare call.
@@ -92,5 +117,8 @@ impl Place {
 }
 
 fn ends_inside(output: &str, marker: &str) -> bool {
-    marker.char_indices().skip(1).any(|(len, _)| output.ends_with(&marker[..len]))
+    marker
+        .char_indices()
+        .skip(1)
+        .any(|(len, _)| output.ends_with(&marker[..len]))
 }

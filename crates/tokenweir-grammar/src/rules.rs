@@ -18,7 +18,9 @@ impl Class {
     }
 
     pub(crate) fn has(&self, c: char) -> bool {
-        self.0.iter().any(|&(first, last)| (first..=last).contains(&c))
+        self.0
+            .iter()
+            .any(|&(first, last)| (first..=last).contains(&c))
     }
 
     pub(crate) fn to_unicode(&self) -> ClassUnicode {
@@ -34,12 +36,21 @@ impl Class {
 
 impl From<&ClassUnicode> for Class {
     fn from(class: &ClassUnicode) -> Self {
-        Self(class.iter().map(|range| (range.start(), range.end())).collect())
+        Self(
+            class
+                .iter()
+                .map(|range| (range.start(), range.end()))
+                .collect(),
+        )
     }
 }
 
 fn unicode(ranges: impl IntoIterator<Item = (char, char)>) -> ClassUnicode {
-    ClassUnicode::new(ranges.into_iter().map(|(first, last)| ClassUnicodeRange::new(first, last)))
+    ClassUnicode::new(
+        ranges
+            .into_iter()
+            .map(|(first, last)| ClassUnicodeRange::new(first, last)),
+    )
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -59,11 +70,19 @@ pub(crate) const EMPTY: Expr = Expr::Sequence(Vec::new());
 pub(crate) const NEVER: Expr = Expr::Choice(Vec::new());
 
 pub(crate) fn text(text: &str) -> Expr {
-    if text.is_empty() { EMPTY } else { Expr::Text(text.to_owned()) }
+    if text.is_empty() {
+        EMPTY
+    } else {
+        Expr::Text(text.to_owned())
+    }
 }
 
 pub(crate) fn one_of(class: Class) -> Expr {
-    if class.0.is_empty() { NEVER } else { Expr::Class(class) }
+    if class.0.is_empty() {
+        NEVER
+    } else {
+        Expr::Class(class)
+    }
 }
 
 pub(crate) fn chars(ranges: &[(char, char)]) -> Expr {
@@ -72,11 +91,21 @@ pub(crate) fn chars(ranges: &[(char, char)]) -> Expr {
 
 pub(crate) fn sequence(parts: impl IntoIterator<Item = Expr>) -> Expr {
     let parts: Vec<_> = parts.into_iter().filter(|part| *part != EMPTY).collect();
-    if parts.contains(&NEVER) { NEVER } else { only(parts).unwrap_or_else(Expr::Sequence) }
+    if parts.contains(&NEVER) {
+        NEVER
+    } else {
+        only(parts).unwrap_or_else(Expr::Sequence)
+    }
 }
 
 pub(crate) fn choice(options: impl IntoIterator<Item = Expr>) -> Expr {
-    only(options.into_iter().filter(|option| *option != NEVER).collect()).unwrap_or_else(Expr::Choice)
+    only(
+        options
+            .into_iter()
+            .filter(|option| *option != NEVER)
+            .collect(),
+    )
+    .unwrap_or_else(Expr::Choice)
 }
 
 fn only(list: Vec<Expr>) -> Result<Expr, Vec<Expr>> {
@@ -125,7 +154,9 @@ impl Expr {
     fn each_rule(&self, visit: &mut impl FnMut(usize)) {
         match self {
             Self::Rule(rule) => visit(*rule),
-            Self::Sequence(parts) | Self::Choice(parts) => parts.iter().for_each(|part| part.each_rule(visit)),
+            Self::Sequence(parts) | Self::Choice(parts) => {
+                parts.iter().for_each(|part| part.each_rule(visit))
+            }
             Self::Repeat(part, ..) => part.each_rule(visit),
             _ => {}
         }
@@ -145,7 +176,12 @@ pub(crate) struct Free {
 
 impl Free {
     pub(crate) fn text(avoid: Vec<String>) -> Self {
-        Self { chars: Class::any(), escape: NEVER, avoid, avoid_first: Vec::new() }
+        Self {
+            chars: Class::any(),
+            escape: NEVER,
+            avoid,
+            avoid_first: Vec::new(),
+        }
     }
 }
 
@@ -178,11 +214,19 @@ pub(crate) struct Rules {
 
 impl Rules {
     pub(crate) fn phrase(&mut self, expr: Expr) -> Expr {
-        if expr == EMPTY || expr == NEVER { expr } else { self.add(Rule::Phrase(expr)) }
+        if expr == EMPTY || expr == NEVER {
+            expr
+        } else {
+            self.add(Rule::Phrase(expr))
+        }
     }
 
     pub(crate) fn lexeme(&mut self, expr: Expr) -> Expr {
-        if expr == EMPTY || expr == NEVER { expr } else { self.add(Rule::Lexeme(expr)) }
+        if expr == EMPTY || expr == NEVER {
+            expr
+        } else {
+            self.add(Rule::Lexeme(expr))
+        }
     }
 
     pub(crate) fn free(&mut self, free: Free) -> Expr {
@@ -221,7 +265,10 @@ impl Rules {
                 pending.extend(&users[index]);
             }
         }
-        Sealed { list: self.list, live }
+        Sealed {
+            list: self.list,
+            live,
+        }
     }
 }
 
@@ -239,7 +286,13 @@ impl Sealed {
     pub(crate) fn rooted_at(&self, root: &Expr) -> Vec<Rule> {
         let (mut order, mut numbers) = (Vec::new(), HashMap::new());
         let mut renumber = |expr: &Expr, order: &mut Vec<usize>| {
-            let pruned = expr.map(&mut |leaf| if self.can_match(leaf) { leaf.clone() } else { NEVER });
+            let pruned = expr.map(&mut |leaf| {
+                if self.can_match(leaf) {
+                    leaf.clone()
+                } else {
+                    NEVER
+                }
+            });
             pruned.map(&mut |leaf| match *leaf {
                 Expr::Rule(rule) => Expr::Rule(*numbers.entry(rule).or_insert_with(|| {
                     order.push(rule);
@@ -253,7 +306,10 @@ impl Sealed {
             rules.push(match &self.list[next] {
                 Rule::Phrase(expr) => Rule::Phrase(renumber(expr, &mut order)),
                 Rule::Lexeme(expr) => Rule::Lexeme(renumber(expr, &mut order)),
-                Rule::Free(free) => Rule::Free(Free { escape: renumber(&free.escape, &mut order), ..free.clone() }),
+                Rule::Free(free) => Rule::Free(Free {
+                    escape: renumber(&free.escape, &mut order),
+                    ..free.clone()
+                }),
             });
         }
         rules

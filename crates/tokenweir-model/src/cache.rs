@@ -28,7 +28,11 @@ struct Entry {
 
 impl Entry {
     fn section(&self) -> Section<'_> {
-        Section { owner: &self.owner, text: &self.text, has_breaks: self.has_breaks }
+        Section {
+            owner: &self.owner,
+            text: &self.text,
+            has_breaks: self.has_breaks,
+        }
     }
 }
 
@@ -50,10 +54,18 @@ pub(crate) struct IdCache {
 impl IdCache {
     pub(crate) fn new(max_bytes: u64) -> Self {
         // Half is for what has been sent only once, which must last until its conversation's next turn.
-        let options = OptionsBuilder::new().weight_capacity(max_bytes).hot_allocation(0.5).shards(1).build();
+        let options = OptionsBuilder::new()
+            .weight_capacity(max_bytes)
+            .hot_allocation(0.5)
+            .shards(1)
+            .build();
         let options = options.expect("it has a capacity");
-        let entries = Cache::with_options(options, Footprint, Default::default(), Default::default());
-        Self { hasher: RandomState::new(), entries }
+        let entries =
+            Cache::with_options(options, Footprint, Default::default(), Default::default());
+        Self {
+            hasher: RandomState::new(),
+            entries,
+        }
     }
 
     /// Appends a section's ids, which `encode` appends if they are not known.
@@ -64,14 +76,27 @@ impl IdCache {
         encode: impl FnOnce(&mut Vec<u32>) -> Result<(), PromptError>,
     ) -> Result<(), PromptError> {
         let hash = self.hasher.hash_one(section);
-        if let Some(entry) = self.entries.get(&hash).filter(|entry| entry.section() == section) {
+        if let Some(entry) = self
+            .entries
+            .get(&hash)
+            .filter(|entry| entry.section() == section)
+        {
             ids.extend_from_slice(&entry.ids);
             return Ok(());
         }
         let start = ids.len();
         encode(ids)?;
-        let Section { owner, text, has_breaks } = section;
-        let entry = Entry { owner: owner.into(), text: text.into(), has_breaks, ids: ids[start..].into() };
+        let Section {
+            owner,
+            text,
+            has_breaks,
+        } = section;
+        let entry = Entry {
+            owner: owner.into(),
+            text: text.into(),
+            has_breaks,
+            ids: ids[start..].into(),
+        };
         self.entries.insert(hash, Arc::new(entry));
         Ok(())
     }
@@ -89,7 +114,17 @@ mod tests {
             ids.extend(text.bytes().map(u32::from));
             Ok(())
         };
-        cache.extend(&mut ids, Section { owner, text, has_breaks: false }, encode).unwrap();
+        cache
+            .extend(
+                &mut ids,
+                Section {
+                    owner,
+                    text,
+                    has_breaks: false,
+                },
+                encode,
+            )
+            .unwrap();
         assert!(ids[1..].iter().copied().eq(text.bytes().map(u32::from)));
         missed
     }
@@ -117,8 +152,16 @@ mod tests {
     fn a_full_cache_keeps_new_entries_until_their_next_turn() {
         let cache = IdCache::new(100 * 256);
         let old = (0..1000).flat_map(|number| [number; 2]);
-        assert_eq!(old.filter(|number| misses(&cache, "old", &number.to_string())).count(), 1000);
-        let turn = || (0..40).filter(|number| misses(&cache, "new", &number.to_string())).count();
+        assert_eq!(
+            old.filter(|number| misses(&cache, "old", &number.to_string()))
+                .count(),
+            1000
+        );
+        let turn = || {
+            (0..40)
+                .filter(|number| misses(&cache, "new", &number.to_string()))
+                .count()
+        };
         assert_eq!((turn(), turn()), (40, 0));
     }
 

@@ -52,17 +52,38 @@ pub(crate) struct Spellings {
 impl Spellings {
     /// `rewrites` says that the template may cut text out of a string, and so join what was apart. Then every
     /// character that starts a token counts as one.
-    pub(crate) fn new<'a>(tokens: impl Iterator<Item = &'a str>, replayed: Vec<String>, rewrites: bool) -> Self {
+    pub(crate) fn new<'a>(
+        tokens: impl Iterator<Item = &'a str>,
+        replayed: Vec<String>,
+        rewrites: bool,
+    ) -> Self {
         let tokens: BTreeSet<_> = tokens.chain([BREAK]).map(str::to_owned).collect();
-        let patterns: BTreeSet<_> =
-            tokens.iter().map(|token| if rewrites { &token[..token.ceil_char_boundary(1)] } else { token }).collect();
-        let is_first_mark = |byte: u8| !byte.is_ascii_alphanumeric() && tokens.iter().any(|t| t.as_bytes()[0] == byte);
+        let patterns: BTreeSet<_> = tokens
+            .iter()
+            .map(|token| {
+                if rewrites {
+                    &token[..token.ceil_char_boundary(1)]
+                } else {
+                    token
+                }
+            })
+            .collect();
+        let is_first_mark = |byte: u8| {
+            !byte.is_ascii_alphanumeric() && tokens.iter().any(|t| t.as_bytes()[0] == byte)
+        };
         Self {
             // Templates change the case of some strings.
-            starts: AhoCorasick::builder().ascii_case_insensitive(true).build(patterns).expect("tokens are short"),
+            starts: AhoCorasick::builder()
+                .ascii_case_insensitive(true)
+                .build(patterns)
+                .expect("tokens are short"),
             longest: tokens.iter().map(String::len).max().unwrap_or(0),
             first_marks: array::from_fn(|byte| is_first_mark(byte as u8)),
-            names: tokens.iter().map(|token| bare(token).to_owned()).filter(|name| !name.is_empty()).collect(),
+            names: tokens
+                .iter()
+                .map(|token| bare(token).to_owned())
+                .filter(|name| !name.is_empty())
+                .collect(),
             tokens,
             replayed,
         }
@@ -70,28 +91,47 @@ impl Spellings {
 
     /// Where tokens start in a text, counting one that the next string could complete.
     fn starts(&self, text: &str) -> Vec<usize> {
-        let mut starts: Vec<_> = self.starts.find_overlapping_iter(text).map(|found| found.start()).collect();
+        let mut starts: Vec<_> = self
+            .starts
+            .find_overlapping_iter(text)
+            .map(|found| found.start())
+            .collect();
         let trimmed = text.trim_end_matches(|c: char| c.is_whitespace() || c.is_control());
         let tail = trimmed.len().saturating_sub(self.longest)..trimmed.len();
         let may_start = |&at: &usize| self.first_marks[usize::from(trimmed.as_bytes()[at])];
-        starts.extend(tail.filter(may_start).filter(|&at| self.is_prefix(&trimmed[at..])));
+        starts.extend(
+            tail.filter(may_start)
+                .filter(|&at| self.is_prefix(&trimmed[at..])),
+        );
         starts
     }
 
     fn is_prefix(&self, text: &str) -> bool {
-        let mut from_here = self.tokens.range::<str, _>((Bound::Included(text), Bound::Unbounded));
-        from_here.next().is_some_and(|token| token.starts_with(text))
+        let mut from_here = self
+            .tokens
+            .range::<str, _>((Bound::Included(text), Bound::Unbounded));
+        from_here
+            .next()
+            .is_some_and(|token| token.starts_with(text))
     }
 
     /// Whether a bracket put before this name could make a token of it, or of its start.
     fn completes_token(&self, name: &str) -> bool {
         let name = name.trim_start_matches(|c: char| !c.is_alphanumeric());
-        let ends = name.char_indices().take(self.longest).filter(|&(_, c)| !c.is_alphanumeric() && c != '_');
-        ends.map(|(at, _)| at).chain([name.len()]).any(|end| self.names.contains(&name[..end]))
+        let ends = name
+            .char_indices()
+            .take(self.longest)
+            .filter(|&(_, c)| !c.is_alphanumeric() && c != '_');
+        ends.map(|(at, _)| at)
+            .chain([name.len()])
+            .any(|end| self.names.contains(&name[..end]))
     }
 
     fn replayed_markers(&self, text: &str) -> Vec<Range<usize>> {
-        let found = self.replayed.iter().flat_map(|marker| text.match_indices(marker.as_str()));
+        let found = self
+            .replayed
+            .iter()
+            .flat_map(|marker| text.match_indices(marker.as_str()));
         let mut found: Vec<_> = found.map(|(at, marker)| at..at + marker.len()).collect();
         found.sort_by_key(|marker| marker.start);
         found
@@ -111,7 +151,10 @@ pub(crate) struct Guard {
 
 impl Guard {
     pub(crate) fn new(spellings: Option<Arc<Spellings>>) -> Self {
-        Self { spellings, has_broken: Arc::default() }
+        Self {
+            spellings,
+            has_broken: Arc::default(),
+        }
     }
 
     /// A guard that changes nothing.
@@ -125,17 +168,27 @@ impl Guard {
     }
 
     pub(crate) fn text<'t>(&self, text: &'t str) -> Cow<'t, str> {
-        self.break_after(text, self.spellings.as_ref().map(|spellings| spellings.starts(text)).unwrap_or_default())
+        self.break_after(
+            text,
+            self.spellings
+                .as_ref()
+                .map(|spellings| spellings.starts(text))
+                .unwrap_or_default(),
+        )
     }
 
     /// The assistant's content, in which reasoning markers keep their role.
     pub(crate) fn answer<'t>(&self, text: &'t str) -> Cow<'t, str> {
-        let Some(spellings) = &self.spellings else { return text.into() };
+        let Some(spellings) = &self.spellings else {
+            return text.into();
+        };
         let mut starts = spellings.starts(text);
         if !starts.is_empty() {
             let markers = spellings.replayed_markers(text);
             starts.retain(|at| {
-                !markers[..markers.partition_point(|m| m.start <= *at)].last().is_some_and(|m| m.contains(at))
+                !markers[..markers.partition_point(|m| m.start <= *at)]
+                    .last()
+                    .is_some_and(|m| m.contains(at))
             });
         }
         self.break_after(text, starts)
@@ -144,7 +197,11 @@ impl Guard {
     /// A name, which a template may put between brackets of its own.
     pub(crate) fn name<'t>(&self, name: &'t str) -> Cow<'t, str> {
         let text = self.text(name);
-        if !self.spellings.as_ref().is_some_and(|spellings| spellings.completes_token(name)) {
+        if !self
+            .spellings
+            .as_ref()
+            .is_some_and(|spellings| spellings.completes_token(name))
+        {
             return text;
         }
         self.has_broken.store(true, Relaxed);
@@ -170,13 +227,21 @@ impl Guard {
 
     /// Decodes JSON text that has been guarded, and guards it afresh, since its escapes may have hidden a token.
     pub(crate) fn decode_json(&self, text: &str) -> serde_json::Result<Value> {
-        let text = if self.has_broken() { text.replace(BREAK, "").into() } else { Cow::from(text) };
+        let text = if self.has_broken() {
+            text.replace(BREAK, "").into()
+        } else {
+            Cow::from(text)
+        };
         serde_json::from_str(&text).map(|json| self.json(&json))
     }
 
     /// The key of a JSON object.
     fn key<'t>(&self, key: &'t str) -> Cow<'t, str> {
-        if KEYWORDS.contains(&key) { key.into() } else { self.name(key) }
+        if KEYWORDS.contains(&key) {
+            key.into()
+        } else {
+            self.name(key)
+        }
     }
 
     /// Puts a break after each of the characters at `starts`.
@@ -189,7 +254,10 @@ impl Guard {
         starts.dedup();
         let mut broken = String::with_capacity(text.len() + starts.len() * BREAK.len());
         let mut copied = 0;
-        for cut in starts.into_iter().map(|start| text.ceil_char_boundary(start + 1)) {
+        for cut in starts
+            .into_iter()
+            .map(|start| text.ceil_char_boundary(start + 1))
+        {
             broken.extend([&text[copied..cut], BREAK]);
             copied = cut;
         }

@@ -25,8 +25,15 @@ pub struct Conversation {
 impl Conversation {
     /// Roughly the length of its JSON.
     pub(crate) fn size(&self) -> usize {
-        let variables = self.template_variables.values().chain(self.template_defaults.values());
-        self.messages.iter().map(Message::size).chain(self.tools.iter().chain(variables).map(json_size)).sum()
+        let variables = self
+            .template_variables
+            .values()
+            .chain(self.template_defaults.values());
+        self.messages
+            .iter()
+            .map(Message::size)
+            .chain(self.tools.iter().chain(variables).map(json_size))
+            .sum()
     }
 }
 
@@ -60,11 +67,22 @@ pub struct Message {
 impl Message {
     /// A message with only a role and text parts.
     pub fn new(role: Role, content: Vec<String>) -> Self {
-        Self { role, content, name: None, reasoning: None, calls: Vec::new(), call_id: None }
+        Self {
+            role,
+            content,
+            name: None,
+            reasoning: None,
+            calls: Vec::new(),
+            call_id: None,
+        }
     }
 
     fn size(&self) -> usize {
-        let texts = self.content.iter().chain(&self.reasoning).chain(self.calls.iter().map(|call| &call.arguments));
+        let texts = self
+            .content
+            .iter()
+            .chain(&self.reasoning)
+            .chain(self.calls.iter().map(|call| &call.arguments));
         texts.fold(32, |size, text| size + 32 + text.len())
     }
 }
@@ -100,12 +118,18 @@ pub struct PastCall {
 impl PastCall {
     /// A call with these fields.
     pub fn new(id: String, name: String, arguments: String) -> Self {
-        Self { id, name, arguments }
+        Self {
+            id,
+            name,
+            arguments,
+        }
     }
 }
 
 /// How hard a model should reason, from least to most.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, serde::Serialize, serde::Deserialize)]
+#[derive(
+    Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, serde::Serialize, serde::Deserialize,
+)]
 #[serde(rename_all = "lowercase")]
 #[non_exhaustive]
 #[expect(missing_docs, reason = "the names are the APIs' own")]

@@ -28,7 +28,9 @@ enum Ids {
 
 impl Generation {
     fn read(checkpoint: &Checkpoint) -> Result<Self, LoadError> {
-        Ok(checkpoint.parsed("generation_config.json")?.unwrap_or_default())
+        Ok(checkpoint
+            .parsed("generation_config.json")?
+            .unwrap_or_default())
     }
 }
 
@@ -45,8 +47,12 @@ pub(crate) fn sampling(checkpoint: &Checkpoint) -> Result<Sampling, LoadError> {
         top_k: stated.top_k.and_then(count).unwrap_or(neutral.top_k),
         min_p: stated.min_p.unwrap_or(neutral.min_p),
         presence_penalty: stated.presence_penalty.unwrap_or(neutral.presence_penalty),
-        frequency_penalty: stated.frequency_penalty.unwrap_or(neutral.frequency_penalty),
-        repetition_penalty: stated.repetition_penalty.unwrap_or(neutral.repetition_penalty),
+        frequency_penalty: stated
+            .frequency_penalty
+            .unwrap_or(neutral.frequency_penalty),
+        repetition_penalty: stated
+            .repetition_penalty
+            .unwrap_or(neutral.repetition_penalty),
         ..neutral
     })
 }
@@ -56,27 +62,51 @@ pub(crate) fn end_ids(checkpoint: &Checkpoint) -> Result<Vec<u32>, LoadError> {
     let model = checkpoint.config("config.json")?;
     let of_model = |config: &Value| Ids::deserialize(&config["eos_token_id"]).ok();
     let stated = Generation::read(checkpoint)?.eos_token_id;
-    Ok(match stated.or_else(|| of_model(&model)).or_else(|| of_model(&model["text_config"])) {
-        Some(Ids::One(id)) => Vec::from_iter(count(id)),
-        Some(Ids::Several(ids)) => ids.into_iter().flatten().filter_map(count).collect(),
-        None => Vec::new(),
-    })
+    Ok(
+        match stated
+            .or_else(|| of_model(&model))
+            .or_else(|| of_model(&model["text_config"]))
+        {
+            Some(Ids::One(id)) => Vec::from_iter(count(id)),
+            Some(Ids::Several(ids)) => ids.into_iter().flatten().filter_map(count).collect(),
+            None => Vec::new(),
+        },
+    )
 }
 
 /// How many tokens the model can attend to.
 pub(crate) fn context_length(checkpoint: &Checkpoint) -> Result<Option<u32>, LoadError> {
     let config = checkpoint.config("config.json")?;
-    let config = config.get("text_config").filter(|text| text.is_object()).unwrap_or(&config);
-    let names = ["max_position_embeddings", "max_sequence_length", "max_seq_len", "seq_length", "n_positions"];
-    let stated = names.into_iter().find_map(|name| count(config[name].as_f64()?));
+    let config = config
+        .get("text_config")
+        .filter(|text| text.is_object())
+        .unwrap_or(&config);
+    let names = [
+        "max_position_embeddings",
+        "max_sequence_length",
+        "max_seq_len",
+        "seq_length",
+        "n_positions",
+    ];
+    let stated = names
+        .into_iter()
+        .find_map(|name| count(config[name].as_f64()?));
     // YaRN is often turned on by adding `rope_scaling` alone, which leaves the stated length at the original.
-    let rope = config.get("rope_scaling").filter(|rope| rope.is_object()).unwrap_or(&config["rope_parameters"]);
+    let rope = config
+        .get("rope_scaling")
+        .filter(|rope| rope.is_object())
+        .unwrap_or(&config["rope_parameters"]);
     let is_yarn = rope["rope_type"] == "yarn" || rope["type"] == "yarn";
-    let scaled = rope["original_max_position_embeddings"].as_f64().zip(rope["factor"].as_f64()).filter(|_| is_yarn);
+    let scaled = rope["original_max_position_embeddings"]
+        .as_f64()
+        .zip(rope["factor"].as_f64())
+        .filter(|_| is_yarn);
     Ok(stated.max(scaled.and_then(|(original, factor)| count(original * factor))))
 }
 
 /// Python may write a whole number as `20.0`, and writes -1 for none.
 fn count(number: f64) -> Option<u32> {
-    (0.0..=f64::from(u32::MAX)).contains(&number).then_some(number as u32)
+    (0.0..=f64::from(u32::MAX))
+        .contains(&number)
+        .then_some(number as u32)
 }

@@ -66,7 +66,10 @@ fn format_names() -> String {
 
 impl LoadError {
     pub(crate) fn file(path: impl Into<PathBuf>, cause: impl Into<Cause>) -> Self {
-        Self::File { path: path.into(), cause: cause.into() }
+        Self::File {
+            path: path.into(),
+            cause: cause.into(),
+        }
     }
 }
 

@@ -17,5 +17,8 @@ pub fn load_format(name_or_file: impl AsRef<Path>) -> Result<Format, LoadError> 
     if !path.exists() {
         return Err(LoadError::UnknownFormat(name.into_owned()));
     }
-    Format::parse(&read_text(path)?).map_err(|mistake| LoadError::Format { path: path.to_owned(), mistake })
+    Format::parse(&read_text(path)?).map_err(|mistake| LoadError::Format {
+        path: path.to_owned(),
+        mistake,
+    })
 }

@@ -67,7 +67,11 @@ pub struct Token {
 impl Token {
     /// A token with nothing lost before it.
     pub fn new(id: u32, logprobs: Option<Logprobs>) -> Self {
-        Self { id, logprobs: logprobs.map(Box::new), lost: None }
+        Self {
+            id,
+            logprobs: logprobs.map(Box::new),
+            lost: None,
+        }
     }
 }
 

@@ -10,7 +10,10 @@ use crate::cache::{IdCache, Section};
 use crate::control::{BREAK, Guard, Spellings};
 use crate::detect::{Files, ReasoningParser, ToolCallParser};
 use crate::tokenizer::Encoder;
-use crate::{ChatTemplate, Checkpoint, Conversation, Detection, LoadError, PromptError, Sampling, Tokenizer, defaults};
+use crate::{
+    ChatTemplate, Checkpoint, Conversation, Detection, LoadError, PromptError, Sampling, Tokenizer,
+    defaults,
+};
 
 /// Clients replay these to any model, and many templates look for them whether or not their model reasons.
 const COMMON_REASONING_MARKERS: [&str; 2] = ["<think>", "</think>"];
@@ -66,13 +69,25 @@ impl Model {
             None => ChatTemplate::load(checkpoint, tokenizer.special_tokens())?,
         };
         let config = checkpoint.config("tokenizer_config.json")?;
-        let files = Files { tokenizer: &tokenizer, response_template: &config["response_template"] };
+        let files = Files {
+            tokenizer: &tokenizer,
+            response_template: &config["response_template"],
+        };
         let detection = Detection::new(&template, Some(files), options);
         let format = detection.format().clone();
         template.set_format(&format);
         let spellings = (!options.trust_control_text).then(|| {
-            let replayed = format.reasoning_markers().chain(COMMON_REASONING_MARKERS).map(str::to_owned).collect();
-            Spellings::new(tokenizer.added_tokens().control_tokens(), replayed, template.rewrites_strings()).into()
+            let replayed = format
+                .reasoning_markers()
+                .chain(COMMON_REASONING_MARKERS)
+                .map(str::to_owned)
+                .collect();
+            Spellings::new(
+                tokenizer.added_tokens().control_tokens(),
+                replayed,
+                template.rewrites_strings(),
+            )
+            .into()
         });
         Ok(Self {
             sampling_defaults: defaults::sampling(checkpoint)?,
@@ -128,7 +143,11 @@ impl Model {
     }
 
     /// The prompt for a conversation. It is made sooner if it repeats parts of an earlier one of the same `owner`.
-    pub fn prompt_for(&self, owner: &str, conversation: &Conversation) -> Result<Prompt, PromptError> {
+    pub fn prompt_for(
+        &self,
+        owner: &str,
+        conversation: &Conversation,
+    ) -> Result<Prompt, PromptError> {
         let guard = Guard::new(self.spellings.clone());
         let guarded = self.template.render_guarded(conversation, &guard)?;
         if !guard.has_broken() {
@@ -138,7 +157,11 @@ impl Model {
         // they did keep a control token out, the prompt is the one rendered without them.
         let added = self.tokenizer.added_tokens();
         match self.template.render(conversation) {
-            Ok(plain) if added.control_ids_in(&plain).eq(added.control_ids_in(&guarded)) => {
+            Ok(plain)
+                if added
+                    .control_ids_in(&plain)
+                    .eq(added.control_ids_in(&guarded)) =>
+            {
                 self.encode(owner, plain, false)
             }
             _ => self.encode(owner, guarded, true),
@@ -146,19 +169,43 @@ impl Model {
     }
 
     fn encode(&self, owner: &str, text: String, is_guarded: bool) -> Result<Prompt, PromptError> {
-        let (mut plain, mut with_breaks) = (Encoder::new(&self.tokenizer), Encoder::with_breaks(&self.tokenizer));
+        let (mut plain, mut with_breaks) = (
+            Encoder::new(&self.tokenizer),
+            Encoder::with_breaks(&self.tokenizer),
+        );
         let mut ids = Vec::with_capacity(text.len() / 4);
         for text in self.tokenizer.added_tokens().sections(&text) {
             let has_breaks = is_guarded && text.contains(BREAK);
-            let encoder = if has_breaks { &mut with_breaks } else { &mut plain };
-            self.cache.extend(&mut ids, Section { owner, text, has_breaks }, |ids| encoder.encode(text, ids))?;
+            let encoder = if has_breaks {
+                &mut with_breaks
+            } else {
+                &mut plain
+            };
+            self.cache.extend(
+                &mut ids,
+                Section {
+                    owner,
+                    text,
+                    has_breaks,
+                },
+                |ids| encoder.encode(text, ids),
+            )?;
         }
-        Ok(Prompt { text: if is_guarded { text.replace(BREAK, "") } else { text }, ids })
+        Ok(Prompt {
+            text: if is_guarded {
+                text.replace(BREAK, "")
+            } else {
+                text
+            },
+            ids,
+        })
     }
 }
 
 impl fmt::Debug for Model {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Model").field("context_length", &self.context_length).finish_non_exhaustive()
+        f.debug_struct("Model")
+            .field("context_length", &self.context_length)
+            .finish_non_exhaustive()
     }
 }

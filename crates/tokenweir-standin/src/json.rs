@@ -17,14 +17,23 @@ use crate::server::{Routes, Shared};
 /// `/health`, `/v1/models` with this entry, and a `/detokenize` that answers under this key.
 pub(crate) fn common_routes(model: Value, text_key: &'static str) -> Routes {
     let health = async |State(shared): State<Arc<Shared>>| {
-        if shared.is_healthy.load(SeqCst) { StatusCode::OK } else { StatusCode::SERVICE_UNAVAILABLE }
+        if shared.is_healthy.load(SeqCst) {
+            StatusCode::OK
+        } else {
+            StatusCode::SERVICE_UNAVAILABLE
+        }
     };
     let detokenize = move |State(shared): State<Arc<Shared>>, Json(body): Json<Value>| async move {
-        Json(json!({ text_key: text(&shared.config.vocabulary, &field::<Vec<u32>>(&body, "tokens")) }))
+        Json(
+            json!({ text_key: text(&shared.config.vocabulary, &field::<Vec<u32>>(&body, "tokens")) }),
+        )
     };
     Router::new()
         .route("/health", get(health))
-        .route("/v1/models", constant(json!({ "object": "list", "data": [model] })))
+        .route(
+            "/v1/models",
+            constant(json!({ "object": "list", "data": [model] })),
+        )
         .route("/detokenize", post(detokenize))
 }
 
@@ -33,21 +42,38 @@ pub(crate) fn constant(answer: Value) -> MethodRouter<Arc<Shared>> {
 }
 
 pub(crate) fn text(vocabulary: &Vocabulary, ids: &[u32]) -> String {
-    String::from_utf8_lossy(&ids.iter().flat_map(|&id| vocabulary.bytes(id)).copied().collect::<Vec<_>>()).into_owned()
+    String::from_utf8_lossy(
+        &ids.iter()
+            .flat_map(|&id| vocabulary.bytes(id))
+            .copied()
+            .collect::<Vec<_>>(),
+    )
+    .into_owned()
 }
 
 /// A member of a request, or the default if it has none. A member of the wrong type is a bug in the client.
 pub(crate) fn field<T: DeserializeOwned + Default>(object: &Value, key: &str) -> T {
-    object.get(key).map_or_else(T::default, |value| T::deserialize(value).unwrap_or_else(|e| panic!("{key}: {e}")))
+    object.get(key).map_or_else(T::default, |value| {
+        T::deserialize(value).unwrap_or_else(|e| panic!("{key}: {e}"))
+    })
 }
 
 pub(crate) fn bias_map(object: &Value) -> Vec<(u32, f32)> {
-    field::<BTreeMap<u32, f32>>(object, "logit_bias").into_iter().collect()
+    field::<BTreeMap<u32, f32>>(object, "logit_bias")
+        .into_iter()
+        .collect()
 }
 
 pub(crate) fn settings(object: &Value, repetition_key: &str) -> [Option<f32>; 6] {
-    ["temperature", "top_p", "min_p", "presence_penalty", "frequency_penalty", repetition_key]
-        .map(|key| field(object, key))
+    [
+        "temperature",
+        "top_p",
+        "min_p",
+        "presence_penalty",
+        "frequency_penalty",
+        repetition_key,
+    ]
+    .map(|key| field(object, key))
 }
 
 pub(crate) fn parse(body: &[u8]) -> Value {

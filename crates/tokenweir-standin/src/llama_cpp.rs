@@ -17,8 +17,14 @@ use crate::server::{Routes, Shared};
 use crate::{Asked, Config, Exchange, logprob, top_logprobs};
 
 pub(crate) fn routes(config: &Config) -> (Routes, Routes) {
-    let about = common_routes(json!({ "id": "stand-in", "meta": { "n_vocab": config.vocabulary.len() } }), "content")
-        .route("/props", constant(json!({ "default_generation_settings": { "n_ctx": config.context_length } })));
+    let about = common_routes(
+        json!({ "id": "stand-in", "meta": { "n_vocab": config.vocabulary.len() } }),
+        "content",
+    )
+    .route(
+        "/props",
+        constant(json!({ "default_generation_settings": { "n_ctx": config.context_length } })),
+    );
     (Router::new().route("/completion", post(generate)), about)
 }
 
@@ -56,8 +62,9 @@ impl Writer for LlamaCpp {
     fn write(&mut self, beat: &Beat<'_>) -> Vec<Message> {
         let timings = json!({ "cache_n": beat.cached_tokens });
         let counted = (beat.ids.len() - beat.new.len() + 1..).zip(beat.new);
-        let mut messages: Vec<_> =
-            counted.filter_map(|(count, &id)| self.token(beat.asked, id, count, &timings)).collect();
+        let mut messages: Vec<_> = counted
+            .filter_map(|(count, &id)| self.token(beat.asked, id, count, &timings))
+            .collect();
         messages.extend(beat.end.map(|end| match end {
             End::Abort => self.error(500, "Context size has been exceeded."),
             _ => Message::Json(json!({
@@ -101,7 +108,9 @@ impl LlamaCpp {
             event["timings"] = timings.clone();
         }
         if let Some(top) = asked.logprobs {
-            let top: Value = top_logprobs(top).map(|(id, logprob)| json!({ "id": id, "logprob": logprob })).collect();
+            let top: Value = top_logprobs(top)
+                .map(|(id, logprob)| json!({ "id": id, "logprob": logprob }))
+                .collect();
             event["completion_probabilities"] =
                 json!([{ "id": id, "bytes": bytes, "logprob": logprob(id), "top_logprobs": top }]);
         }

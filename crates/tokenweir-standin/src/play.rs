@@ -77,10 +77,22 @@ pub(crate) fn respond<W: Writer>(shared: Arc<Shared>, exchange: Exchange, writer
         && writer.refuses_by_status(status)
         && let Message::Json(error) = writer.error(status, message)
     {
-        return (StatusCode::from_u16(status).expect("an HTTP status"), axum::Json(error)).into_response();
+        return (
+            StatusCode::from_u16(status).expect("an HTTP status"),
+            axum::Json(error),
+        )
+            .into_response();
     }
-    let content_type = if W::IS_GRPC { "application/grpc" } else { "text/event-stream" };
-    ([(CONTENT_TYPE, content_type)], Body::new(StreamBody::new(frames(running, asked, script, writer)))).into_response()
+    let content_type = if W::IS_GRPC {
+        "application/grpc"
+    } else {
+        "text/event-stream"
+    };
+    (
+        [(CONTENT_TYPE, content_type)],
+        Body::new(StreamBody::new(frames(running, asked, script, writer))),
+    )
+        .into_response()
 }
 
 fn frames<W: Writer>(
@@ -179,7 +191,9 @@ impl Running {
 
     fn record(&self, message: &[u8]) {
         if let Some(index) = self.index {
-            self.shared.exchanges.lock().unwrap()[index].messages.push(message.to_vec());
+            self.shared.exchanges.lock().unwrap()[index]
+                .messages
+                .push(message.to_vec());
         }
     }
 }

@@ -43,12 +43,22 @@ pub struct Script {
 impl Script {
     /// These ids, one a message, as fast as they are read.
     pub fn new(ids: impl Into<Vec<u32>>) -> Self {
-        Self { ids: ids.into(), batch: 1, pace: Duration::ZERO, cached_tokens: 0, sends_end_id: true, fault: None }
+        Self {
+            ids: ids.into(),
+            batch: 1,
+            pace: Duration::ZERO,
+            cached_tokens: 0,
+            sends_end_id: true,
+            fault: None,
+        }
     }
 
     /// The same, with a fault after this many ids.
     pub fn failing(self, after: usize, fault: Fault) -> Self {
-        Self { fault: Some((after, fault)), ..self }
+        Self {
+            fault: Some((after, fault)),
+            ..self
+        }
     }
 }
 

@@ -39,8 +39,14 @@ pub enum Dialect {
 
 impl Dialect {
     /// Every one.
-    pub const ALL: [Self; 6] =
-        [Self::Vllm, Self::VllmStock, Self::Sglang, Self::SglangCumulative, Self::Trtllm, Self::LlamaCpp];
+    pub const ALL: [Self; 6] = [
+        Self::Vllm,
+        Self::VllmStock,
+        Self::Sglang,
+        Self::SglangCumulative,
+        Self::Trtllm,
+        Self::LlamaCpp,
+    ];
 
     /// The `KIND` of its address.
     pub fn kind(self) -> &'static str {
@@ -78,7 +84,16 @@ impl Config {
     /// A stand-in with a context of 32,768 tokens, on a free port.
     pub fn new(dialect: Dialect, vocabulary: Arc<Vocabulary>, end_id: u32) -> Self {
         let (context_length, tells_about_itself) = (32_768, true);
-        Self { dialect, vocabulary, end_id, context_length, api_key: None, tells_about_itself, records: true, port: 0 }
+        Self {
+            dialect,
+            vocabulary,
+            end_id,
+            context_length,
+            api_key: None,
+            tells_about_itself,
+            records: true,
+            port: 0,
+        }
     }
 }
 
@@ -97,7 +112,12 @@ pub struct Exchange {
 
 impl Exchange {
     pub(crate) fn new(asked: Asked, headers: HeaderMap, body: &[u8]) -> Self {
-        Self { asked, headers, body: body.to_vec(), messages: Vec::new() }
+        Self {
+            asked,
+            headers,
+            body: body.to_vec(),
+            messages: Vec::new(),
+        }
     }
 }
 
@@ -122,8 +142,13 @@ pub(crate) type Routes = Router<Arc<Shared>>;
 
 impl StandIn {
     /// Listens on loopback, and answers each request with the script for it.
-    pub async fn start(config: Config, script: impl Fn(&Asked) -> Script + Send + Sync + 'static) -> Self {
-        let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, config.port)).await.expect("a free port");
+    pub async fn start(
+        config: Config,
+        script: impl Fn(&Asked) -> Script + Send + Sync + 'static,
+    ) -> Self {
+        let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, config.port))
+            .await
+            .expect("a free port");
         let port = listener.local_addr().expect("a bound socket").port();
         let shared = Arc::new(Shared {
             config,
@@ -136,12 +161,20 @@ impl StandIn {
         });
         let mut server = JoinSet::new();
         server.spawn(serve(listener, shared.clone()));
-        Self { shared, port, server }
+        Self {
+            shared,
+            port,
+            server,
+        }
     }
 
     /// Its `KIND=URL`.
     pub fn address(&self) -> String {
-        format!("{}=http://127.0.0.1:{}", self.shared.config.dialect.kind(), self.port)
+        format!(
+            "{}=http://127.0.0.1:{}",
+            self.shared.config.dialect.kind(),
+            self.port
+        )
     }
 
     /// Its port.
@@ -187,30 +220,58 @@ async fn serve(listener: TcpListener, shared: Arc<Shared>) {
         Dialect::Trtllm => trtllm::routes(),
         Dialect::LlamaCpp => llama_cpp::routes(&shared.config),
     };
-    let routes = if shared.config.tells_about_itself { generating.merge(about) } else { generating };
-    let routes = routes.layer(from_fn_with_state(shared.clone(), demand_key)).layer(DefaultBodyLimit::disable());
+    let routes = if shared.config.tells_about_itself {
+        generating.merge(about)
+    } else {
+        generating
+    };
+    let routes = routes
+        .layer(from_fn_with_state(shared.clone(), demand_key))
+        .layer(DefaultBodyLimit::disable());
     let service = TowerToHyperService::new(routes.with_state(shared.clone()));
     let mut connections = JoinSet::new();
     loop {
-        let Ok((socket, _)) = listener.accept().await else { continue };
+        let Ok((socket, _)) = listener.accept().await else {
+            continue;
+        };
         socket.set_nodelay(true).ok();
         shared.connections.fetch_add(1, SeqCst);
         while connections.try_join_next().is_some() {}
         let service = service.clone();
         connections.spawn(async move {
-            auto::Builder::new(TokioExecutor::new()).serve_connection(TokioIo::new(socket), service).await.ok();
+            auto::Builder::new(TokioExecutor::new())
+                .serve_connection(TokioIo::new(socket), service)
+                .await
+                .ok();
         });
     }
 }
 
 async fn demand_key(State(shared): State<Arc<Shared>>, request: Request, next: Next) -> Response {
-    let given = request.headers().get(AUTHORIZATION).and_then(|value| value.to_str().ok()?.strip_prefix("Bearer "));
-    if shared.config.api_key.as_deref().is_none_or(|key| given == Some(key)) || request.uri().path() == "/health" {
+    let given = request
+        .headers()
+        .get(AUTHORIZATION)
+        .and_then(|value| value.to_str().ok()?.strip_prefix("Bearer "));
+    if shared
+        .config
+        .api_key
+        .as_deref()
+        .is_none_or(|key| given == Some(key))
+        || request.uri().path() == "/health"
+    {
         return next.run(request).await;
     }
     if shared.config.dialect == Dialect::Trtllm {
         let unauthenticated = "16";
-        return [("content-type", "application/grpc"), ("grpc-status", unauthenticated)].into_response();
+        return [
+            ("content-type", "application/grpc"),
+            ("grpc-status", unauthenticated),
+        ]
+        .into_response();
     }
-    (StatusCode::UNAUTHORIZED, Json(json!({ "error": "Unauthorized" }))).into_response()
+    (
+        StatusCode::UNAUTHORIZED,
+        Json(json!({ "error": "Unauthorized" })),
+    )
+        .into_response()
 }

@@ -20,9 +20,20 @@ pub(crate) fn routes(config: &Config) -> (Routes, Routes) {
         shared.aborted.lock().unwrap().push(field(&request, "rid"));
     };
     // The server keeps a margin of six tokens for itself.
-    let about = common_routes(json!({ "id": "stand-in", "max_model_len": config.context_length + 6 }), "text")
-        .route("/server_info", constant(json!({ "max_req_input_len": config.context_length })));
-    (Router::new().route("/generate", post(generate)).route("/abort_request", post(abort)), about)
+    let about = common_routes(
+        json!({ "id": "stand-in", "max_model_len": config.context_length + 6 }),
+        "text",
+    )
+    .route(
+        "/server_info",
+        constant(json!({ "max_req_input_len": config.context_length })),
+    );
+    (
+        Router::new()
+            .route("/generate", post(generate))
+            .route("/abort_request", post(abort)),
+        about,
+    )
 }
 
 async fn generate(State(shared): State<Arc<Shared>>, headers: HeaderMap, body: Bytes) -> Response {
@@ -37,14 +48,19 @@ async fn generate(State(shared): State<Arc<Shared>>, headers: HeaderMap, body: B
         min_tokens: field(sampling, "min_new_tokens"),
         stop_token_ids: field(sampling, "stop_token_ids"),
         ignore_eos: field(sampling, "ignore_eos"),
-        logprobs: field::<bool>(&request, "return_logprob").then(|| field(&request, "top_logprobs_num")),
+        logprobs: field::<bool>(&request, "return_logprob")
+            .then(|| field(&request, "top_logprobs_num")),
         logit_bias: bias_map(sampling),
         seed: field::<Option<i64>>(sampling, "sampling_seed").map(i64::cast_unsigned),
         top_k: top_k.try_into().unwrap_or(0),
         settings: settings(sampling, "repetition_penalty"),
     };
     let is_cumulative = shared.config.dialect == Dialect::SglangCumulative;
-    respond(shared, Exchange::new(asked, headers, &body), Sglang { is_cumulative })
+    respond(
+        shared,
+        Exchange::new(asked, headers, &body),
+        Sglang { is_cumulative },
+    )
 }
 
 struct Sglang {
@@ -64,20 +80,34 @@ impl Writer for Sglang {
             "id": beat.asked.request_id, "finish_reason": finish_reason, "prompt_tokens": beat.asked.prompt.len(),
             "completion_tokens": beat.generated, "cached_tokens": beat.cached_tokens,
         });
-        let ids = if self.is_cumulative { beat.ids } else { beat.new };
+        let ids = if self.is_cumulative {
+            beat.ids
+        } else {
+            beat.new
+        };
         if let Some(top) = beat.asked.logprobs {
-            meta_info["output_token_logprobs"] = ids.iter().map(|&id| json!([logprob(id), id, null])).collect();
+            meta_info["output_token_logprobs"] = ids
+                .iter()
+                .map(|&id| json!([logprob(id), id, null]))
+                .collect();
             if top > 0 {
-                let top: Value = top_logprobs(top).map(|(id, logprob)| json!([logprob, id, null])).collect();
+                let top: Value = top_logprobs(top)
+                    .map(|(id, logprob)| json!([logprob, id, null]))
+                    .collect();
                 meta_info["output_top_logprobs"] = vec![top; ids.len()].into();
             }
         }
         let event = Message::Json(json!({ "text": "", "output_ids": ids, "meta_info": meta_info }));
-        [event].into_iter().chain(beat.end.map(|_| Message::Done)).collect()
+        [event]
+            .into_iter()
+            .chain(beat.end.map(|_| Message::Done))
+            .collect()
     }
 
     fn error(&self, status: u16, message: &str) -> Message {
-        Message::Json(json!({ "error": { "message": message, "type": "invalid_request_error", "code": status } }))
+        Message::Json(
+            json!({ "error": { "message": message, "type": "invalid_request_error", "code": status } }),
+        )
     }
 
     fn refuses_by_status(&self, _status: u16) -> bool {

@@ -18,18 +18,35 @@ use crate::{Asked, Config, Dialect, Exchange, logprob, top_logprobs};
 
 pub(crate) fn routes(config: &Config) -> (Routes, Routes) {
     let generating = if config.dialect == Dialect::VllmStock {
-        let refusal = async || (StatusCode::FORBIDDEN, Json(error(403, "Scale-out endpoints are disabled.")));
-        Router::new().route("/inference/v1/generate", post(refusal)).route("/v1/completions", post(generate))
+        let refusal = async || {
+            (
+                StatusCode::FORBIDDEN,
+                Json(error(403, "Scale-out endpoints are disabled.")),
+            )
+        };
+        Router::new()
+            .route("/inference/v1/generate", post(refusal))
+            .route("/v1/completions", post(generate))
     } else {
         Router::new().route("/inference/v1/generate", post(generate))
     };
-    (generating, common_routes(json!({ "id": "stand-in", "max_model_len": config.context_length }), "prompt"))
+    (
+        generating,
+        common_routes(
+            json!({ "id": "stand-in", "max_model_len": config.context_length }),
+            "prompt",
+        ),
+    )
 }
 
 async fn generate(State(shared): State<Arc<Shared>>, headers: HeaderMap, body: Bytes) -> Response {
     let is_stock = shared.config.dialect == Dialect::VllmStock;
     let request = parse(&body);
-    let sampling = if is_stock { &request } else { &request["sampling_params"] };
+    let sampling = if is_stock {
+        &request
+    } else {
+        &request["sampling_params"]
+    };
     let asked = Asked {
         request_id: field(&request, "request_id"),
         prompt: field(&request, if is_stock { "prompt" } else { "token_ids" }),
@@ -44,7 +61,14 @@ async fn generate(State(shared): State<Arc<Shared>>, headers: HeaderMap, body: B
         settings: settings(sampling, "repetition_penalty"),
     };
     let includes_usage = field(&request["stream_options"], "include_usage");
-    respond(shared, Exchange::new(asked, headers, &body), Vllm { is_stock, includes_usage })
+    respond(
+        shared,
+        Exchange::new(asked, headers, &body),
+        Vllm {
+            is_stock,
+            includes_usage,
+        },
+    )
 }
 
 struct Vllm {
@@ -63,7 +87,10 @@ impl Writer for Vllm {
             Some(End::Length) => (Some("length"), None),
             Some(End::Abort) => (Some("abort"), None),
         };
-        let logprobs = beat.asked.logprobs.map(|top| if self.is_stock { by_name } else { by_id }(beat.new, top));
+        let logprobs = beat
+            .asked
+            .logprobs
+            .map(|top| if self.is_stock { by_name } else { by_id }(beat.new, top));
         let mut choice = json!({
             "index": 0, "token_ids": beat.new, "logprobs": logprobs,
             "finish_reason": finish_reason, "stop_reason": stop_reason,
@@ -79,7 +106,10 @@ impl Writer for Vllm {
                 "total_tokens": prompt_tokens + beat.generated,
                 "prompt_tokens_details": { "cached_tokens": beat.cached_tokens },
             });
-            messages.extend(self.includes_usage.then(|| self.event(beat, json!([]), usage)));
+            messages.extend(
+                self.includes_usage
+                    .then(|| self.event(beat, json!([]), usage)),
+            );
             messages.push(Message::Done);
         }
         messages
@@ -109,7 +139,11 @@ impl Vllm {
 }
 
 fn error(status: u16, message: &str) -> Value {
-    let kind = if status == 400 { "BadRequestError" } else { "InternalServerError" };
+    let kind = if status == 400 {
+        "BadRequestError"
+    } else {
+        "InternalServerError"
+    };
     json!({ "error": { "message": message, "type": kind, "param": null, "code": status } })
 }
 
@@ -128,7 +162,11 @@ fn by_id(ids: &[u32], top: u32) -> Value {
 
 fn by_name(ids: &[u32], top: u32) -> Value {
     let name = |id| format!("token_id:{id}");
-    let top = |id| candidates(id, top).map(|(id, logprob)| (name(id), logprob.into())).collect::<Map<_, _>>();
+    let top = |id| {
+        candidates(id, top)
+            .map(|(id, logprob)| (name(id), logprob.into()))
+            .collect::<Map<_, _>>()
+    };
     json!({
         "tokens": ids.iter().copied().map(name).collect::<Value>(),
         "token_logprobs": ids.iter().copied().map(logprob).collect::<Value>(),

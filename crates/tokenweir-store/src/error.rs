@@ -15,10 +15,15 @@ pub enum Error {
     #[error("the response is still in progress")]
     InProgress,
     /// The response cannot be continued, since its chain would take too much memory.
-    #[error("the stored conversation is over the limit of {} bytes", crate::read::MAX_CONVERSATION_BYTES)]
+    #[error(
+        "the stored conversation is over the limit of {} bytes",
+        crate::read::MAX_CONVERSATION_BYTES
+    )]
     TooLong,
     /// The response cannot be followed, since its events are not kept.
-    #[error("only a response that was created with `background` and `stream` can be streamed again")]
+    #[error(
+        "only a response that was created with `background` and `stream` can be streamed again"
+    )]
     NoEvents,
     /// The response already has another ending, as when the other servers took this one for dead.
     #[error("the response was given up while this server could not reach the store")]
@@ -57,19 +62,29 @@ pub enum Error {
 
 impl Error {
     pub(crate) fn file(path: impl Into<PathBuf>) -> impl FnOnce(io::Error) -> Self {
-        |cause| Self::File { path: path.into(), cause: Arc::new(cause) }
+        |cause| Self::File {
+            path: path.into(),
+            cause: Arc::new(cause),
+        }
     }
 
     /// The parser's own message could quote the text.
     pub(crate) fn json(error: serde_json::Error) -> Self {
-        Self::Failed(format!("a response's JSON is damaged at column {}", error.column()))
+        Self::Failed(format!(
+            "a response's JSON is damaged at column {}",
+            error.column()
+        ))
     }
 
     pub(crate) fn database(error: sqlx::Error) -> Self {
         match &error {
-            sqlx::Error::PoolTimedOut => Self::Unavailable("no connection could be had in time".into()),
+            sqlx::Error::PoolTimedOut => {
+                Self::Unavailable("no connection could be had in time".into())
+            }
             sqlx::Error::Io(cause) => Self::Unavailable(cause.to_string()),
-            sqlx::Error::Database(cause) if cause.code().is_some_and(|code| is_transient(&code)) => {
+            sqlx::Error::Database(cause)
+                if cause.code().is_some_and(|code| is_transient(&code)) =>
+            {
                 Self::Unavailable(cause.message().into())
             }
             sqlx::Error::Database(cause) => Self::Failed(cause.message().into()),
@@ -90,6 +105,8 @@ fn is_transient(code: &str) -> bool {
     const SQLITE_CLASSES: [u16; 3] = [5, 6, 13];
     match code.len() {
         5 => POSTGRES_CLASSES.iter().any(|class| code.starts_with(class)),
-        _ => code.parse().is_ok_and(|code: u16| SQLITE_CLASSES.contains(&(code & 0xFF))),
+        _ => code
+            .parse()
+            .is_ok_and(|code: u16| SQLITE_CLASSES.contains(&(code & 0xFF))),
     }
 }

@@ -38,8 +38,14 @@ impl Store {
             return Err(Error::NoEvents);
         }
         let (echoes, next) = (self.echoes(id).await?, first.try_into().unwrap_or(i64::MAX));
-        let mut follower =
-            Follower { store: self.clone(), owner: owner.into(), id: id.into(), echoes, next, has_ended: false };
+        let mut follower = Follower {
+            store: self.clone(),
+            owner: owner.into(),
+            id: id.into(),
+            echoes,
+            next,
+            has_ended: false,
+        };
         Ok(try_stream! {
             while !follower.has_ended {
                 let frames = follower.read_patiently().await?;
@@ -58,7 +64,9 @@ impl Follower {
         let deadline = Instant::now() + self.store.shared.settings.patience;
         loop {
             match self.read().await {
-                Err(error) if error.is_transient() && Instant::now() < deadline => sleep(POLL).await,
+                Err(error) if error.is_transient() && Instant::now() < deadline => {
+                    sleep(POLL).await
+                }
                 result => return result,
             }
         }
@@ -75,13 +83,21 @@ impl Follower {
         );
         let runs: Vec<(i64, Vec<u8>)> = self.store.shared.database.rows(query).await?;
         if !runs.is_empty() {
-            let packed = runs.iter().flat_map(|(first, frames)| self.unsent(*first, frames)).copied().collect();
+            let packed = runs
+                .iter()
+                .flat_map(|(first, frames)| self.unsent(*first, frames))
+                .copied()
+                .collect();
             return Ok(self.echoes.unpack(packed));
         }
         let ending = match state {
             State::Abandoned { cancel_asked } => self.ending_of_abandoned(cancel_asked).await?,
             // A removal just now would also leave no events, and must not pass for the end.
-            State::Ended => self.store.standing(&self.owner, &self.id).await.map(|_| Vec::new())?,
+            State::Ended => self
+                .store
+                .standing(&self.owner, &self.id)
+                .await
+                .map(|_| Vec::new())?,
             State::Running => Vec::new(),
         };
         self.has_ended = state != State::Running;
@@ -105,10 +121,16 @@ impl Follower {
     async fn ending_of_abandoned(&self, cancel_asked: bool) -> Result<Vec<u8>> {
         let (name, mut event) = if cancel_asked {
             let message = "the response was cancelled";
-            ("error", json!({"code": "response_cancelled", "message": message, "param": null}))
+            (
+                "error",
+                json!({"code": "response_cancelled", "message": message, "param": null}),
+            )
         } else {
             let body = self.store.get(&self.owner, &self.id).await?;
-            ("response.failed", json!({"response": serde_json::from_slice::<Value>(&body).map_err(Error::json)?}))
+            (
+                "response.failed",
+                json!({"response": serde_json::from_slice::<Value>(&body).map_err(Error::json)?}),
+            )
         };
         event["type"] = name.into();
         event["sequence_number"] = self.next.into();

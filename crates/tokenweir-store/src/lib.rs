@@ -57,7 +57,11 @@ pub struct Settings {
 impl Default for Settings {
     fn default() -> Self {
         let retention = Duration::from_hours(30 * 24);
-        Self { retention, lease: Duration::from_secs(10), patience: Duration::from_secs(10) }
+        Self {
+            retention,
+            lease: Duration::from_secs(10),
+            patience: Duration::from_secs(10),
+        }
     }
 }
 
@@ -85,14 +89,27 @@ impl Store {
         let server = Alphanumeric.sample_string(&mut rand::rng(), 16);
         let database = Database::new(location)?;
         let mut presence = Presence::new(location, &server)?;
-        let shared = Arc::new(Shared { database, settings, server, runs: Runs::default() });
+        let shared = Arc::new(Shared {
+            database,
+            settings,
+            server,
+            runs: Runs::default(),
+        });
         match shared.abandon_orphans(&mut presence).await {
-            Err(error) if error.is_transient() => tracing::warn!(%location, %error, "the store is down for now"),
+            Err(error) if error.is_transient() => {
+                tracing::warn!(%location, %error, "the store is down for now")
+            }
             result => result?,
         }
         let stop = CancellationToken::new();
-        tokio::spawn(stop.clone().run_until_cancelled_owned(upkeep::run(shared.clone(), presence)));
-        Ok(Self { shared, upkeep: Arc::new(stop.drop_guard()) })
+        tokio::spawn(
+            stop.clone()
+                .run_until_cancelled_owned(upkeep::run(shared.clone(), presence)),
+        );
+        Ok(Self {
+            shared,
+            upkeep: Arc::new(stop.drop_guard()),
+        })
     }
 
     /// Closes the connections, which leaves an SQLite store whole in its one file.
@@ -110,7 +127,11 @@ impl Shared {
 }
 
 fn now() -> i64 {
-    milliseconds(SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default())
+    milliseconds(
+        SystemTime::now()
+            .duration_since(UNIX_EPOCH)
+            .unwrap_or_default(),
+    )
 }
 
 fn milliseconds(duration: Duration) -> i64 {

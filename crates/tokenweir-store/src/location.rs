@@ -25,25 +25,31 @@ pub(crate) enum Place {
 impl Location {
     /// The file `tokenweir/responses.db` in the user's data folder.
     pub fn in_data_folder() -> Result<Self> {
-        let folder = dirs::data_local_dir().ok_or_else(|| invalid("this user has no data folder"))?;
+        let folder =
+            dirs::data_local_dir().ok_or_else(|| invalid("this user has no data folder"))?;
         Self::file(&folder.join("tokenweir").join("responses.db"))
     }
 
     fn file(path: &Path) -> Result<Self> {
-        Ok(Self(Place::Sqlite(path::absolute(path).map_err(Error::file(path))?)))
+        Ok(Self(Place::Sqlite(
+            path::absolute(path).map_err(Error::file(path))?,
+        )))
     }
 
     fn sqlite(url: &str) -> Result<Self> {
         if url.contains(":memory:") || url.contains("mode=memory") {
             return Err(invalid("an SQLite store must be a file"));
         }
-        let options = SqliteConnectOptions::from_str(url).map_err(|error| invalid(error.to_string()))?;
+        let options =
+            SqliteConnectOptions::from_str(url).map_err(|error| invalid(error.to_string()))?;
         Self::file(options.get_filename())
     }
 
     fn postgres(url: &str) -> Result<Self> {
-        const HINT: &str = "characters such as `/`, `?` and `#` in a password must be percent-encoded";
-        let url = Url::parse(url).map_err(|error| invalid(format!("the PostgreSQL URL is wrong ({error}); {HINT}")))?;
+        const HINT: &str =
+            "characters such as `/`, `?` and `#` in a password must be percent-encoded";
+        let url = Url::parse(url)
+            .map_err(|error| invalid(format!("the PostgreSQL URL is wrong ({error}); {HINT}")))?;
         // Part of a password would be taken for the host or the database, and shown.
         let keys = url.query_pairs().map(|(key, _)| key).collect::<String>();
         if url.fragment().is_some() || url.path().contains('@') || keys.contains('@') {
@@ -65,7 +71,9 @@ impl FromStr for Location {
             Some(("sqlite", _)) => Self::sqlite(text),
             Some(("postgres" | "postgresql", _)) => Self::postgres(text),
             _ if text.is_empty() || text.contains("://") || text.contains("password=") => {
-                Err(invalid("a store is `sqlite:PATH`, a file's path, or `postgres://USER:PASSWORD@HOST/DATABASE`"))
+                Err(invalid(
+                    "a store is `sqlite:PATH`, a file's path, or `postgres://USER:PASSWORD@HOST/DATABASE`",
+                ))
             }
             _ => Self::file(Path::new(text)),
         }
@@ -77,7 +85,11 @@ impl fmt::Display for Location {
         match &self.0 {
             Place::Sqlite(path) => write!(f, "sqlite:{}", path.display()),
             Place::Postgres(url) => {
-                write!(f, "postgres://{}", &url[url::Position::BeforeHost..url::Position::AfterPath])
+                write!(
+                    f,
+                    "postgres://{}",
+                    &url[url::Position::BeforeHost..url::Position::AfterPath]
+                )
             }
         }
     }

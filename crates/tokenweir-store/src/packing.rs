@@ -23,7 +23,10 @@ pub(crate) struct Pieces(pub(crate) Vec<(u8, Vec<u8>)>);
 impl Pieces {
     /// The large members of a first `Response` object. It has no output yet, so they come from its request.
     pub(crate) fn echoes_in(body: &[u8]) -> Result<Self> {
-        let large = members(body)?.into_values().map(RawValue::get).filter(|value| value.len() >= SMALLEST_ECHO);
+        let large = members(body)?
+            .into_values()
+            .map(RawValue::get)
+            .filter(|value| value.len() >= SMALLEST_ECHO);
         Ok(Self(ECHO_MARKS.zip(large.map(Vec::from)).collect()))
     }
 
@@ -34,18 +37,24 @@ impl Pieces {
     }
 
     pub(crate) fn pack(&self, json: &[u8]) -> Vec<u8> {
-        self.0.iter().fold(json.to_vec(), |json, (mark, piece)| replace(json, piece, &[*mark]))
+        self.0.iter().fold(json.to_vec(), |json, (mark, piece)| {
+            replace(json, piece, &[*mark])
+        })
     }
 
     pub(crate) fn unpack(&self, packed: Vec<u8>) -> Vec<u8> {
-        self.0.iter().fold(packed, |packed, (mark, piece)| replace(packed, &[*mark], piece))
+        self.0.iter().fold(packed, |packed, (mark, piece)| {
+            replace(packed, &[*mark], piece)
+        })
     }
 }
 
 /// The `output` of a `Response` object, as it is written there.
 pub(crate) fn output_of(body: &[u8]) -> Result<&str> {
     let output = members(body)?.remove("output");
-    output.map(RawValue::get).ok_or_else(|| Error::Failed("the response has no `output`".into()))
+    output
+        .map(RawValue::get)
+        .ok_or_else(|| Error::Failed("the response has no `output`".into()))
 }
 
 fn members(object: &[u8]) -> Result<BTreeMap<String, &RawValue>> {

@@ -26,7 +26,9 @@ pub(crate) struct Sighting {
 
 impl Presence {
     pub(crate) fn new(location: &Location, server: &str) -> Result<Self> {
-        let Place::Sqlite(path) = &location.0 else { return Ok(Self::Leases(HashMap::new())) };
+        let Place::Sqlite(path) = &location.0 else {
+            return Ok(Self::Leases(HashMap::new()));
+        };
         let mut folder = fs::canonicalize(path).map_err(Error::file(path))?;
         folder.as_mut_os_string().push("-servers");
         let own = lock_own_file(&folder, server).map_err(Error::file(&folder))?;
@@ -34,7 +36,11 @@ impl Presence {
     }
 
     /// Shows that this server is alive, and returns those of `servers` that are not.
-    async fn gone(&mut self, shared: &Shared, mut servers: HashSet<String>) -> Result<HashSet<String>> {
+    async fn gone(
+        &mut self,
+        shared: &Shared,
+        mut servers: HashSet<String>,
+    ) -> Result<HashSet<String>> {
         match self {
             Self::Locks { folder, .. } => {
                 let alive = locked_files(folder).map_err(Error::file(&*folder))?;
@@ -68,7 +74,12 @@ fn locked_files(folder: &Path) -> io::Result<HashSet<String>> {
     let mut alive = HashSet::new();
     for entry in fs::read_dir(folder)? {
         let path = entry?.path();
-        let Some(server) = path.file_name().and_then(|name| name.to_str()?.strip_suffix(".lock")) else { continue };
+        let Some(server) = path
+            .file_name()
+            .and_then(|name| name.to_str()?.strip_suffix(".lock"))
+        else {
+            continue;
+        };
         match File::open(&path).map(|file| file.try_lock_shared()) {
             Ok(Ok(())) => _ = fs::remove_file(&path),
             Ok(Err(TryLockError::WouldBlock)) => _ = alive.insert(server.to_owned()),
@@ -84,24 +95,43 @@ async fn lapsed_leases(
     servers: HashSet<String>,
     sightings: &mut HashMap<String, Sighting>,
 ) -> Result<HashSet<String>> {
-    let Shared { database, server: own, .. } = shared;
+    let Shared {
+        database,
+        server: own,
+        ..
+    } = shared;
     let renew = sql!(
         "INSERT INTO leases (server, beat) VALUES ($1, $2) ON CONFLICT (server) DO UPDATE SET beat = excluded.beat",
         own,
         rand::random::<i64>(),
     );
     database.write_now(renew).await?;
-    let mut beats: HashMap<String, Option<i64>> = servers.into_iter().map(|server| (server, None)).collect();
-    beats.extend(database.rows(sql!("SELECT server, beat FROM leases")).await?);
+    let mut beats: HashMap<String, Option<i64>> =
+        servers.into_iter().map(|server| (server, None)).collect();
+    beats.extend(
+        database
+            .rows(sql!("SELECT server, beat FROM leases"))
+            .await?,
+    );
 
     let (earlier, mut lapsed) = (mem::take(sightings), HashSet::new());
     for (server, beat) in beats {
-        let unchanged = earlier.get(&server).filter(|sighting| sighting.beat == beat);
+        let unchanged = earlier
+            .get(&server)
+            .filter(|sighting| sighting.beat == beat);
         let looks_unchanged = unchanged.map_or(0, |sighting| sighting.looks_unchanged + 1);
         if looks_unchanged < LOOKS_IN_A_LEASE {
-            sightings.insert(server, Sighting { beat, looks_unchanged });
+            sightings.insert(
+                server,
+                Sighting {
+                    beat,
+                    looks_unchanged,
+                },
+            );
         } else {
-            database.write_now(sql!("DELETE FROM leases WHERE server = $1", &server)).await?;
+            database
+                .write_now(sql!("DELETE FROM leases WHERE server = $1", &server))
+                .await?;
             lapsed.insert(server);
         }
     }
@@ -112,13 +142,24 @@ impl Shared {
     /// Marks the responses that nobody is making any more: those of servers that are gone, and those that this server
     /// could not end.
     pub(crate) async fn abandon_orphans(&self, presence: &mut Presence) -> Result<()> {
-        let servers = self.database.rows(sql!("SELECT DISTINCT server FROM responses WHERE state = 'running'")).await?;
-        let gone = presence.gone(self, servers.into_iter().map(|(server,)| server).collect()).await?;
+        let servers = self
+            .database
+            .rows(sql!(
+                "SELECT DISTINCT server FROM responses WHERE state = 'running'"
+            ))
+            .await?;
+        let gone = presence
+            .gone(self, servers.into_iter().map(|(server,)| server).collect())
+            .await?;
         for server in gone.iter().chain([&self.server]) {
-            let query = sql!("SELECT id FROM responses WHERE server = $1 AND state = 'running'", server);
+            let query = sql!(
+                "SELECT id FROM responses WHERE server = $1 AND state = 'running'",
+                server
+            );
             let mut orphans: Vec<(String,)> = self.database.rows(query).await?;
             orphans.retain(|(id,)| !self.runs.lock().contains_key(id));
-            futures_util::future::try_join_all(orphans.iter().map(|(id,)| self.abandon(id))).await?;
+            futures_util::future::try_join_all(orphans.iter().map(|(id,)| self.abandon(id)))
+                .await?;
         }
         Ok(())
     }
@@ -130,7 +171,10 @@ impl Shared {
             self.expiry(),
         );
         if self.database.write(vec![abandon]).await? {
-            tracing::warn!(response = id, "a response was left unfinished, and now reads as failed");
+            tracing::warn!(
+                response = id,
+                "a response was left unfinished, and now reads as failed"
+            );
         }
         Ok(())
     }

@@ -34,8 +34,17 @@ impl Store {
         let state = self.standing(owner, id).await?.state;
         // In this order, a removal between the two reads cannot leave a mark without its echo.
         let echoes = self.echoes(id).await?;
-        let query = sql!("SELECT body, output FROM responses JOIN turns USING (id) WHERE id = $1", id);
-        let (body, output) = self.shared.database.rows(query).await?.pop().ok_or(Error::NotFound)?;
+        let query = sql!(
+            "SELECT body, output FROM responses JOIN turns USING (id) WHERE id = $1",
+            id
+        );
+        let (body, output) = self
+            .shared
+            .database
+            .rows(query)
+            .await?
+            .pop()
+            .ok_or(Error::NotFound)?;
         let body = echoes.with_output(output).unpack(body);
         match state {
             State::Abandoned { cancel_asked } => end_abandoned(&body, cancel_asked),
@@ -47,7 +56,13 @@ impl Store {
     pub async fn input(&self, owner: &str, id: &str) -> Result<Vec<Value>> {
         self.standing(owner, id).await?;
         let query = sql!("SELECT input FROM turns WHERE id = $1", id);
-        let (input,): (Vec<u8>,) = self.shared.database.rows(query).await?.pop().ok_or(Error::NotFound)?;
+        let (input,): (Vec<u8>,) = self
+            .shared
+            .database
+            .rows(query)
+            .await?
+            .pop()
+            .ok_or(Error::NotFound)?;
         parse_items(&input)
     }
 
@@ -95,7 +110,10 @@ impl Store {
                 owner,
                 now(),
             );
-            let Some((output,)) = self.shared.database.rows::<(Vec<u8>,)>(query).await?.pop() else { continue };
+            let Some((output,)) = self.shared.database.rows::<(Vec<u8>,)>(query).await?.pop()
+            else {
+                continue;
+            };
             for item in parse_items(&output)? {
                 if let Some(&id) = item["id"].as_str().and_then(|id| wanted.get(id)) {
                     found.insert(id.to_owned(), item);
@@ -114,20 +132,38 @@ impl Store {
             owner,
             now(),
         );
-        let row = self.shared.database.rows::<(String, i64, i64)>(query).await?.pop();
+        let row = self
+            .shared
+            .database
+            .rows::<(String, i64, i64)>(query)
+            .await?
+            .pop();
         let (state, cancel_asked, keeps_events) = row.ok_or(Error::NotFound)?;
         let state = match state.as_str() {
             "running" => State::Running,
             "ended" => State::Ended,
-            _ => State::Abandoned { cancel_asked: cancel_asked != 0 },
+            _ => State::Abandoned {
+                cancel_asked: cancel_asked != 0,
+            },
         };
-        Ok(Standing { state, keeps_events: keeps_events != 0 })
+        Ok(Standing {
+            state,
+            keeps_events: keeps_events != 0,
+        })
     }
 
     pub(crate) async fn echoes(&self, id: &str) -> Result<Pieces> {
-        let query = sql!("SELECT mark, value FROM response_echoes JOIN echoes USING (digest) WHERE response = $1", id);
+        let query = sql!(
+            "SELECT mark, value FROM response_echoes JOIN echoes USING (digest) WHERE response = $1",
+            id
+        );
         let echoes: Vec<(i64, Vec<u8>)> = self.shared.database.rows(query).await?;
-        Ok(Pieces(echoes.into_iter().map(|(mark, value)| (mark as u8, value)).collect()))
+        Ok(Pieces(
+            echoes
+                .into_iter()
+                .map(|(mark, value)| (mark as u8, value))
+                .collect(),
+        ))
     }
 }
 
@@ -137,11 +173,18 @@ fn parse_items(list: &[u8]) -> Result<Vec<Value>> {
 
 /// Gives a first `Response` object the ending that its server never wrote.
 fn end_abandoned(body: &[u8], cancel_asked: bool) -> Result<Vec<u8>> {
-    let mut response: serde_json::Map<String, Value> = serde_json::from_slice(body).map_err(Error::json)?;
-    response.insert("status".into(), if cancel_asked { "cancelled" } else { "failed" }.into());
+    let mut response: serde_json::Map<String, Value> =
+        serde_json::from_slice(body).map_err(Error::json)?;
+    response.insert(
+        "status".into(),
+        if cancel_asked { "cancelled" } else { "failed" }.into(),
+    );
     if !cancel_asked {
         let message = "the server stopped, or lost its store, before the response ended";
-        response.insert("error".into(), json!({"code": "server_error", "message": message}));
+        response.insert(
+            "error".into(),
+            json!({"code": "server_error", "message": message}),
+        );
     }
     serde_json::to_vec(&response).map_err(Error::json)
 }

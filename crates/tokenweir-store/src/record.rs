@@ -37,7 +37,14 @@ pub struct NewResponse<'a> {
 impl<'a> NewResponse<'a> {
     /// A response with no input, that continues no other and keeps no events.
     pub fn new(owner: &'a str, id: &'a str, body: &'a [u8]) -> Self {
-        Self { owner, id, body, input: &[], previous: None, keeps_events: false }
+        Self {
+            owner,
+            id,
+            body,
+            input: &[],
+            previous: None,
+            keeps_events: false,
+        }
     }
 }
 
@@ -76,7 +83,12 @@ impl Runs {
 impl Store {
     /// Stores a response as in progress. It is [`Error::NotFound`] if the one that it continues has just gone.
     pub async fn begin(&self, new: NewResponse<'_>) -> Result<Recording> {
-        let NewResponse { owner, id, previous, .. } = new;
+        let NewResponse {
+            owner,
+            id,
+            previous,
+            ..
+        } = new;
         let echoes = Pieces::echoes_in(new.body)?;
         let mut statements = vec![
             sql!(
@@ -97,13 +109,31 @@ impl Store {
                 echoes.pack(new.body),
             ),
         ];
-        statements.extend(echoes.0.iter().flat_map(|(mark, value)| save_echo(&new, *mark, value)));
+        statements.extend(
+            echoes
+                .0
+                .iter()
+                .flat_map(|(mark, value)| save_echo(&new, *mark, value)),
+        );
 
         let unsaved = new.keeps_events.then(Mutex::default);
-        let run = Arc::new(Run { id: id.into(), echoes, unsaved, cancel: CancellationToken::new() });
+        let run = Arc::new(Run {
+            id: id.into(),
+            echoes,
+            unsaved,
+            cancel: CancellationToken::new(),
+        });
         self.shared.runs.lock().insert(id.into(), run.clone());
-        let recording = Recording { store: self.clone(), run };
-        self.shared.database.write(statements).await?.then_some(recording).ok_or(Error::NotFound)
+        let recording = Recording {
+            store: self.clone(),
+            run,
+        };
+        self.shared
+            .database
+            .write(statements)
+            .await?
+            .then_some(recording)
+            .ok_or(Error::NotFound)
     }
 }
 
@@ -113,8 +143,17 @@ fn save_echo(response: &NewResponse, mark: u8, value: &[u8]) -> [Statement; 2] {
     let digest = blake3::keyed_hash(key.as_bytes(), value).to_string();
     let (id, mark) = (response.id, i64::from(mark));
     [
-        sql!("INSERT INTO echoes (digest, value) VALUES ($1, $2) ON CONFLICT DO NOTHING", &digest, value.to_vec()),
-        sql!("INSERT INTO response_echoes (response, mark, digest) VALUES ($1, $2, $3)", id, mark, &digest),
+        sql!(
+            "INSERT INTO echoes (digest, value) VALUES ($1, $2) ON CONFLICT DO NOTHING",
+            &digest,
+            value.to_vec()
+        ),
+        sql!(
+            "INSERT INTO response_echoes (response, mark, digest) VALUES ($1, $2, $3)",
+            id,
+            mark,
+            &digest
+        ),
     ]
 }
 
@@ -140,10 +179,16 @@ impl Recording {
         let shared = &self.store.shared;
         let deadline = Instant::now() + shared.settings.patience;
         loop {
-            match shared.database.write(self.ending(body, terminal_event)?).await {
+            match shared
+                .database
+                .write(self.ending(body, terminal_event)?)
+                .await
+            {
                 Ok(true) => return Ok(()),
                 Ok(false) => return Err(Error::Abandoned),
-                Err(error) if error.is_transient() && Instant::now() < deadline => sleep(RETRY_PAUSE).await,
+                Err(error) if error.is_transient() && Instant::now() < deadline => {
+                    sleep(RETRY_PAUSE).await
+                }
                 Err(error) => return Err(error),
             }
         }
@@ -160,16 +205,32 @@ impl Recording {
                 run.echoes.clone().with_output(output.into()).pack(body),
                 self.store.shared.expiry(),
             ),
-            sql!("UPDATE turns SET output = $2 WHERE id = $1", id, Vec::from(output)),
+            sql!(
+                "UPDATE turns SET output = $2 WHERE id = $1",
+                id,
+                Vec::from(output)
+            ),
         ];
         let items: Vec<Value> = serde_json::from_str(output).map_err(Error::json)?;
         for item in items.iter().filter_map(|item| item["id"].as_str()) {
-            statements.push(sql!("INSERT INTO items (id, response) VALUES ($1, $2) ON CONFLICT DO NOTHING", item, id));
+            statements.push(sql!(
+                "INSERT INTO items (id, response) VALUES ($1, $2) ON CONFLICT DO NOTHING",
+                item,
+                id
+            ));
         }
         if let Some(unsaved) = run.unsaved() {
-            let terminal = Events { first: unsaved.first + unsaved.count, count: 1, frames: terminal_event.into() };
-            statements
-                .extend([unsaved, terminal].iter().filter(|events| events.count > 0).map(|events| run.save(events)));
+            let terminal = Events {
+                first: unsaved.first + unsaved.count,
+                count: 1,
+                frames: terminal_event.into(),
+            };
+            statements.extend(
+                [unsaved, terminal]
+                    .iter()
+                    .filter(|events| events.count > 0)
+                    .map(|events| run.save(events)),
+            );
         }
         Ok(statements)
     }
@@ -201,7 +262,9 @@ impl Run {
 
     /// Events stay in memory until they are known to be saved, so an ending that overtakes them leaves no gap.
     async fn save_events(&self, shared: &Shared) -> Result<()> {
-        let Some(saved) = self.unsaved().filter(|events| events.count > 0) else { return Ok(()) };
+        let Some(saved) = self.unsaved().filter(|events| events.count > 0) else {
+            return Ok(());
+        };
         shared.database.write(vec![self.save(&saved)]).await?;
         if let Some(mut unsaved) = self.unsaved.as_ref().map(lock) {
             unsaved.first += saved.count;
@@ -215,8 +278,17 @@ impl Run {
 impl Shared {
     /// Saves the events that have come since the last call.
     pub(crate) async fn save_events(&self) -> Result<()> {
-        let runs: Vec<_> = self.runs.lock().values().filter(|run| run.unsaved.is_some()).cloned().collect();
-        join_all(runs.iter().map(|run| run.save_events(self))).await.into_iter().collect()
+        let runs: Vec<_> = self
+            .runs
+            .lock()
+            .values()
+            .filter(|run| run.unsaved.is_some())
+            .cloned()
+            .collect();
+        join_all(runs.iter().map(|run| run.save_events(self)))
+            .await
+            .into_iter()
+            .collect()
     }
 }
 

@@ -18,12 +18,20 @@ impl Store {
         if self.standing(owner, id).await?.state != State::Running {
             return Ok(());
         }
-        let Shared { database, settings, runs, .. } = &*self.shared;
+        let Shared {
+            database,
+            settings,
+            runs,
+            ..
+        } = &*self.shared;
         if let Some(run) = runs.lock().get(id) {
             run.cancel.cancel();
         }
         database
-            .write(vec![sql!("UPDATE responses SET cancel_asked = 1 WHERE id = $1 AND state = 'running'", id)])
+            .write(vec![sql!(
+                "UPDATE responses SET cancel_asked = 1 WHERE id = $1 AND state = 'running'",
+                id
+            )])
             .await?;
 
         // If its server is dead, it ends when that is noticed.
@@ -31,7 +39,9 @@ impl Store {
         let mut pause = FIRST_POLL;
         while self.standing(owner, id).await?.state == State::Running {
             if Instant::now() > deadline {
-                return Err(Error::Unavailable("the server that makes the response has not stopped it".into()));
+                return Err(Error::Unavailable(
+                    "the server that makes the response has not stopped it".into(),
+                ));
             }
             sleep(pause).await;
             pause = SLOWEST_POLL.min(pause * 2);
@@ -58,18 +68,25 @@ impl Shared {
         if self.runs.lock().is_empty() {
             return Ok(());
         }
-        let query =
-            sql!("SELECT id FROM responses WHERE server = $1 AND state = 'running' AND cancel_asked = 1", &self.server);
+        let query = sql!(
+            "SELECT id FROM responses WHERE server = $1 AND state = 'running' AND cancel_asked = 1",
+            &self.server
+        );
         let ids: Vec<(String,)> = self.database.rows(query).await?;
         let runs = self.runs.lock();
-        ids.iter().filter_map(|(id,)| runs.get(id)).for_each(|run| run.cancel.cancel());
+        ids.iter()
+            .filter_map(|(id,)| runs.get(id))
+            .for_each(|run| run.cancel.cancel());
         Ok(())
     }
 
     /// Removes a few at a time, so that other writes get their turn.
     pub(crate) async fn remove_expired(&self) -> Result<()> {
         loop {
-            let query = sql!("SELECT id FROM responses WHERE expires_at <= $1 ORDER BY expires_at LIMIT 50", now());
+            let query = sql!(
+                "SELECT id FROM responses WHERE expires_at <= $1 ORDER BY expires_at LIMIT 50",
+                now()
+            );
             match self.database.rows(query).await? {
                 ids if ids.is_empty() => return Ok(()),
                 ids => self.remove(&ids).await?,
@@ -94,7 +111,9 @@ impl Shared {
 async fn remove_response(id: &str, connection: &mut AnyConnection) -> Result<()> {
     let digests = sql!("SELECT digest FROM response_echoes WHERE response = $1", id);
     let digests: Vec<(String,)> = digests.rows(&mut *connection).await?;
-    sql!("DELETE FROM responses WHERE id = $1", id).run(&mut *connection).await?;
+    sql!("DELETE FROM responses WHERE id = $1", id)
+        .run(&mut *connection)
+        .await?;
     for (digest,) in &digests {
         let unused = sql!(
             "DELETE FROM echoes WHERE digest = $1 AND NOT EXISTS (SELECT 1 FROM response_echoes WHERE digest = $1)",

@@ -14,17 +14,29 @@ const FASTEST_SWEEP: Duration = Duration::from_millis(100);
 const SLOWEST_SWEEP: Duration = Duration::from_secs(60);
 
 pub(crate) async fn run(shared: Arc<Shared>, presence: Presence) {
-    let sweep = shared.settings.retention.clamp(FASTEST_SWEEP, SLOWEST_SWEEP);
+    let sweep = shared
+        .settings
+        .retention
+        .clamp(FASTEST_SWEEP, SLOWEST_SWEEP);
     tokio::join!(
         repeat("save events", SAVE_EVENTS, || shared.save_events()),
-        repeat("look for cancellations", NOTICE_CANCELLATIONS, || shared.notice_cancellations()),
-        repeat("remove expired responses", sweep, || shared.remove_expired()),
+        repeat("look for cancellations", NOTICE_CANCELLATIONS, || shared
+            .notice_cancellations()),
+        repeat("remove expired responses", sweep, || shared
+            .remove_expired()),
         watch_servers(&shared, presence),
     );
 }
 
-async fn repeat<F: Future<Output = Result<()>>>(name: &'static str, pause: Duration, work: impl Fn() -> F) {
-    let mut chore = Chore { name, is_failing: false };
+async fn repeat<F: Future<Output = Result<()>>>(
+    name: &'static str,
+    pause: Duration,
+    work: impl Fn() -> F,
+) {
+    let mut chore = Chore {
+        name,
+        is_failing: false,
+    };
     loop {
         chore.note(work().await);
         sleep(pause).await;
@@ -32,7 +44,10 @@ async fn repeat<F: Future<Output = Result<()>>>(name: &'static str, pause: Durat
 }
 
 async fn watch_servers(shared: &Shared, mut presence: Presence) {
-    let mut chore = Chore { name: "look for unfinished responses", is_failing: false };
+    let mut chore = Chore {
+        name: "look for unfinished responses",
+        is_failing: false,
+    };
     loop {
         sleep(shared.settings.lease / LOOKS_IN_A_LEASE).await;
         chore.note(shared.abandon_orphans(&mut presence).await);
@@ -51,7 +66,9 @@ struct Chore {
 impl Chore {
     fn note(&mut self, result: Result<()>) {
         match &result {
-            Err(error) if !self.is_failing => tracing::warn!(%error, "the store cannot {}", self.name),
+            Err(error) if !self.is_failing => {
+                tracing::warn!(%error, "the store cannot {}", self.name)
+            }
             Ok(()) if self.is_failing => tracing::info!("the store can {} again", self.name),
             _ => {}
         }

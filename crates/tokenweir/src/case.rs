@@ -44,9 +44,16 @@ struct Keys {
 impl Case {
     /// Reads a line. An error names the key.
     pub(crate) fn read(line: Value) -> Result<Self> {
-        let Keys { prompt, chunks, text, finish } = serde_path_to_error::deserialize(&line)?;
+        let Keys {
+            prompt,
+            chunks,
+            text,
+            finish,
+        } = serde_path_to_error::deserialize(&line)?;
         Ok(Self {
-            chunks: chunks.or(text.map(|text| vec![text])).context("the case has no `chunks` and no `text`")?,
+            chunks: chunks
+                .or(text.map(|text| vec![text]))
+                .context("the case has no `chunks` and no `text`")?,
             options: read_options(line)?,
             prompt: prompt.unwrap_or_default(),
             finish: finish.unwrap_or_default().into(),
@@ -54,8 +61,13 @@ impl Case {
     }
 
     pub(crate) fn decode(&self, lexicon: &Lexicon) -> (Output, Outcome) {
-        let (mut decoder, mut output) = (Decoder::new(lexicon, &self.options, &self.prompt), Output::default());
-        self.chunks.iter().for_each(|chunk| decoder.push_text(chunk, &mut output));
+        let (mut decoder, mut output) = (
+            Decoder::new(lexicon, &self.options, &self.prompt),
+            Output::default(),
+        );
+        self.chunks
+            .iter()
+            .for_each(|chunk| decoder.push_text(chunk, &mut output));
         let outcome = decoder.finish(self.finish, &mut output);
         (output, outcome)
     }

@@ -6,7 +6,9 @@ use serde_json::{Value, json};
 
 fuzz_mutator!(|data: &mut [u8], size: usize, max_size: usize, seed: u32| {
     let mut rng = Rng::with_seed(seed.into());
-    let body = serde_json::from_slice::<Value>(&data[..size]).ok().filter(|_| rng.u8(..10) > 0);
+    let body = serde_json::from_slice::<Value>(&data[..size])
+        .ok()
+        .filter(|_| rng.u8(..10) > 0);
     let mutated = body.and_then(|mut body| {
         let donor = pick(&mut body, &mut rng).clone();
         mutate(pick(&mut body, &mut rng), donor, &mut rng);
@@ -17,10 +19,17 @@ fuzz_mutator!(|data: &mut [u8], size: usize, max_size: usize, seed: u32| {
 
 fuzz_crossover!(|first: &[u8], second: &[u8], out: &mut [u8], seed: u32| {
     let mut rng = Rng::with_seed(seed.into());
-    let (Ok(mut body), Ok(mut donor)) = (serde_json::from_slice(first), serde_json::from_slice(second)) else {
+    let (Ok(mut body), Ok(mut donor)) = (
+        serde_json::from_slice(first),
+        serde_json::from_slice(second),
+    ) else {
         return 0;
     };
-    graft(pick(&mut body, &mut rng), pick(&mut donor, &mut rng).take(), &mut rng);
+    graft(
+        pick(&mut body, &mut rng),
+        pick(&mut donor, &mut rng).take(),
+        &mut rng,
+    );
     write(&body, out).unwrap_or(0)
 });
 
@@ -32,7 +41,11 @@ fn write(body: &Value, out: &mut [u8]) -> Option<usize> {
 
 /// Any of the values in a tree.
 fn pick<'a>(value: &'a mut Value, rng: &mut Rng) -> &'a mut Value {
-    let count = value.as_array().map(Vec::len).or(value.as_object().map(|members| members.len())).unwrap_or(0);
+    let count = value
+        .as_array()
+        .map(Vec::len)
+        .or(value.as_object().map(|members| members.len()))
+        .unwrap_or(0);
     if count == 0 || rng.u8(..6) == 0 {
         return value;
     }
@@ -46,7 +59,23 @@ fn pick<'a>(value: &'a mut Value, rng: &mut Rng) -> &'a mut Value {
 fn mutate(value: &mut Value, donor: Value, rng: &mut Rng) {
     match (rng.u8(..6), value) {
         (0, value) => {
-            let odd = json!([null, true, false, 0, 1, -1, 0.5, 129, 1e39, u64::MAX, i64::MIN, "", "#", [], {}]);
+            let odd = json!([
+                null,
+                true,
+                false,
+                0,
+                1,
+                -1,
+                0.5,
+                129,
+                1e39,
+                u64::MAX,
+                i64::MIN,
+                "",
+                "#",
+                [],
+                {}
+            ]);
             *value = rng.choice(odd.as_array().unwrap()).unwrap().clone();
         }
         (1, value) => graft(value, donor, rng),
@@ -62,7 +91,9 @@ fn mutate(value: &mut Value, donor: Value, rng: &mut Rng) {
 
 fn graft(value: &mut Value, donor: Value, rng: &mut Rng) {
     match (value, donor) {
-        (Value::Object(members), Value::Object(more)) => members.extend(more.into_iter().filter(|_| rng.bool())),
+        (Value::Object(members), Value::Object(more)) => {
+            members.extend(more.into_iter().filter(|_| rng.bool()))
+        }
         (Value::Array(entries), donor) => entries.insert(rng.usize(..=entries.len()), donor),
         (value, donor) => *value = donor,
     }

@@ -26,11 +26,16 @@ static TEMPLATES: LazyLock<[ChatTemplate; 3]> = LazyLock::new(|| {
 });
 
 /// One format for each syntax of values.
-static LEXICONS: LazyLock<[Lexicon; 4]> =
-    LazyLock::new(|| ["qwen3", "qwen3_coder", "gemma4", "olmo3"].map(|name| Format::named(name).unwrap().into()));
+static LEXICONS: LazyLock<[Lexicon; 4]> = LazyLock::new(|| {
+    ["qwen3", "qwen3_coder", "gemma4", "olmo3"].map(|name| Format::named(name).unwrap().into())
+});
 
-static OUTPUT: LazyLock<Vec<Token>> =
-    LazyLock::new(|| tokenize(&format!("<think>Hello</think>Hello 🦊 STOP {}", call("f", r#"{"a": "x"}"#))));
+static OUTPUT: LazyLock<Vec<Token>> = LazyLock::new(|| {
+    tokenize(&format!(
+        "<think>Hello</think>Hello 🦊 STOP {}",
+        call("f", r#"{"a": "x"}"#)
+    ))
+});
 
 /// A refusal is the client's fault. What is read has a prompt and a grammar or their refusals, and its reply is JSON.
 pub fn check<A: Api>(body: &[u8]) {
@@ -49,10 +54,15 @@ fn prepare(request: &Request, pick: usize) {
     }
     _ = request.check_ids(&VOCABULARY);
     let sampling = request.sampling(&Sampling::default(), request.choices - 1);
-    assert!(sampling.top_p > 0.0 && sampling.temperature.is_finite(), "engines refuse {sampling:?}");
+    assert!(
+        sampling.top_p > 0.0 && sampling.temperature.is_finite(),
+        "engines refuse {sampling:?}"
+    );
 
     let grammars = Grammars::new(LEXICONS[pick % LEXICONS.len()].clone());
-    if let Ok(Steering::Grammar(grammar)) = grammars.steer(&request.constraint, &request.options, "") {
+    if let Ok(Steering::Grammar(grammar)) =
+        grammars.steer(&request.constraint, &request.options, "")
+    {
         serde_json::from_str::<serde::de::IgnoredAny>(grammar.structural_tag()).unwrap();
         assert!(!grammar.lark().is_empty() && !grammar.gbnf().is_empty());
     }
@@ -63,5 +73,9 @@ fn answer<A: Api>(request: Request, api: A) {
     let mut exchange = Exchange::new((request, api));
     exchange.reply.start(&mut exchange.out);
     let exchange = exchange.push(&OUTPUT, &[20]).finish(Finish::Stop);
-    assert!(if is_stream { !exchange.events().is_empty() } else { exchange.body().is_object() });
+    assert!(if is_stream {
+        !exchange.events().is_empty()
+    } else {
+        exchange.body().is_object()
+    });
 }

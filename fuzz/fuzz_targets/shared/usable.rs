@@ -11,7 +11,10 @@ pub fn assert_usable(format: &Format) {
     let (options, mut output) = (with_tools(), Output::default());
     (output.reasoning, output.content) = ("Hm.".into(), "So.".into());
     let trip = json!({"seats": 2, "stops": ["é"], "stay": {"name": "a\n\"b\""}});
-    output.calls = vec![Call::new("trip.book-2", trip.to_string()), Call::new("été", "{}")];
+    output.calls = vec![
+        Call::new("trip.book-2", trip.to_string()),
+        Call::new("été", "{}"),
+    ];
     decode(format, &options, "", &format.write(&output), Finish::Stop);
 
     format.history_call_id("call_1", "ping", 3);

@@ -27,7 +27,10 @@ const TIME_CAP: Duration = Duration::from_secs(120);
 /// Ten times the job may cost this many times as much, which leaves room for noise but not for a square.
 const MOST_GROWTH: f64 = 25.0;
 /// A cost below this says little.
-const NOISE: Cost = Cost { milliseconds: 5.0, memory: 4.0 };
+const NOISE: Cost = Cost {
+    milliseconds: 5.0,
+    memory: 4.0,
+};
 
 #[derive(clap::Args)]
 pub(crate) struct Args {
@@ -68,7 +71,12 @@ struct Reply {
 
 pub(crate) async fn run(binary: &Path, Args { tables, only }: Args) -> Result<Verdict> {
     let workers = Workers::start(&[Dialect::Vllm], Habits::default()).await?;
-    let run = Run { binary, workers, only, verdict: Verdict::default() };
+    let run = Run {
+        binary,
+        workers,
+        only,
+        verdict: Verdict::default(),
+    };
     for table in tables {
         match table {
             Table::Refusals => run.refusals().await?,
@@ -81,12 +89,24 @@ pub(crate) async fn run(binary: &Path, Args { tables, only }: Args) -> Result<Ve
 
 impl Run<'_> {
     /// Sends one request to a new server.
-    async fn ask(&self, flags: &[&str], request: impl FnOnce(&Server) -> RequestBuilder) -> Result<(Reply, Cost)> {
-        let server = Server::start(self.binary, &self.workers, &[&["--store", "none"], flags].concat()).await?;
+    async fn ask(
+        &self,
+        flags: &[&str],
+        request: impl FnOnce(&Server) -> RequestBuilder,
+    ) -> Result<(Reply, Cost)> {
+        let server = Server::start(
+            self.binary,
+            &self.workers,
+            &[&["--store", "none"], flags].concat(),
+        )
+        .await?;
         let (request, meter) = (request(&server), Meter::start(&server.process)?);
         let reply = in_time(async {
             let response = request.send().await?;
-            Ok(Reply { status: response.status(), body: response.text().await? })
+            Ok(Reply {
+                status: response.status(),
+                body: response.text().await?,
+            })
         });
         Ok((reply.await?, meter.stop(&server.process)?))
     }
@@ -96,12 +116,19 @@ impl Run<'_> {
         let compare = async {
             let (usual, large) = (job(1).await?, job(10).await?);
             println!("| {name} | {usual} | {large} |");
-            ensure!(large.milliseconds <= usual.milliseconds.max(NOISE.milliseconds) * MOST_GROWTH, "its time soars");
-            ensure!(large.memory <= usual.memory.max(NOISE.memory) * MOST_GROWTH, "its memory soars");
+            ensure!(
+                large.milliseconds <= usual.milliseconds.max(NOISE.milliseconds) * MOST_GROWTH,
+                "its time soars"
+            );
+            ensure!(
+                large.memory <= usual.memory.max(NOISE.memory) * MOST_GROWTH,
+                "its memory soars"
+            );
             Ok(())
         };
         if name.contains(&self.only) {
-            self.verdict.check(compare.await.with_context(|| name.to_owned()));
+            self.verdict
+                .check(compare.await.with_context(|| name.to_owned()));
         }
     }
 }
@@ -116,7 +143,10 @@ impl Meter {
     fn start(process: &Process) -> Result<Self> {
         process.cap_memory(MEMORY_CAP)?;
         process.forget_peak()?;
-        Ok(Self { cpu_time: process.cpu_time()?, memory: process.memory()? })
+        Ok(Self {
+            cpu_time: process.cpu_time()?,
+            memory: process.memory()?,
+        })
     }
 
     fn stop(self, process: &Process) -> Result<Cost> {
@@ -124,7 +154,10 @@ impl Meter {
         let memory = (process.peak_memory()? - self.memory).max(0.0);
         // The allocator may have mapped much before the cap was set.
         ensure!(memory <= MEMORY_CAP, "it took {memory:.0} MiB");
-        Ok(Cost { milliseconds, memory })
+        Ok(Cost {
+            milliseconds,
+            memory,
+        })
     }
 }
 
@@ -135,7 +168,9 @@ impl fmt::Display for Cost {
 }
 
 async fn in_time<T>(job: impl Future<Output = Result<T>>) -> Result<T> {
-    timeout(TIME_CAP, job).await.context("it ran into the cap on time")?
+    timeout(TIME_CAP, job)
+        .await
+        .context("it ran into the cap on time")?
 }
 
 /// A Chat Completions request that says "Hi", unless `more` has messages.
@@ -149,7 +184,9 @@ fn saying(text: &str) -> Value {
 
 /// Words and numbers that come to about this many tokens.
 fn prose(tokens: usize) -> String {
-    (0..tokens / 10).map(|line| format!("The river rose by {} feet.\n", 1_000_000 + line)).collect()
+    (0..tokens / 10)
+        .map(|line| format!("The river rose by {} feet.\n", 1_000_000 + line))
+        .collect()
 }
 
 fn stops(count: usize) -> Value {
@@ -169,7 +206,8 @@ fn answering(schema: Value) -> Value {
 fn chain(count: usize, link: impl Fn(Value) -> Value) -> Value {
     let reference = |index| json!({"$ref": format!("#/$defs/d{index}")});
     let links = (0..count).map(|index| (format!("d{index}"), link(reference(index + 1))));
-    let definitions = Value::from_iter(links.chain([(format!("d{count}"), json!({"type": "string"}))]));
+    let definitions =
+        Value::from_iter(links.chain([(format!("d{count}"), json!({"type": "string"}))]));
     json!({"type": "object", "properties": {"a": reference(0)}, "$defs": definitions})
 }
 

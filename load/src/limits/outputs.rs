@@ -17,7 +17,12 @@ const JSON_CALL: &str = r#"<tool_call>{"name": "save", "arguments": {"text": "#;
 const CASES: [[&str; 4]; 14] = [
     ["Prose", "qwen3", "", " word"],
     ["Starts of a marker", "qwen3", "", "<tool_cal"],
-    ["Openers of a call, in reasoning", "qwen3", "<think>", "<tool_call>{"],
+    [
+        "Openers of a call, in reasoning",
+        "qwen3",
+        "<think>",
+        "<tool_call>{",
+    ],
     ["Openers of a header", "harmony", "", "<|channel|>"],
     ["Starts of a stop sequence", "qwen3", "", "aaaa"],
     ["Backticks", "qwen3", "", "`"],
@@ -25,9 +30,24 @@ const CASES: [[&str; 4]; 14] = [
     ["Line breaks", "qwen3", "a", "\n"],
     ["Spaces in arguments", "qwen3", JSON_CALL, " "],
     ["Nesting in arguments", "qwen3", JSON_CALL, "["],
-    ["A bare call that never ends", "qwen3", r#"{"name": "save", "arguments": {"text": ""#, "a"],
-    ["False closers of a value", "qwen3_coder", "<function=save><parameter=text>", "</parameter>\n<parameter"],
-    ["Values under a `$ref` cycle", "qwen3_coder", "<function=save>", "<parameter=cycle>1</parameter>"],
+    [
+        "A bare call that never ends",
+        "qwen3",
+        r#"{"name": "save", "arguments": {"text": ""#,
+        "a",
+    ],
+    [
+        "False closers of a value",
+        "qwen3_coder",
+        "<function=save><parameter=text>",
+        "</parameter>\n<parameter",
+    ],
+    [
+        "Values under a `$ref` cycle",
+        "qwen3_coder",
+        "<function=save>",
+        "<parameter=cycle>1</parameter>",
+    ],
     ["Calls", "pythonic", "[", "save(),"],
 ];
 
@@ -37,7 +57,8 @@ impl Run<'_> {
         for [name, format, start, repeated] in CASES {
             let job = async |scale| {
                 let chunks = std::iter::repeat_n(repeated, BYTES * scale / repeated.len());
-                self.parse(format, [start].into_iter().chain(chunks).collect()).await
+                self.parse(format, [start].into_iter().chain(chunks).collect())
+                    .await
             };
             self.compare(name, job).await;
         }
@@ -46,11 +67,17 @@ impl Run<'_> {
     async fn parse(&self, format: &str, chunks: Value) -> Result<Cost> {
         let cycle = json!({"$ref": "#/properties/cycle"});
         let properties = json!({"text": {"type": "string"}, "cycle": {"anyOf": [cycle, cycle]}});
-        let (tools, stop) = ([tool("save", json!({"properties": properties}))], format!("{:a>1024}", "b"));
+        let (tools, stop) = (
+            [tool("save", json!({"properties": properties}))],
+            format!("{:a>1024}", "b"),
+        );
         let line = |chunks: Value| {
             format!(
                 "{}\n",
-                with(json!({"format": format, "tools": tools, "stop": stop}), Value::from_iter([("chunks", chunks)]))
+                with(
+                    json!({"format": format, "tools": tools, "stop": stop}),
+                    Value::from_iter([("chunks", chunks)])
+                )
             )
         };
 

@@ -10,12 +10,17 @@ use crate::api::with;
 type Case = (&'static str, fn(usize) -> Value);
 
 const CASES: [Case; 13] = [
-    ("A prompt of a million tokens", |scale| saying(&prose(100_000 * scale))),
-    ("A word of a million letters", |scale| saying(&"a".repeat(99_999 * scale))),
-    ("100,000 spelled control tokens", |scale| saying(&"<|end_of_text|>".repeat(10_000 * scale))),
+    ("A prompt of a million tokens", |scale| {
+        saying(&prose(100_000 * scale))
+    }),
+    ("A word of a million letters", |scale| {
+        saying(&"a".repeat(99_999 * scale))
+    }),
+    ("100,000 spelled control tokens", |scale| {
+        saying(&"<|end_of_text|>".repeat(10_000 * scale))
+    }),
     ("10,000 messages", |scale| {
-        let message =
-            |turn| json!({"role": (["assistant", "user"][turn % 2]), "content": format!("{turn} {}", prose(50))});
+        let message = |turn| json!({"role": (["assistant", "user"][turn % 2]), "content": format!("{turn} {}", prose(50))});
         json!({"messages": list(1000 * scale, message)})
     }),
     ("500 tools", |scale| json!({"tools": tools(50 * scale)})),
@@ -23,9 +28,14 @@ const CASES: [Case; 13] = [
         // The seed makes the worker say something, which the limit cuts off before a call is due.
         json!({"tools": tools(50 * scale), "tool_choice": "required", "seed": 0, "max_tokens": 1})
     }),
-    ("250 stop sequences of 1 KiB", |scale| json!({"stop": stops(25 * scale)})),
+    (
+        "250 stop sequences of 1 KiB",
+        |scale| json!({"stop": stops(25 * scale)}),
+    ),
     ("`n` of 120", |scale| json!({"n": 12 * scale})),
-    ("`n` of 120, with 20,000 tokens", |scale| with(saying(&prose(20_000)), json!({"n": 12 * scale}))),
+    ("`n` of 120, with 20,000 tokens", |scale| {
+        with(saying(&prose(20_000)), json!({"n": 12 * scale}))
+    }),
     ("400,000 JSON values in a tool", |scale| {
         let values = list(10_000 * scale, |_| json!([[[0]]]));
         json!({"tools": [tool("save", json!({"enum": values}))]})
@@ -35,16 +45,22 @@ const CASES: [Case; 13] = [
         answering((0..9 * scale).fold(json!({"type": "string"}), nest))
     }),
     ("A schema of 4,000 properties", |scale| {
-        answering(object(400 * scale, |most| json!({"type": "string", "maxLength": most + 1})))
+        answering(object(
+            400 * scale,
+            |most| json!({"type": "string", "maxLength": most + 1}),
+        ))
     }),
-    ("A schema of 1,000 definitions, each with two `$ref`s to the next", |scale| {
-        answering(chain(100 * scale, |next| object(2, |_| next.clone())))
-    }),
+    (
+        "A schema of 1,000 definitions, each with two `$ref`s to the next",
+        |scale| answering(chain(100 * scale, |next| object(2, |_| next.clone()))),
+    ),
 ];
 
 fn tools(count: usize) -> Value {
     let parameter = |key| json!({"type": "string", "description": format!("{key} {}", prose(20))});
-    list(count, |number| tool(format!("tool_{number}"), object(5, parameter)))
+    list(count, |number| {
+        tool(format!("tool_{number}"), object(5, parameter))
+    })
 }
 
 impl Run<'_> {
@@ -52,7 +68,8 @@ impl Run<'_> {
         println!("\n| Request | At a tenth | In full |\n| --- | --- | --- |");
         for (name, request) in CASES {
             let job = async |scale| {
-                let (Reply { status, body }, cost) = self.ask(&[], |server| chat(server, request(scale))).await?;
+                let (Reply { status, body }, cost) =
+                    self.ask(&[], |server| chat(server, request(scale))).await?;
                 ensure!(status.is_success(), "{status}: {body}");
                 Ok(cost)
             };

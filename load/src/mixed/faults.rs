@@ -14,7 +14,11 @@ use super::Run;
 
 /// When in the run PostgreSQL stops, how, and for how many seconds. `immediate` is a crash, and the last stop outlasts
 /// the store's patience.
-const RESTARTS: [(f64, &str, u64); 3] = [(0.1, "fast", 0), (0.3, "immediate", 3), (0.6, "immediate", 15)];
+const RESTARTS: [(f64, &str, u64); 3] = [
+    (0.1, "fast", 0),
+    (0.3, "immediate", 3),
+    (0.6, "immediate", 15),
+];
 
 /// The time that a server may take to notice that an outage is over.
 const GRACE: Duration = Duration::from_secs(3);
@@ -44,11 +48,18 @@ impl Run {
     /// Kills one after the other, and halfway through the run all at once. Gives the number of deaths.
     pub(super) async fn kill_workers(&self) -> usize {
         let (all, mut kills, mut has_killed_all) = (&self.workers.all, 0, false);
-        let kill = |worker| self.workers.kill_for(worker, Duration::from_millis(rand::random_range(0..3000)));
+        let kill = |worker| {
+            self.workers
+                .kill_for(worker, Duration::from_millis(rand::random_range(0..3000)))
+        };
         while !self.is_over() {
             sleep(Duration::from_secs(5)).await;
             if !has_killed_all && self.start.elapsed() > self.length / 2 {
-                kills += self.workers_outage.during(join_all(all.iter().map(kill))).await.len();
+                kills += self
+                    .workers_outage
+                    .during(join_all(all.iter().map(kill)))
+                    .await
+                    .len();
                 has_killed_all = true;
             } else {
                 kill(&all[kills % all.len()]).await;
@@ -78,8 +89,17 @@ async fn pg_ctl(args: &[&str]) -> Result<()> {
     let data = std::env::var("PGDATA").context("PGDATA is not set; run this under .ci/postgres")?;
     let owner = std::fs::metadata(&data)?;
     let mut command = Command::new("pg_ctl");
-    command.args(args).uid(owner.uid()).gid(owner.gid()).current_dir(data).stdin(Stdio::null());
+    command
+        .args(args)
+        .uid(owner.uid())
+        .gid(owner.gid())
+        .current_dir(data)
+        .stdin(Stdio::null());
     let output = command.output().await.context("cannot run pg_ctl")?;
-    ensure!(output.status.success(), "pg_ctl {args:?}: {}", String::from_utf8_lossy(&output.stderr));
+    ensure!(
+        output.status.success(),
+        "pg_ctl {args:?}: {}",
+        String::from_utf8_lossy(&output.stderr)
+    );
     Ok(())
 }

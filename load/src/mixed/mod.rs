@@ -23,7 +23,10 @@ use crate::server::{Server, eventually};
 use crate::verdict::Verdict;
 use crate::workers::{Habits, Workers};
 
-const HABITS: Habits = Habits { pace: Duration::from_millis(60), fault_rate: 0.1 };
+const HABITS: Habits = Habits {
+    pace: Duration::from_millis(60),
+    fault_rate: 0.1,
+};
 const CLIENT_TIMEOUT: Duration = Duration::from_secs(10);
 /// How much more memory the last fifth of the run may need than the second. The first is for warming up.
 const MOST_GROWTH: f64 = 1.1;
@@ -58,7 +61,14 @@ struct Run {
 pub(crate) async fn run(binary: &Path, args: Args) -> Result<Verdict> {
     let workers = Workers::start(&Dialect::ALL, HABITS).await?;
     let client_timeout = CLIENT_TIMEOUT.as_secs().to_string();
-    let flags = ["--store", &args.store, "--client-timeout", &client_timeout, "--next-token-timeout", "5"];
+    let flags = [
+        "--store",
+        &args.store,
+        "--client-timeout",
+        &client_timeout,
+        "--next-token-timeout",
+        "5",
+    ];
     let replica = || Server::start(binary, &workers, &flags);
     let run = Run {
         replicas: tokio::try_join!(replica(), replica())?.into(),
@@ -72,14 +82,23 @@ pub(crate) async fn run(binary: &Path, args: Args) -> Result<Verdict> {
         verdict: Verdict::default(),
     };
 
-    let manners = std::iter::repeat_n(&Manner::COMMON[..], args.clients).chain([&Manner::FLOODED[..]]);
+    let manners =
+        std::iter::repeat_n(&Manner::COMMON[..], args.clients).chain([&Manner::FLOODED[..]]);
     let clients = FuturesUnordered::from_iter(manners.map(|manners| run.client(manners))).count();
-    let (_, kills, restarts, memory) =
-        tokio::join!(clients, run.kill_workers(), run.restart_store(), run.watch_memory());
+    let (_, kills, restarts, memory) = tokio::join!(
+        clients,
+        run.kill_workers(),
+        run.restart_store(),
+        run.watch_memory()
+    );
     run.report_outcomes();
     let failures = run.sum_of("worker_failures_total").await?;
-    println!("faults: {kills} workers killed, {failures} generations broken, {} PostgreSQL restarts", restarts?);
-    run.verdict.check(eventually(async || run.check_idle().await).await);
+    println!(
+        "faults: {kills} workers killed, {failures} generations broken, {} PostgreSQL restarts",
+        restarts?
+    );
+    run.verdict
+        .check(eventually(async || run.check_idle().await).await);
     run.receipts.redeem(&run).await;
     for (replica, memory) in run.replicas.iter().zip(memory?) {
         run.judge_memory(replica, memory)?;
@@ -93,31 +112,55 @@ impl Run {
     }
 
     fn any_replica(&self) -> &Server {
-        self.replicas.choose(&mut rand::rng()).expect("there are some")
+        self.replicas
+            .choose(&mut rand::rng())
+            .expect("there are some")
     }
 
     async fn client(&self, manners: &[Manner]) {
         let mut previous = None;
-        for &manner in manners.iter().cycle().skip(rand::random_range(0..manners.len())) {
+        for &manner in manners
+            .iter()
+            .cycle()
+            .skip(rand::random_range(0..manners.len()))
+        {
             if self.is_over() {
                 return;
             }
             let outcome = Visit::new(self, manner).make(&mut previous).await;
-            let outcome = outcome.with_context(|| format!("{manner:?}, at {:.0?}", self.start.elapsed()));
+            let outcome =
+                outcome.with_context(|| format!("{manner:?}, at {:.0?}", self.start.elapsed()));
             let outcome = self.verdict.check(outcome).unwrap_or(Outcome::Broken);
-            *self.outcomes.lock().unwrap().entry(manner).or_default().entry(outcome).or_default() += 1;
+            *self
+                .outcomes
+                .lock()
+                .unwrap()
+                .entry(manner)
+                .or_default()
+                .entry(outcome)
+                .or_default() += 1;
             sleep(Duration::from_millis(rand::random_range(0..300))).await;
         }
     }
 
     fn report_outcomes(&self) {
         let outcomes = self.outcomes.lock().unwrap();
-        println!("requests: {}", outcomes.values().flat_map(BTreeMap::values).sum::<u64>());
+        println!(
+            "requests: {}",
+            outcomes.values().flat_map(BTreeMap::values).sum::<u64>()
+        );
         for manner in Manner::COMMON.iter().chain(&Manner::FLOODED) {
-            let was_tried = outcomes.get(manner).is_some_and(|counts| counts.contains_key(&manner.due()));
-            self.verdict.require(was_tried, format!("no request was {manner:?} and {:?}", manner.due()));
+            let was_tried = outcomes
+                .get(manner)
+                .is_some_and(|counts| counts.contains_key(&manner.due()));
+            self.verdict.require(
+                was_tried,
+                format!("no request was {manner:?} and {:?}", manner.due()),
+            );
         }
-        outcomes.iter().for_each(|(manner, counts)| println!("  {manner:?}: {counts:?}"));
+        outcomes
+            .iter()
+            .for_each(|(manner, counts)| println!("  {manner:?}: {counts:?}"));
     }
 
     async fn sum_of(&self, metric: &str) -> Result<f64> {
@@ -126,7 +169,10 @@ impl Run {
 
     async fn check_idle(&self) -> Result<()> {
         self.workers.check_idle()?;
-        self.replicas[0].check_idle().await.and(self.replicas[1].check_idle().await)
+        self.replicas[0]
+            .check_idle()
+            .await
+            .and(self.replicas[1].check_idle().await)
     }
 
     /// What each replica has allocated, second by second.
@@ -144,11 +190,13 @@ impl Run {
     /// It goes by the least in each span, since floods come and go, and a leak raises the floor.
     fn judge_memory(&self, replica: &Server, memory: Vec<f64>) -> Result<()> {
         let spans = memory.chunks_exact(memory.len() / 5);
-        let floors = Vec::from_iter(spans.map(|span| span.iter().copied().fold(f64::MAX, f64::min)));
+        let floors =
+            Vec::from_iter(spans.map(|span| span.iter().copied().fold(f64::MAX, f64::min)));
         let (peak, cpu) = (replica.process.peak_memory()?, replica.process.cpu_time()?);
         println!("replica: {floors:.0?} MiB allocated at the least in each fifth");
         println!("  {peak:.0} MiB resident at most, {cpu:.0?} of CPU");
-        self.verdict.require(floors[4] <= floors[1] * MOST_GROWTH, "its memory grows");
+        self.verdict
+            .require(floors[4] <= floors[1] * MOST_GROWTH, "its memory grows");
         Ok(())
     }
 }

@@ -48,10 +48,23 @@ impl Receipts {
     pub(super) async fn redeem(&self, run: &Run) {
         let receipts = std::mem::take(&mut *self.0.lock().unwrap());
         let read = async |receipt: &Receipt| {
-            run.verdict.check(receipt.redeem(run).await.with_context(|| format!("reading {} back", receipt.id)))
+            run.verdict.check(
+                receipt
+                    .redeem(run)
+                    .await
+                    .with_context(|| format!("reading {} back", receipt.id)),
+            )
         };
-        let results: Vec<_> = stream::iter(&receipts).map(read).buffer_unordered(8).collect().await;
-        println!("stored responses: {} of {} read back", results.iter().flatten().count(), receipts.len());
+        let results: Vec<_> = stream::iter(&receipts)
+            .map(read)
+            .buffer_unordered(8)
+            .collect()
+            .await;
+        println!(
+            "stored responses: {} of {} read back",
+            results.iter().flatten().count(),
+            receipts.len()
+        );
     }
 }
 
@@ -59,20 +72,34 @@ impl Receipt {
     async fn redeem(&self, run: &Run) -> Result<()> {
         let mut heard = Heard::default();
         heard
-            .read_body(Api::Responses, run.any_replica().get(&format!("/v1/responses/{}", self.id)).send().await?)
+            .read_body(
+                Api::Responses,
+                run.any_replica()
+                    .get(&format!("/v1/responses/{}", self.id))
+                    .send()
+                    .await?,
+            )
             .await?;
         let stored = heard.response.as_ref().context("the store is down")?;
         let is_kept = match self.promise {
             Promise::Ends => heard.ending.is_some(),
             Promise::Equals(seen) => digest(stored) == seen,
         };
-        ensure!(is_kept, "its client saw {}, and the store has {}", self.seen, summary(stored));
+        ensure!(
+            is_kept,
+            "its client saw {}, and the store has {}",
+            self.seen,
+            summary(stored)
+        );
         heard.check_text(self.sample)
     }
 }
 
 fn summary(response: &Value) -> String {
-    format!("{} with the error {}", response["status"], response["error"])
+    format!(
+        "{} with the error {}",
+        response["status"], response["error"]
+    )
 }
 
 fn digest(response: &Value) -> Hash {

@@ -76,7 +76,9 @@ impl Manner {
     /// How it should end outside an outage.
     pub(super) fn due(self) -> Outcome {
         match self {
-            Self::Streamed | Self::Whole | Self::Polled | Self::Resumed | Self::Paused => Outcome::Exact,
+            Self::Streamed | Self::Whole | Self::Polled | Self::Resumed | Self::Paused => {
+                Outcome::Exact
+            }
             Self::Doomed | Self::Cancelled => Outcome::Error,
             Self::LeftStreamed | Self::LeftWhole | Self::Stalled => Outcome::Cut,
         }
@@ -112,11 +114,24 @@ pub(super) struct Visit<'a> {
 
 impl<'a> Visit<'a> {
     pub(super) fn new(run: &'a Run, manner: Manner) -> Self {
-        let apis = if manner.is_in_background() { &[Api::Responses][..] } else { &Api::ALL };
+        let apis = if manner.is_in_background() {
+            &[Api::Responses][..]
+        } else {
+            &Api::ALL
+        };
         let api = *apis.choose(&mut rand::rng()).expect("there are some");
-        let is_stored = manner.is_in_background() || api == Api::Responses && rand::random_bool(0.8);
+        let is_stored =
+            manner.is_in_background() || api == Api::Responses && rand::random_bool(0.8);
         let sample = Sample::nth(rand::random_range(0..SAMPLES), manner.kind());
-        Self { run, manner, api, is_stored, sample, heard: Heard::default(), start: Instant::now() }
+        Self {
+            run,
+            manner,
+            api,
+            is_stored,
+            sample,
+            heard: Heard::default(),
+            start: Instant::now(),
+        }
     }
 
     /// `previous` is the stored response that the client may continue.
@@ -127,14 +142,21 @@ impl<'a> Visit<'a> {
             more["background"] = self.manner.is_in_background().into();
             more["previous_response_id"] = previous.take().into();
         }
-        let request = self.run.any_replica().post_json(self.api.path(), &self.api.request(self.sample, more));
-        let result = timeout(PATIENCE, self.converse(request)).await.unwrap_or_else(|_| Err(anyhow!("it hung")));
+        let request = self
+            .run
+            .any_replica()
+            .post_json(self.api.path(), &self.api.request(self.sample, more));
+        let result = timeout(PATIENCE, self.converse(request))
+            .await
+            .unwrap_or_else(|_| Err(anyhow!("it hung")));
         if let Some(response) = self.heard.response.as_ref().filter(|_| self.is_stored) {
             self.run.receipts.keep(self.sample, response);
-            *previous =
-                (response["status"] == "completed" && self.sample.kind == Kind::Short).then(|| self.id().into());
+            *previous = (response["status"] == "completed" && self.sample.kind == Kind::Short)
+                .then(|| self.id().into());
         }
-        result.and_then(|()| self.judge()).with_context(|| format!("{:?} {}", self.api, self.id()))
+        result
+            .and_then(|()| self.judge())
+            .with_context(|| format!("{:?} {}", self.api, self.id()))
     }
 
     fn judge(&self) -> Result<Outcome> {
@@ -145,22 +167,35 @@ impl<'a> Visit<'a> {
             None => Outcome::Cut,
         };
         // On a busy machine a flood may come too slowly to fill the socket in time.
-        if outcome == self.manner.due() || self.manner == Manner::Stalled && outcome == Outcome::Exact {
+        if outcome == self.manner.due()
+            || self.manner == Manner::Stalled && outcome == Outcome::Exact
+        {
             Ok(outcome)
         } else if outcome == Outcome::Error && self.is_excused() {
             Ok(Outcome::Outage)
         } else {
-            bail!("it ended as {:?} after {} events", self.heard.ending, self.heard.events)
+            bail!(
+                "it ended as {:?} after {} events",
+                self.heard.ending,
+                self.heard.events
+            )
         }
     }
 
     fn is_excused(&self) -> bool {
-        self.run.workers_outage.excuses(self.start) || self.is_stored && self.run.store_outage.excuses(self.start)
+        self.run.workers_outage.excuses(self.start)
+            || self.is_stored && self.run.store_outage.excuses(self.start)
     }
 
     async fn converse(&mut self, request: RequestBuilder) -> Result<()> {
-        let wait = if self.manner == Manner::LeftWhole { random_time(2000) } else { PATIENCE };
-        let Ok(response) = timeout(wait, request.send()).await else { return Ok(()) };
+        let wait = if self.manner == Manner::LeftWhole {
+            random_time(2000)
+        } else {
+            PATIENCE
+        };
+        let Ok(response) = timeout(wait, request.send()).await else {
+            return Ok(());
+        };
         let response = response?;
         if !self.manner.is_streamed() || !response.status().is_success() {
             self.heard.read_body(self.api, response).await?;
@@ -196,7 +231,9 @@ impl<'a> Visit<'a> {
     async fn poll(&mut self) -> Result<()> {
         while self.heard.ending.is_none() {
             sleep(random_time(2000)).await;
-            let response = self.retry(|| self.run.any_replica().get(&self.path(""))).await?;
+            let response = self
+                .retry(|| self.run.any_replica().get(&self.path("")))
+                .await?;
             self.heard.read_body(self.api, response).await?;
         }
         Ok(())
@@ -206,17 +243,25 @@ impl<'a> Visit<'a> {
         if self.heard.ending.is_some() {
             return Ok(());
         }
-        let path = self.path(&format!("?stream=true&starting_after={}", self.heard.events - 1));
+        let path = self.path(&format!(
+            "?stream=true&starting_after={}",
+            self.heard.events - 1
+        ));
         let mut events = Events::new(self.retry(|| self.run.any_replica().get(&path)).await?);
         self.read(&mut events, u64::MAX).await
     }
 
     async fn cancel(&mut self, mut events: Events) -> Result<()> {
-        let cancelled = self.retry(|| self.run.any_replica().post(&self.path("/cancel"))).await?;
+        let cancelled = self
+            .retry(|| self.run.any_replica().post(&self.path("/cancel")))
+            .await?;
         let cancelled: Value = cancelled.text().await?.parse()?;
         self.read(&mut events, u64::MAX).await?;
         let status = &cancelled["status"];
-        ensure!(status == "cancelled" || status == "failed" && self.is_excused(), "it is {status} after a cancel");
+        ensure!(
+            status == "cancelled" || status == "failed" && self.is_excused(),
+            "it is {status} after a cancel"
+        );
         self.heard.response = Some(cancelled);
         Ok(())
     }
@@ -226,14 +271,20 @@ impl<'a> Visit<'a> {
         let attempt = async || {
             let start = Instant::now();
             let response = request().send().await?;
-            ensure!(response.status() != 503 || !self.run.store_outage.excuses(start), "the store stays down");
+            ensure!(
+                response.status() != 503 || !self.run.store_outage.excuses(start),
+                "the store stays down"
+            );
             Ok(response)
         };
         Ok(eventually(attempt).await?.error_for_status()?)
     }
 
     fn id(&self) -> &str {
-        self.heard.response.as_ref().map_or("", |response| text(&response["id"]))
+        self.heard
+            .response
+            .as_ref()
+            .map_or("", |response| text(&response["id"]))
     }
 
     fn path(&self, end: &str) -> String {

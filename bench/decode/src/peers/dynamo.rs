@@ -1,6 +1,8 @@
 //! `dynamo-parsers-v2`, Dynamo's streaming parsers.
 
-use dynamo_parsers_v2::{UnifiedParserEvent, UnifiedParserOutput, create_unified_parser_for_family};
+use dynamo_parsers_v2::{
+    UnifiedParserEvent, UnifiedParserOutput, create_unified_parser_for_family,
+};
 use serde_json::json;
 
 use super::Detokenizer;
@@ -8,11 +10,20 @@ use crate::Decode;
 use crate::workload::{Decoded, Syntax, Workload};
 
 /// Its parser for Qwen reads calls in XML only.
-pub(super) fn prepare<'a>(detokenizer: Detokenizer<'a>, workload: &'a Workload) -> Option<Decode<'a>> {
-    if workload.syntax == Syntax::Json && workload.samples.iter().any(|sample| sample.arguments.is_some()) {
+pub(super) fn prepare<'a>(
+    detokenizer: Detokenizer<'a>,
+    workload: &'a Workload,
+) -> Option<Decode<'a>> {
+    if workload.syntax == Syntax::Json
+        && workload
+            .samples
+            .iter()
+            .any(|sample| sample.arguments.is_some())
+    {
         return None;
     }
-    let tools: Vec<dynamo_parsers_v2::Tool> = serde_json::from_value(json!(workload.tools)).expect("valid tools");
+    let tools: Vec<dynamo_parsers_v2::Tool> =
+        serde_json::from_value(json!(workload.tools)).expect("valid tools");
     let copy = |output: &mut UnifiedParserOutput, decoded: &mut Decoded| {
         for event in output.events.drain(..) {
             match event {

@@ -15,8 +15,15 @@ use crate::workload::{Decoded, Syntax, Workload};
 const LONGEST_OUTPUT: usize = 20_000;
 
 /// Both are reset between requests, which is cheaper than making them anew.
-pub(super) fn prepare<'a>(detokenizer: Detokenizer<'a>, workload: &'a Workload) -> Option<Decode<'a>> {
-    if workload.samples.iter().any(|sample| sample.ids.len() > LONGEST_OUTPUT) {
+pub(super) fn prepare<'a>(
+    detokenizer: Detokenizer<'a>,
+    workload: &'a Workload,
+) -> Option<Decode<'a>> {
+    if workload
+        .samples
+        .iter()
+        .any(|sample| sample.ids.len() > LONGEST_OUTPUT)
+    {
         return None;
     }
     let tools = openai_tools(workload);
@@ -38,16 +45,23 @@ pub(super) fn prepare<'a>(detokenizer: Detokenizer<'a>, workload: &'a Workload) 
             let split = thoughts.parse_reasoning_streaming_incremental(text)?;
             decoded.reasoning.push_str(&split.reasoning_text);
             if !split.normal_text.is_empty() {
-                let parsed =
-                    calls.parse_incremental(&split.normal_text, &tools).now_or_never().context("it waits")??;
+                let parsed = calls
+                    .parse_incremental(&split.normal_text, &tools)
+                    .now_or_never()
+                    .context("it waits")??;
                 decoded.content.push_str(&parsed.normal_text);
                 copy(parsed.calls, decoded);
             }
             Ok(())
         })?;
-        decoded.content.push_str(&calls.take_unstreamed_normal_text());
+        decoded
+            .content
+            .push_str(&calls.take_unstreamed_normal_text());
         decoded.content.push_str(&thoughts.flush()?.normal_text);
-        copy(calls.get_unstreamed_tool_args().unwrap_or_default(), decoded);
+        copy(
+            calls.get_unstreamed_tool_args().unwrap_or_default(),
+            decoded,
+        );
         Ok(())
     }))
 }

@@ -33,13 +33,22 @@ impl Peer {
             "llm-tokenizer" => no_parser,
             _ => bail!("this build has no subject named {name}"),
         };
-        Ok(Self { tokenizer: llm_tokenizer::create_tokenizer_from_file(tokenizer)?, parser })
+        Ok(Self {
+            tokenizer: llm_tokenizer::create_tokenizer_from_file(tokenizer)?,
+            parser,
+        })
     }
 }
 
 impl Subject for Peer {
     fn prepare<'a>(&'a self, workload: &'a Workload) -> Option<Decode<'a>> {
-        (self.parser)(Detokenizer { tokenizer: &self.tokenizer, stop: &workload.stop }, workload)
+        (self.parser)(
+            Detokenizer {
+                tokenizer: &self.tokenizer,
+                stop: &workload.stop,
+            },
+            workload,
+        )
     }
 }
 
@@ -51,15 +60,33 @@ struct Detokenizer<'a> {
 impl Detokenizer<'_> {
     /// Hands on the text of each id that has any.
     fn run(&self, ids: &[u32], mut parse: impl FnMut(&str) -> Result<()>) -> Result<()> {
-        let mut parse = |text: String| if text.is_empty() { Ok(()) } else { parse(&text) };
+        let mut parse = |text: String| {
+            if text.is_empty() {
+                Ok(())
+            } else {
+                parse(&text)
+            }
+        };
         if self.stop.is_empty() {
             let mut sequence = Sequence::new(Arc::clone(self.tokenizer));
-            return ids.iter().try_for_each(|&id| parse(sequence.append_token(id)?));
+            return ids
+                .iter()
+                .try_for_each(|&id| parse(sequence.append_token(id)?));
         }
-        let mut parse = |output| if let SequenceDecoderOutput::Text(text) = output { parse(text) } else { Ok(()) };
-        let config = StopSequenceConfig { stop_sequences: self.stop.to_vec(), ..Default::default() };
+        let mut parse = |output| {
+            if let SequenceDecoderOutput::Text(text) = output {
+                parse(text)
+            } else {
+                Ok(())
+            }
+        };
+        let config = StopSequenceConfig {
+            stop_sequences: self.stop.to_vec(),
+            ..Default::default()
+        };
         let mut decoder = StopSequenceDecoder::new(Arc::clone(self.tokenizer), config, false);
-        ids.iter().try_for_each(|&id| parse(decoder.process_token(id)?))?;
+        ids.iter()
+            .try_for_each(|&id| parse(decoder.process_token(id)?))?;
         parse(decoder.flush())
     }
 }
@@ -75,6 +102,9 @@ fn no_parser<'a>(detokenizer: Detokenizer<'a>, _: &'a Workload) -> Option<Decode
 
 #[cfg(any(feature = "smg", feature = "smg-legacy"))]
 fn openai_tools(workload: &Workload) -> Vec<openai_protocol::common::Tool> {
-    let tools = workload.tools.iter().map(|function| serde_json::json!({"type": "function", "function": function}));
+    let tools = workload
+        .tools
+        .iter()
+        .map(|function| serde_json::json!({"type": "function", "function": function}));
     serde_json::from_value(tools.collect()).expect("valid tools")
 }

@@ -8,7 +8,10 @@ use crate::Decode;
 use crate::workload::{PROMPT, Syntax, Workload};
 
 /// It is given no token spans, which spares it the counting of tokens, and schemas only where it needs them.
-pub(super) fn prepare<'a>(detokenizer: Detokenizer<'a>, workload: &'a Workload) -> Option<Decode<'a>> {
+pub(super) fn prepare<'a>(
+    detokenizer: Detokenizer<'a>,
+    workload: &'a Workload,
+) -> Option<Decode<'a>> {
     let (format, tools) = match workload.syntax {
         Syntax::Json => (Table::Qwen3.format(), Vec::new()),
         Syntax::Xml => (Table::Qwen3Tagged.format(), openai_tools(workload)),
@@ -29,8 +32,19 @@ pub(super) fn prepare<'a>(detokenizer: Detokenizer<'a>, workload: &'a Workload) 
             }
             Ok(())
         };
-        feed(Input::Prompt { token_ids: &[], text: PROMPT })?;
-        detokenizer.run(ids, |text| feed(Input::Delta { token_ids: &[], text, spans: &[] }))?;
-        feed(Input::End { finish: EngineFinish::Stop })
+        feed(Input::Prompt {
+            token_ids: &[],
+            text: PROMPT,
+        })?;
+        detokenizer.run(ids, |text| {
+            feed(Input::Delta {
+                token_ids: &[],
+                text,
+                spans: &[],
+            })
+        })?;
+        feed(Input::End {
+            finish: EngineFinish::Stop,
+        })
     }))
 }

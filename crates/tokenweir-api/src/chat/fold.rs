@@ -28,21 +28,33 @@ impl FoldedChoice {
                 self.logprobs.extend_from_slice(logprobs);
             }
             Chunk::Call { id, name, .. } => {
-                self.calls.push(PastCall::new(id.to_owned(), name.to_owned(), String::new()));
+                self.calls
+                    .push(PastCall::new(id.to_owned(), name.to_owned(), String::new()));
             }
             Chunk::Arguments { index, text } => self.calls[index].arguments.push_str(text),
             Chunk::Finish(outcome) => self.outcome = Some(outcome.clone()),
         }
     }
 
-    pub(super) fn write(&self, reasoning_field: ReasoningField, has_logprobs: bool, out: &mut Vec<u8>) {
-        out.raw(r#","message":{"role":"assistant","content":"#).json(&self.content);
+    pub(super) fn write(
+        &self,
+        reasoning_field: ReasoningField,
+        has_logprobs: bool,
+        out: &mut Vec<u8>,
+    ) {
+        out.raw(r#","message":{"role":"assistant","content":"#)
+            .json(&self.content);
         if !self.reasoning.is_empty() {
-            out.raw(",").raw(reasoning_field.key()).json(&self.reasoning);
+            out.raw(",")
+                .raw(reasoning_field.key())
+                .json(&self.reasoning);
         }
         if !self.calls.is_empty() {
             out.raw(r#","tool_calls":"#).list(&self.calls, |call, out| {
-                out.raw(r#"{"id":"#).json(&call.id).raw(r#","type":"function","function":{"name":"#).json(&call.name);
+                out.raw(r#"{"id":"#)
+                    .json(&call.id)
+                    .raw(r#","type":"function","function":{"name":"#)
+                    .json(&call.name);
                 out.raw(r#","arguments":"#).json(&call.arguments).raw("}}");
             });
         }

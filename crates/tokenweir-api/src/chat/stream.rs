@@ -9,7 +9,11 @@ use crate::read::Fields;
 use crate::reply::{Encoder, Field, Piece, TokenLogprob};
 use crate::{ApiError, Request, Result, Settings, Usage, call_id};
 
-const NAMES: Names = Names { id_prefix: "chatcmpl-", chunk: "chat.completion.chunk", body: "chat.completion" };
+const NAMES: Names = Names {
+    id_prefix: "chatcmpl-",
+    chunk: "chat.completion.chunk",
+    body: "chat.completion",
+};
 
 /// The name that reasoning goes out under in Chat Completions. Clients differ in which they replay.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -37,8 +41,15 @@ pub(super) enum Chunk<'a> {
     Role,
     Reasoning(&'a str),
     Content(&'a str, &'a [TokenLogprob]),
-    Call { index: usize, id: &'a str, name: &'a str },
-    Arguments { index: usize, text: &'a str },
+    Call {
+        index: usize,
+        id: &'a str,
+        name: &'a str,
+    },
+    Arguments {
+        index: usize,
+        text: &'a str,
+    },
     Finish(&'a Outcome),
 }
 
@@ -72,7 +83,8 @@ impl Chat {
     #[inline]
     fn send(&mut self, choice: usize, chunk: Chunk<'_>, out: &mut Vec<u8>) {
         if self.envelope.stream {
-            self.envelope.chunk(choice, out, |out| self.write(chunk, out));
+            self.envelope
+                .chunk(choice, out, |out| self.write(chunk, out));
         } else {
             self.folded[choice].apply(chunk);
         }
@@ -85,16 +97,26 @@ impl Chat {
             Chunk::Role => out.raw(r#""role":"assistant"}"#),
             Chunk::Reasoning(text) => out.raw(self.reasoning_field.key()).json(text).raw("}"),
             Chunk::Content(text, []) => out.raw(r#""content":"#).json(text).raw("}"),
-            Chunk::Content(text, logprobs) => {
-                out.raw(r#""content":"#).json(text).raw(r#"},"logprobs":{"content":"#).json(logprobs).raw("}")
-            }
+            Chunk::Content(text, logprobs) => out
+                .raw(r#""content":"#)
+                .json(text)
+                .raw(r#"},"logprobs":{"content":"#)
+                .json(logprobs)
+                .raw("}"),
             Chunk::Call { index, id, name } => {
-                out.raw(r#""tool_calls":[{"index":"#).json(index).raw(r#","id":"#).json(id);
-                out.raw(r#","type":"function","function":{"name":"#).json(name).raw(r#","arguments":""}}]}"#)
+                out.raw(r#""tool_calls":[{"index":"#)
+                    .json(index)
+                    .raw(r#","id":"#)
+                    .json(id);
+                out.raw(r#","type":"function","function":{"name":"#)
+                    .json(name)
+                    .raw(r#","arguments":""}}]}"#)
             }
             Chunk::Arguments { index, text } => {
                 out.raw(r#""tool_calls":[{"index":"#).json(index);
-                out.raw(r#","function":{"arguments":"#).json(text).raw("}}]}")
+                out.raw(r#","function":{"arguments":"#)
+                    .json(text)
+                    .raw("}}]}")
             }
             Chunk::Finish(outcome) => return write_ending(Some(outcome), out.raw("}")),
         };
@@ -117,13 +139,24 @@ impl Encoder for Chat {
                 let chunk = match delta.field {
                     Field::Reasoning => Chunk::Reasoning(delta.text),
                     Field::Content => Chunk::Content(delta.text, delta.logprobs),
-                    Field::Arguments => Chunk::Arguments { index: calls - 1, text: delta.text },
+                    Field::Arguments => Chunk::Arguments {
+                        index: calls - 1,
+                        text: delta.text,
+                    },
                 };
                 self.send(choice, chunk, out);
             }
             Piece::Start(Block::Call(name)) => {
                 progress.calls += 1;
-                self.send(choice, Chunk::Call { index: calls, id: &call_id(), name }, out);
+                self.send(
+                    choice,
+                    Chunk::Call {
+                        index: calls,
+                        id: &call_id(),
+                        name,
+                    },
+                    out,
+                );
             }
             Piece::Start(Block::Content) => progress.has_content = true,
             Piece::Start(_) | Piece::End(_) => {}
@@ -132,7 +165,11 @@ impl Encoder for Chat {
 
     fn end_choice(&mut self, choice: usize, outcome: &Outcome, out: &mut Vec<u8>) {
         // Clients expect content to be null only beside calls.
-        if let Progress { calls: 0, has_content: false } = self.progress[choice] {
+        if let Progress {
+            calls: 0,
+            has_content: false,
+        } = self.progress[choice]
+        {
             self.send(choice, Chunk::Content("", &[]), out);
         }
         self.send(choice, Chunk::Finish(outcome), out);
@@ -151,6 +188,8 @@ impl Encoder for Chat {
     }
 
     fn body(&self, out: &mut Vec<u8>) {
-        self.envelope.body(&self.folded, out, |choice, out| choice.write(self.reasoning_field, self.has_logprobs, out));
+        self.envelope.body(&self.folded, out, |choice, out| {
+            choice.write(self.reasoning_field, self.has_logprobs, out)
+        });
     }
 }

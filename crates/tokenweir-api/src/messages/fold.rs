@@ -23,26 +23,52 @@ pub(super) struct FoldedMessage {
 
 #[derive(Debug)]
 enum Block {
-    Thinking { thinking: String, signature: String },
+    Thinking {
+        thinking: String,
+        signature: String,
+    },
     Text(String),
-    ToolUse { id: String, name: String, arguments: String, status: Status },
+    ToolUse {
+        id: String,
+        name: String,
+        arguments: String,
+        status: Status,
+    },
 }
 
 impl FoldedMessage {
     pub(super) fn new(model: &str) -> Self {
         let (id, model) = (random_id("msg_"), model.to_owned());
-        Self { id, model, content: Vec::new(), stop: Stop::default(), usage: Usage::default() }
+        Self {
+            id,
+            model,
+            content: Vec::new(),
+            stop: Stop::default(),
+            usage: Usage::default(),
+        }
     }
 
     pub(super) fn apply(&mut self, event: Event<'_>) {
         match (event, self.content.last_mut()) {
             (Event::BlockStart(head), _) => self.content.push(Block::new(head)),
             (Event::Thinking(more), Some(Block::Thinking { thinking: text, .. }))
-            | (Event::Signature(more), Some(Block::Thinking { signature: text, .. }))
+            | (
+                Event::Signature(more),
+                Some(Block::Thinking {
+                    signature: text, ..
+                }),
+            )
             | (Event::Text(more), Some(Block::Text(text)))
-            | (Event::InputJson(more), Some(Block::ToolUse { arguments: text, .. })) => text.push_str(more),
+            | (
+                Event::InputJson(more),
+                Some(Block::ToolUse {
+                    arguments: text, ..
+                }),
+            ) => text.push_str(more),
             (Event::BlockStop(ending), Some(Block::ToolUse { status, .. })) => *status = ending,
-            (Event::MessageDelta(stop, usage), _) => (self.stop, self.usage) = (stop.clone(), *usage),
+            (Event::MessageDelta(stop, usage), _) => {
+                (self.stop, self.usage) = (stop.clone(), *usage)
+            }
             _ => {}
         }
     }
@@ -52,7 +78,10 @@ impl FoldedMessage {
     }
 
     pub(super) fn write_with(&self, usage: &Usage, out: &mut Vec<u8>) {
-        out.raw(r#"{"id":"#).json(&self.id).raw(r#","type":"message","role":"assistant","model":"#).json(&self.model);
+        out.raw(r#"{"id":"#)
+            .json(&self.id)
+            .raw(r#","type":"message","role":"assistant","model":"#)
+            .json(&self.model);
         out.raw(r#","content":"#).list(&self.content, Block::write);
         write_stop(&self.stop, out.raw(","));
         write_usage(usage, out);
@@ -61,36 +90,63 @@ impl FoldedMessage {
 }
 
 pub(super) fn write_stop(stop: &Stop, out: &mut Vec<u8>) {
-    out.raw(r#""stop_reason":"#).json(stop.reason).raw(r#","stop_sequence":"#).json(&stop.sequence);
+    out.raw(r#""stop_reason":"#)
+        .json(stop.reason)
+        .raw(r#","stop_sequence":"#)
+        .json(&stop.sequence);
 }
 
 /// In this API `input_tokens` leaves out the cached tokens.
 pub(super) fn write_usage(usage: &Usage, out: &mut Vec<u8>) {
-    out.raw(r#","usage":{"input_tokens":"#).json(usage.prompt_tokens - usage.cached_tokens);
-    out.raw(r#","cache_creation_input_tokens":0,"cache_read_input_tokens":"#).json(usage.cached_tokens);
+    out.raw(r#","usage":{"input_tokens":"#)
+        .json(usage.prompt_tokens - usage.cached_tokens);
+    out.raw(r#","cache_creation_input_tokens":0,"cache_read_input_tokens":"#)
+        .json(usage.cached_tokens);
     out.raw(r#","output_tokens":"#).json(usage.output_tokens);
-    out.raw(r#","output_tokens_details":{"thinking_tokens":"#).json(usage.reasoning_tokens).raw("}}");
+    out.raw(r#","output_tokens_details":{"thinking_tokens":"#)
+        .json(usage.reasoning_tokens)
+        .raw("}}");
 }
 
 impl Block {
     fn new(head: Head<'_>) -> Self {
         match head {
-            Head::Thinking => Self::Thinking { thinking: String::new(), signature: String::new() },
+            Head::Thinking => Self::Thinking {
+                thinking: String::new(),
+                signature: String::new(),
+            },
             Head::Text => Self::Text(String::new()),
-            Head::ToolUse { id, name } => {
-                Self::ToolUse { id: id.into(), name: name.into(), arguments: String::new(), status: Status::Truncated }
-            }
+            Head::ToolUse { id, name } => Self::ToolUse {
+                id: id.into(),
+                name: name.into(),
+                arguments: String::new(),
+                status: Status::Truncated,
+            },
         }
     }
 
     fn write(&self, out: &mut Vec<u8>) {
         match self {
-            Self::Thinking { thinking, signature } => {
-                out.raw(r#"{"type":"thinking","thinking":"#).json(thinking).raw(r#","signature":"#).json(signature)
-            }
+            Self::Thinking {
+                thinking,
+                signature,
+            } => out
+                .raw(r#"{"type":"thinking","thinking":"#)
+                .json(thinking)
+                .raw(r#","signature":"#)
+                .json(signature),
             Self::Text(text) => out.raw(r#"{"type":"text","text":"#).json(text),
-            Self::ToolUse { id, name, arguments, status } => {
-                out.raw(r#"{"type":"tool_use","id":"#).json(id).raw(r#","name":"#).json(name).raw(r#","input":"#);
+            Self::ToolUse {
+                id,
+                name,
+                arguments,
+                status,
+            } => {
+                out.raw(r#"{"type":"tool_use","id":"#)
+                    .json(id)
+                    .raw(r#","name":"#)
+                    .json(name)
+                    .raw(r#","input":"#);
                 match status {
                     // As written, so that key order and big integers survive.
                     Status::Complete => out.raw(arguments),
@@ -125,6 +181,7 @@ fn whole_members(arguments: &str) -> Vec<(String, &RawValue)> {
     // A number at the very end may have had more digits.
     let arguments = arguments.trim_end_matches(|last: char| last.is_ascii_digit());
     let mut members = Vec::new();
-    let _ends_at_the_cut = serde_json::Deserializer::from_str(arguments).deserialize_map(Members(&mut members));
+    let _ends_at_the_cut =
+        serde_json::Deserializer::from_str(arguments).deserialize_map(Members(&mut members));
     members
 }

@@ -77,7 +77,10 @@ impl Messages {
                 self.hidden_thinking = Some(String::new());
                 Head::Thinking
             }
-            Block::Call(name) => Head::ToolUse { id: &call_id(), name },
+            Block::Call(name) => Head::ToolUse {
+                id: &call_id(),
+                name,
+            },
             _ => Head::Text,
         };
         self.send(Event::BlockStart(head), out);
@@ -110,22 +113,31 @@ impl Messages {
 
     #[inline]
     fn send(&mut self, event: Event<'_>, out: &mut Vec<u8>) {
-        if self.stream { self.write(event, out) } else { self.message.apply(event) }
+        if self.stream {
+            self.write(event, out)
+        } else {
+            self.message.apply(event)
+        }
     }
 
     #[inline]
     fn write(&self, event: Event<'_>, out: &mut Vec<u8>) {
         match event {
-            Event::MessageStart(usage) => {
-                self.message.write_with(usage, out.event("message_start").raw(r#","message":"#))
-            }
-            Event::BlockStart(head) => {
-                head.write(self.block_event("content_block_start", out).raw(r#","content_block":"#))
-            }
+            Event::MessageStart(usage) => self
+                .message
+                .write_with(usage, out.event("message_start").raw(r#","message":"#)),
+            Event::BlockStart(head) => head.write(
+                self.block_event("content_block_start", out)
+                    .raw(r#","content_block":"#),
+            ),
             Event::Thinking(text) => self.write_delta(r#""thinking_delta","thinking":"#, text, out),
-            Event::Signature(text) => self.write_delta(r#""signature_delta","signature":"#, text, out),
+            Event::Signature(text) => {
+                self.write_delta(r#""signature_delta","signature":"#, text, out)
+            }
             Event::Text(text) => self.write_delta(r#""text_delta","text":"#, text, out),
-            Event::InputJson(text) => self.write_delta(r#""input_json_delta","partial_json":"#, text, out),
+            Event::InputJson(text) => {
+                self.write_delta(r#""input_json_delta","partial_json":"#, text, out)
+            }
             Event::BlockStop(_) => _ = self.block_event("content_block_stop", out),
             Event::MessageDelta(stop, usage) => {
                 write_stop(stop, out.event("message_delta").raw(r#","delta":{"#));
@@ -134,7 +146,10 @@ impl Messages {
             Event::MessageStop => _ = out.event("message_stop"),
             Event::Ping => _ = out.event("ping"),
             Event::Error(error) => {
-                _ = out.event("error").raw(r#","error":"#).json(&error.body(Dialect::Anthropic)["error"])
+                _ = out
+                    .event("error")
+                    .raw(r#","error":"#)
+                    .json(&error.body(Dialect::Anthropic)["error"])
             }
         }
         out.raw("}\n\n");
@@ -142,7 +157,11 @@ impl Messages {
 
     #[inline]
     fn write_delta(&self, type_and_key: &str, text: &str, out: &mut Vec<u8>) {
-        self.block_event("content_block_delta", out).raw(r#","delta":{"type":"#).raw(type_and_key).json(text).raw("}");
+        self.block_event("content_block_delta", out)
+            .raw(r#","delta":{"type":"#)
+            .raw(type_and_key)
+            .json(text)
+            .raw("}");
     }
 
     #[inline]
@@ -156,9 +175,12 @@ impl Head<'_> {
         match self {
             Self::Thinking => out.raw(r#"{"type":"thinking","thinking":"","signature":""}"#),
             Self::Text => out.raw(r#"{"type":"text","text":""}"#),
-            Self::ToolUse { id, name } => {
-                out.raw(r#"{"type":"tool_use","id":"#).json(id).raw(r#","name":"#).json(name).raw(r#","input":{}}"#)
-            }
+            Self::ToolUse { id, name } => out
+                .raw(r#"{"type":"tool_use","id":"#)
+                .json(id)
+                .raw(r#","name":"#)
+                .json(name)
+                .raw(r#","input":{}}"#),
         };
     }
 }
@@ -183,7 +205,10 @@ impl Encoder for Messages {
             (FinishReason::Stop, Some(sequence)) => ("stop_sequence", Some(sequence.clone())),
             (FinishReason::Stop, None) => ("end_turn", None),
         };
-        self.stop = Stop { reason: Some(reason), sequence };
+        self.stop = Stop {
+            reason: Some(reason),
+            sequence,
+        };
     }
 
     fn finish(&mut self, usage: &Usage, out: &mut Vec<u8>) {

@@ -6,8 +6,8 @@ use crate::{ApiError, Result, limits};
 pub(crate) fn parse_body(body: &[u8]) -> Result<Fields> {
     let body = body.strip_prefix("\u{feff}".as_bytes()).unwrap_or(body);
     check_size(body)?;
-    let value =
-        serde_json::from_slice(body).map_err(|error| ApiError::invalid(format!("the body is not JSON: {error}")))?;
+    let value = serde_json::from_slice(body)
+        .map_err(|error| ApiError::invalid(format!("the body is not JSON: {error}")))?;
     Fields::from_json(value)
 }
 
@@ -36,6 +36,16 @@ fn check_size(mut json: &[u8]) -> Result<()> {
 
 /// What follows the closing quote of the string that `json` starts inside.
 fn after_string(json: &[u8]) -> &[u8] {
-    let is_escaped = |quote: usize| json[..quote].iter().rev().take_while(|&&byte| byte == b'\\').count() % 2 == 1;
-    memchr::memchr_iter(b'"', json).find(|&quote| !is_escaped(quote)).map_or(&[], |quote| &json[quote + 1..])
+    let is_escaped = |quote: usize| {
+        json[..quote]
+            .iter()
+            .rev()
+            .take_while(|&&byte| byte == b'\\')
+            .count()
+            % 2
+            == 1
+    };
+    memchr::memchr_iter(b'"', json)
+        .find(|&quote| !is_escaped(quote))
+        .map_or(&[], |quote| &json[quote + 1..])
 }

@@ -16,9 +16,14 @@ pub(crate) fn read_role(message: &mut Fields, roles: &[Role]) -> Result<Role> {
         ("developer", Role::Developer),
     ];
     let known = || NAMES.into_iter().filter(|(_, role)| roles.contains(role));
-    message.need_with("role", |given: String| match known().find(|(name, _)| *name == given) {
-        Some((_, role)) => Ok(role),
-        None => Err(not_one_of(&given, &known().map(|(name, _)| name).collect::<Vec<_>>().join(", "))),
+    message.need_with("role", |given: String| {
+        match known().find(|(name, _)| *name == given) {
+            Some((_, role)) => Ok(role),
+            None => Err(not_one_of(
+                &given,
+                &known().map(|(name, _)| name).collect::<Vec<_>>().join(", "),
+            )),
+        }
     })
 }
 
@@ -28,8 +33,14 @@ pub(crate) fn read_text(content: Value) -> Result<Vec<String>> {
 }
 
 /// Reads a tool's result, whose fields each API names in its own way.
-pub(crate) fn read_tool_result(result: &mut Fields, content: &str, call_id: &str) -> Result<Message> {
-    let content = result.with(content, read_result_parts)?.filter(|parts| !parts.is_empty());
+pub(crate) fn read_tool_result(
+    result: &mut Fields,
+    content: &str,
+    call_id: &str,
+) -> Result<Message> {
+    let content = result
+        .with(content, read_result_parts)?
+        .filter(|parts| !parts.is_empty());
     let mut message = Message::new(Role::Tool, content.unwrap_or_else(|| vec![String::new()]));
     message.call_id = result.take(call_id)?;
     Ok(message)
@@ -46,22 +57,33 @@ fn read_result_parts(content: Value) -> Result<Vec<String>> {
             "input_audio" => "audio",
             _ => "content",
         };
-        tracing::warn!(omitted, "left a part that is not text out of a tool's result");
+        tracing::warn!(
+            omitted,
+            "left a part that is not text out of a tool's result"
+        );
         Ok(format!("[{omitted} omitted]"))
     })
 }
 
-fn read_parts(content: Value, read_part: impl Fn(&str, Fields) -> Result<String>) -> Result<Vec<String>> {
+fn read_parts(
+    content: Value,
+    read_part: impl Fn(&str, Fields) -> Result<String>,
+) -> Result<Vec<String>> {
     match content {
         Value::String(text) => Ok(vec![text]),
-        Value::Array(_) => list(content, |mut part: Fields| read_part(&part.need::<String>("type")?, part)),
+        Value::Array(_) => list(content, |mut part: Fields| {
+            read_part(&part.need::<String>("type")?, part)
+        }),
         _ => Err(expected("a string or a list of parts", &content)),
     }
 }
 
 /// The text of a part whose `type` is `kind`.
 pub(crate) fn text_part(kind: &str, mut part: Fields) -> Result<String> {
-    let refusal = || ApiError::invalid(format!("`{kind:.64}` content is not supported, only text")).in_field("type");
+    let refusal = || {
+        ApiError::invalid(format!("`{kind:.64}` content is not supported, only text"))
+            .in_field("type")
+    };
     part.need(text_field(kind).ok_or_else(refusal)?)
 }
 

@@ -21,14 +21,28 @@ impl Fields {
     }
 
     /// Takes a field and reads it further.
-    pub(crate) fn with<J: FromJson, T>(&mut self, name: &str, read: impl FnOnce(J) -> Result<T>) -> Result<Option<T>> {
-        let Some(value) = self.0.get_mut(name).filter(|value| !value.is_null()) else { return Ok(None) };
-        J::from_json(value.take()).and_then(read).map(Some).map_err(|error| error.in_field(name))
+    pub(crate) fn with<J: FromJson, T>(
+        &mut self,
+        name: &str,
+        read: impl FnOnce(J) -> Result<T>,
+    ) -> Result<Option<T>> {
+        let Some(value) = self.0.get_mut(name).filter(|value| !value.is_null()) else {
+            return Ok(None);
+        };
+        J::from_json(value.take())
+            .and_then(read)
+            .map(Some)
+            .map_err(|error| error.in_field(name))
     }
 
     /// Takes a field that must be there, and reads it further.
-    pub(crate) fn need_with<J: FromJson, T>(&mut self, name: &str, read: impl FnOnce(J) -> Result<T>) -> Result<T> {
-        self.with(name, read)?.ok_or_else(|| ApiError::invalid("this field is required").in_field(name))
+    pub(crate) fn need_with<J: FromJson, T>(
+        &mut self,
+        name: &str,
+        read: impl FnOnce(J) -> Result<T>,
+    ) -> Result<T> {
+        self.with(name, read)?
+            .ok_or_else(|| ApiError::invalid("this field is required").in_field(name))
     }
 
     pub(crate) fn take<T: FromJson>(&mut self, name: &str) -> Result<Option<T>> {
@@ -45,8 +59,14 @@ impl Fields {
     }
 
     /// Reads each entry of a list, which is empty unless given.
-    pub(crate) fn each<J: FromJson, T>(&mut self, name: &str, read: impl FnMut(J) -> Result<T>) -> Result<Vec<T>> {
-        Ok(self.with(name, |value| list(value, read))?.unwrap_or_default())
+    pub(crate) fn each<J: FromJson, T>(
+        &mut self,
+        name: &str,
+        read: impl FnMut(J) -> Result<T>,
+    ) -> Result<Vec<T>> {
+        Ok(self
+            .with(name, |value| list(value, read))?
+            .unwrap_or_default())
     }
 
     pub(crate) fn number(&mut self, name: &str, range: RangeInclusive<f32>) -> Result<Option<f32>> {
@@ -55,13 +75,21 @@ impl Fields {
 
     /// Refuses a keyword other than the one that is supported.
     pub(crate) fn expect_only(&mut self, name: &str, keyword: &str) -> Result<()> {
-        let check = |given: String| if given == keyword { Ok(()) } else { Err(not_one_of(&given, keyword)) };
+        let check = |given: String| {
+            if given == keyword {
+                Ok(())
+            } else {
+                Err(not_one_of(&given, keyword))
+            }
+        };
         self.with(name, check).map(drop)
     }
 
     /// Refuses fields that ask for what cannot be done. An empty list or string asks for nothing.
     pub(crate) fn refuse(&self, names: &[&str]) -> Result<()> {
-        let asks = |value: &Value| value != "" && value.as_array().is_none_or(|entries| !entries.is_empty());
+        let asks = |value: &Value| {
+            value != "" && value.as_array().is_none_or(|entries| !entries.is_empty())
+        };
         match names.iter().find(|name| self.peek(name).is_some_and(asks)) {
             Some(name) => Err(ApiError::invalid("this field is not supported").in_field(name)),
             None => Ok(()),
@@ -70,9 +98,18 @@ impl Fields {
 }
 
 /// Reads each entry of a list.
-pub(crate) fn list<J: FromJson, T>(value: Value, mut read: impl FnMut(J) -> Result<T>) -> Result<Vec<T>> {
-    let Value::Array(entries) = value else { return Err(expected("a list", &value)) };
-    let read_entry = |(index, entry)| J::from_json(entry).and_then(&mut read).map_err(|error| error.at_index(index));
+pub(crate) fn list<J: FromJson, T>(
+    value: Value,
+    mut read: impl FnMut(J) -> Result<T>,
+) -> Result<Vec<T>> {
+    let Value::Array(entries) = value else {
+        return Err(expected("a list", &value));
+    };
+    let read_entry = |(index, entry)| {
+        J::from_json(entry)
+            .and_then(&mut read)
+            .map_err(|error| error.at_index(index))
+    };
     entries.into_iter().enumerate().map(read_entry).collect()
 }
 
@@ -80,7 +117,11 @@ pub(super) fn within<T: PartialOrd + Display>(number: T, range: RangeInclusive<T
     if range.contains(&number) {
         return Ok(number);
     }
-    Err(ApiError::invalid(format!("expected a number from {} to {}, got {number}", range.start(), range.end())))
+    Err(ApiError::invalid(format!(
+        "expected a number from {} to {}, got {number}",
+        range.start(),
+        range.end()
+    )))
 }
 
 /// The error for a value of the wrong type. It never quotes a string, which could be long or private.
@@ -112,35 +153,48 @@ impl FromJson for Value {
 
 impl FromJson for Fields {
     fn from_json(value: Value) -> Result<Self> {
-        let Value::Object(fields) = value else { return Err(expected("an object", &value)) };
+        let Value::Object(fields) = value else {
+            return Err(expected("an object", &value));
+        };
         Ok(Self(fields))
     }
 }
 
 impl FromJson for String {
     fn from_json(value: Value) -> Result<Self> {
-        let Value::String(text) = value else { return Err(expected("a string", &value)) };
+        let Value::String(text) = value else {
+            return Err(expected("a string", &value));
+        };
         Ok(text)
     }
 }
 
 impl FromJson for bool {
     fn from_json(value: Value) -> Result<Self> {
-        value.as_bool().ok_or_else(|| expected("true or false", &value))
+        value
+            .as_bool()
+            .ok_or_else(|| expected("true or false", &value))
     }
 }
 
 impl FromJson for f32 {
     fn from_json(value: Value) -> Result<Self> {
-        value.as_f64().map(|number| number as f32).ok_or_else(|| expected("a number", &value))
+        value
+            .as_f64()
+            .map(|number| number as f32)
+            .ok_or_else(|| expected("a number", &value))
     }
 }
 
 /// A count. One too large for the type saturates, since an output limit is lowered and never refused.
 impl FromJson for u32 {
     fn from_json(value: Value) -> Result<Self> {
-        let count = value.as_f64().filter(|number| *number >= 0.0 && number.fract() == 0.0);
-        count.map(|count| count as u32).ok_or_else(|| expected("a whole number, 0 or more", &value))
+        let count = value
+            .as_f64()
+            .filter(|number| *number >= 0.0 && number.fract() == 0.0);
+        count
+            .map(|count| count as u32)
+            .ok_or_else(|| expected("a whole number, 0 or more", &value))
     }
 }
 

@@ -10,20 +10,30 @@ mod tools;
 pub(crate) use body::parse_body;
 pub(crate) use content::{Turn, read_arguments, read_role, read_text, read_tool_result, text_part};
 pub(crate) use fields::{Fields, FromJson, expected, list, not_one_of};
-pub(crate) use output::{Demands, read_allowed_tools, read_choices, read_response_format, read_stop, required_call};
+pub(crate) use output::{
+    Demands, read_allowed_tools, read_choices, read_response_format, read_stop, required_call,
+};
 pub(crate) use sampling::{SamplingOverrides, TopLogprobs};
 pub(crate) use tools::{Function, Schema, Toolbox};
 
 use crate::{Input, Request, Result, Settings};
 
 /// Makes a request of what an API's own fields gave, and of the fields that are spelled alike in every API.
-pub(crate) fn read_request(body: &mut Fields, settings: &Settings, input: Input, demands: Demands) -> Result<Request> {
+pub(crate) fn read_request(
+    body: &mut Fields,
+    settings: &Settings,
+    input: Input,
+    demands: Demands,
+) -> Result<Request> {
     let overrides = SamplingOverrides::read(body)?;
     let (mut options, constraint) = demands.settle();
     options.ignore_end = overrides.ignore_eos;
-    options.continues_answer = matches!(&input, Input::Conversation(conversation) if conversation.continue_last);
+    options.continues_answer =
+        matches!(&input, Input::Conversation(conversation) if conversation.continue_last);
     Ok(Request {
-        model: body.take("model")?.unwrap_or_else(|| settings.model.clone()),
+        model: body
+            .take("model")?
+            .unwrap_or_else(|| settings.model.clone()),
         input,
         add_special_tokens: false,
         options,

@@ -21,7 +21,8 @@ impl Demands {
     /// Reads `stop` and its switches, as Chat Completions and Completions have them.
     pub(crate) fn read_stop(&mut self, body: &mut Fields) -> Result<()> {
         self.stop = body.with("stop", read_stop)?.unwrap_or_default();
-        self.include_stop = body.flag("include_stop_str_in_output")? || body.flag("no_stop_trim")?;
+        self.include_stop =
+            body.flag("include_stop_str_in_output")? || body.flag("no_stop_trim")?;
         Ok(())
     }
 
@@ -46,10 +47,21 @@ impl Demands {
 
     /// What the decoder and the grammar each need.
     pub(crate) fn settle(self) -> (Options, Constraint) {
-        let Self { toolbox, tool_choice, single_call, response_format, stop, include_stop } = self;
+        let Self {
+            toolbox,
+            tool_choice,
+            single_call,
+            response_format,
+            stop,
+            include_stop,
+        } = self;
         let mut options = Options::default();
         options.tools = toolbox.tools.into();
-        options.max_calls = if tool_choice == ToolChoice::None { Some(0) } else { single_call.then_some(1) };
+        options.max_calls = if tool_choice == ToolChoice::None {
+            Some(0)
+        } else {
+            single_call.then_some(1)
+        };
         options.json_answer = response_format != ResponseFormat::Text;
         options.stop = stop;
         options.include_stop = include_stop;
@@ -62,7 +74,9 @@ impl Demands {
 
 pub(crate) fn required_call(toolbox: &Toolbox) -> Result<ToolChoice> {
     if toolbox.tools.is_empty() {
-        return Err(ApiError::invalid("a call is required, but no tool that can be called is offered"));
+        return Err(ApiError::invalid(
+            "a call is required, but no tool that can be called is offered",
+        ));
     }
     Ok(ToolChoice::Required)
 }
@@ -80,7 +94,9 @@ pub(crate) fn read_allowed_tools(
     let names = choice.need_with("tools", |tools| list(tools, read_name))?;
     let tools: Vec<_> = names.into_iter().flatten().collect();
     match (tools.is_empty(), required) {
-        (true, true) => Err(ApiError::invalid("a call is required, but no tool is allowed").in_field("tools")),
+        (true, true) => {
+            Err(ApiError::invalid("a call is required, but no tool is allowed").in_field("tools"))
+        }
         (true, false) => Ok(ToolChoice::None),
         (false, _) => Ok(ToolChoice::Allowed { tools, required }),
     }
@@ -94,9 +110,8 @@ pub(crate) fn read_response_format(
     match format.need::<String>("type")?.as_str() {
         "text" => Ok(ResponseFormat::Text),
         "json_object" => Ok(ResponseFormat::JsonObject),
-        "json_schema" => {
-            read_schema(&mut format).map(|(Schema(schema), strict)| ResponseFormat::JsonSchema { schema, strict })
-        }
+        "json_schema" => read_schema(&mut format)
+            .map(|(Schema(schema), strict)| ResponseFormat::JsonSchema { schema, strict }),
         other => Err(not_one_of(other, "text, json_object or json_schema").in_field("type")),
     }
 }
@@ -109,7 +124,8 @@ pub(crate) fn read_stop(value: Value) -> Result<Vec<String>> {
         _ => return Err(expected("a string or a list of strings", &value)),
     };
     limits::STOP_SEQUENCES.check(stop.len())?;
-    stop.iter().try_for_each(|sequence| limits::STOP_SEQUENCE_BYTES.check(sequence.len()))?;
+    stop.iter()
+        .try_for_each(|sequence| limits::STOP_SEQUENCE_BYTES.check(sequence.len()))?;
     stop.retain(|sequence| !sequence.is_empty());
     Ok(stop)
 }
@@ -118,8 +134,13 @@ pub(crate) fn read_stop(value: Value) -> Result<Vec<String>> {
 pub(crate) fn read_choices(body: &mut Fields, stop: &[String]) -> Result<usize> {
     let choices = body.with("n", |n: u32| {
         limits::CHOICES.check(n as usize)?;
-        limits::STOP_BYTES_IN_ALL.check(n as usize * stop.iter().map(String::len).sum::<usize>())?;
-        if n == 0 { Err(ApiError::invalid("expected at least 1 choice")) } else { Ok(n as usize) }
+        limits::STOP_BYTES_IN_ALL
+            .check(n as usize * stop.iter().map(String::len).sum::<usize>())?;
+        if n == 0 {
+            Err(ApiError::invalid("expected at least 1 choice"))
+        } else {
+            Ok(n as usize)
+        }
     })?;
     Ok(choices.unwrap_or(1))
 }

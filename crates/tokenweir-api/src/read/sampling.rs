@@ -42,9 +42,13 @@ impl SamplingOverrides {
             repetition_penalty: body.number("repetition_penalty", 0.01..=100.0)?,
             seed: body.with("seed", read_seed)?,
             min_tokens: body.take("min_tokens")?,
-            logit_bias: body.with("logit_bias", read_logit_bias)?.unwrap_or_default(),
+            logit_bias: body
+                .with("logit_bias", read_logit_bias)?
+                .unwrap_or_default(),
             ignore_eos: body.flag("ignore_eos")?,
-            stop_token_ids: body.with("stop_token_ids", read_stop_token_ids)?.unwrap_or_default(),
+            stop_token_ids: body
+                .with("stop_token_ids", read_stop_token_ids)?
+                .unwrap_or_default(),
             logprobs: None,
         })
     }
@@ -57,7 +61,9 @@ impl SamplingOverrides {
         sampling.min_p = self.min_p.unwrap_or(defaults.min_p);
         sampling.presence_penalty = self.presence_penalty.unwrap_or(defaults.presence_penalty);
         sampling.frequency_penalty = self.frequency_penalty.unwrap_or(defaults.frequency_penalty);
-        sampling.repetition_penalty = self.repetition_penalty.unwrap_or(defaults.repetition_penalty);
+        sampling.repetition_penalty = self
+            .repetition_penalty
+            .unwrap_or(defaults.repetition_penalty);
         sampling.seed = self.seed.or(defaults.seed);
         sampling.min_tokens = self.min_tokens.unwrap_or(defaults.min_tokens);
         sampling.logit_bias.extend(&self.logit_bias);
@@ -82,17 +88,26 @@ impl FromJson for TopLogprobs {
 
 /// Clients of vLLM and SGLang turn `top_k` off with -1.
 fn read_top_k(value: Value) -> Result<u32> {
-    if value == -1 { Ok(0) } else { u32::from_json(value) }
+    if value == -1 {
+        Ok(0)
+    } else {
+        u32::from_json(value)
+    }
 }
 
 fn read_seed(value: Value) -> Result<u64> {
-    value.as_u64().or(value.as_i64().map(i64::cast_unsigned)).ok_or_else(|| expected("a 64-bit integer", &value))
+    value
+        .as_u64()
+        .or(value.as_i64().map(i64::cast_unsigned))
+        .ok_or_else(|| expected("a 64-bit integer", &value))
 }
 
 fn read_logit_bias(Fields(biases): Fields) -> Result<Vec<(u32, f32)>> {
     limits::LOGIT_BIASES.check(biases.len())?;
     let read_bias = |(id, bias): (String, Value)| {
-        let id = id.parse().map_err(|_| ApiError::invalid(format!("the key `{id:.64}` is not a token id")))?;
+        let id = id
+            .parse()
+            .map_err(|_| ApiError::invalid(format!("the key `{id:.64}` is not a token id")))?;
         Ok((id, within(f32::from_json(bias)?, -100.0..=100.0)?))
     };
     biases.into_iter().map(read_bias).collect()

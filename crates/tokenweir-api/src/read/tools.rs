@@ -52,7 +52,11 @@ impl Function {
 
     pub(crate) fn check_name(name: String) -> Result<String> {
         limits::TOOL_NAME_BYTES.check(name.len())?;
-        if name.is_empty() { Err(ApiError::invalid("a tool's name cannot be empty")) } else { Ok(name) }
+        if name.is_empty() {
+            Err(ApiError::invalid("a tool's name cannot be empty"))
+        } else {
+            Ok(name)
+        }
     }
 
     pub(crate) fn add_to_description(&mut self, paragraph: &str) {
@@ -65,10 +69,16 @@ impl Function {
         let members = [
             ("name", Some(self.name.as_str().into())),
             ("description", self.description.as_deref().map(Value::from)),
-            ("parameters", self.parameters.as_ref().map(|schema| schema.0.clone())),
+            (
+                "parameters",
+                self.parameters.as_ref().map(|schema| schema.0.clone()),
+            ),
             ("strict", self.strict.then_some(Value::Bool(true))),
         ];
-        members.into_iter().filter_map(|(key, value)| Some((key.to_owned(), value?))).collect()
+        members
+            .into_iter()
+            .filter_map(|(key, value)| Some((key.to_owned(), value?)))
+            .collect()
     }
 }
 
@@ -89,14 +99,24 @@ impl Toolbox {
     }
 
     /// Adds a tool that the template is to see as `definition`.
-    pub(crate) fn add_as(&mut self, definition: Map<String, Value>, function: Function) -> Result<()> {
+    pub(crate) fn add_as(
+        &mut self,
+        definition: Map<String, Value>,
+        function: Function,
+    ) -> Result<()> {
         limits::TOOLS.check(self.tools.len() + 1)?;
-        self.definitions.push(Value::from_iter([("type", Value::from("function")), ("function", definition.into())]));
+        self.definitions.push(Value::from_iter([
+            ("type", Value::from("function")),
+            ("function", definition.into()),
+        ]));
         if function.strict {
             self.strict.push(function.name.clone());
         }
         self.names.insert(function.name.clone());
-        self.tools.push(Tool::new(function.name, function.parameters.map_or(Value::Null, |schema| schema.0)));
+        self.tools.push(Tool::new(
+            function.name,
+            function.parameters.map_or(Value::Null, |schema| schema.0),
+        ));
         Ok(())
     }
 
@@ -105,6 +125,8 @@ impl Toolbox {
         if self.names.contains(&name) {
             return Ok(name);
         }
-        Err(ApiError::invalid(format!("the tool `{name:.256}` is not among `tools`")))
+        Err(ApiError::invalid(format!(
+            "the tool `{name:.256}` is not among `tools`"
+        )))
     }
 }

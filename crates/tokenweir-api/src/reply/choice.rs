@@ -1,6 +1,8 @@
 //! One choice, from an engine's tokens to pieces.
 
-use tokenweir_core::{Decoder, Event, EventKind, Finish, Ledger, Lexicon, Options, Outcome, Status, Vocabulary};
+use tokenweir_core::{
+    Decoder, Event, EventKind, Finish, Ledger, Lexicon, Options, Outcome, Status, Vocabulary,
+};
 use tokenweir_model::{Logprobs, Token};
 
 use super::tally::{Tally, count};
@@ -29,7 +31,10 @@ impl Choice {
             text: String::new(),
             logprobs: Vec::new(),
         };
-        Self { decoder: Some(Decoder::new(&rules.lexicon, options, prompt)), merger }
+        Self {
+            decoder: Some(Decoder::new(&rules.lexicon, options, prompt)),
+            merger,
+        }
     }
 
     pub(super) fn has_ended(&self) -> bool {
@@ -54,11 +59,24 @@ impl Choice {
     ) -> Option<Outcome> {
         let (decoder, merger) = (self.decoder.as_mut()?, &mut self.merger);
         let vocabulary: &Vocabulary = rules.lexicon.vocabulary();
-        for Token { id, logprobs, lost, .. } in tokens {
+        for Token {
+            id, logprobs, lost, ..
+        } in tokens
+        {
             let is_stop_token = rules.stop_token_ids.contains(&id);
-            let (lost_bytes, lost_ids) = lost.as_ref().map_or((&[][..], 0), |lost| (&lost.bytes, lost.count as usize));
-            let own_bytes = if is_stop_token { 0 } else { vocabulary.bytes(id).len() };
-            merger.ledger.push(lost_bytes.len() + own_bytes, lost_ids + 1, rules.top_logprobs.and(logprobs));
+            let (lost_bytes, lost_ids) = lost
+                .as_ref()
+                .map_or((&[][..], 0), |lost| (&lost.bytes, lost.count as usize));
+            let own_bytes = if is_stop_token {
+                0
+            } else {
+                vocabulary.bytes(id).len()
+            };
+            merger.ledger.push(
+                lost_bytes.len() + own_bytes,
+                lost_ids + 1,
+                rules.top_logprobs.and(logprobs),
+            );
             let mut sink = |event: Event<'_>| merger.event(&event, rules, &mut send);
             if !lost_bytes.is_empty() {
                 decoder.push_lost(lost_bytes, &mut sink);
@@ -75,12 +93,20 @@ impl Choice {
             merger.flush(&mut send);
             return None;
         };
-        Some(self.decoder.take()?.finish(finish, &mut |event: Event<'_>| merger.event(&event, rules, &mut send)))
+        Some(
+            self.decoder
+                .take()?
+                .finish(finish, &mut |event: Event<'_>| {
+                    merger.event(&event, rules, &mut send)
+                }),
+        )
     }
 
     /// Ends the open block where it stands. Text that is still undecided is not sent: it may be half a marker.
     pub(super) fn break_off(&mut self, rules: &Rules, mut send: impl FnMut(Piece<'_>)) {
-        let Some(mut decoder) = self.decoder.take() else { return };
+        let Some(mut decoder) = self.decoder.take() else {
+            return;
+        };
         decoder.finish(Finish::Length, &mut |mut event: Event<'_>| {
             if self.merger.field.is_some() && matches!(event.kind, EventKind::End(_)) {
                 event.kind = EventKind::End(Status::Truncated);
@@ -105,7 +131,12 @@ impl Merger {
     fn event(&mut self, event: &Event<'_>, rules: &Rules, send: &mut impl FnMut(Piece<'_>)) {
         self.ledger.observe(event, |logprobs, visible| {
             let top = rules.top_logprobs.unwrap_or(0);
-            self.logprobs.push(TokenLogprob::new(visible, logprobs, top, rules.lexicon.vocabulary()));
+            self.logprobs.push(TokenLogprob::new(
+                visible,
+                logprobs,
+                top,
+                rules.lexicon.vocabulary(),
+            ));
         });
         match event.kind {
             EventKind::Reasoning(text) | EventKind::Content(text) | EventKind::Arguments(text) => {
@@ -123,7 +154,11 @@ impl Merger {
                 send(Piece::End(status));
             }
             EventKind::Mended(mend) => count(&mut self.tally.mends, mend, 1),
-            EventKind::Dropped(reason) => count(&mut self.tally.dropped_bytes, reason, event.span.len() as u64),
+            EventKind::Dropped(reason) => count(
+                &mut self.tally.dropped_bytes,
+                reason,
+                event.span.len() as u64,
+            ),
             _ => {}
         }
     }
@@ -132,7 +167,11 @@ impl Merger {
         if let Some(field) = self.field
             && !(self.text.is_empty() && self.logprobs.is_empty())
         {
-            send(Piece::Delta(Delta { field, text: &self.text, logprobs: &self.logprobs }));
+            send(Piece::Delta(Delta {
+                field,
+                text: &self.text,
+                logprobs: &self.logprobs,
+            }));
             self.text.clear();
             self.logprobs.clear();
         }

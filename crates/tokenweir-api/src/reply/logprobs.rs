@@ -23,7 +23,12 @@ pub(crate) struct Candidate {
 }
 
 impl TokenLogprob {
-    pub(super) fn new(visible: &[u8], logprobs: &Logprobs, top: usize, vocabulary: &Vocabulary) -> Self {
+    pub(super) fn new(
+        visible: &[u8],
+        logprobs: &Logprobs,
+        top: usize,
+        vocabulary: &Vocabulary,
+    ) -> Self {
         let candidate = |&(id, logprob): &(u32, f32)| Candidate::new(vocabulary.bytes(id), logprob);
         Self {
             drawn: Candidate::new(visible, logprobs.logprob),
@@ -34,7 +39,15 @@ impl TokenLogprob {
 
 impl Candidate {
     fn new(bytes: &[u8], logprob: f32) -> Self {
-        let logprob = if logprob.is_finite() { logprob.max(LEAST_LOGPROB) } else { LEAST_LOGPROB };
-        Self { token: String::from_utf8_lossy(bytes).into_owned(), logprob, bytes: bytes.to_vec() }
+        let logprob = if logprob.is_finite() {
+            logprob.max(LEAST_LOGPROB)
+        } else {
+            LEAST_LOGPROB
+        };
+        Self {
+            token: String::from_utf8_lossy(bytes).into_owned(),
+            logprob,
+            bytes: bytes.to_vec(),
+        }
     }
 }

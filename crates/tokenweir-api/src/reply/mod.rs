@@ -45,13 +45,21 @@ pub struct Reply<A> {
 
 impl<A: Api> Reply<A> {
     /// A reply to a request, with the encoder that was read beside it. `prompt` is the prompt's text, or its end.
-    pub fn new(api: A, request: &Request, lexicon: &Lexicon, prompt: &str, prompt_tokens: usize) -> Self {
+    pub fn new(
+        api: A,
+        request: &Request,
+        lexicon: &Lexicon,
+        prompt: &str,
+        prompt_tokens: usize,
+    ) -> Self {
         let rules = Rules {
             lexicon: lexicon.clone(),
             stop_token_ids: request.overrides.stop_token_ids.clone(),
             top_logprobs: request.overrides.logprobs.map(|top| top.0 as usize),
         };
-        let choices = (0..request.choices).map(|_| Choice::new(&rules, &request.options, prompt)).collect();
+        let choices = (0..request.choices)
+            .map(|_| Choice::new(&rules, &request.options, prompt))
+            .collect();
         Self {
             api,
             rules,
@@ -98,7 +106,8 @@ impl<A: Api> Reply<A> {
             self.api.piece(choice, piece, out);
         };
         if let Some(outcome) = self.choices[choice].push(tokens, finish, &self.rules, send) {
-            self.broke_tool_choice |= self.tool_choice.forces_call() && outcome.reason == FinishReason::Stop;
+            self.broke_tool_choice |=
+                self.tool_choice.forces_call() && outcome.reason == FinishReason::Stop;
             if !self.broke_tool_choice {
                 self.api.end_choice(choice, &outcome, out);
             }
@@ -109,15 +118,19 @@ impl<A: Api> Reply<A> {
     /// Whether the output so far keeps to the request's tool choice. If not, [`fail`](Self::fail) the reply: an engine
     /// may ignore a grammar without a word.
     pub fn check_tool_choice(&self) -> Result<()> {
-        let problem =
-            "the model did not make the call that `tool_choice` demands; the engine may have ignored the grammar";
-        if self.broke_tool_choice { Err(ApiError::new(ErrorKind::Engine, problem)) } else { Ok(()) }
+        let problem = "the model did not make the call that `tool_choice` demands; the engine may have ignored the grammar";
+        if self.broke_tool_choice {
+            Err(ApiError::new(ErrorKind::Engine, problem))
+        } else {
+            Ok(())
+        }
     }
 
     /// Notes how much of the prompt an engine had cached. The first report counts, since later choices find the prompt
     /// that the first one left.
     pub fn note_cached_tokens(&mut self, tokens: u32) {
-        self.cached_tokens.get_or_insert(self.prompt_tokens.min(tokens as usize));
+        self.cached_tokens
+            .get_or_insert(self.prompt_tokens.min(tokens as usize));
     }
 
     /// Whether every choice has ended.
@@ -146,7 +159,10 @@ impl<A: Api> Reply<A> {
 
     /// Ends the reply as cancelled, in the manner of [`fail`](Self::fail).
     pub fn cancel(&mut self, out: &mut Vec<u8>) {
-        self.fail(&ApiError::new(ErrorKind::Cancelled, "the response was cancelled"), out);
+        self.fail(
+            &ApiError::new(ErrorKind::Cancelled, "the response was cancelled"),
+            out,
+        );
     }
 
     /// Breaks a silence. Tokens may come and yield no output, so go by when `out` last grew.

@@ -12,8 +12,11 @@ pub(super) fn read_function(mut tool: Fields) -> Result<Function> {
     function.parameters = Some(Schema(schema));
     tool.with("format", |mut format: Fields| {
         if format.need::<String>("type")? == "grammar" {
-            let (syntax, grammar): (String, String) = (format.need("syntax")?, format.need("definition")?);
-            function.add_to_description(&format!("`input` must follow this {syntax} grammar:\n{grammar}"));
+            let (syntax, grammar): (String, String) =
+                (format.need("syntax")?, format.need("definition")?);
+            function.add_to_description(&format!(
+                "`input` must follow this {syntax} grammar:\n{grammar}"
+            ));
         }
         Ok(())
     })?;
@@ -103,12 +106,19 @@ impl InputReader {
         match *self.held.as_bytes() {
             [_] => return,
             [_, b'u', ..] => {
-                let units = if matches!(unit(2), Some(0xD800..0xDC00)) { 2 } else { 1 };
+                let units = if matches!(unit(2), Some(0xD800..0xDC00)) {
+                    2
+                } else {
+                    1
+                };
                 if self.held.len() < 6 * units {
                     return;
                 }
                 let units = (0..units).map(|index| unit(6 * index + 2).unwrap_or(0xFFFD));
-                self.fresh.extend(char::decode_utf16(units).map(|unit| unit.unwrap_or(char::REPLACEMENT_CHARACTER)));
+                self.fresh.extend(
+                    char::decode_utf16(units)
+                        .map(|unit| unit.unwrap_or(char::REPLACEMENT_CHARACTER)),
+                );
             }
             [_, b'n'] => self.fresh.push('\n'),
             [_, b'r'] => self.fresh.push('\r'),
@@ -125,7 +135,9 @@ impl InputReader {
     /// all of them as written.
     pub(super) fn finish(self, status: Status) -> String {
         match (self.state, status) {
-            (State::Inside | State::After, _) | (State::Head(_), Status::Truncated) => String::new(),
+            (State::Inside | State::After, _) | (State::Head(_), Status::Truncated) => {
+                String::new()
+            }
             _ => only_string(&self.held).unwrap_or(self.held),
         }
     }
@@ -137,7 +149,11 @@ fn only_string(arguments: &str) -> Option<String> {
         return Some(String::new());
     }
     let only = || members.values().next().filter(|_| members.len() == 1);
-    members.get("input").or_else(only)?.as_str().map(str::to_owned)
+    members
+        .get("input")
+        .or_else(only)?
+        .as_str()
+        .map(str::to_owned)
 }
 
 #[cfg(test)]
@@ -147,9 +163,17 @@ mod tests {
     #[test]
     fn input_is_the_same_whole_and_by_the_character() {
         let cases = [
-            (r#" { "input" : "a\n\"b\"\\ \u00e9 \ud83e\udd8a 日"}"#, Status::Complete, "a\n\"b\"\\ é 🦊 日"),
+            (
+                r#" { "input" : "a\n\"b\"\\ \u00e9 \ud83e\udd8a 日"}"#,
+                Status::Complete,
+                "a\n\"b\"\\ é 🦊 日",
+            ),
             (r#"{"input":"a","more":"b"}"#, Status::Complete, "a"),
-            (r#"{"input":"\ud83e\n\ud83e"}"#, Status::Complete, "\u{fffd}\n\u{fffd}"),
+            (
+                r#"{"input":"\ud83e\n\ud83e"}"#,
+                Status::Complete,
+                "\u{fffd}\n\u{fffd}",
+            ),
             (r#"{"why":"b","input":"a"}"#, Status::Complete, "a"),
             (r#"{"command":"ls"}"#, Status::Complete, "ls"),
             (r#"{"a":1,"b":2}"#, Status::Complete, r#"{"a":1,"b":2}"#),
@@ -159,9 +183,15 @@ mod tests {
             (r#"{"inp"#, Status::Truncated, ""),
         ];
         for (arguments, status, input) in cases {
-            for pieces in [vec![arguments], arguments.split_inclusive(|_| true).collect()] {
+            for pieces in [
+                vec![arguments],
+                arguments.split_inclusive(|_| true).collect(),
+            ] {
                 let mut reader = InputReader::default();
-                let streamed: String = pieces.iter().map(|piece| reader.push(piece).to_owned()).collect();
+                let streamed: String = pieces
+                    .iter()
+                    .map(|piece| reader.push(piece).to_owned())
+                    .collect();
                 assert_eq!(streamed + &reader.finish(status), input, "{arguments}");
             }
         }

@@ -45,9 +45,17 @@ impl Response {
     pub(super) fn new(model: &str, echo: &[u8]) -> Self {
         let id = random_id("resp_");
         let mut head = Vec::new();
-        head.raw(r#"{"id":"#).json(&id).raw(r#","object":"response","created_at":"#).json(unix_seconds());
+        head.raw(r#"{"id":"#)
+            .json(&id)
+            .raw(r#","object":"response","created_at":"#)
+            .json(unix_seconds());
         head.raw(r#","model":"#).json(model).raw(echo);
-        Self { id, head, output: Vec::new(), ending: None }
+        Self {
+            id,
+            head,
+            output: Vec::new(),
+            ending: None,
+        }
     }
 
     pub(super) fn status(&self) -> &'static str {
@@ -69,12 +77,15 @@ impl Response {
             _ => out.raw(r#","completed_at":null"#),
         };
         match ending {
-            Some(Ending::Incomplete) => out.raw(r#","incomplete_details":{"reason":"max_output_tokens"}"#),
+            Some(Ending::Incomplete) => {
+                out.raw(r#","incomplete_details":{"reason":"max_output_tokens"}"#)
+            }
             _ => out.raw(r#","incomplete_details":null"#),
         };
         match ending {
             Some(Ending::Failed(error)) if error.kind() != ErrorKind::Cancelled => {
-                out.raw(r#","error":{"code":"#).json(error.openai_code().unwrap_or("invalid_prompt"));
+                out.raw(r#","error":{"code":"#)
+                    .json(error.openai_code().unwrap_or("invalid_prompt"));
                 out.raw(r#","message":"#).json(error.to_string()).raw("}")
             }
             _ => out.raw(r#","error":null"#),
@@ -89,10 +100,14 @@ impl Response {
 
 fn write_usage(usage: &Usage, out: &mut Vec<u8>) {
     out.raw(r#"{"input_tokens":"#).json(usage.prompt_tokens);
-    out.raw(r#","input_tokens_details":{"cache_write_tokens":0,"cached_tokens":"#).json(usage.cached_tokens);
+    out.raw(r#","input_tokens_details":{"cache_write_tokens":0,"cached_tokens":"#)
+        .json(usage.cached_tokens);
     out.raw(r#"},"output_tokens":"#).json(usage.output_tokens);
-    out.raw(r#","output_tokens_details":{"reasoning_tokens":"#).json(usage.reasoning_tokens);
-    out.raw(r#"},"total_tokens":"#).json(usage.prompt_tokens + usage.output_tokens).raw("}");
+    out.raw(r#","output_tokens_details":{"reasoning_tokens":"#)
+        .json(usage.reasoning_tokens);
+    out.raw(r#"},"total_tokens":"#)
+        .json(usage.prompt_tokens + usage.output_tokens)
+        .raw("}");
 }
 
 /// How a kind of item is spelled.
@@ -119,7 +134,12 @@ impl Kind {
                 delta_event: "response.reasoning_text.delta",
                 done_event: "response.reasoning_text.done",
             },
-            Self::Call { target: Target { is_custom: false, .. }, .. } => &Spelling {
+            Self::Call {
+                target: Target {
+                    is_custom: false, ..
+                },
+                ..
+            } => &Spelling {
                 item_type: "function_call",
                 text_key: "arguments",
                 delta_event: "response.function_call_arguments.delta",
@@ -143,12 +163,21 @@ impl Kind {
 impl Item {
     pub(super) fn new(kind: Kind) -> Self {
         let id = random_id(id_prefix(kind.spelling().item_type));
-        Self { id, kind, status: "in_progress", text: String::new(), logprobs: Vec::new() }
+        Self {
+            id,
+            kind,
+            status: "in_progress",
+            text: String::new(),
+            logprobs: Vec::new(),
+        }
     }
 
     pub(super) fn write(&self, out: &mut Vec<u8>) {
         let spelling = self.kind.spelling();
-        out.raw(r#"{"id":"#).json(&self.id).raw(r#","type":"#).json(spelling.item_type);
+        out.raw(r#"{"id":"#)
+            .json(&self.id)
+            .raw(r#","type":"#)
+            .json(spelling.item_type);
         out.raw(r#","status":"#).json(self.status);
         let has_text = !self.text.is_empty();
         match &self.kind {
@@ -160,22 +189,31 @@ impl Item {
                 }
             }
             Kind::Call { call_id, target } => {
-                out.raw(r#","call_id":"#).json(call_id).raw(r#","name":"#).json(&target.name);
+                out.raw(r#","call_id":"#)
+                    .json(call_id)
+                    .raw(r#","name":"#)
+                    .json(&target.name);
                 if let Some(namespace) = &target.namespace {
                     out.raw(r#","namespace":"#).json(namespace);
                 }
-                out.raw(",").json(spelling.text_key).raw(":").json(&self.text);
+                out.raw(",")
+                    .json(spelling.text_key)
+                    .raw(":")
+                    .json(&self.text);
             }
         }
         if self.kind.has_part() {
-            out.raw(r#","content":"#).list(has_text.then_some(self), Self::write_part);
+            out.raw(r#","content":"#)
+                .list(has_text.then_some(self), Self::write_part);
         }
         out.raw("}");
     }
 
     pub(super) fn write_part(&self, out: &mut Vec<u8>) {
         match self.kind {
-            Kind::Message => out.raw(r#"{"type":"output_text","annotations":[],"logprobs":"#).json(&self.logprobs),
+            Kind::Message => out
+                .raw(r#"{"type":"output_text","annotations":[],"logprobs":"#)
+                .json(&self.logprobs),
             _ => out.raw(r#"{"type":"reasoning_text""#),
         };
         out.raw(r#","text":"#).json(&self.text).raw("}");

@@ -9,7 +9,9 @@ use super::input::{self, read_input};
 use super::stream::Responses;
 use super::tools::ToolNames;
 use crate::json::WriteJson;
-use crate::read::{Demands, Fields, FromJson, TopLogprobs, parse_body, read_request, read_response_format};
+use crate::read::{
+    Demands, Fields, FromJson, TopLogprobs, parse_body, read_request, read_response_format,
+};
 use crate::{Api, ApiError, Dialect, ErrorKind, Input, Request, Result, Settings};
 
 /// A request whose conversation may still need stored items.
@@ -37,7 +39,11 @@ impl Api for Responses {
     fn read(body: &[u8], settings: &Settings) -> Result<(Request, Self)> {
         let draft = Draft::read(body, settings)?;
         if draft.background || draft.previous_response_id.is_some() {
-            let field = if draft.background { "background" } else { "previous_response_id" };
+            let field = if draft.background {
+                "background"
+            } else {
+                "previous_response_id"
+            };
             return Err(ApiError::invalid("this server stores no responses").in_field(field));
         }
         draft.complete(Vec::new())
@@ -52,26 +58,40 @@ impl Draft {
         body.expect_only("truncation", "disabled")?;
         let echo = echo(&body);
         body.with("metadata", check_metadata)?;
-        let (store, background) = (body.take("store")?.unwrap_or(true), body.flag("background")?);
+        let (store, background) = (
+            body.take("store")?.unwrap_or(true),
+            body.flag("background")?,
+        );
         if background && !store {
             return Err(ApiError::invalid("a background response must be stored").in_field("store"));
         }
 
         let (mut demands, names) = read_demands(&mut body)?;
         let conversation = read_preamble(&mut body, mem::take(&mut demands.toolbox.definitions))?;
-        let mut request = read_request(&mut body, settings, Input::Conversation(conversation), demands)?;
+        let mut request = read_request(
+            &mut body,
+            settings,
+            Input::Conversation(conversation),
+            demands,
+        )?;
         request.max_tokens = body.take("max_output_tokens")?;
         let include: Vec<String> = body.take("include")?.unwrap_or_default();
         let includes = |name| include.iter().any(|included| included == name);
         let top_logprobs: TopLogprobs = body.take("top_logprobs")?.unwrap_or_default();
-        request.overrides.logprobs = includes("message.output_text.logprobs").then_some(top_logprobs);
+        request.overrides.logprobs =
+            includes("message.output_text.logprobs").then_some(top_logprobs);
 
         Ok(Self {
             store,
             background,
             previous_response_id: body.take("previous_response_id")?,
             items: body.with("input", read_input)?.unwrap_or_default(),
-            responses: Responses::new(&request, &echo, names, includes("reasoning.encrypted_content")),
+            responses: Responses::new(
+                &request,
+                &echo,
+                names,
+                includes("reasoning.encrypted_content"),
+            ),
             request,
         })
     }
@@ -121,11 +141,22 @@ impl Draft {
 /// The conversation without its input.
 fn read_preamble(body: &mut Fields, tools: Vec<Value>) -> Result<Conversation> {
     let mut conversation = Conversation::default();
-    let instructions = body.take("instructions")?.filter(|text: &String| !text.is_empty());
-    conversation.messages.extend(instructions.map(|text| Message::new(Role::System, vec![text])));
+    let instructions = body
+        .take("instructions")?
+        .filter(|text: &String| !text.is_empty());
+    conversation
+        .messages
+        .extend(instructions.map(|text| Message::new(Role::System, vec![text])));
     conversation.tools = tools;
-    conversation.effort = body.with("reasoning", |mut reasoning: Fields| reasoning.take("effort"))?.flatten();
-    conversation.template_variables = body.take::<Fields>("chat_template_kwargs")?.unwrap_or_default().0;
+    conversation.effort = body
+        .with("reasoning", |mut reasoning: Fields| {
+            reasoning.take("effort")
+        })?
+        .flatten();
+    conversation.template_variables = body
+        .take::<Fields>("chat_template_kwargs")?
+        .unwrap_or_default()
+        .0;
     Ok(conversation)
 }
 
@@ -133,15 +164,20 @@ fn read_demands(body: &mut Fields) -> Result<(Demands, ToolNames)> {
     let mut demands = Demands::default();
     let names = ToolNames::read(body, &mut demands.toolbox)?;
     demands.read_tool_choice(body, |choice, toolbox| names.read_choice(choice, toolbox))?;
-    let read_format =
-        |format| read_response_format(format, |format| Ok((format.need("schema")?, format.flag("strict")?)));
+    let read_format = |format| {
+        read_response_format(format, |format| {
+            Ok((format.need("schema")?, format.flag("strict")?))
+        })
+    };
     let format = body.with("text", |mut text: Fields| text.with("format", read_format))?;
     demands.response_format = format.flatten().unwrap_or_default();
     Ok((demands, names))
 }
 
 fn check_metadata(Fields(metadata): Fields) -> Result<()> {
-    metadata.into_iter().try_for_each(|(_, value)| String::from_json(value).map(drop))
+    metadata
+        .into_iter()
+        .try_for_each(|(_, value)| String::from_json(value).map(drop))
 }
 
 /// The members that every `Response` repeats from its request, each after a comma.
@@ -165,7 +201,11 @@ fn echo(body: &Fields) -> Vec<u8> {
     ];
     let mut members = Vec::new();
     for (name, default) in &defaults {
-        members.raw(",").json(name).raw(":").json(body.peek(name).unwrap_or(default));
+        members
+            .raw(",")
+            .json(name)
+            .raw(":")
+            .json(body.peek(name).unwrap_or(default));
     }
     members
 }

@@ -36,10 +36,26 @@ struct Wire {
 }
 
 impl Responses {
-    pub(super) fn new(request: &Request, echo: &[u8], names: ToolNames, seals_reasoning: bool) -> Self {
+    pub(super) fn new(
+        request: &Request,
+        echo: &[u8],
+        names: ToolNames,
+        seals_reasoning: bool,
+    ) -> Self {
         let response = Response::new(&request.model, echo);
-        let wire = Wire { response, stream: request.stream, sequence_number: 0, address: Vec::new() };
-        Self { wire, names, seals_reasoning, custom_input: None, is_cut_off: false }
+        let wire = Wire {
+            response,
+            stream: request.stream,
+            sequence_number: 0,
+            address: Vec::new(),
+        };
+        Self {
+            wire,
+            names,
+            seals_reasoning,
+            custom_input: None,
+            is_cut_off: false,
+        }
     }
 
     /// The response's id.
@@ -58,11 +74,16 @@ impl Responses {
 
     fn open(&mut self, block: Block<'_>, out: &mut Vec<u8>) {
         let kind = match block {
-            Block::Reasoning => Kind::Reasoning { is_sealed: self.seals_reasoning },
+            Block::Reasoning => Kind::Reasoning {
+                is_sealed: self.seals_reasoning,
+            },
             Block::Call(name) => {
                 let target = self.names.target(name);
                 self.custom_input = target.is_custom.then(InputReader::default);
-                Kind::Call { call_id: call_id(), target }
+                Kind::Call {
+                    call_id: call_id(),
+                    target,
+                }
             }
             _ => Kind::Message,
         };
@@ -77,7 +98,15 @@ impl Responses {
         if let Some(reader) = custom_input {
             self.wire.delta(&reader.finish(status), &[], out);
         }
-        self.wire.end_item(if is_cut_off { "incomplete" } else { "completed" }, is_announced, out);
+        self.wire.end_item(
+            if is_cut_off {
+                "incomplete"
+            } else {
+                "completed"
+            },
+            is_announced,
+            out,
+        );
     }
 }
 
@@ -90,7 +119,9 @@ impl Encoder for Responses {
     fn piece(&mut self, _choice: usize, piece: Piece<'_>, out: &mut Vec<u8>) {
         match (piece, &mut self.custom_input) {
             (Piece::Start(block), _) => self.open(block, out),
-            (Piece::Delta(delta), Some(reader)) => self.wire.delta(reader.push(delta.text), &[], out),
+            (Piece::Delta(delta), Some(reader)) => {
+                self.wire.delta(reader.push(delta.text), &[], out)
+            }
             (Piece::Delta(delta), None) => self.wire.delta(delta.text, delta.logprobs, out),
             (Piece::End(status), _) => self.close(status, out),
         }
@@ -101,7 +132,11 @@ impl Encoder for Responses {
     }
 
     fn finish(&mut self, usage: &Usage, out: &mut Vec<u8>) {
-        let ending = if self.is_cut_off { Ending::Incomplete } else { Ending::Completed { at: unix_seconds() } };
+        let ending = if self.is_cut_off {
+            Ending::Incomplete
+        } else {
+            Ending::Completed { at: unix_seconds() }
+        };
         self.wire.end(ending, usage, out);
     }
 
@@ -130,8 +165,16 @@ impl Wire {
     fn add_item(&mut self, item: Item, out: &mut Vec<u8>) {
         let has_part = item.kind.has_part();
         self.address.clear();
-        self.address.raw(r#","item_id":"#).json(&item.id).raw(r#","output_index":"#).json(self.response.output.len());
-        self.address.raw(if has_part { r#","content_index":0"# } else { "" });
+        self.address
+            .raw(r#","item_id":"#)
+            .json(&item.id)
+            .raw(r#","output_index":"#)
+            .json(self.response.output.len());
+        self.address.raw(if has_part {
+            r#","content_index":0"#
+        } else {
+            ""
+        });
         self.response.output.push(item);
         self.item_event("response.output_item.added", out);
         if has_part {
@@ -141,7 +184,9 @@ impl Wire {
 
     #[inline]
     fn delta(&mut self, text: &str, logprobs: &[TokenLogprob], out: &mut Vec<u8>) {
-        let Some(item) = self.response.output.last_mut() else { return };
+        let Some(item) = self.response.output.last_mut() else {
+            return;
+        };
         if text.is_empty() && logprobs.is_empty() {
             return;
         }
@@ -155,14 +200,19 @@ impl Wire {
     }
 
     fn end_item(&mut self, status: &'static str, is_announced: bool, out: &mut Vec<u8>) {
-        let Some(item) = self.response.output.last_mut() else { return };
+        let Some(item) = self.response.output.last_mut() else {
+            return;
+        };
         item.status = status;
         if !is_announced {
             return;
         }
         let (spelling, has_part) = (item.kind.spelling(), item.kind.has_part());
         self.inner_event(spelling.done_event, out, |item, out| {
-            out.raw(",").json(spelling.text_key).raw(":").json(&item.text);
+            out.raw(",")
+                .json(spelling.text_key)
+                .raw(":")
+                .json(&item.text);
             write_logprobs(&item.kind, &item.logprobs, out);
             // Earlier versions of the SDK require it.
             if let Kind::Call { target, .. } = &item.kind {
@@ -183,7 +233,10 @@ impl Wire {
         match &ending {
             Ending::Failed(error) if error.kind() == ErrorKind::Cancelled => {
                 self.event("error", out, |_, out| {
-                    out.raw(r#","code":"#).json(error.openai_code()).raw(r#","message":"#).json(error.to_string());
+                    out.raw(r#","code":"#)
+                        .json(error.openai_code())
+                        .raw(r#","message":"#)
+                        .json(error.to_string());
                     out.raw(r#","param":null"#);
                 });
                 self.response.ending = Some((ending, *usage));
@@ -196,24 +249,40 @@ impl Wire {
     }
 
     fn snapshot(&mut self, name: &str, out: &mut Vec<u8>) {
-        self.event(name, out, |wire, out| wire.response.write(out.raw(r#","response":"#)));
+        self.event(name, out, |wire, out| {
+            wire.response.write(out.raw(r#","response":"#))
+        });
     }
 
     fn item_event(&mut self, name: &str, out: &mut Vec<u8>) {
         self.event(name, out, |wire, out| {
             let index = wire.response.output.len() - 1;
-            wire.response.output[index].write(out.raw(r#","output_index":"#).json(index).raw(r#","item":"#));
+            wire.response.output[index].write(
+                out.raw(r#","output_index":"#)
+                    .json(index)
+                    .raw(r#","item":"#),
+            );
         });
     }
 
     fn part_event(&mut self, name: &str, out: &mut Vec<u8>) {
-        self.inner_event(name, out, |item, out| item.write_part(out.raw(r#","part":"#)));
+        self.inner_event(name, out, |item, out| {
+            item.write_part(out.raw(r#","part":"#))
+        });
     }
 
     #[inline]
-    fn inner_event(&mut self, name: &str, out: &mut Vec<u8>, write: impl FnOnce(&Item, &mut Vec<u8>)) {
+    fn inner_event(
+        &mut self,
+        name: &str,
+        out: &mut Vec<u8>,
+        write: impl FnOnce(&Item, &mut Vec<u8>),
+    ) {
         self.event(name, out, |wire, out| {
-            write(&wire.response.output[wire.response.output.len() - 1], out.raw(&wire.address));
+            write(
+                &wire.response.output[wire.response.output.len() - 1],
+                out.raw(&wire.address),
+            );
         });
     }
 
@@ -222,7 +291,9 @@ impl Wire {
     fn event(&mut self, name: &str, out: &mut Vec<u8>, write: impl FnOnce(&Self, &mut Vec<u8>)) {
         if self.stream {
             write(self, out.event(name));
-            out.raw(r#","sequence_number":"#).json(self.sequence_number).raw("}\n\n");
+            out.raw(r#","sequence_number":"#)
+                .json(self.sequence_number)
+                .raw("}\n\n");
             self.sequence_number += 1;
         }
     }
@@ -232,12 +303,18 @@ impl Wire {
 #[inline]
 fn write_logprobs(kind: &Kind, logprobs: &[TokenLogprob], out: &mut Vec<u8>) {
     fn open<'a>(candidate: &Candidate, out: &'a mut Vec<u8>) -> &'a mut Vec<u8> {
-        out.raw(r#"{"token":"#).json(&candidate.token).raw(r#","logprob":"#).json(candidate.logprob)
+        out.raw(r#"{"token":"#)
+            .json(&candidate.token)
+            .raw(r#","logprob":"#)
+            .json(candidate.logprob)
     }
     if matches!(kind, Kind::Message) {
         out.raw(r#","logprobs":"#).list(logprobs, |entry, out| {
             open(&entry.drawn, out).raw(r#","top_logprobs":"#);
-            out.list(&entry.top_logprobs, |candidate, out| _ = open(candidate, out).raw("}")).raw("}");
+            out.list(&entry.top_logprobs, |candidate, out| {
+                _ = open(candidate, out).raw("}")
+            })
+            .raw("}");
         });
     }
 }

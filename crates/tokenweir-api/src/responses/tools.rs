@@ -42,10 +42,15 @@ impl ToolNames {
                 }
                 // Models and clients both drop a namespace at times, which does no harm where the name is unique.
                 if uses[&target.name] == 1 && !taken.contains(&target.name) {
-                    names.shown.insert((None, target.name.clone()), function.name.clone());
+                    names
+                        .shown
+                        .insert((None, target.name.clone()), function.name.clone());
                     names.targets.insert(target.name.clone(), target.clone());
                 }
-                names.shown.insert((target.namespace.clone(), target.name.clone()), function.name.clone());
+                names.shown.insert(
+                    (target.namespace.clone(), target.name.clone()),
+                    function.name.clone(),
+                );
             }
             names.targets.insert(function.name.clone(), target);
             toolbox.add(function)?;
@@ -65,7 +70,11 @@ impl ToolNames {
 
     /// The tool that the model called, which it may have made up.
     pub(super) fn target(&self, shown: &str) -> Target {
-        let made_up = || Target { namespace: None, name: shown.to_owned(), is_custom: false };
+        let made_up = || Target {
+            namespace: None,
+            name: shown.to_owned(),
+            is_custom: false,
+        };
         self.targets.get(shown).cloned().unwrap_or_else(made_up)
     }
 
@@ -77,10 +86,16 @@ impl ToolNames {
         };
         match choice.need::<String>("type")?.as_str() {
             "function" | "custom" => read_name(choice).map(ToolChoice::Named),
-            "allowed_tools" => read_allowed_tools(choice, |mut tool| match tool.need::<String>("type")?.as_str() {
-                "function" | "custom" => read_name(tool).map(Some),
-                "namespace" => Err(not_one_of("namespace", "each of its tools, with `namespace`").in_field("type")),
-                _hosted => Ok(None),
+            "allowed_tools" => read_allowed_tools(choice, |mut tool| {
+                match tool.need::<String>("type")?.as_str() {
+                    "function" | "custom" => read_name(tool).map(Some),
+                    "namespace" => Err(not_one_of(
+                        "namespace",
+                        "each of its tools, with `namespace`",
+                    )
+                    .in_field("type")),
+                    _hosted => Ok(None),
+                }
             }),
             other => Err(not_one_of(other, "function, custom or allowed_tools").in_field("type")),
         }
@@ -91,7 +106,11 @@ fn qualified(namespace: &str, name: &str) -> String {
     format!("{}__{name}", namespace.trim_end_matches('_'))
 }
 
-fn read_tool(mut tool: Fields, namespace: Option<&str>, tools: &mut Vec<(Target, Function)>) -> Result<()> {
+fn read_tool(
+    mut tool: Fields,
+    namespace: Option<&str>,
+    tools: &mut Vec<(Target, Function)>,
+) -> Result<()> {
     let (function, is_custom) = match tool.need::<String>("type")?.as_str() {
         "function" => (Function::read(&mut tool, "parameters")?, false),
         "custom" => (custom::read_function(tool)?, true),
@@ -101,16 +120,27 @@ fn read_tool(mut tool: Fields, namespace: Option<&str>, tools: &mut Vec<(Target,
             return Ok(());
         }
     };
-    tools.push((Target { namespace: namespace.map(str::to_owned), name: function.name.clone(), is_custom }, function));
+    tools.push((
+        Target {
+            namespace: namespace.map(str::to_owned),
+            name: function.name.clone(),
+            is_custom,
+        },
+        function,
+    ));
     limits::TOOLS.check(tools.len())
 }
 
 fn read_namespace(mut namespace: Fields, tools: &mut Vec<(Target, Function)>) -> Result<()> {
     let name = namespace.need_with("name", Function::check_name)?;
     let first = tools.len();
-    namespace.need_with("tools", |inner| list(inner, |tool| read_tool(tool, Some(&name), tools)))?;
+    namespace.need_with("tools", |inner| {
+        list(inner, |tool| read_tool(tool, Some(&name), tools))
+    })?;
     // Templates have no place for a namespace's description, and it can be long, so its first tool alone carries it.
-    let about = namespace.take("description")?.filter(|about: &String| !about.is_empty());
+    let about = namespace
+        .take("description")?
+        .filter(|about: &String| !about.is_empty());
     if let (Some(about), Some((_, function))) = (about, tools.get_mut(first)) {
         function.add_to_description(&format!("About the {name} tools: {about}"));
     }

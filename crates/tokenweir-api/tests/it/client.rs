@@ -15,19 +15,36 @@ fn append(to: &mut Value, more: &Value) {
         (_, Value::Null) => {}
         (Value::String(to), Value::String(more)) => to.push_str(more),
         (Value::Array(to), Value::Array(more)) => to.extend_from_slice(more),
-        (to @ Value::Object(_), Value::Object(more)) => more.iter().for_each(|(key, more)| append(&mut to[key], more)),
-        (to, more) => assert_eq!(std::mem::replace(to, more.clone()), Value::Null, "sent twice"),
+        (to @ Value::Object(_), Value::Object(more)) => more
+            .iter()
+            .for_each(|(key, more)| append(&mut to[key], more)),
+        (to, more) => assert_eq!(
+            std::mem::replace(to, more.clone()),
+            Value::Null,
+            "sent twice"
+        ),
     }
 }
 
 /// Removes what differs between two runs, and nulls.
 pub(crate) fn scrubbed(mut value: Value) -> Value {
     match &mut value {
-        Value::Array(entries) => entries.iter_mut().for_each(|entry| *entry = scrubbed(entry.take())),
+        Value::Array(entries) => entries
+            .iter_mut()
+            .for_each(|entry| *entry = scrubbed(entry.take())),
         Value::Object(members) => {
-            let varies = ["id", "call_id", "object", "created", "created_at", "completed_at"];
+            let varies = [
+                "id",
+                "call_id",
+                "object",
+                "created",
+                "created_at",
+                "completed_at",
+            ];
             members.retain(|key, member| !member.is_null() && !varies.contains(&key.as_str()));
-            members.values_mut().for_each(|member| *member = scrubbed(member.take()));
+            members
+                .values_mut()
+                .for_each(|member| *member = scrubbed(member.take()));
         }
         _ => {}
     }
@@ -41,7 +58,10 @@ pub(crate) fn fold_chat(events: &[Value], has_logprobs: bool) -> Value {
         assert_eq!(event["id"], events[0]["id"]);
         append(&mut body["usage"], &event["usage"]);
         for chunk in list(&event["choices"]) {
-            let (choices, index) = (body["choices"].as_array_mut().unwrap(), chunk["index"].as_u64().unwrap() as usize);
+            let (choices, index) = (
+                body["choices"].as_array_mut().unwrap(),
+                chunk["index"].as_u64().unwrap() as usize,
+            );
             if index == choices.len() {
                 choices.push(json!({"index": index, "logprobs": has_logprobs.then(|| json!({"content": []}))}));
             }
@@ -60,7 +80,11 @@ fn fold_chat_delta(message: &mut Value, mut delta: Value) {
     for mut call in list(&delta["tool_calls"].take()).to_vec() {
         let index = call["index"].take().as_u64().unwrap() as usize;
         if index == list(&message["tool_calls"]).len() {
-            assert!(call["id"].is_string() && call["type"] == "function" && call["function"]["name"].is_string());
+            assert!(
+                call["id"].is_string()
+                    && call["type"] == "function"
+                    && call["function"]["name"].is_string()
+            );
             append(&mut message["tool_calls"], &json!([call]));
         } else {
             append(&mut message["tool_calls"][index], &call);
@@ -80,12 +104,28 @@ pub(crate) fn fold_responses(events: &[Value]) -> Value {
             continue;
         }
         assert_eq!(event["output_index"], output.len());
-        match text(&event["type"]).strip_prefix("response.").unwrap().split_once('.').unwrap() {
-            ("output_item", "added") => (open, streamed, logprobs) = (event["item"].clone(), json!(""), json!([])),
+        match text(&event["type"])
+            .strip_prefix("response.")
+            .unwrap()
+            .split_once('.')
+            .unwrap()
+        {
+            ("output_item", "added") => {
+                (open, streamed, logprobs) = (event["item"].clone(), json!(""), json!([]))
+            }
             ("output_item", "done") => {
                 let item = &event["item"];
-                ["id", "type", "call_id", "name"].iter().for_each(|key| assert_eq!(item[key], open[key]));
-                assert_eq!(whole_text(if item["content"].is_array() { &item["content"][0] } else { item }), &streamed);
+                ["id", "type", "call_id", "name"]
+                    .iter()
+                    .for_each(|key| assert_eq!(item[key], open[key]));
+                assert_eq!(
+                    whole_text(if item["content"].is_array() {
+                        &item["content"][0]
+                    } else {
+                        item
+                    }),
+                    &streamed
+                );
                 assert_eq!(without_bytes(&item["content"][0]["logprobs"]), logprobs);
                 output.push(item.clone());
             }
@@ -95,14 +135,20 @@ pub(crate) fn fold_responses(events: &[Value]) -> Value {
                 append(&mut streamed, &event["delta"]);
                 append(&mut logprobs, &event["logprobs"]);
             }
-            _ => assert_eq!((whole_text(event), list(&event["logprobs"])), (&streamed, list(&logprobs))),
+            _ => assert_eq!(
+                (whole_text(event), list(&event["logprobs"])),
+                (&streamed, list(&logprobs))
+            ),
         }
     }
     output.into()
 }
 
 fn whole_text(holder: &Value) -> &Value {
-    ["text", "arguments", "input"].iter().find_map(|key| holder.get(key)).unwrap()
+    ["text", "arguments", "input"]
+        .iter()
+        .find_map(|key| holder.get(key))
+        .unwrap()
 }
 
 fn without_bytes(entries: &Value) -> Value {
@@ -125,7 +171,9 @@ pub(crate) fn fold_messages(events: &[Value]) -> Value {
             assert_eq!(event["index"], closed);
         }
         match text(&event["type"]) {
-            "content_block_start" => append(&mut message["content"], &json!([event["content_block"]])),
+            "content_block_start" => {
+                append(&mut message["content"], &json!([event["content_block"]]))
+            }
             "content_block_delta" => {
                 let (block, mut delta) = (&mut message["content"][closed], event["delta"].clone());
                 let holder = match text(&delta["type"].take()) {
@@ -144,6 +192,10 @@ pub(crate) fn fold_messages(events: &[Value]) -> Value {
             _ => {}
         }
     }
-    assert_eq!(list(&message["content"]).len(), closed, "a block was left open");
+    assert_eq!(
+        list(&message["content"]).len(),
+        closed,
+        "a block was left open"
+    );
     message
 }

@@ -33,21 +33,34 @@ const WORDS: &[&[u8]] = &[
 
 pub(crate) static VOCABULARY: LazyLock<Arc<Vocabulary>> = LazyLock::new(|| {
     let bytes = (0..=255).map(|byte| vec![byte]);
-    let ordinary = bytes.chain(WORDS.iter().map(|word| word.to_vec())).map(|token| (token, TokenKind::Ordinary));
+    let ordinary = bytes
+        .chain(WORDS.iter().map(|word| word.to_vec()))
+        .map(|token| (token, TokenKind::Ordinary));
     Arc::new(ordinary.chain([(END.into(), TokenKind::End)]).collect())
 });
 
-static LEXICON: LazyLock<Lexicon> = LazyLock::new(|| Lexicon::new(Format::named("qwen3").unwrap(), VOCABULARY.clone()));
+static LEXICON: LazyLock<Lexicon> =
+    LazyLock::new(|| Lexicon::new(Format::named("qwen3").unwrap(), VOCABULARY.clone()));
 
 /// Tokens for `text`, each with logprobs that tell its position. `pick` chooses among those that fit, longest first.
 pub(crate) fn tokenize_with(text: &[u8], mut pick: impl FnMut(usize) -> usize) -> Vec<Token> {
     let (mut tokens, mut rest) = (Vec::new(), text);
     while !rest.is_empty() {
         let ids = (0..VOCABULARY.len() as u32).rev();
-        let fitting: Vec<_> = ids.filter(|&id| rest.starts_with(VOCABULARY.bytes(id))).collect();
-        let id = fitting[if rest.starts_with(END.as_bytes()) { 0 } else { pick(fitting.len()) }];
+        let fitting: Vec<_> = ids
+            .filter(|&id| rest.starts_with(VOCABULARY.bytes(id)))
+            .collect();
+        let id = fitting[if rest.starts_with(END.as_bytes()) {
+            0
+        } else {
+            pick(fitting.len())
+        }];
         let logprob = -0.25 * (tokens.len() + 1) as f32;
-        let top = vec![(id, logprob), (b'x'.into(), f32::NEG_INFINITY), (b'y'.into(), f32::NEG_INFINITY)];
+        let top = vec![
+            (id, logprob),
+            (b'x'.into(), f32::NEG_INFINITY),
+            (b'y'.into(), f32::NEG_INFINITY),
+        ];
         tokens.push(Token::new(id, Some(Logprobs { logprob, top })));
         rest = &rest[VOCABULARY.bytes(id).len()..];
     }
@@ -63,7 +76,9 @@ pub(crate) fn call(name: &str, arguments: &str) -> String {
 }
 
 pub(crate) fn merged(mut body: Value, more: Value) -> Value {
-    body.as_object_mut().unwrap().extend(more.as_object().unwrap().clone());
+    body.as_object_mut()
+        .unwrap()
+        .extend(more.as_object().unwrap().clone());
     body
 }
 
@@ -74,18 +89,23 @@ fn schema() -> Value {
 /// The same request, which offers the tool `f`, in each API.
 pub(crate) fn chat(more: Value) -> Value {
     let tools = json!([{"type": "function", "function": {"name": "f", "description": "F.", "parameters": schema()}}]);
-    merged(json!({"messages": [{"role": "user", "content": "Hi"}], "tools": tools}), more)
+    merged(
+        json!({"messages": [{"role": "user", "content": "Hi"}], "tools": tools}),
+        more,
+    )
 }
 
 pub(crate) fn responses(more: Value) -> Value {
-    let tools =
-        json!([{"type": "function", "name": "f", "description": "F.", "parameters": schema(), "strict": false}]);
+    let tools = json!([{"type": "function", "name": "f", "description": "F.", "parameters": schema(), "strict": false}]);
     merged(json!({"input": "Hi", "tools": tools}), more)
 }
 
 pub(crate) fn messages(more: Value) -> Value {
     let tools = json!([{"name": "f", "description": "F.", "input_schema": schema()}]);
-    merged(json!({"max_tokens": 9999, "messages": [{"role": "user", "content": "Hi"}], "tools": tools}), more)
+    merged(
+        json!({"max_tokens": 9999, "messages": [{"role": "user", "content": "Hi"}], "tools": tools}),
+        more,
+    )
 }
 
 pub(crate) fn read<A: Api>(body: &Value) -> Result<(Request, A), ApiError> {
@@ -101,12 +121,20 @@ pub(crate) struct Exchange<A> {
 impl<A: Api> Exchange<A> {
     pub(crate) fn new((request, api): (Request, A)) -> Self {
         let is_raw = !matches!(request.input, tokenweir_api::Input::Conversation(_));
-        let lexicon = if is_raw { Lexicon::new(Format::plain(), VOCABULARY.clone()) } else { LEXICON.clone() };
-        Self { reply: Reply::new(api, &request, &lexicon, "", PROMPT_TOKENS), out: Vec::new() }
+        let lexicon = if is_raw {
+            Lexicon::new(Format::plain(), VOCABULARY.clone())
+        } else {
+            LEXICON.clone()
+        };
+        Self {
+            reply: Reply::new(api, &request, &lexicon, "", PROMPT_TOKENS),
+            out: Vec::new(),
+        }
     }
 
     pub(crate) fn start(body: &Value, stream: bool) -> Self {
-        let mut exchange = Self::new(read(&merged(body.clone(), json!({"stream": stream}))).unwrap());
+        let mut exchange =
+            Self::new(read(&merged(body.clone(), json!({"stream": stream}))).unwrap());
         exchange.reply.start(&mut exchange.out);
         exchange.reply.note_cached_tokens(4);
         exchange
@@ -144,15 +172,30 @@ impl<A: Api> Exchange<A> {
         assert!(text.ends_with("\n\n"));
         let parse = |frame: &str| {
             let (head, data) = frame.split_once("data: ").unwrap();
-            let event = if data == "[DONE]" { json!(data) } else { serde_json::from_str(data).unwrap() };
-            assert_eq!(head, event["type"].as_str().map(|name| format!("event: {name}\n")).unwrap_or_default());
+            let event = if data == "[DONE]" {
+                json!(data)
+            } else {
+                serde_json::from_str(data).unwrap()
+            };
+            assert_eq!(
+                head,
+                event["type"]
+                    .as_str()
+                    .map(|name| format!("event: {name}\n"))
+                    .unwrap_or_default()
+            );
             event
         };
-        text.split_terminator("\n\n").filter(|frame| !frame.starts_with(':')).map(parse).collect()
+        text.split_terminator("\n\n")
+            .filter(|frame| !frame.starts_with(':'))
+            .map(parse)
+            .collect()
     }
 }
 
 /// The whole reply to `output`, a token at a time.
 pub(crate) fn run<A: Api>(body: &Value, stream: bool, output: &str, finish: Finish) -> Exchange<A> {
-    Exchange::start(body, stream).push(&tokenize(output), &[1]).finish(finish)
+    Exchange::start(body, stream)
+        .push(&tokenize(output), &[1])
+        .finish(finish)
 }

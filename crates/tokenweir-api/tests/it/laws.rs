@@ -24,17 +24,37 @@ impl Generation {
     }
 
     fn body<A: Api>(&self, body: &Value) -> Value {
-        let exchange = Exchange::<A>::start(body, false).push(&self.tokens, &[usize::MAX]).finish(self.finish);
+        let exchange = Exchange::<A>::start(body, false)
+            .push(&self.tokens, &[usize::MAX])
+            .finish(self.finish);
         assert!(exchange.out.is_empty());
         exchange.body()
     }
 }
 
 fn fragment() -> impl Strategy<Value = Vec<u8>> {
-    let prose = ["Hello", " world", ".\n", "\n\n", " 🦊 ", "日本", "\"\\", "`", " STOP ", "<", "{\"a\": 1}", END];
+    let prose = [
+        "Hello",
+        " world",
+        ".\n",
+        "\n\n",
+        " 🦊 ",
+        "日本",
+        "\"\\",
+        "`",
+        " STOP ",
+        "<",
+        "{\"a\": 1}",
+        END,
+    ];
     let markers = ["<think>", "</think>", "<tool_call>", "</tool_call>"];
-    let arguments =
-        [r#"{"a": "x\ny 🦊"}"#, r#"{"a": "x", "n": 123, "l": [1, {"b": null}]}"#, "{}", r#"{"a":"#, "{'a': 1,}"];
+    let arguments = [
+        r#"{"a": "x\ny 🦊"}"#,
+        r#"{"a": "x", "n": 123, "l": [1, {"b": null}]}"#,
+        "{}",
+        r#"{"a":"#,
+        "{'a': 1,}",
+    ];
     prop_oneof![
         12 => select(prose.to_vec()).prop_map(Vec::from),
         2 => select(markers.to_vec()).prop_map(Vec::from),
@@ -45,28 +65,55 @@ fn fragment() -> impl Strategy<Value = Vec<u8>> {
 
 fn generation() -> impl Strategy<Value = Generation> {
     let opening = select(vec!["", "<think>\n", "<think>\nHello\n</think>\n\n"]);
-    let text = (opening, prop::collection::vec(fragment(), 0..8)).prop_map(|(a, b)| [a.into(), b.concat()].concat());
+    let text = (opening, prop::collection::vec(fragment(), 0..8))
+        .prop_map(|(a, b)| [a.into(), b.concat()].concat());
     let picks = prop::collection::vec(any::<Index>(), 1..9);
     let batches = prop::collection::vec(1..6_usize, 1..5);
-    (text, picks, any::<Option<Index>>(), any::<bool>(), batches).prop_map(|(text, picks, cut, loses_ids, batches)| {
-        let mut picks = picks.iter().cycle();
-        let mut tokens = tokenize_with(&text, |fitting| picks.next().unwrap().index(fitting));
-        tokens.truncate(cut.map_or(usize::MAX, |cut| cut.index(tokens.len() + 1)));
-        let tokens = if loses_ids { lose_fragments(tokens) } else { tokens };
-        Generation { tokens, batches, finish: if cut.is_some() { Finish::Length } else { Finish::Stop } }
-    })
+    (text, picks, any::<Option<Index>>(), any::<bool>(), batches).prop_map(
+        |(text, picks, cut, loses_ids, batches)| {
+            let mut picks = picks.iter().cycle();
+            let mut tokens = tokenize_with(&text, |fitting| picks.next().unwrap().index(fitting));
+            tokens.truncate(cut.map_or(usize::MAX, |cut| cut.index(tokens.len() + 1)));
+            let tokens = if loses_ids {
+                lose_fragments(tokens)
+            } else {
+                tokens
+            };
+            Generation {
+                tokens,
+                batches,
+                finish: if cut.is_some() {
+                    Finish::Length
+                } else {
+                    Finish::Stop
+                },
+            }
+        },
+    )
 }
 
 /// Like llama.cpp, reports tokens that end inside a character only as bytes of the next.
 fn lose_fragments(tokens: Vec<Token>) -> Vec<Token> {
-    let mut lost = LostTokens { count: 0, bytes: Vec::new() };
+    let mut lost = LostTokens {
+        count: 0,
+        bytes: Vec::new(),
+    };
     let keep = |mut token: Token| {
         let bytes = [&lost.bytes, VOCABULARY.bytes(token.id)].concat();
         if str::from_utf8(&bytes).is_err_and(|error| error.error_len().is_none()) {
-            lost = LostTokens { count: lost.count + 1, bytes };
+            lost = LostTokens {
+                count: lost.count + 1,
+                bytes,
+            };
             return None;
         }
-        let before = std::mem::replace(&mut lost, LostTokens { count: 0, bytes: Vec::new() });
+        let before = std::mem::replace(
+            &mut lost,
+            LostTokens {
+                count: 0,
+                bytes: Vec::new(),
+            },
+        );
         token.lost = (before.count > 0).then(|| Box::new(before));
         Some(token)
     };
@@ -74,7 +121,9 @@ fn lose_fragments(tokens: Vec<Token>) -> Vec<Token> {
 }
 
 fn chat_request(stop: &[&str]) -> Value {
-    harness::chat(json!({"logprobs": true, "top_logprobs": 2, "stop": stop, "stream_options": {"include_usage": true}}))
+    harness::chat(
+        json!({"logprobs": true, "top_logprobs": 2, "stop": stop, "stream_options": {"include_usage": true}}),
+    )
 }
 
 fn responses_request() -> Value {
@@ -83,17 +132,27 @@ fn responses_request() -> Value {
 
 /// L5.
 fn assert_spells(logprobs: &Value, content: &Value) {
-    let bytes = list(logprobs).iter().flat_map(|entry| list(&entry["bytes"])).map(|byte| byte.as_u64().unwrap() as u8);
-    assert_eq!(String::from_utf8_lossy(&bytes.collect::<Vec<_>>()), text(content));
+    let bytes = list(logprobs)
+        .iter()
+        .flat_map(|entry| list(&entry["bytes"]))
+        .map(|byte| byte.as_u64().unwrap() as u8);
+    assert_eq!(
+        String::from_utf8_lossy(&bytes.collect::<Vec<_>>()),
+        text(content)
+    );
 }
 
 fn of_type<'a>(entries: &'a Value, kind: &'a str) -> impl Iterator<Item = &'a Value> {
-    list(entries).iter().filter(move |entry| entry["type"] == kind)
+    list(entries)
+        .iter()
+        .filter(move |entry| entry["type"] == kind)
 }
 
 fn chat_summary(body: &Value) -> Value {
     let (message, usage) = (&body["choices"][0]["message"], &body["usage"]);
-    let calls = list(&message["tool_calls"]).iter().map(|call| &call["function"]);
+    let calls = list(&message["tool_calls"])
+        .iter()
+        .map(|call| &call["function"]);
     json!({
         "reasoning": text(&message["reasoning_content"]),
         "text": text(&message["content"]),
@@ -105,8 +164,11 @@ fn chat_summary(body: &Value) -> Value {
 }
 
 fn responses_summary(body: &Value) -> Value {
-    let joined =
-        |kind| of_type(&body["output"], kind).map(|item| text(&item["content"][0]["text"])).collect::<String>();
+    let joined = |kind| {
+        of_type(&body["output"], kind)
+            .map(|item| text(&item["content"][0]["text"]))
+            .collect::<String>()
+    };
     let (calls, usage) = (of_type(&body["output"], "function_call"), &body["usage"]);
     json!({
         "reasoning": joined("reasoning"),
@@ -119,7 +181,11 @@ fn responses_summary(body: &Value) -> Value {
 }
 
 fn messages_summary(folded: &Value) -> Value {
-    let joined = |kind| of_type(&folded["content"], kind).map(|block| text(&block[kind])).collect::<String>();
+    let joined = |kind| {
+        of_type(&folded["content"], kind)
+            .map(|block| text(&block[kind]))
+            .collect::<String>()
+    };
     let (calls, usage) = (of_type(&folded["content"], "tool_use"), &folded["usage"]);
     let cached = usage["cache_read_input_tokens"].as_u64().unwrap();
     json!({

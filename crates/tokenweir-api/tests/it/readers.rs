@@ -3,14 +3,17 @@
 use serde_json::{Value, json};
 use tokenweir_api::responses::Draft;
 use tokenweir_api::{
-    Api, Chat, Completions, Input, Messages, Request, ResponseFormat, Responses, Settings, ToolChoice,
+    Api, Chat, Completions, Input, Messages, Request, ResponseFormat, Responses, Settings,
+    ToolChoice,
 };
 use tokenweir_model::{Conversation, Effort, Role, Sampling};
 
 use crate::harness::{VOCABULARY, chat, messages, read, responses};
 
 pub(crate) fn conversation(request: Request) -> Conversation {
-    let Input::Conversation(conversation) = request.input else { panic!("not a conversation") };
+    let Input::Conversation(conversation) = request.input else {
+        panic!("not a conversation")
+    };
     conversation
 }
 
@@ -19,7 +22,11 @@ fn request<A: Api>(body: Value) -> Request {
 }
 
 fn turns(conversation: &Conversation) -> Vec<(Role, String)> {
-    conversation.messages.iter().map(|message| (message.role, message.content.join("|"))).collect()
+    conversation
+        .messages
+        .iter()
+        .map(|message| (message.role, message.content.join("|")))
+        .collect()
 }
 
 #[test]
@@ -83,18 +90,40 @@ fn one_conversation_reads_alike_in_every_api() {
             (&chat.input, &chat.constraint, chat.max_tokens)
         );
         assert_eq!(
-            (&other.options.tools, other.options.max_calls, other.options.json_answer),
+            (
+                &other.options.tools,
+                other.options.max_calls,
+                other.options.json_answer
+            ),
             (&chat.options.tools, Some(1), true)
         );
         // Equal maps may still differ in their order, which a template would show.
-        assert_eq!(conversation(other.clone()).tools[0].to_string(), conversation(chat.clone()).tools[0].to_string());
+        assert_eq!(
+            conversation(other.clone()).tools[0].to_string(),
+            conversation(chat.clone()).tools[0].to_string()
+        );
     }
     assert_eq!(chat.constraint.tool_choice, ToolChoice::Named("f".into()));
-    assert_eq!(chat.constraint.response_format, ResponseFormat::JsonSchema { schema, strict: true });
-    let conversation = conversation(chat);
-    assert_eq!(turns(&conversation)[3..], [(Role::Tool, "[image omitted]".into()), (Role::System, "Go on.".into())]);
     assert_eq!(
-        (conversation.messages[2].reasoning.as_deref(), conversation.effort),
+        chat.constraint.response_format,
+        ResponseFormat::JsonSchema {
+            schema,
+            strict: true
+        }
+    );
+    let conversation = conversation(chat);
+    assert_eq!(
+        turns(&conversation)[3..],
+        [
+            (Role::Tool, "[image omitted]".into()),
+            (Role::System, "Go on.".into())
+        ]
+    );
+    assert_eq!(
+        (
+            conversation.messages[2].reasoning.as_deref(),
+            conversation.effort
+        ),
         (Some("Hm."), Some(Effort::XHigh))
     );
 }
@@ -126,19 +155,47 @@ fn codex_tools_become_functions_with_names_of_their_own() {
         "store": false,
         "client_metadata": {"origin": "test"},
     }));
-    let names: Vec<_> = request.options.tools.iter().map(|tool| tool.name.as_str()).collect();
+    let names: Vec<_> = request
+        .options
+        .tools
+        .iter()
+        .map(|tool| tool.name.as_str())
+        .collect();
     assert_eq!(names, ["sky__get_0", "sky__put", "sky__get", "patch"]);
     assert_eq!(request.constraint.strict_tools, ["sky__get_0"]);
-    let allowed = ToolChoice::Allowed { tools: vec!["patch".into(), "sky__put".into()], required: true };
+    let allowed = ToolChoice::Allowed {
+        tools: vec!["patch".into(), "sky__put".into()],
+        required: true,
+    };
     assert_eq!(request.constraint.tool_choice, allowed);
 
     let conversation = conversation(request);
-    let roles: Vec<_> = conversation.messages.iter().map(|message| message.role).collect();
-    assert_eq!(roles, [Role::Developer, Role::User, Role::Assistant, Role::Tool]);
-    let calls: Vec<_> = conversation.messages[2].calls.iter().map(|call| [&call.name, &call.arguments]).collect();
-    assert_eq!(calls, [["sky__get_0", "{\"cut"], ["patch", r#"{"input":"a\nb"}"#]]);
-    assert_eq!(conversation.tools[0]["function"]["description"], "About the sky tools: Weather.");
-    assert_eq!(conversation.tools[3]["function"]["description"], "`input` must follow this lark grammar:\nstart: X");
+    let roles: Vec<_> = conversation
+        .messages
+        .iter()
+        .map(|message| message.role)
+        .collect();
+    assert_eq!(
+        roles,
+        [Role::Developer, Role::User, Role::Assistant, Role::Tool]
+    );
+    let calls: Vec<_> = conversation.messages[2]
+        .calls
+        .iter()
+        .map(|call| [&call.name, &call.arguments])
+        .collect();
+    assert_eq!(
+        calls,
+        [["sky__get_0", "{\"cut"], ["patch", r#"{"input":"a\nb"}"#]]
+    );
+    assert_eq!(
+        conversation.tools[0]["function"]["description"],
+        "About the sky tools: Weather."
+    );
+    assert_eq!(
+        conversation.tools[3]["function"]["description"],
+        "`input` must follow this lark grammar:\nstart: X"
+    );
 }
 
 #[test]
@@ -156,41 +213,70 @@ fn claude_codes_billing_header_and_server_tools_are_left_out() {
     }))));
     assert_eq!(
         turns(&conversation),
-        [(Role::System, "Agent.".into()), (Role::Tool, "".into()), (Role::User, "And?".into())]
+        [
+            (Role::System, "Agent.".into()),
+            (Role::Tool, "".into()),
+            (Role::User, "And?".into())
+        ]
     );
-    assert_eq!((conversation.tools.len(), conversation.thinking), (0, Some(true)));
+    assert_eq!(
+        (conversation.tools.len(), conversation.thinking),
+        (0, Some(true))
+    );
 }
 
 #[test]
 fn a_final_assistant_message_is_continued_if_it_has_text() {
     for (prefill, length, continues) in [("{", 2, true), ("", 1, false)] {
-        let history = json!([{"role": "user", "content": "Hi"}, {"role": "assistant", "content": prefill}]);
+        let history =
+            json!([{"role": "user", "content": "Hi"}, {"role": "assistant", "content": prefill}]);
         let request = request::<Messages>(messages(json!({"messages": history})));
         assert_eq!(request.options.continues_answer, continues);
         let conversation = conversation(request);
-        assert_eq!((conversation.messages.len(), conversation.continue_last), (length, continues));
+        assert_eq!(
+            (conversation.messages.len(), conversation.continue_last),
+            (length, continues)
+        );
     }
 }
 
 #[test]
 fn a_draft_is_completed_with_stored_items() {
-    let draft = |body: Value| Draft::read(body.to_string().as_bytes(), &Settings::new("tiny")).unwrap();
+    let draft =
+        |body: Value| Draft::read(body.to_string().as_bytes(), &Settings::new("tiny")).unwrap();
     let first = draft(json!({"input": "One", "instructions": "Old."}));
     assert!(first.store && first.items()[0]["id"].is_string());
-    assert_eq!(first.items()[0]["content"], json!([{"type": "input_text", "text": "One"}]));
+    assert_eq!(
+        first.items()[0]["content"],
+        json!([{"type": "input_text", "text": "One"}])
+    );
 
     let body = json!({"input": [{"id": "msg_2"}], "previous_response_id": "resp_1", "instructions": "New."});
-    assert_eq!(draft(body.clone()).complete(Vec::new()).unwrap_err().status(), 404);
+    assert_eq!(
+        draft(body.clone())
+            .complete(Vec::new())
+            .unwrap_err()
+            .status(),
+        404
+    );
     let mut second = draft(body);
     assert_eq!(
-        (second.references().collect(), second.previous_response_id.as_deref()),
+        (
+            second.references().collect(),
+            second.previous_response_id.as_deref()
+        ),
         (vec!["msg_2"], Some("resp_1"))
     );
-    second.resolve(|id| Some(json!({"type": "message", "id": id, "role": "user", "content": "Two"})));
+    second
+        .resolve(|id| Some(json!({"type": "message", "id": id, "role": "user", "content": "Two"})));
     let (request, _) = second.complete(first.items().to_vec()).unwrap();
     assert_eq!(
         turns(&conversation(request)),
-        [(Role::System, "New.".into()), (Role::User, "One".into()), (Role::User, "Two".into())]
+        [
+            (Role::System, "New.".into()),
+            (Role::User, "One".into()),
+            (Role::User, "Two".into())
+        ]
     );
 }
 
@@ -198,11 +284,17 @@ fn a_draft_is_completed_with_stored_items() {
 fn a_case_line_needs_no_model_and_no_messages() {
     let line = json!({"id": 7, "prompt": "x", "stop": ["a", ""], "no_stop_trim": true, "tool_choice": "none"});
     let options = tokenweir_api::chat::read_options(line).unwrap();
-    assert_eq!((options.stop, options.include_stop, options.max_calls), (vec!["a".to_owned()], true, Some(0)));
+    assert_eq!(
+        (options.stop, options.include_stop, options.max_calls),
+        (vec!["a".to_owned()], true, Some(0))
+    );
     let request = chat(json!({"chat_template_kwargs": {"x": 1}}));
     let conversation = tokenweir_api::chat::read_conversation(request.clone()).unwrap();
     assert_eq!(
-        (json!(conversation.tools), json!(conversation.template_variables)),
+        (
+            json!(conversation.tools),
+            json!(conversation.template_variables)
+        ),
         (request["tools"].clone(), json!({"x": 1}))
     );
 }
@@ -215,25 +307,49 @@ fn sampling_is_laid_over_the_models_defaults() {
     let request = request::<Chat>(chat(body));
     let sampling = request.sampling(&defaults, 0);
     assert_eq!(
-        (sampling.temperature, sampling.top_p, sampling.top_k, sampling.logit_bias),
+        (
+            sampling.temperature,
+            sampling.top_p,
+            sampling.top_k,
+            sampling.logit_bias
+        ),
         (0.0, 0.8, 0, vec![(5, -100.0)])
     );
-    assert_eq!((sampling.seed, request.sampling(&defaults, 1).seed), (Some(u64::MAX), Some(0)));
+    assert_eq!(
+        (sampling.seed, request.sampling(&defaults, 1).seed),
+        (Some(u64::MAX), Some(0))
+    );
 }
 
 #[test]
 fn an_output_limit_is_lowered_to_the_room_left() {
-    for (given, limit) in [(json!(null), 40), (json!(0), 0), (json!(5), 5), (json!(1e12), 40)] {
-        assert_eq!(request::<Chat>(chat(json!({"max_tokens": given}))).output_limit(60, 100), Ok(limit));
+    for (given, limit) in [
+        (json!(null), 40),
+        (json!(0), 0),
+        (json!(5), 5),
+        (json!(1e12), 40),
+    ] {
+        assert_eq!(
+            request::<Chat>(chat(json!({"max_tokens": given}))).output_limit(60, 100),
+            Ok(limit)
+        );
     }
-    let error = request::<Chat>(chat(json!({}))).output_limit(100, 100).unwrap_err();
-    assert_eq!(error.to_string(), "prompt is too long: 100 tokens > 99 maximum");
+    let error = request::<Chat>(chat(json!({})))
+        .output_limit(100, 100)
+        .unwrap_err();
+    assert_eq!(
+        error.to_string(),
+        "prompt is too long: 100 tokens > 99 maximum"
+    );
 }
 
 #[test]
 fn ids_beyond_the_vocabulary_are_refused() {
     let beyond = VOCABULARY.len();
-    assert_eq!(request::<Completions>(json!({"prompt": [beyond - 1]})).check_ids(&VOCABULARY), Ok(()));
+    assert_eq!(
+        request::<Completions>(json!({"prompt": [beyond - 1]})).check_ids(&VOCABULARY),
+        Ok(())
+    );
     for (field, value) in [
         ("prompt", json!([beyond])),
         ("stop_token_ids", json!([beyond])),
@@ -241,18 +357,39 @@ fn ids_beyond_the_vocabulary_are_refused() {
     ] {
         let mut body = json!({"prompt": "Hi"});
         body[field] = value;
-        assert_eq!(request::<Completions>(body).check_ids(&VOCABULARY).unwrap_err().field(), Some(field));
+        assert_eq!(
+            request::<Completions>(body)
+                .check_ids(&VOCABULARY)
+                .unwrap_err()
+                .field(),
+            Some(field)
+        );
     }
 }
 
 /// Each line is the field at fault, and the members that make a good request bad.
 fn assert_refused<A: Api>(good: fn(Value) -> Value, table: &str) {
-    for (field, members) in table.trim().lines().map(|line| line.trim().split_once(' ').unwrap()) {
-        let Err(error) = read::<A>(&good(serde_json::from_str(members).unwrap())) else { panic!("accepted {members}") };
-        assert_eq!((error.status(), error.field()), (400, Some(field)), "{error}");
+    for (field, members) in table
+        .trim()
+        .lines()
+        .map(|line| line.trim().split_once(' ').unwrap())
+    {
+        let Err(error) = read::<A>(&good(serde_json::from_str(members).unwrap())) else {
+            panic!("accepted {members}")
+        };
+        assert_eq!(
+            (error.status(), error.field()),
+            (400, Some(field)),
+            "{error}"
+        );
         let body = error.body(A::DIALECT);
         assert_eq!(body["error"]["type"], "invalid_request_error");
-        assert!(body["error"]["message"].as_str().unwrap().starts_with(field));
+        assert!(
+            body["error"]["message"]
+                .as_str()
+                .unwrap()
+                .starts_with(field)
+        );
     }
 }
 
@@ -351,25 +488,62 @@ fn each_limit_is_met_and_one_more_is_refused_by_name() {
     }
     type Members = fn(usize) -> Value;
     let cases: [(_, _, Members); 10] = [
-        (120, "levels of JSON nesting", |size| json!({"unknown": nested(size - 1), "quoted": "\\\"[{".repeat(200)})),
-        (100, "levels of schema nesting", |size| json!({"tools": [tool("f".into(), nested(size))]})),
-        (5_000, "tools", |size| json!({"tools": vec![tool("f".into(), Value::Null); size]})),
-        (256, "bytes in a tool's name", |size| json!({"tools": [tool("f".repeat(size), Value::Null)]})),
-        (256, "stop sequences", |size| json!({"stop": vec!["a"; size]})),
-        (1_024, "bytes in a stop sequence", |size| json!({"stop": "a".repeat(size)})),
-        (256, "stop token ids", |size| json!({"stop_token_ids": vec![1; size]})),
+        (
+            120,
+            "levels of JSON nesting",
+            |size| json!({"unknown": nested(size - 1), "quoted": "\\\"[{".repeat(200)}),
+        ),
+        (
+            100,
+            "levels of schema nesting",
+            |size| json!({"tools": [tool("f".into(), nested(size))]}),
+        ),
+        (
+            5_000,
+            "tools",
+            |size| json!({"tools": vec![tool("f".into(), Value::Null); size]}),
+        ),
+        (
+            256,
+            "bytes in a tool's name",
+            |size| json!({"tools": [tool("f".repeat(size), Value::Null)]}),
+        ),
+        (
+            256,
+            "stop sequences",
+            |size| json!({"stop": vec!["a"; size]}),
+        ),
+        (
+            1_024,
+            "bytes in a stop sequence",
+            |size| json!({"stop": "a".repeat(size)}),
+        ),
+        (
+            256,
+            "stop token ids",
+            |size| json!({"stop_token_ids": vec![1; size]}),
+        ),
         (
             16_384,
             "logit biases",
             |size| json!({"logit_bias": Value::from_iter((0..size).map(|id| (id.to_string(), 1)))}),
         ),
         (128, "choices", |size| json!({"n": size})),
-        (20, "top logprobs", |size| json!({"logprobs": true, "top_logprobs": size})),
+        (
+            20,
+            "top logprobs",
+            |size| json!({"logprobs": true, "top_logprobs": size}),
+        ),
     ];
     for (max, unit, members) in cases {
         assert!(read::<Chat>(&chat(members(max))).is_ok(), "{unit}");
-        let error = read::<Chat>(&chat(members(max + 1))).unwrap_err().to_string();
-        assert!(error.ends_with(&format!("over the limit of {max} {unit}")), "{error}");
+        let error = read::<Chat>(&chat(members(max + 1)))
+            .unwrap_err()
+            .to_string();
+        assert!(
+            error.ends_with(&format!("over the limit of {max} {unit}")),
+            "{error}"
+        );
     }
     let many_values = format!("{{\"unknown\":[{}0]}}", "0,".repeat(2_000_000));
     let error = Chat::read(many_values.as_bytes(), &Settings::new("tiny")).unwrap_err();
@@ -381,17 +555,32 @@ fn choices_do_not_multiply_the_cost_of_a_large_request() {
     let stop = vec!["a".repeat(1024); 128];
     assert!(read::<Chat>(&chat(json!({"n": 2, "stop": stop}))).is_ok());
     let error = read::<Chat>(&chat(json!({"n": 3, "stop": stop}))).unwrap_err();
-    assert!(error.to_string().ends_with("bytes of stop sequences for all choices"), "{error}");
+    assert!(
+        error
+            .to_string()
+            .ends_with("bytes of stop sequences for all choices"),
+        "{error}"
+    );
 
-    let output_limit = |n: u32| request::<Chat>(chat(json!({"n": n}))).output_limit(1 << 20, 1 << 21);
+    let output_limit =
+        |n: u32| request::<Chat>(chat(json!({"n": n}))).output_limit(1 << 20, 1 << 21);
     assert!(output_limit(16).is_ok());
-    assert!(output_limit(17).unwrap_err().to_string().ends_with("prompt tokens for all choices"));
+    assert!(
+        output_limit(17)
+            .unwrap_err()
+            .to_string()
+            .ends_with("prompt tokens for all choices")
+    );
 }
 
 #[test]
 fn a_body_must_be_a_json_object_and_may_have_a_byte_order_mark() {
-    let read = |body: &[u8]| Chat::read(body, &Settings::new("tiny")).map(|(request, _)| request.model);
-    assert_eq!(read(format!("\u{feff}{}\r\n", chat(json!({}))).as_bytes()), Ok("tiny".into()));
+    let read =
+        |body: &[u8]| Chat::read(body, &Settings::new("tiny")).map(|(request, _)| request.model);
+    assert_eq!(
+        read(format!("\u{feff}{}\r\n", chat(json!({}))).as_bytes()),
+        Ok("tiny".into())
+    );
     for body in [&b""[..], b"[]", b"{\"messages\": \"", b"{\"a\": \"\xff\"}"] {
         assert_eq!(read(body).unwrap_err().status(), 400);
     }

@@ -4,8 +4,14 @@ use super::Draft;
 use super::strings::push_escaped;
 use crate::{Mend, limits};
 
-const WORDS: [(&str, &str); 6] =
-    [("true", "true"), ("false", "false"), ("null", "null"), ("True", "true"), ("False", "false"), ("None", "null")];
+const WORDS: [(&str, &str); 6] = [
+    ("true", "true"),
+    ("false", "false"),
+    ("null", "null"),
+    ("True", "true"),
+    ("False", "false"),
+    ("None", "null"),
+];
 
 #[derive(Debug, Default)]
 pub(crate) struct Json {
@@ -70,7 +76,9 @@ impl Json {
             (Expect::Escape, _) => return Some(self.escape(byte, out)),
             (Expect::Word, _) => return self.word(byte, out),
             (_, b' ' | b'\t' | b'\n' | b'\r') => self.gap.push(byte.into()),
-            (Expect::Key | Expect::Entry | Expect::Separator, _) if self.closers.last() == Some(&byte) => {
+            (Expect::Key | Expect::Entry | Expect::Separator, _)
+                if self.closers.last() == Some(&byte) =>
+            {
                 if let Some(comma) = self.gap.find(',') {
                     self.gap.remove(comma);
                     out.mend(Mend::TrailingComma);
@@ -81,7 +89,11 @@ impl Json {
             }
             (Expect::Separator, b',') => {
                 self.gap.push(',');
-                self.expect = if self.closers.last() == Some(&b'}') { Expect::Key } else { Expect::Entry };
+                self.expect = if self.closers.last() == Some(&b'}') {
+                    Expect::Key
+                } else {
+                    Expect::Entry
+                };
             }
             (Expect::Colon, b':') => {
                 self.write(byte, out);
@@ -97,7 +109,11 @@ impl Json {
             }
             (Expect::Value | Expect::Entry, b'{' | b'[') if self.depth() < limits::DEPTH => {
                 self.write(byte, out);
-                let (closer, expect) = if byte == b'{' { (b'}', Expect::Key) } else { (b']', Expect::Entry) };
+                let (closer, expect) = if byte == b'{' {
+                    (b'}', Expect::Key)
+                } else {
+                    (b']', Expect::Entry)
+                };
                 self.closers.push(closer);
                 self.expect = expect;
             }
@@ -112,14 +128,18 @@ impl Json {
 
     /// Ends the value where the model did, if that is after a whole one, by closing the open brackets.
     pub(crate) fn close(&mut self, out: &mut Draft) -> bool {
-        self.gap.truncate(self.gap.trim_end_matches(['\n', '\r']).len());
-        if !self.end_word(out) || !(self.is_whole() || self.expect == Expect::Separator || self.gap.contains(',')) {
+        self.gap
+            .truncate(self.gap.trim_end_matches(['\n', '\r']).len());
+        if !self.end_word(out)
+            || !(self.is_whole() || self.expect == Expect::Separator || self.gap.contains(','))
+        {
             return false;
         }
         if !self.closers.is_empty() {
             out.mend(Mend::OpenBrackets);
         }
-        out.text.extend(self.closers.drain(..).rev().map(char::from));
+        out.text
+            .extend(self.closers.drain(..).rev().map(char::from));
         self.expect = Expect::Nothing;
         true
     }
@@ -127,7 +147,10 @@ impl Json {
     /// Writes what was held back, as the model wrote it.
     #[inline]
     pub(crate) fn flush(&mut self, out: &mut Draft) {
-        for held in [&mut self.gap, &mut self.token].into_iter().filter(|held| !held.is_empty()) {
+        for held in [&mut self.gap, &mut self.token]
+            .into_iter()
+            .filter(|held| !held.is_empty())
+        {
             out.text.push_str(held);
             held.clear();
         }
@@ -138,7 +161,9 @@ impl Json {
         if self.expect != Expect::Word {
             return true;
         }
-        let Some(json) = word_as_json(&self.token) else { return false };
+        let Some(json) = word_as_json(&self.token) else {
+            return false;
+        };
         if json != self.token {
             out.mend(Mend::PythonLiteral);
         }
@@ -154,7 +179,11 @@ impl Json {
     }
 
     fn end_value(&mut self) {
-        self.expect = if self.closers.is_empty() { Expect::Nothing } else { Expect::Separator };
+        self.expect = if self.closers.is_empty() {
+            Expect::Nothing
+        } else {
+            Expect::Separator
+        };
     }
 
     fn word(&mut self, byte: u8, out: &mut Draft) -> Option<usize> {
@@ -166,19 +195,27 @@ impl Json {
     }
 
     fn word_goes_on(&self, byte: u8) -> bool {
-        if matches!(self.token.bytes().next().unwrap_or(byte), b'-' | b'0'..=b'9') {
+        if matches!(
+            self.token.bytes().next().unwrap_or(byte),
+            b'-' | b'0'..=b'9'
+        ) {
             return matches!(byte, b'0'..=b'9' | b'-' | b'+' | b'.' | b'e' | b'E');
         }
-        WORDS
-            .iter()
-            .any(|(word, _)| word.strip_prefix(&self.token).is_some_and(|rest| rest.bytes().next() == Some(byte)))
+        WORDS.iter().any(|(word, _)| {
+            word.strip_prefix(&self.token)
+                .is_some_and(|rest| rest.bytes().next() == Some(byte))
+        })
     }
 
     fn text(&mut self, text: &str, out: &mut Draft) -> usize {
         let (quote, is_key) = self.string;
         let bytes = text.as_bytes();
         let is_plain = |byte: &&u8| !matches!(byte, b'\'' | b'"' | b'\\' | ..0x20);
-        let plain = if quote == b'"' { plain_string_len(bytes) } else { bytes.iter().take_while(is_plain).count() };
+        let plain = if quote == b'"' {
+            plain_string_len(bytes)
+        } else {
+            bytes.iter().take_while(is_plain).count()
+        };
         if plain > 0 {
             out.text.push_str(&text[..plain]);
             return plain;
@@ -186,7 +223,11 @@ impl Json {
         match bytes[0] {
             byte if byte == quote => {
                 out.text.push('"');
-                if is_key { self.expect = Expect::Colon } else { self.end_value() }
+                if is_key {
+                    self.expect = Expect::Colon
+                } else {
+                    self.end_value()
+                }
             }
             b'\\' => {
                 self.token.push('\\');
@@ -232,7 +273,11 @@ pub(crate) fn plain_string_len(text: &[u8]) -> usize {
     let mut len = 0;
     loop {
         len += match text[len..] {
-            [b'\\', b'"' | b'\\' | b'/' | b'b' | b'f' | b'n' | b'r' | b't', ..] => 2,
+            [
+                b'\\',
+                b'"' | b'\\' | b'/' | b'b' | b'f' | b'n' | b'r' | b't',
+                ..,
+            ] => 2,
             [] | [b'"' | b'\\' | ..0x20, ..] => return len,
             _ => 1,
         };
@@ -241,7 +286,10 @@ pub(crate) fn plain_string_len(text: &[u8]) -> usize {
 
 /// The JSON for a number, a boolean or null, in JSON's spelling or Python's.
 pub(crate) fn word_as_json(word: &str) -> Option<&str> {
-    let named = WORDS.iter().find(|(spelling, _)| *spelling == word).map(|(_, json)| *json);
+    let named = WORDS
+        .iter()
+        .find(|(spelling, _)| *spelling == word)
+        .map(|(_, json)| *json);
     // Skipping a value checks its grammar alone, so a number of any size passes.
     let is_number = || {
         word.starts_with(|c: char| c == '-' || c.is_ascii_digit())

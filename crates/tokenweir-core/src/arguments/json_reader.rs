@@ -26,11 +26,17 @@ enum Form {
 
 impl JsonReader {
     pub(super) fn arguments() -> Self {
-        Self { json: Json::default(), form: Form::Unknown }
+        Self {
+            json: Json::default(),
+            form: Form::Unknown,
+        }
     }
 
     pub(super) fn any_value() -> Self {
-        Self { json: Json::default(), form: Form::Plain }
+        Self {
+            json: Json::default(),
+            form: Form::Plain,
+        }
     }
 
     pub(super) fn inert_place(&self) -> Option<u8> {
@@ -66,7 +72,9 @@ impl JsonReader {
             }
             Next::End(Finish::Length) => return Ok(Some(Ending::Cut)),
             Next::Byte(_) | Next::End(Finish::Stop) => {
-                let Some(after) = past_no_arguments(*input)? else { return Ok(Some(self.broken())) };
+                let Some(after) = past_no_arguments(*input)? else {
+                    return Ok(Some(self.broken()));
+                };
                 *input = after;
                 out.text.push_str("{}");
                 return Ok(Some(Ending::Whole));
@@ -87,14 +95,25 @@ impl JsonReader {
         } else if input.token_ends_call()? {
             return Ok(Some(self.broken()));
         }
-        let Some(len) = self.json.step(input.run(), out) else { return Ok(Some(self.broken())) };
+        let Some(len) = self.json.step(input.run(), out) else {
+            return Ok(Some(self.broken()));
+        };
         input.at += len;
         Ok(self.json.is_whole().then_some(Ending::Whole))
     }
 
-    fn wrapped(&mut self, quote: &str, input: &mut Cursor, out: &mut Draft) -> Result<Option<Ending>, Wait> {
+    fn wrapped(
+        &mut self,
+        quote: &str,
+        input: &mut Cursor,
+        out: &mut Draft,
+    ) -> Result<Option<Ending>, Wait> {
         if input.token_ends_call()? {
-            return Ok(Some(if self.json.is_whole() { Ending::Whole } else { self.broken() }));
+            return Ok(Some(if self.json.is_whole() {
+                Ending::Whole
+            } else {
+                self.broken()
+            }));
         }
         if self.json.is_whole() {
             let mut ahead = input.past_gap()?;
@@ -105,7 +124,10 @@ impl JsonReader {
         }
         let start = input.at;
         let fed = match next_piece(input, quote, Escapes::Json)? {
-            Piece::Text(text) => self.json.feed(text, out).inspect(|len| input.at = start + len),
+            Piece::Text(text) => self
+                .json
+                .feed(text, out)
+                .inspect(|len| input.at = start + len),
             Piece::Char(c) => self.json.feed(c.encode_utf8(&mut [0; 4]), out),
             Piece::Close => return Ok(Some(self.end(Finish::Stop, out))),
             Piece::Cut => return Ok(Some(Ending::Cut)),
@@ -125,7 +147,9 @@ impl JsonReader {
     }
 
     fn broken(&self) -> Ending {
-        Ending::Broken { depth: self.json.depth() }
+        Ending::Broken {
+            depth: self.json.depth(),
+        }
     }
 }
 
@@ -141,7 +165,8 @@ fn past_no_arguments(mut input: Cursor) -> Result<Option<Cursor>, Wait> {
         }
     }
     let next = input.past_gap()?;
-    let is_over = matches!(next.peek()?, None | Some(b'}' | b',')) || next.is_at(Roles::ENDS_CALL)?;
+    let is_over =
+        matches!(next.peek()?, None | Some(b'}' | b',')) || next.is_at(Roles::ENDS_CALL)?;
     Ok(is_over.then_some(input))
 }
 

@@ -55,7 +55,10 @@ type Progress = Result<Option<Ending>, Wait>;
 
 impl LiteralReader {
     pub(super) fn new(quote: Option<Arc<Quote>>) -> Self {
-        Self { quote, ..Self::default() }
+        Self {
+            quote,
+            ..Self::default()
+        }
     }
 
     pub(super) fn inert_place(&self) -> Option<u8> {
@@ -63,8 +66,17 @@ impl LiteralReader {
             .then_some(inert::IN_RAW_STRING)
     }
 
-    pub(super) fn read(&mut self, input: &mut Cursor, schema: &Value, out: &mut Draft) -> Result<Ending, Wait> {
-        let schema = if self.quote.is_some() { schema } else { &Value::Null };
+    pub(super) fn read(
+        &mut self,
+        input: &mut Cursor,
+        schema: &Value,
+        out: &mut Draft,
+    ) -> Result<Ending, Wait> {
+        let schema = if self.quote.is_some() {
+            schema
+        } else {
+            &Value::Null
+        };
         loop {
             let ending = match self.state {
                 State::Separator if self.brackets.is_empty() => Some(Ending::Whole),
@@ -82,7 +94,11 @@ impl LiteralReader {
         input.skip_space();
         // The string marker may be a special token, which must not be taken for a stray one.
         let opens_string = self.state != State::Separator && self.past_delimiter(*input)?.is_some();
-        let byte = match if opens_string { Next::Byte(b'"') } else { next_outside_string(input, out)? } {
+        let byte = match if opens_string {
+            Next::Byte(b'"')
+        } else {
+            next_outside_string(input, out)?
+        } {
             Next::End(finish) => return Ok(Some(self.end(finish, out))),
             Next::Stray => return Ok(None),
             Next::Byte(byte) => byte,
@@ -102,7 +118,9 @@ impl LiteralReader {
                 self.state = State::Entry { after_comma: true };
             }
             (State::Entry { after_comma }, _) => return self.entry(after_comma, input, out),
-            (State::Start, b'(' | b'{') | (State::Value, b'(' | b'{' | b'[') if self.brackets.len() < limits::DEPTH => {
+            (State::Start, b'(' | b'{') | (State::Value, b'(' | b'{' | b'[')
+                if self.brackets.len() < limits::DEPTH =>
+            {
                 self.open(byte, input, out)?
             }
             (State::Value, _) => self.begin_scalar(input, schema, out)?,
@@ -113,7 +131,8 @@ impl LiteralReader {
 
     fn open(&mut self, opener: u8, input: &mut Cursor, out: &mut Draft) -> Result<(), Wait> {
         let is_value = self.state == State::Value;
-        let is_group = opener == b'(' && is_value && !self.is_scout && self.holds_one_value(*input)?;
+        let is_group =
+            opener == b'(' && is_value && !self.is_scout && self.holds_one_value(*input)?;
         input.at += 1;
         let closer = match opener {
             b'(' => b')',
@@ -130,8 +149,14 @@ impl LiteralReader {
 
     /// Whether the `(` here closes right after its first value, as in `(1)`.
     fn holds_one_value(&mut self, input: Cursor) -> Result<bool, Wait> {
-        let scout = || Self { state: State::Value, is_scout: true, ..Self::new(self.quote.clone()) };
-        let (scout, at) = &mut **self.scout.get_or_insert_with(|| Box::new((scout(), input.at + 1)));
+        let scout = || Self {
+            state: State::Value,
+            is_scout: true,
+            ..Self::new(self.quote.clone())
+        };
+        let (scout, at) = &mut **self
+            .scout
+            .get_or_insert_with(|| Box::new((scout(), input.at + 1)));
         let mut ahead = input.moved_to(*at);
         let ending = scout.read(&mut ahead, &Value::Null, &mut Draft::default());
         *at = ahead.at;
@@ -142,7 +167,11 @@ impl LiteralReader {
 
     fn entry(&mut self, after_comma: bool, input: &mut Cursor, out: &mut Draft) -> Progress {
         let mut ahead = *input;
-        let key = if self.writer.in_array() { Some(String::new()) } else { self.key(&mut ahead)? };
+        let key = if self.writer.in_array() {
+            Some(String::new())
+        } else {
+            self.key(&mut ahead)?
+        };
         let Some(key) = key else {
             if after_comma {
                 out.text.push(',');
@@ -178,7 +207,9 @@ impl LiteralReader {
                 Some(b':' | b'=') if !is_delimited => {
                     return Ok(Some(key.trim().to_owned()).filter(|key| !key.is_empty()));
                 }
-                Some(byte) if is_delimited || !b",()[]{}<\"'\n".contains(&byte) => key.push_str(input.take_char()),
+                Some(byte) if is_delimited || !b",()[]{}<\"'\n".contains(&byte) => {
+                    key.push_str(input.take_char())
+                }
                 _ => break,
             }
         }
@@ -186,12 +217,23 @@ impl LiteralReader {
     }
 
     fn past_delimiter<'a>(&self, input: Cursor<'a>) -> Result<Option<Cursor<'a>>, Wait> {
-        let Some(quote) = &self.quote else { return Ok(None) };
-        let marker = if self.state == State::Delimited { &quote.close } else { &quote.open };
+        let Some(quote) = &self.quote else {
+            return Ok(None);
+        };
+        let marker = if self.state == State::Delimited {
+            &quote.close
+        } else {
+            &quote.open
+        };
         Ok(input.matches(marker)?.map(|found| found.after))
     }
 
-    fn begin_scalar(&mut self, input: &mut Cursor, schema: &Value, out: &mut Draft) -> Result<(), Wait> {
+    fn begin_scalar(
+        &mut self,
+        input: &mut Cursor,
+        schema: &Value,
+        out: &mut Draft,
+    ) -> Result<(), Wait> {
         let Some((after, state)) = self.string_opener(*input)? else {
             self.state = State::Word;
             return Ok(());
@@ -201,11 +243,18 @@ impl LiteralReader {
         Ok(())
     }
 
-    fn string_opener<'a>(&self, mut input: Cursor<'a>) -> Result<Option<(Cursor<'a>, State)>, Wait> {
+    fn string_opener<'a>(
+        &self,
+        mut input: Cursor<'a>,
+    ) -> Result<Option<(Cursor<'a>, State)>, Wait> {
         if let Some(after) = self.past_delimiter(input)? {
             return Ok(Some((after, State::Delimited)));
         }
-        let escapes = if self.quote.is_none() && input.eat("r")? { Escapes::Raw } else { Escapes::Python };
+        let escapes = if self.quote.is_none() && input.eat("r")? {
+            Escapes::Raw
+        } else {
+            Escapes::Python
+        };
         for quote in ["\"\"\"", "'''", "\"", "'"] {
             if input.eat(quote)? {
                 return Ok(Some((input, State::Quoted(quote, escapes))));
@@ -280,7 +329,9 @@ impl LiteralReader {
     fn end(&mut self, finish: Finish, out: &mut Draft) -> Ending {
         match (finish, self.state) {
             (Finish::Length, _) => return Ending::Cut,
-            (_, State::Separator | State::Entry { after_comma: true }) => out.mend(Mend::OpenBrackets),
+            (_, State::Separator | State::Entry { after_comma: true }) => {
+                out.mend(Mend::OpenBrackets)
+            }
             _ => return self.broken(),
         }
         self.writer.close_all(out);
@@ -288,7 +339,9 @@ impl LiteralReader {
     }
 
     fn broken(&self) -> Ending {
-        Ending::Broken { depth: self.brackets.len() }
+        Ending::Broken {
+            depth: self.brackets.len(),
+        }
     }
 }
 
@@ -297,7 +350,9 @@ fn python_scalar(word: &str) -> Option<String> {
     if let Some(json) = word_as_json(word) {
         return Some(json.to_owned());
     }
-    let (sign, digits) = word.strip_prefix('-').map_or(("", word.trim_start_matches('+')), |digits| ("-", digits));
+    let (sign, digits) = word
+        .strip_prefix('-')
+        .map_or(("", word.trim_start_matches('+')), |digits| ("-", digits));
     let digits = digits.replace('_', "");
     let radix = [("0x", 16), ("0o", 8), ("0b", 2)]
         .into_iter()
@@ -305,7 +360,9 @@ fn python_scalar(word: &str) -> Option<String> {
     let number = match (radix, digits.split_once('.')) {
         (Some((digits, radix)), _) => u128::from_str_radix(digits, radix).ok()?.to_string(),
         (_, Some(("", fraction))) => format!("0.{fraction}"),
-        (_, Some((whole, rest))) if !rest.starts_with(|c: char| c.is_ascii_digit()) => format!("{whole}.0{rest}"),
+        (_, Some((whole, rest))) if !rest.starts_with(|c: char| c.is_ascii_digit()) => {
+            format!("{whole}.0{rest}")
+        }
         _ => digits,
     };
     Some(format!("{sign}{number}"))

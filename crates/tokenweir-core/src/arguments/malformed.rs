@@ -18,7 +18,12 @@ pub(crate) struct Malformed {
 
 impl Malformed {
     pub(crate) fn new(depth: Option<usize>) -> Self {
-        Self { depth, in_string: false, after_backslash: false, last: 0 }
+        Self {
+            depth,
+            in_string: false,
+            after_backslash: false,
+            last: 0,
+        }
     }
 
     pub(crate) fn read(&mut self, input: &mut Cursor, out: &mut Draft) -> Result<Status, Wait> {
@@ -26,7 +31,10 @@ impl Malformed {
             if past_line_breaks(*input)?.is_at(Roles::ENDS_CALL)? {
                 return Ok(Status::Malformed);
             }
-            if let Some(stray) = input.marker()?.filter(|hit| !hit.is_prose && !self.in_string) {
+            if let Some(stray) = input
+                .marker()?
+                .filter(|hit| !hit.is_prose && !self.in_string)
+            {
                 out.omit(input, stray.end, DropReason::ControlToken);
                 continue;
             }
@@ -40,11 +48,13 @@ impl Malformed {
                 return Ok(Status::Malformed);
             }
         }
-        Ok(if input.finish()? == Finish::Length || self.in_string && self.last != b'}' {
-            Status::Truncated
-        } else {
-            Status::Malformed
-        })
+        Ok(
+            if input.finish()? == Finish::Length || self.in_string && self.last != b'}' {
+                Status::Truncated
+            } else {
+                Status::Malformed
+            },
+        )
     }
 
     fn note(&mut self, byte: u8) {

@@ -52,7 +52,11 @@ impl Draft {
 
     /// Moves the cursor to `end`, leaving out what it passes.
     pub(crate) fn omit(&mut self, input: &mut Cursor, end: usize, reason: DropReason) {
-        self.omissions.push(Omission { after_text: self.text.len(), span: input.at..end, reason });
+        self.omissions.push(Omission {
+            after_text: self.text.len(),
+            span: input.at..end,
+            reason,
+        });
         input.at = end;
     }
 }
@@ -108,7 +112,12 @@ impl Reader {
 
     /// Reads on. It leaves the marker that ends the call, if any, at the cursor.
     #[inline]
-    pub(crate) fn read(&mut self, input: &mut Cursor, schema: &Value, out: &mut Draft) -> Result<Ending, Wait> {
+    pub(crate) fn read(
+        &mut self,
+        input: &mut Cursor,
+        schema: &Value,
+        out: &mut Draft,
+    ) -> Result<Ending, Wait> {
         loop {
             match self {
                 Self::Unchosen(syntax) => *self = Self::choose(syntax, *input)?,
@@ -142,7 +151,8 @@ pub(crate) fn begin_at(syntax: &ArgumentSyntax, input: Cursor) -> Result<bool, W
         ArgumentSyntax::Json | ArgumentSyntax::BareKeys(_) => input.peek()? == Some(b'{'),
         ArgumentSyntax::Python => input.peek()? == Some(b'('),
         ArgumentSyntax::Tags(tags) => {
-            input.is_at(Roles::CLOSER)? || input.is_at_any(tags.openers.iter().map(Matcher::lead))?
+            input.is_at(Roles::CLOSER)?
+                || input.is_at_any(tags.openers.iter().map(Matcher::lead))?
         }
     })
 }
@@ -159,7 +169,9 @@ pub(crate) enum Next {
 
 #[inline(always)]
 pub(crate) fn next_outside_string(input: &mut Cursor, out: &mut Draft) -> Result<Next, Wait> {
-    let Some(byte) = input.peek()? else { return input.finish().map(Next::End) };
+    let Some(byte) = input.peek()? else {
+        return input.finish().map(Next::End);
+    };
     match input.marker()? {
         Some(hit) if hit.roles.has(Roles::ENDS_CALL) => return Ok(Next::End(Finish::Stop)),
         Some(hit) if !hit.is_prose => out.omit(input, hit.end, DropReason::ControlToken),

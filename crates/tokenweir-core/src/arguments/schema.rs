@@ -55,7 +55,11 @@ impl Types {
     }
 
     pub(crate) fn or_else(self, fallback: Self) -> Self {
-        if self == Self::UNKNOWN { fallback } else { self }
+        if self == Self::UNKNOWN {
+            fallback
+        } else {
+            self
+        }
     }
 }
 
@@ -83,11 +87,18 @@ pub(crate) struct Place<'a> {
 
 impl<'a> Place<'a> {
     pub(crate) fn at<'s>(root: &'a Value, path: impl Iterator<Item = Step<'s>>) -> Self {
-        let mut place = Self { root, schemas: Vec::new(), visits: 0 };
+        let mut place = Self {
+            root,
+            schemas: Vec::new(),
+            visits: 0,
+        };
         place.add(root);
         for step in path {
             let outer = std::mem::take(&mut place.schemas);
-            outer.into_iter().filter_map(|schema| inner_schema(schema, step)).for_each(|schema| place.add(schema));
+            outer
+                .into_iter()
+                .filter_map(|schema| inner_schema(schema, step))
+                .for_each(|schema| place.add(schema));
         }
         place
     }
@@ -96,10 +107,20 @@ impl<'a> Place<'a> {
         let mut next = self.schemas.len();
         self.schemas.push(schema);
         while let Some(&schema) = self.schemas.get(next) {
-            let target = schema["$ref"].as_str().and_then(|reference| self.root.pointer(reference.strip_prefix('#')?));
-            let target = target.filter(|&target| !self.schemas.iter().any(|&known| ptr::eq(known, target)));
-            let branches = ["anyOf", "oneOf", "allOf"].into_iter().filter_map(|key| schema[key].as_array()).flatten();
-            for branch in target.into_iter().chain(branches).take(limits::SCHEMA_VISITS - self.visits) {
+            let target = schema["$ref"]
+                .as_str()
+                .and_then(|reference| self.root.pointer(reference.strip_prefix('#')?));
+            let target =
+                target.filter(|&target| !self.schemas.iter().any(|&known| ptr::eq(known, target)));
+            let branches = ["anyOf", "oneOf", "allOf"]
+                .into_iter()
+                .filter_map(|key| schema[key].as_array())
+                .flatten();
+            for branch in target
+                .into_iter()
+                .chain(branches)
+                .take(limits::SCHEMA_VISITS - self.visits)
+            {
                 self.visits += 1;
                 self.schemas.push(branch);
             }
@@ -108,26 +129,35 @@ impl<'a> Place<'a> {
     }
 
     pub(crate) fn types(&self) -> Types {
-        self.schemas.iter().map(|schema| own_types(schema)).fold(Types::UNKNOWN, BitOr::bitor)
+        self.schemas
+            .iter()
+            .map(|schema| own_types(schema))
+            .fold(Types::UNKNOWN, BitOr::bitor)
     }
 
     pub(crate) fn has_property(&self, key: &str) -> bool {
-        self.schemas.iter().any(|schema| schema["properties"].get(key).is_some())
+        self.schemas
+            .iter()
+            .any(|schema| schema["properties"].get(key).is_some())
     }
 }
 
 fn inner_schema<'a>(schema: &'a Value, step: Step) -> Option<&'a Value> {
     match step {
-        Step::Key(key) => schema["properties"].get(key).or_else(|| schema.get("additionalProperties")),
-        Step::Index(index) => {
-            schema["prefixItems"].get(index).or_else(|| schema["items"].get(index)).or_else(|| schema.get("items"))
-        }
+        Step::Key(key) => schema["properties"]
+            .get(key)
+            .or_else(|| schema.get("additionalProperties")),
+        Step::Index(index) => schema["prefixItems"]
+            .get(index)
+            .or_else(|| schema["items"].get(index))
+            .or_else(|| schema.get("items")),
     }
 }
 
 fn own_types(schema: &Value) -> Types {
-    let union =
-        |values: &[Value], types: fn(&Value) -> Types| values.iter().map(types).fold(Types::UNKNOWN, BitOr::bitor);
+    let union = |values: &[Value], types: fn(&Value) -> Types| {
+        values.iter().map(types).fold(Types::UNKNOWN, BitOr::bitor)
+    };
     let named = |name: &Value| name.as_str().map_or(Types::UNKNOWN, Types::named);
     let types = match (&schema["type"], &schema["enum"], schema.get("const")) {
         (Value::Array(names), ..) => union(names, named),
@@ -138,5 +168,9 @@ fn own_types(schema: &Value) -> Types {
         _ if schema.get("items").is_some() => Types::ARRAY,
         _ => Types::UNKNOWN,
     };
-    if schema["nullable"] == true && types != Types::UNKNOWN { types | Types::NULL } else { types }
+    if schema["nullable"] == true && types != Types::UNKNOWN {
+        types | Types::NULL
+    } else {
+        types
+    }
 }

@@ -8,7 +8,10 @@ use crate::limits;
 
 /// Appends `text` as it must stand between JSON's quotes.
 pub(crate) fn push_escaped(json: &mut String, mut text: &str) {
-    while let Some(at) = text.bytes().position(|byte| matches!(byte, b'"' | b'\\' | ..0x20)) {
+    while let Some(at) = text
+        .bytes()
+        .position(|byte| matches!(byte, b'"' | b'\\' | ..0x20))
+    {
         json.push_str(&text[..at]);
         match text.as_bytes()[at] {
             b'"' => json.push_str("\\\""),
@@ -46,26 +49,38 @@ pub(crate) enum Piece<'a> {
 }
 
 #[inline]
-pub(crate) fn next_piece<'a>(input: &mut Cursor<'a>, quote: &str, escapes: Escapes) -> Result<Piece<'a>, Wait> {
+pub(crate) fn next_piece<'a>(
+    input: &mut Cursor<'a>,
+    quote: &str,
+    escapes: Escapes,
+) -> Result<Piece<'a>, Wait> {
     match input.peek()? {
         None => Ok(Piece::Cut),
         Some(b'\\') => {
             let mut ahead = input.moved_to(input.at + 1);
             let piece = unescape(&mut ahead, escapes)?;
             // An escape that means nothing keeps its backslash.
-            Ok(piece.inspect(|_| *input = ahead).unwrap_or_else(|| Piece::Text(input.take(1))))
+            Ok(piece
+                .inspect(|_| *input = ahead)
+                .unwrap_or_else(|| Piece::Text(input.take(1))))
         }
         Some(byte) if quote.as_bytes()[0] == byte && input.eat(quote)? => Ok(Piece::Close),
-        Some(_) => Ok(Piece::Text(input.take_run(|byte| matches!(byte, b'\\' | b'"' | b'\'')))),
+        Some(_) => Ok(Piece::Text(
+            input.take_run(|byte| matches!(byte, b'\\' | b'"' | b'\'')),
+        )),
     }
 }
 
 /// The value of the escape whose backslash is just before the cursor.
 fn unescape<'a>(input: &mut Cursor<'a>, escapes: Escapes) -> Result<Option<Piece<'a>>, Wait> {
-    let Some(byte) = input.peek()? else { return Ok(None) };
+    let Some(byte) = input.peek()? else {
+        return Ok(None);
+    };
     input.take_char();
     let code = match (escapes, byte) {
-        (Escapes::Raw, b'"' | b'\'' | b'\\') => return Ok(Some(Piece::Text(input.tape.slice(input.at - 2..input.at)))),
+        (Escapes::Raw, b'"' | b'\'' | b'\\') => {
+            return Ok(Some(Piece::Text(input.tape.slice(input.at - 2..input.at))));
+        }
         (Escapes::Raw, _) => None,
         (_, b'"' | b'\'' | b'\\') | (Escapes::Json, b'/') => Some(byte.into()),
         (_, b'n') => Some(0x0a),
@@ -89,30 +104,49 @@ fn unescape<'a>(input: &mut Cursor<'a>, escapes: Escapes) -> Result<Option<Piece
 }
 
 fn utf16(input: &mut Cursor) -> Result<Option<u32>, Wait> {
-    let Some(first) = digits(input, 16, 4..=4)? else { return Ok(None) };
+    let Some(first) = digits(input, 16, 4..=4)? else {
+        return Ok(None);
+    };
     if !(0xd800..0xdc00).contains(&first) || !input.eat("\\u")? {
         return Ok(Some(first));
     }
     let pair = digits(input, 16, 4..=4)?.map(|second| [first as u16, second as u16]);
-    Ok(pair.and_then(|pair| char::decode_utf16(pair).next()?.ok()).map(u32::from))
+    Ok(pair
+        .and_then(|pair| char::decode_utf16(pair).next()?.ok())
+        .map(u32::from))
 }
 
-fn digits(input: &mut Cursor, radix: u32, count: std::ops::RangeInclusive<usize>) -> Result<Option<u32>, Wait> {
+fn digits(
+    input: &mut Cursor,
+    radix: u32,
+    count: std::ops::RangeInclusive<usize>,
+) -> Result<Option<u32>, Wait> {
     let start = input.at;
-    while input.at - start < *count.end() && input.peek()?.is_some_and(|byte| char::from(byte).is_digit(radix)) {
+    while input.at - start < *count.end()
+        && input
+            .peek()?
+            .is_some_and(|byte| char::from(byte).is_digit(radix))
+    {
         input.at += 1;
     }
     let digits = input.tape.slice(start..input.at);
-    Ok(u32::from_str_radix(digits, radix).ok().filter(|_| count.contains(&digits.len())))
+    Ok(u32::from_str_radix(digits, radix)
+        .ok()
+        .filter(|_| count.contains(&digits.len())))
 }
 
 /// Reads a name or key in either kind of quotes. If there is none, the cursor stops where that became clear.
 #[inline]
 pub(crate) fn short_string<'a>(input: &mut Cursor<'a>) -> Result<Option<Cow<'a, str>>, Wait> {
     let rest = input.rest();
-    let [quote @ (b'"' | b'\''), body @ ..] = rest.as_bytes() else { return input.peek().map(|_| None) };
+    let [quote @ (b'"' | b'\''), body @ ..] = rest.as_bytes() else {
+        return input.peek().map(|_| None);
+    };
     // A string is read again as each of its tokens comes, so one without escapes gets a short way.
-    match body[..body.len().min(limits::NAME)].iter().position(|byte| byte == quote || *byte == b'\\') {
+    match body[..body.len().min(limits::NAME)]
+        .iter()
+        .position(|byte| byte == quote || *byte == b'\\')
+    {
         Some(len) if body[len] == *quote => {
             input.at += len + 2;
             Ok(Some(rest[1..=len].into()))

@@ -41,22 +41,42 @@ type Progress = Result<Option<Ending>, Wait>;
 
 impl TagReader {
     pub(super) fn new(tags: Arc<Tags>) -> Self {
-        Self { tags, state: State::BetweenTags, writer: Writer::default(), value: RawValue::default() }
+        Self {
+            tags,
+            state: State::BetweenTags,
+            writer: Writer::default(),
+            value: RawValue::default(),
+        }
     }
 
     pub(super) fn inert_place(&self) -> Option<u8> {
         // Inert text has no control characters, but may end in the spaces that pad a closer.
-        let may_hold_padding = self.tags.padding.1.bytes().next().is_some_and(|byte| byte >= b' ');
-        (matches!(self.state, State::Value | State::Quoted) && self.value.streams() && !may_hold_padding)
+        let may_hold_padding = self
+            .tags
+            .padding
+            .1
+            .bytes()
+            .next()
+            .is_some_and(|byte| byte >= b' ');
+        (matches!(self.state, State::Value | State::Quoted)
+            && self.value.streams()
+            && !may_hold_padding)
             .then_some(inert::IN_RAW_STRING)
     }
 
-    pub(super) fn read(&mut self, input: &mut Cursor, schema: &Value, out: &mut Draft) -> Result<Ending, Wait> {
+    pub(super) fn read(
+        &mut self,
+        input: &mut Cursor,
+        schema: &Value,
+        out: &mut Draft,
+    ) -> Result<Ending, Wait> {
         loop {
             let ending = match self.state {
                 State::BetweenTags => self.between_tags(input, out)?,
                 State::AfterOpener(stated) => self.after_opener(stated, input, schema, out)?,
-                State::ValueEdge { starts_line } => self.value_edge(starts_line, input, schema, out)?,
+                State::ValueEdge { starts_line } => {
+                    self.value_edge(starts_line, input, schema, out)?
+                }
                 State::Value => self.value(false, input, schema, out)?,
                 State::Quoted => self.quoted(input, out)?,
             };
@@ -101,7 +121,11 @@ impl TagReader {
     fn begin_entry(&mut self, opener: &Match, out: &mut Draft) {
         self.open_arguments(out);
         let key = opener.name;
-        let key = if key.contains('&') { key.replace("&quot;", "\"").replace("&amp;", "&") } else { key.to_owned() };
+        let key = if key.contains('&') {
+            key.replace("&quot;", "\"").replace("&amp;", "&")
+        } else {
+            key.to_owned()
+        };
         self.writer.entry(key, out);
         self.state = State::AfterOpener(match opener.stated_type {
             "true" => Types::STRING,
@@ -110,7 +134,13 @@ impl TagReader {
         });
     }
 
-    fn after_opener(&mut self, stated: Types, input: &mut Cursor, schema: &Value, out: &mut Draft) -> Progress {
+    fn after_opener(
+        &mut self,
+        stated: Types,
+        input: &mut Cursor,
+        schema: &Value,
+        out: &mut Draft,
+    ) -> Progress {
         let types = self.writer.types(schema).or_else(stated);
         if let Some(is_array) = self.nests(types, *input)? {
             self.writer.open(is_array, out);
@@ -118,30 +148,47 @@ impl TagReader {
             return Ok(None);
         }
         let padding = &self.tags.padding.0;
-        self.state = State::ValueEdge { starts_line: input.eat(padding)? && padding.ends_with('\n') };
+        self.state = State::ValueEdge {
+            starts_line: input.eat(padding)? && padding.ends_with('\n'),
+        };
         self.value = RawValue::begin(types, out);
         Ok(None)
     }
 
     /// If the value here is made of tags: whether it is an array.
     fn nests(&self, types: Types, input: Cursor) -> Result<Option<bool>, Wait> {
-        let Some(item) = &self.tags.item else { return Ok(None) };
+        let Some(item) = &self.tags.item else {
+            return Ok(None);
+        };
         let containers = Types::ARRAY | Types::OBJECT;
         if !types.or_else(containers).has(containers) || self.writer.depth() >= limits::DEPTH {
             return Ok(None);
         }
         let input = input.past_gap()?;
-        Ok(match input.begins_any(&self.tags.openers)?.filter(|child| !child.is_cut) {
-            Some(child) if types.has(Types::ARRAY) == types.has(Types::OBJECT) => Some(child.name == item),
-            Some(_) => Some(types.has(Types::ARRAY)),
-            None if types.has(containers) && !types.has(Types::STRING) => {
-                self.closer(input, 0)?.map(|_| types.has(Types::ARRAY))
-            }
-            None => None,
-        })
+        Ok(
+            match input
+                .begins_any(&self.tags.openers)?
+                .filter(|child| !child.is_cut)
+            {
+                Some(child) if types.has(Types::ARRAY) == types.has(Types::OBJECT) => {
+                    Some(child.name == item)
+                }
+                Some(_) => Some(types.has(Types::ARRAY)),
+                None if types.has(containers) && !types.has(Types::STRING) => {
+                    self.closer(input, 0)?.map(|_| types.has(Types::ARRAY))
+                }
+                None => None,
+            },
+        )
     }
 
-    fn value_edge(&mut self, starts_line: bool, input: &mut Cursor, schema: &Value, out: &mut Draft) -> Progress {
+    fn value_edge(
+        &mut self,
+        starts_line: bool,
+        input: &mut Cursor,
+        schema: &Value,
+        out: &mut Draft,
+    ) -> Progress {
         if let Some(quote) = &self.tags.quote
             && let Some(open) = input.matches(&quote.open)?
         {
@@ -154,7 +201,13 @@ impl TagReader {
 
     fn quoted(&mut self, input: &mut Cursor, out: &mut Draft) -> Progress {
         let syntax = input.syntax;
-        let close = self.tags.quote.as_ref().map(|quote| input.matches(&quote.close)).transpose()?.flatten();
+        let close = self
+            .tags
+            .quote
+            .as_ref()
+            .map(|quote| input.matches(&quote.close))
+            .transpose()?
+            .flatten();
         if input.peek()?.is_none() {
             self.value.cut(out);
             return Ok(Some(Ending::Cut));
@@ -164,12 +217,19 @@ impl TagReader {
         } else if input.token_ends_call()? {
             self.state = State::Value;
         } else {
-            self.value.push(input.take_run(|byte| syntax.lead_bytes.has(byte)), out);
+            self.value
+                .push(input.take_run(|byte| syntax.lead_bytes.has(byte)), out);
         }
         Ok(None)
     }
 
-    fn value(&mut self, starts_line: bool, input: &mut Cursor, schema: &Value, out: &mut Draft) -> Progress {
+    fn value(
+        &mut self,
+        starts_line: bool,
+        input: &mut Cursor,
+        schema: &Value,
+        out: &mut Draft,
+    ) -> Progress {
         let Some(byte) = input.peek()? else {
             if input.finish()? == Finish::Stop && self.value.end_unless_string(out) {
                 self.state = State::BetweenTags;
@@ -187,7 +247,11 @@ impl TagReader {
             self.state = State::BetweenTags;
             return Ok(None);
         }
-        let hit = if self.value.in_string() { None } else { input.marker()? };
+        let hit = if self.value.in_string() {
+            None
+        } else {
+            input.marker()?
+        };
         match hit.filter(|hit| hit.roles.has(Roles::CONTROL) && !hit.is_prose) {
             Some(stray) => self.value.push_stray(input, stray.end),
             None => self.value.push(input.take_run(may_end), out),
@@ -197,7 +261,12 @@ impl TagReader {
     }
 
     /// If the value ends here: the end of its padding and closer.
-    fn value_end(&self, starts_line: bool, input: Cursor, schema: &Value) -> Result<Option<usize>, Wait> {
+    fn value_end(
+        &self,
+        starts_line: bool,
+        input: Cursor,
+        schema: &Value,
+    ) -> Result<Option<usize>, Wait> {
         // Most line breaks lead to more text, which settles it at once.
         if let [b'\n', next, ..] = *input.rest().as_bytes()
             && self.tags.padding.1.len() <= 1
@@ -215,9 +284,14 @@ impl TagReader {
         }
         let mut line = input;
         let starts_line = line.eat("\n")? || starts_line;
-        let next = if starts_line { line.begins_any(&self.tags.openers)? } else { None };
-        let lacks_closer =
-            next.is_some_and(|next| !next.is_cut && self.writer.lacks(next.name, schema)) || self.call_ends(line)?;
+        let next = if starts_line {
+            line.begins_any(&self.tags.openers)?
+        } else {
+            None
+        };
+        let lacks_closer = next
+            .is_some_and(|next| !next.is_cut && self.writer.lacks(next.name, schema))
+            || self.call_ends(line)?;
         Ok(lacks_closer.then_some(line.at))
     }
 
@@ -239,7 +313,10 @@ impl TagReader {
     }
 
     fn call_ends(&self, mut input: Cursor) -> Result<bool, Wait> {
-        if input.marker()?.is_some_and(|hit| hit.by_id && hit.roles.has(Roles::ENDS_CALL)) {
+        if input
+            .marker()?
+            .is_some_and(|hit| hit.by_id && hit.roles.has(Roles::ENDS_CALL))
+        {
             return Ok(true);
         }
         for (index, &roles) in self.tags.call_closers.iter().enumerate() {

@@ -26,7 +26,12 @@ impl RawValue {
             out.text.push('"');
             return Self::default();
         }
-        Self { candidate: Some(Box::new(Candidate { types, ..Candidate::default() })) }
+        Self {
+            candidate: Some(Box::new(Candidate {
+                types,
+                ..Candidate::default()
+            })),
+        }
     }
 
     /// Whether it is known to be a string, and streams.
@@ -36,7 +41,9 @@ impl RawValue {
 
     /// Whether the text so far ends in a string, be that the value or a part of it.
     pub(super) fn in_string(&self) -> bool {
-        self.candidate.as_ref().is_none_or(|candidate| candidate.json.in_string())
+        self.candidate
+            .as_ref()
+            .is_none_or(|candidate| candidate.json.in_string())
     }
 
     #[inline]
@@ -54,7 +61,9 @@ impl RawValue {
     /// Takes a stray marker, which stays only if the value turns out to be a string.
     pub(super) fn push_stray(&mut self, input: &mut Cursor, end: usize) {
         let marker = input.take(end - input.at);
-        self.candidate.iter_mut().for_each(|candidate| candidate.raw.push_str(marker));
+        self.candidate
+            .iter_mut()
+            .for_each(|candidate| candidate.raw.push_str(marker));
     }
 
     pub(super) fn end(&mut self, out: &mut Draft) {
@@ -66,7 +75,10 @@ impl RawValue {
 
     /// Ends a value that is whole without a closer, which a string never is.
     pub(super) fn end_unless_string(&mut self, out: &mut Draft) -> bool {
-        let fits = self.candidate.as_mut().is_some_and(|candidate| candidate.is_whole_and_fits());
+        let fits = self
+            .candidate
+            .as_mut()
+            .is_some_and(|candidate| candidate.is_whole_and_fits());
         if fits {
             self.cut(out);
         }
@@ -78,7 +90,11 @@ impl RawValue {
         if let Some(mut candidate) = self.candidate.take() {
             candidate.json.flush(&mut candidate.draft);
             push_compact(&mut out.text, &candidate.draft.text);
-            candidate.draft.mends.iter().for_each(|mend| out.mend(*mend));
+            candidate
+                .draft
+                .mends
+                .iter()
+                .for_each(|mend| out.mend(*mend));
         }
     }
 
@@ -96,7 +112,10 @@ impl Candidate {
         self.raw.push_str(text);
         // The first of its text that the scanner lets through shows its type.
         let has_fitted = !self.draft.text.is_empty() && self.types != Types::UNKNOWN;
-        let rest = self.json.feed(text, &mut self.draft).map(|len| &text[len..]);
+        let rest = self
+            .json
+            .feed(text, &mut self.draft)
+            .map(|len| &text[len..]);
         rest.is_ok_and(|rest| rest.trim_ascii().is_empty()) && (has_fitted || self.may_fit())
     }
 
@@ -112,9 +131,11 @@ impl Candidate {
             Some(b'[') => self.types.has(Types::ARRAY),
             Some(b't' | b'f') => self.types.has(Types::BOOLEAN),
             Some(b'n') => self.types.has(Types::NULL),
-            Some(_) => {
-                self.types.has(if is_integer(self.draft.text.trim_ascii()) { Types::NUMBER } else { Types::FRACTION })
-            }
+            Some(_) => self.types.has(if is_integer(self.draft.text.trim_ascii()) {
+                Types::NUMBER
+            } else {
+                Types::FRACTION
+            }),
         }
     }
 
@@ -124,7 +145,10 @@ impl Candidate {
 }
 
 fn is_integer(number: &str) -> bool {
-    !number.contains(['.', 'e', 'E']) || number.parse::<f64>().is_ok_and(|number| number.fract() == 0.0)
+    !number.contains(['.', 'e', 'E'])
+        || number
+            .parse::<f64>()
+            .is_ok_and(|number| number.fract() == 0.0)
 }
 
 /// Appends JSON, or the start of some, with no whitespace between its tokens and no needless escapes.
@@ -133,7 +157,9 @@ fn push_compact(out: &mut String, mut json: &str) {
         let (between, string) = json.split_at(json.find('"').unwrap_or(json.len()));
         out.extend(between.split_ascii_whitespace());
         let mut strings = serde_json::Deserializer::from_str(string).into_iter::<String>();
-        let Some(Ok(value)) = strings.next() else { return out.push_str(string) };
+        let Some(Ok(value)) = strings.next() else {
+            return out.push_str(string);
+        };
         out.push('"');
         push_escaped(out, &value);
         out.push('"');

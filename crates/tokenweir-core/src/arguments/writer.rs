@@ -33,17 +33,26 @@ impl Writer {
 
     /// The key of the entry being written, `levels` above the innermost.
     pub(super) fn key(&self, levels: usize) -> Option<&str> {
-        self.frames.iter().rev().nth(levels).map(|frame| frame.key.as_str())
+        self.frames
+            .iter()
+            .rev()
+            .nth(levels)
+            .map(|frame| frame.key.as_str())
     }
 
     pub(super) fn open(&mut self, is_array: bool, out: &mut Draft) {
         out.text.push(if is_array { '[' } else { '{' });
-        self.frames.push(Frame { is_array, ..Frame::default() });
+        self.frames.push(Frame {
+            is_array,
+            ..Frame::default()
+        });
     }
 
     /// Begins an entry of the innermost object or array. An array's has its key only in name.
     pub(super) fn entry(&mut self, key: String, out: &mut Draft) {
-        let Some(frame) = self.frames.last_mut() else { return };
+        let Some(frame) = self.frames.last_mut() else {
+            return;
+        };
         if frame.entries > 0 {
             out.text.push(',');
             frame.earlier_keys.insert(std::mem::take(&mut frame.key));
@@ -58,7 +67,11 @@ impl Writer {
     }
 
     pub(super) fn close(&mut self, out: &mut Draft) {
-        out.text.extend(self.frames.pop().map(|frame| if frame.is_array { ']' } else { '}' }));
+        out.text.extend(
+            self.frames
+                .pop()
+                .map(|frame| if frame.is_array { ']' } else { '}' }),
+        );
     }
 
     pub(super) fn close_all(&mut self, out: &mut Draft) {
@@ -73,11 +86,19 @@ impl Writer {
     /// Whether the schema lists `key` for the innermost object, which does not have it yet.
     pub(super) fn lacks(&self, key: &str, schema: &Value) -> bool {
         self.frames.split_last().is_some_and(|(frame, outer)| {
-            frame.key != key && !frame.earlier_keys.contains(key) && Place::at(schema, path(outer)).has_property(key)
+            frame.key != key
+                && !frame.earlier_keys.contains(key)
+                && Place::at(schema, path(outer)).has_property(key)
         })
     }
 }
 
 fn path(frames: &[Frame]) -> impl Iterator<Item = Step<'_>> {
-    frames.iter().map(|frame| if frame.is_array { Step::Index(frame.entries - 1) } else { Step::Key(&frame.key) })
+    frames.iter().map(|frame| {
+        if frame.is_array {
+            Step::Index(frame.entries - 1)
+        } else {
+            Step::Key(&frame.key)
+        }
+    })
 }

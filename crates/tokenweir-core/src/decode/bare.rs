@@ -39,9 +39,14 @@ fn is_separator(byte: u8) -> bool {
 /// Meets content that is no marker, where a bare call may begin or has been.
 pub(super) fn meet_text(machine: &mut Machine) -> Option<State> {
     let start = machine.input.at;
-    let may_begin = machine.turn.bare_calls != BareCalls::Over && machine.turn.refuted != Some(start);
+    let may_begin =
+        machine.turn.bare_calls != BareCalls::Over && machine.turn.refuted != Some(start);
     if may_begin && !is_separator(machine.input.rest().as_bytes()[0]) {
-        return Some(State::Bare(Bare { start, finder: Finder::bare(), calls: Vec::new() }));
+        return Some(State::Bare(Bare {
+            start,
+            finder: Finder::bare(),
+            calls: Vec::new(),
+        }));
     }
     let text = machine.input.take_char();
     text::keep(machine, text);
@@ -71,7 +76,16 @@ impl Bare {
         machine.boundary_to(self.start);
         for found in self.calls.drain(..) {
             // The finder has seen these arguments end, so there is nothing to wait for.
-            Call::start(Found { envelope: None, ..found }, end, Siblings::None, machine).run(machine)?;
+            Call::start(
+                Found {
+                    envelope: None,
+                    ..found
+                },
+                end,
+                Siblings::None,
+                machine,
+            )
+            .run(machine)?;
         }
         machine.drop_to(end, DropReason::Scaffold);
         machine.turn.bare_calls = BareCalls::MayFollow;

@@ -41,11 +41,19 @@ enum Origin {
 
 impl Block {
     fn new(origin: Origin, start: usize) -> Self {
-        Self { origin, start, body: start, opened: Roles::NONE, closers: Roles::NONE, finder: None }
+        Self {
+            origin,
+            start,
+            body: start,
+            opened: Roles::NONE,
+            closers: Roles::NONE,
+            finder: None,
+        }
     }
 
     pub(super) fn at_opener(machine: &Machine, opener: Hit) -> Self {
-        let is_marked = opener.roles.has(Roles::CALL_MARKER) || machine.turn.expected.has(Roles::CLOSER);
+        let is_marked =
+            opener.roles.has(Roles::CALL_MARKER) || machine.turn.expected.has(Roles::CLOSER);
         let origin = match machine.turn.field {
             Field::Reasoning => Origin::Reasoning,
             Field::Content if opener.roles.has(Roles::OPENER) && !opener.is_prose => Origin::Opener,
@@ -77,10 +85,16 @@ impl Block {
         let finding = finder.next(&mut machine.input, machine.tools)?;
         let (in_list, has_begun) = (finder.in_list(), finder.has_begun());
         Ok(match finding {
-            Finding::Call(found) if self.accepts(&found, in_list, machine) => self.start_call(found, in_list, machine),
+            Finding::Call(found) if self.accepts(&found, in_list, machine) => {
+                self.start_call(found, in_list, machine)
+            }
             Finding::ListEnd => {
                 machine.drop_to(machine.input.at, DropReason::Scaffold);
-                if machine.turn.expected.has(Roles::CLOSER) { State::Closing } else { State::Text }
+                if machine.turn.expected.has(Roles::CLOSER) {
+                    State::Closing
+                } else {
+                    State::Text
+                }
             }
             Finding::Cut => self.give_up(true, has_begun, machine),
             Finding::Call(_) | Finding::Nothing => self.give_up(false, has_begun, machine),
@@ -88,12 +102,17 @@ impl Block {
     }
 
     fn read_openers(&mut self, machine: &mut Machine) -> Result<(), Wait> {
-        let (input, follows_call) = (&mut machine.input, matches!(self.origin, Origin::Sibling(_)));
+        let (input, follows_call) = (
+            &mut machine.input,
+            matches!(self.origin, Origin::Sibling(_)),
+        );
         loop {
             input.skip_space();
             match (input.marker()?, input.peek()?) {
                 // A second opener of one kind begins a block of its own.
-                (Some(hit), _) if hit.roles.has(Roles::OPENER.without(self.opened)) && !follows_call => {
+                (Some(hit), _)
+                    if hit.roles.has(Roles::OPENER.without(self.opened)) && !follows_call =>
+                {
                     self.opened |= hit.roles.only(Roles::OPENER);
                     self.closers |= hit.closer;
                     input.at = hit.end;
@@ -118,7 +137,9 @@ impl Block {
         let siblings = match self.origin {
             _ if in_list => Siblings::InList,
             Origin::Sibling(siblings) => siblings,
-            _ if self.opened == Roles::SECTION_OPEN && found.closer == Roles::NONE => Siblings::InSection,
+            _ if self.opened == Roles::SECTION_OPEN && found.closer == Roles::NONE => {
+                Siblings::InSection
+            }
             _ => Siblings::None,
         };
         let read_to = machine.input.at;
@@ -167,7 +188,11 @@ impl Block {
             let is_blank = machine.input.rest().trim_ascii().is_empty();
             machine.drop_to(
                 machine.input.tape.end(),
-                if is_blank { DropReason::Scaffold } else { DropReason::UnfinishedCall },
+                if is_blank {
+                    DropReason::Scaffold
+                } else {
+                    DropReason::UnfinishedCall
+                },
             );
         }
         State::Text

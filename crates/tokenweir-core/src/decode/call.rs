@@ -43,22 +43,39 @@ enum Phase {
 
 impl Call {
     /// Sends the name of a call that has been read up to `read_to`.
-    pub(super) fn start(found: Found, read_to: usize, siblings: Siblings, machine: &mut Machine) -> Self {
+    pub(super) fn start(
+        found: Found,
+        read_to: usize,
+        siblings: Siblings,
+        machine: &mut Machine,
+    ) -> Self {
         let resume_at = found.arguments_at.unwrap_or(read_to);
         // A name that came after the arguments has no span here, and is passed with the rest of its envelope.
-        let name_span = if found.name_span.end <= resume_at { found.name_span } else { resume_at..resume_at };
+        let name_span = if found.name_span.end <= resume_at {
+            found.name_span
+        } else {
+            resume_at..resume_at
+        };
         machine.drop_to(name_span.start.max(machine.input.at), DropReason::Marker);
         machine.stages.flush(&mut machine.io);
         let span = machine.stages.decide(name_span.end.max(machine.input.at));
-        machine.stages.blocks().start_call(&found.name, span, &mut machine.io);
+        machine
+            .stages
+            .blocks()
+            .start_call(&found.name, span, &mut machine.io);
         machine.drop_to(resume_at, DropReason::Marker);
         machine.turn.has_calls = true;
         machine.turn.expected |= found.closer;
         machine.draft.mends.clear();
-        let reader = found.arguments_at.map(|_| Reader::new(&machine.input.syntax.arguments[found.syntax]));
+        let reader = found
+            .arguments_at
+            .map(|_| Reader::new(&machine.input.syntax.arguments[found.syntax]));
         Self {
             phase: reader.map_or(Phase::Before, Phase::Arguments),
-            tool: machine.tools.iter().position(|tool| tool.name == found.name),
+            tool: machine
+                .tools
+                .iter()
+                .position(|tool| tool.name == found.name),
             syntax: found.syntax,
             envelope: found.envelope,
             siblings,
@@ -67,7 +84,11 @@ impl Call {
     }
 
     pub(super) fn inert_place(&self) -> Option<u8> {
-        if let Phase::Arguments(reader) = &self.phase { reader.inert_place() } else { None }
+        if let Phase::Arguments(reader) = &self.phase {
+            reader.inert_place()
+        } else {
+            None
+        }
     }
 
     #[inline]
@@ -82,7 +103,10 @@ impl Call {
             }
         }
 
-        while matches!(self.next_member(machine)?, Member::Name(..) | Member::Arguments | Member::Other(_)) {}
+        while matches!(
+            self.next_member(machine)?,
+            Member::Name(..) | Member::Arguments | Member::Other(_)
+        ) {}
         machine.drop_to(machine.input.at, DropReason::Scaffold);
         Ok(match self.siblings {
             Siblings::None if self.has_closer(machine) => State::Closing,
@@ -98,7 +122,8 @@ impl Call {
     }
 
     fn next_member(&mut self, machine: &mut Machine) -> Result<Member, Wait> {
-        let (Some(envelope), Some(head)) = (&mut self.envelope, &machine.input.syntax.object) else {
+        let (Some(envelope), Some(head)) = (&mut self.envelope, &machine.input.syntax.object)
+        else {
             return Ok(Member::Close);
         };
         let member = envelope.next(&mut machine.input, head)?;
@@ -115,16 +140,21 @@ impl Call {
     fn read(&mut self, machine: &mut Machine) -> Result<Option<Status>, Wait> {
         let ending = match &mut self.phase {
             Phase::Arguments(reader) => {
-                let schema = self.tool.map_or(&Value::Null, |tool| &machine.tools[tool].parameters);
+                let schema = self
+                    .tool
+                    .map_or(&Value::Null, |tool| &machine.tools[tool].parameters);
                 reader.read(&mut machine.input, schema, machine.draft)?
             }
-            Phase::Malformed(malformed) => return malformed.read(&mut machine.input, machine.draft).map(Some),
+            Phase::Malformed(malformed) => {
+                return malformed.read(&mut machine.input, machine.draft).map(Some);
+            }
             Phase::Before | Phase::After => match self.next_member(machine)? {
                 Member::Name(..) | Member::Other(_) => return Ok(None),
                 Member::Arguments => {
                     self.envelope.iter_mut().for_each(Envelope::leave_value);
                     machine.drop_to(machine.input.at, DropReason::Scaffold);
-                    self.phase = Phase::Arguments(Reader::new(&machine.input.syntax.arguments[self.syntax]));
+                    self.phase =
+                        Phase::Arguments(Reader::new(&machine.input.syntax.arguments[self.syntax]));
                     return Ok(None);
                 }
                 Member::Close | Member::End(Finish::Stop) => {
@@ -139,7 +169,8 @@ impl Call {
             Ending::Whole | Ending::Closed => Some(Status::Complete),
             Ending::Cut => Some(Status::Truncated),
             Ending::Broken { depth } => {
-                let ends_with_brackets = !self.has_closer(machine) && (depth > 0 || self.envelope.is_some());
+                let ends_with_brackets =
+                    !self.has_closer(machine) && (depth > 0 || self.envelope.is_some());
                 self.phase = Phase::Malformed(Malformed::new(ends_with_brackets.then_some(depth)));
                 None
             }
@@ -149,7 +180,13 @@ impl Call {
     /// Sends what the reader has written. Text that it has only held back joins the span of a later delta.
     #[inline]
     fn deliver(&mut self, machine: &mut Machine) {
-        let Machine { draft, stages, io, input, .. } = machine;
+        let Machine {
+            draft,
+            stages,
+            io,
+            input,
+            ..
+        } = machine;
         for &mend in &draft.mends[self.reported_mends..] {
             stages.blocks().mended(mend, io);
         }
@@ -158,7 +195,9 @@ impl Call {
         for omission in draft.omissions.drain(..) {
             if omission.after_text > sent {
                 let span = stages.decide(omission.span.start);
-                stages.blocks().arguments(&draft.text[sent..omission.after_text], span, io);
+                stages
+                    .blocks()
+                    .arguments(&draft.text[sent..omission.after_text], span, io);
             }
             sent = omission.after_text;
             stages.drop(DropReason::Scaffold, omission.span.start, io);
@@ -178,7 +217,11 @@ pub(super) fn close(machine: &mut Machine) -> Transition {
         match machine.input.marker()? {
             Some(hit) if hit.roles.has(Roles::CLOSER) => {
                 machine.take_closer(hit);
-                if !machine.turn.expected.has(Roles::WRAPPER_CLOSE | Roles::MESSAGE_END) {
+                if !machine
+                    .turn
+                    .expected
+                    .has(Roles::WRAPPER_CLOSE | Roles::MESSAGE_END)
+                {
                     break;
                 }
             }
@@ -188,11 +231,18 @@ pub(super) fn close(machine: &mut Machine) -> Transition {
                 let is_scaffold = byte == b'}' || byte.is_ascii_whitespace();
                 machine.drop_to(
                     machine.input.at,
-                    if is_scaffold { DropReason::Scaffold } else { DropReason::AfterArguments },
+                    if is_scaffold {
+                        DropReason::Scaffold
+                    } else {
+                        DropReason::AfterArguments
+                    },
                 );
             }
         }
     }
-    machine.turn.expected = machine.turn.expected.without(Roles::CALL_CLOSE | Roles::WRAPPER_CLOSE);
+    machine.turn.expected = machine
+        .turn
+        .expected
+        .without(Roles::CALL_CLOSE | Roles::WRAPPER_CLOSE);
     Ok(State::Text)
 }

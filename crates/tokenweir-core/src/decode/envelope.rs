@@ -36,7 +36,10 @@ pub(super) enum Member {
 impl Envelope {
     /// One whose name is known from elsewhere.
     pub(super) fn named() -> Self {
-        Self { has_name: true, ..Self::default() }
+        Self {
+            has_name: true,
+            ..Self::default()
+        }
     }
 
     /// Leaves the value of the member just found to the caller. Otherwise it is passed over.
@@ -72,7 +75,11 @@ impl Envelope {
         }
         let mut ahead = *input;
         let Some(member) = self.member(&mut ahead, head)? else {
-            return Ok(if ahead.peek()?.is_none() { Member::Cut } else { Member::Broken });
+            return Ok(if ahead.peek()?.is_none() {
+                Member::Cut
+            } else {
+                Member::Broken
+            });
         };
         *input = ahead;
         Ok(member)
@@ -80,7 +87,9 @@ impl Envelope {
 
     fn member(&mut self, input: &mut Cursor, head: &ObjectHead) -> Result<Option<Member>, Wait> {
         let key_start = input.at;
-        let Some(key) = short_string(input)? else { return Ok(None) };
+        let Some(key) = short_string(input)? else {
+            return Ok(None);
+        };
         let key_span = key_start..input.at;
         let is_among = |keys: &[String]| keys.iter().any(|known| *known == key);
         if !input.eat(":")? {

@@ -65,11 +65,17 @@ type Progress = Result<Option<Finding>, Wait>;
 
 impl Finder {
     pub(super) fn bare() -> Self {
-        Self { is_bare: true, ..Self::default() }
+        Self {
+            is_bare: true,
+            ..Self::default()
+        }
     }
 
     pub(super) fn after_call(in_list: bool) -> Self {
-        Self { in_list, ..Self::default() }
+        Self {
+            in_list,
+            ..Self::default()
+        }
     }
 
     pub(super) fn in_list(&self) -> bool {
@@ -86,7 +92,9 @@ impl Finder {
             let progress = match &mut self.entry {
                 Entry::Between => self.between(input, tools),
                 Entry::Object(_) => self.object(input, tools),
-                Entry::Value(reader, _) => reader.skip(input).map(|ending| self.end_value(ending, input)),
+                Entry::Value(reader, _) => reader
+                    .skip(input)
+                    .map(|ending| self.end_value(ending, input)),
             };
             match progress {
                 Ok(Some(Finding::Call(found))) => {
@@ -103,15 +111,26 @@ impl Finder {
 
     /// Whether a list has gone on too long without a call for one to be waited for.
     fn is_past_lead(&self, input: &Cursor) -> bool {
-        let may_be_call =
-            matches!(self.entry, Entry::Object(Candidate { is_refuted: false, .. }) | Entry::Value(_, Some(_)));
+        let may_be_call = matches!(
+            self.entry,
+            Entry::Object(Candidate {
+                is_refuted: false,
+                ..
+            }) | Entry::Value(_, Some(_))
+        );
         !may_be_call && self.lead_end.is_some_and(|end| input.at >= end)
     }
 
     fn between(&mut self, input: &mut Cursor, tools: &[Tool]) -> Progress {
-        let Some(byte) = input.peek()? else { return Ok(Some(Finding::Cut)) };
+        let Some(byte) = input.peek()? else {
+            return Ok(Some(Finding::Cut));
+        };
         match input.marker()? {
-            Some(hit) if hit.roles.has(Roles::CONTROL) && !hit.roles.has(Roles::ENDS_CALL) && !hit.is_prose => {
+            Some(hit)
+                if hit.roles.has(Roles::CONTROL)
+                    && !hit.roles.has(Roles::ENDS_CALL)
+                    && !hit.is_prose =>
+            {
                 input.at = hit.end
             }
             _ if byte.is_ascii_whitespace() || byte == b',' && self.in_list => input.at += 1,
@@ -121,7 +140,11 @@ impl Finder {
             }
             None if byte == b']' && self.in_list => {
                 input.at += 1;
-                return Ok(Some(if self.lead_end.is_none() { Finding::ListEnd } else { Finding::Nothing }));
+                return Ok(Some(if self.lead_end.is_none() {
+                    Finding::ListEnd
+                } else {
+                    Finding::Nothing
+                }));
             }
             None if byte == b'{' && self.object_head(input).is_some() => {
                 input.at += 1;
@@ -133,16 +156,26 @@ impl Finder {
     }
 
     fn object_head<'a>(&self, input: &Cursor<'a>) -> Option<&'a ObjectHead> {
-        input.syntax.object.as_ref().filter(|head| head.is_bare || !self.is_bare)
+        input
+            .syntax
+            .object
+            .as_ref()
+            .filter(|head| head.is_bare || !self.is_bare)
     }
 
     fn head(&mut self, input: &mut Cursor, tools: &[Tool]) -> Progress {
-        let finding =
-            if self.is_bare { head::read_bare(input, self.in_list, tools)? } else { head::read(input, tools)? };
+        let finding = if self.is_bare {
+            head::read_bare(input, self.in_list, tools)?
+        } else {
+            head::read(input, tools)?
+        };
         self.entry = match finding {
             Finding::Call(found) if self.is_bare => {
                 let reader = Reader::new(&input.syntax.arguments[found.syntax]);
-                Entry::Value(reader, Some(found).filter(|found| is_offered(&found.name, tools)))
+                Entry::Value(
+                    reader,
+                    Some(found).filter(|found| is_offered(&found.name, tools)),
+                )
             }
             Finding::Nothing if self.in_list => Entry::Value(Reader::any_json(), None),
             finding => return Ok(Some(finding)),
@@ -160,14 +193,20 @@ impl Finder {
     }
 
     fn object(&mut self, input: &mut Cursor, tools: &[Tool]) -> Progress {
-        let (Some(head), Entry::Object(candidate)) = (self.object_head(input), &mut self.entry) else {
+        let (Some(head), Entry::Object(candidate)) = (self.object_head(input), &mut self.entry)
+        else {
             return Ok(Some(Finding::Nothing));
         };
         let member = candidate.envelope.next(input, head)?;
-        let is_call =
-            if self.is_bare { candidate.closes_bare_call(&member, tools) } else { matches!(member, Member::Name(..)) };
+        let is_call = if self.is_bare {
+            candidate.closes_bare_call(&member, tools)
+        } else {
+            matches!(member, Member::Name(..))
+        };
         match member {
-            Member::Name(name, span) => (candidate.found.name, candidate.found.name_span) = (name, span),
+            Member::Name(name, span) => {
+                (candidate.found.name, candidate.found.name_span) = (name, span)
+            }
             Member::Arguments => candidate.found.arguments_at = Some(input.at),
             Member::Close if !is_call => {
                 self.entry = Entry::Between;
@@ -179,8 +218,14 @@ impl Finder {
             Member::End(_) | Member::Broken => return Ok(Some(Finding::Nothing)),
         }
         if is_call {
-            let Candidate { envelope, found, .. } = std::mem::take(candidate);
-            return Ok(Some(Finding::Call(Found { syntax: head.arguments, envelope: Some(envelope), ..found })));
+            let Candidate {
+                envelope, found, ..
+            } = std::mem::take(candidate);
+            return Ok(Some(Finding::Call(Found {
+                syntax: head.arguments,
+                envelope: Some(envelope),
+                ..found
+            })));
         }
         Ok((candidate.is_refuted && !self.in_list).then_some(Finding::Nothing))
     }

@@ -16,7 +16,9 @@ pub(super) fn read(input: &mut Cursor, tools: &[Tool]) -> Result<Finding, Wait> 
             return Ok(take(head, found, input));
         }
         match cut(head, *input, tools)? {
-            Some(found) if found.name_span.end < found.after.at => return Ok(take(head, found, input)),
+            Some(found) if found.name_span.end < found.after.at => {
+                return Ok(take(head, found, input));
+            }
             found => is_cut |= found.is_some(),
         }
     }
@@ -25,11 +27,19 @@ pub(super) fn read(input: &mut Cursor, tools: &[Tool]) -> Result<Finding, Wait> 
             return Ok(take(head, found, input));
         }
     }
-    Ok(if is_cut { Finding::Cut } else { Finding::Nothing })
+    Ok(if is_cut {
+        Finding::Cut
+    } else {
+        Finding::Nothing
+    })
 }
 
 /// Moves past the head here, if it is one that needs no marker.
-pub(super) fn read_bare(input: &mut Cursor, in_list: bool, tools: &[Tool]) -> Result<Finding, Wait> {
+pub(super) fn read_bare(
+    input: &mut Cursor,
+    in_list: bool,
+    tools: &[Tool],
+) -> Result<Finding, Wait> {
     for head in &input.syntax.heads {
         let may_be_here = match head.bareness {
             Bareness::Never => false,
@@ -37,7 +47,8 @@ pub(super) fn read_bare(input: &mut Cursor, in_list: bool, tools: &[Tool]) -> Re
             Bareness::InList => false,
             // Prose is let go of at its first letter that no tool's name has.
             Bareness::Anywhere => {
-                !head.matcher.lead().is_empty() || input.is_at_any(tools.iter().map(|tool| &*tool.name))?
+                !head.matcher.lead().is_empty()
+                    || input.is_at_any(tools.iter().map(|tool| &*tool.name))?
             }
         };
         if may_be_here && let Some(found) = whole(head, *input, tools)? {
@@ -48,7 +59,9 @@ pub(super) fn read_bare(input: &mut Cursor, in_list: bool, tools: &[Tool]) -> Re
 }
 
 fn whole<'a>(head: &Head, input: Cursor<'a>, tools: &[Tool]) -> Result<Option<Match<'a>>, Wait> {
-    let Some(found) = input.matches(&head.matcher)? else { return Ok(None) };
+    let Some(found) = input.matches(&head.matcher)? else {
+        return Ok(None);
+    };
     let is_name = !head.matcher.ends_in_name()
         || (word_as_json(found.name).is_none() || is_offered(found.name, tools))
             && arguments::begin_at(&input.syntax.arguments[head.arguments], found.after)?;
@@ -68,14 +81,25 @@ fn cut<'a>(head: &Head, input: Cursor<'a>, tools: &[Tool]) -> Result<Option<Matc
         _ => return Ok(None),
     };
     let next = found.after.past_gap()?;
-    let is_cut =
-        next.begins_any(tags)?.is_some_and(|tag| tag.is_cut) || next.peek()?.is_none() || next.ends_in_marker();
-    Ok(is_cut.then(|| Match { after: input.moved_to(input.tape.end()), ..found }))
+    let is_cut = next.begins_any(tags)?.is_some_and(|tag| tag.is_cut)
+        || next.peek()?.is_none()
+        || next.ends_in_marker();
+    Ok(is_cut.then(|| Match {
+        after: input.moved_to(input.tape.end()),
+        ..found
+    }))
 }
 
 /// A head that names a tool and then goes straight to the call's end, since there are no arguments to give.
-fn abandoned<'a>(head: &Head, input: Cursor<'a>, tools: &[Tool]) -> Result<Option<Match<'a>>, Wait> {
-    let Some(found) = input.begins_with_name(&head.matcher).filter(|found| is_offered(found.name, tools)) else {
+fn abandoned<'a>(
+    head: &Head,
+    input: Cursor<'a>,
+    tools: &[Tool],
+) -> Result<Option<Match<'a>>, Wait> {
+    let Some(found) = input
+        .begins_with_name(&head.matcher)
+        .filter(|found| is_offered(found.name, tools))
+    else {
         return Ok(None);
     };
     let next = found.after.past_gap()?;

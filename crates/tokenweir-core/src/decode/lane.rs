@@ -14,7 +14,10 @@ pub(super) struct Lane {
 }
 
 impl Lane {
-    pub(super) const CLOSED: Self = Self { places: inert::NOWHERE, field: None };
+    pub(super) const CLOSED: Self = Self {
+        places: inert::NOWHERE,
+        field: None,
+    };
 
     pub(super) fn is_open(self) -> bool {
         self.places != inert::NOWHERE
@@ -37,7 +40,8 @@ impl Lane {
             Some(Field::Reasoning) => EventKind::Reasoning(text),
             None => EventKind::Arguments(text),
         };
-        if self.field.is_some() && !(places & inert::IN_MARKDOWN != 0 && turn.markdown.is_steady()) {
+        if self.field.is_some() && !(places & inert::IN_MARKDOWN != 0 && turn.markdown.is_steady())
+        {
             turn.markdown.read(text);
         }
         stages.blocks().send(kind, text.len(), sink);
@@ -51,23 +55,38 @@ impl Decoder {
             return None;
         }
         match &self.state {
-            State::Text if !self.turn.watches_for_bare_calls() => {
-                Some(Lane { places: self.stages.inert_places(self.turn.field)?, field: Some(self.turn.field) })
-            }
-            State::Call(call) if self.stages.blocks().delivers_call() => {
-                Some(Lane { places: call.inert_place()?, field: None })
-            }
+            State::Text if !self.turn.watches_for_bare_calls() => Some(Lane {
+                places: self.stages.inert_places(self.turn.field)?,
+                field: Some(self.turn.field),
+            }),
+            State::Call(call) if self.stages.blocks().delivers_call() => Some(Lane {
+                places: call.inert_place()?,
+                field: None,
+            }),
             _ => None,
         }
     }
 
     /// Passes a token that ends a line of prose. Its breaks would be held for what follows, so they wait unread.
     pub(super) fn pass_line_end(&mut self, id: u32, sink: &mut dyn Sink) -> bool {
-        let (inert::IN_PROSE, Some((text, _))) = (self.lane.places, self.lexicon.inert(id)) else { return false };
+        let (inert::IN_PROSE, Some((text, _))) = (self.lane.places, self.lexicon.inert(id)) else {
+            return false;
+        };
         let (line, breaks) = text.split_at(text.trim_end_matches(LINE_BREAKS).len());
         let has_passed = !breaks.is_empty()
-            && !self.lexicon.format().syntax().may_start_marker(text.as_bytes())
-            && (line.is_empty() || self.lane.pass(line, inert::IN_PROSE, &mut self.turn, &mut self.stages, sink));
+            && !self
+                .lexicon
+                .format()
+                .syntax()
+                .may_start_marker(text.as_bytes())
+            && (line.is_empty()
+                || self.lane.pass(
+                    line,
+                    inert::IN_PROSE,
+                    &mut self.turn,
+                    &mut self.stages,
+                    sink,
+                ));
         if has_passed {
             self.tape.push_str(breaks);
             self.paused_lane = Some(std::mem::replace(&mut self.lane, Lane::CLOSED));
@@ -77,10 +96,16 @@ impl Decoder {
 
     /// Passes a token of prose after the waiting breaks, which it shows to be prose too.
     pub(super) fn pass_line_start(&mut self, id: u32, sink: &mut dyn Sink) -> bool {
-        let Some(lane) = self.paused_lane else { return false };
-        let Some((text, places)) = self.lexicon.inert(id) else { return false };
+        let Some(lane) = self.paused_lane else {
+            return false;
+        };
+        let Some((text, places)) = self.lexicon.inert(id) else {
+            return false;
+        };
         let (turn, stages) = (&mut self.turn, &mut self.stages);
-        if places & inert::IN_PROSE == 0 || !lane.pass(self.tape.from(self.at), inert::IN_PROSE, turn, stages, sink) {
+        if places & inert::IN_PROSE == 0
+            || !lane.pass(self.tape.from(self.at), inert::IN_PROSE, turn, stages, sink)
+        {
             return false;
         }
         self.tape.take_back(self.at);

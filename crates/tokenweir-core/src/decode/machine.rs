@@ -64,7 +64,14 @@ pub(super) struct Turn {
 
 impl Turn {
     pub(super) fn new(has_bare_calls: bool) -> Self {
-        Self { bare_calls: if has_bare_calls { BareCalls::Possible } else { BareCalls::Impossible }, ..Self::default() }
+        Self {
+            bare_calls: if has_bare_calls {
+                BareCalls::Possible
+            } else {
+                BareCalls::Impossible
+            },
+            ..Self::default()
+        }
     }
 
     pub(super) fn watches_for_bare_calls(&self) -> bool {
@@ -96,8 +103,11 @@ impl Machine<'_> {
     }
 
     pub(super) fn take_closer(&mut self, closer: Hit) {
-        let inner =
-            if closer.roles.has(Roles::SECTION_CLOSE) { Roles::CLOSER } else { closer.roles | Roles::CALL_CLOSE };
+        let inner = if closer.roles.has(Roles::SECTION_CLOSE) {
+            Roles::CLOSER
+        } else {
+            closer.roles | Roles::CALL_CLOSE
+        };
         self.turn.expected = self.turn.expected.without(inner);
         self.boundary_to(closer.end);
     }

@@ -24,7 +24,11 @@ pub(super) struct Markdown {
 
 impl Default for Markdown {
     fn default() -> Self {
-        Self { code: None, indent: Some(0), ticks: 0 }
+        Self {
+            code: None,
+            indent: Some(0),
+            ticks: 0,
+        }
     }
 }
 
@@ -36,7 +40,9 @@ impl Markdown {
     /// Whether text with no backticks or line breaks would change nothing.
     #[inline]
     pub(super) fn is_steady(&self) -> bool {
-        self.ticks == 0 && self.indent.is_none() && !matches!(self.code, Some(Code::Span { is_empty: true, .. }))
+        self.ticks == 0
+            && self.indent.is_none()
+            && !matches!(self.code, Some(Code::Span { is_empty: true, .. }))
     }
 
     /// The code that a marker here would be in.
@@ -58,8 +64,18 @@ impl Markdown {
 
     fn read_other(&mut self, byte: u8) {
         match (&mut self.code, byte) {
-            (Some(Code::Span { ticks, fence_indent, .. }), b'\n') => {
-                self.code = fence_indent.map(|indent| Code::Fence { ticks: *ticks, indent });
+            (
+                Some(Code::Span {
+                    ticks,
+                    fence_indent,
+                    ..
+                }),
+                b'\n',
+            ) => {
+                self.code = fence_indent.map(|indent| Code::Fence {
+                    ticks: *ticks,
+                    indent,
+                });
             }
             (Some(Code::Span { is_empty, .. }), _) => *is_empty = false,
             _ => {}
@@ -86,7 +102,8 @@ impl Markdown {
             }),
             Some(Code::Span { ticks, .. }) if run == ticks => None,
             Some(Code::Fence { ticks, indent })
-                if run >= ticks && line_indent.is_some_and(|own| own <= indent + Self::CLOSER_INDENT) =>
+                if run >= ticks
+                    && line_indent.is_some_and(|own| own <= indent + Self::CLOSER_INDENT) =>
             {
                 None
             }

@@ -64,8 +64,14 @@ impl Decoder {
             ignore_end: options.ignore_end,
             tape: Tape::new(),
             at: 0,
-            state: if syntax.headers.is_some() { State::Header(Header::at(0)) } else { State::Text },
-            turn: Turn::new(syntax.has_bare_calls() && !options.tools.is_empty() && !options.continues_answer),
+            state: if syntax.headers.is_some() {
+                State::Header(Header::at(0))
+            } else {
+                State::Text
+            },
+            turn: Turn::new(
+                syntax.has_bare_calls() && !options.tools.is_empty() && !options.continues_answer,
+            ),
             draft: Draft::default(),
             stages: Stages::new(options, &syntax.padding),
             lane: Lane::CLOSED,
@@ -79,11 +85,18 @@ impl Decoder {
                 decoder.state = State::Text;
                 decoder.stages.continue_answer();
             }
-            Opening::AfterMarker => decoder.stages.boundary(&mut Io { tape: &decoder.tape, sink: &mut |_: Event| {} }),
+            Opening::AfterMarker => decoder.stages.boundary(&mut Io {
+                tape: &decoder.tape,
+                sink: &mut |_: Event| {},
+            }),
             Opening::Fresh => {}
         }
         decoder.tape.prompt_end = decoder.tape.end();
-        decoder.tape.spelling_counts_until = if options.constrained { usize::MAX } else { decoder.tape.end() };
+        decoder.tape.spelling_counts_until = if options.constrained {
+            usize::MAX
+        } else {
+            decoder.tape.end()
+        };
         decoder
     }
 
@@ -91,7 +104,10 @@ impl Decoder {
     #[inline]
     pub fn push_token(&mut self, id: u32, sink: &mut impl Sink) {
         let token = self.lexicon.inert(id);
-        if !token.is_some_and(|(text, places)| self.lane.pass(text, places, &mut self.turn, &mut self.stages, sink)) {
+        if !token.is_some_and(|(text, places)| {
+            self.lane
+                .pass(text, places, &mut self.turn, &mut self.stages, sink)
+        }) {
             self.read_token(id, sink);
         }
     }
@@ -106,12 +122,20 @@ impl Decoder {
 
     /// Takes the next text, with its markers and special tokens spelled out.
     pub fn push_text(&mut self, mut text: &str, sink: &mut impl Sink) {
-        let places = if self.lane.is_open() { inert_places(text, self.lexicon.format().syntax()) } else { 0 };
-        if self.lane.pass(text, places, &mut self.turn, &mut self.stages, sink) {
+        let places = if self.lane.is_open() {
+            inert_places(text, self.lexicon.format().syntax())
+        } else {
+            0
+        };
+        if self
+            .lane
+            .pass(text, places, &mut self.turn, &mut self.stages, sink)
+        {
             return;
         }
         while !text.is_empty() && !self.is_done() {
-            let (piece, rest) = text.split_at(text.ceil_char_boundary(limits::HELD - self.tape.len()));
+            let (piece, rest) =
+                text.split_at(text.ceil_char_boundary(limits::HELD - self.tape.len()));
             self.tape.push_str(piece);
             self.tape.spelling_counts_until = self.tape.spelling_counts_until.max(self.tape.end());
             self.read(sink);
@@ -131,9 +155,14 @@ impl Decoder {
         let finish = *self.ended.get_or_insert(finish);
         self.tape.close(finish);
         self.read(sink);
-        let io = &mut Io { tape: &self.tape, sink };
+        let io = &mut Io {
+            tape: &self.tape,
+            sink,
+        };
         self.stages.flush(io);
-        self.stages.blocks().finish(finish, std::mem::take(&mut self.end_token_len), io)
+        self.stages
+            .blocks()
+            .finish(finish, std::mem::take(&mut self.end_token_len), io)
     }
 
     fn read_token(&mut self, id: u32, sink: &mut dyn Sink) {
@@ -156,12 +185,20 @@ impl Decoder {
     fn read(&mut self, sink: &mut dyn Sink) {
         let syntax = self.lexicon.format().syntax();
         let mut machine = Machine {
-            input: Cursor { tape: &self.tape, syntax, guarded: self.lexicon.guarded(), at: self.at },
+            input: Cursor {
+                tape: &self.tape,
+                syntax,
+                guarded: self.lexicon.guarded(),
+                at: self.at,
+            },
             tools: &self.tools,
             turn: &mut self.turn,
             draft: &mut self.draft,
             stages: &mut self.stages,
-            io: Io { tape: &self.tape, sink },
+            io: Io {
+                tape: &self.tape,
+                sink,
+            },
         };
         while let Ok(next) = self.state.run(&mut machine) {
             self.state = next;

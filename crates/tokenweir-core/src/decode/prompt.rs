@@ -21,16 +21,30 @@ pub(crate) enum Opening<'a> {
 pub(crate) fn opening<'a>(prompt: &'a str, format: &Format, continues_answer: bool) -> Opening<'a> {
     let syntax = format.syntax();
     let (openers, others) = match &syntax.headers {
-        Some(headers) if headers.is_line => (Roles::MESSAGE_START | Roles::NEXT_HEADER, Roles::END_OF_TURN),
-        Some(_) => (Roles::MESSAGE_START, Roles::MESSAGE_END | Roles::END_OF_TURN),
-        None => (Roles::REASONING_OPEN | Roles::CONTENT_OPEN, Roles::CONTROL | Roles::CALL_MARKER),
+        Some(headers) if headers.is_line => (
+            Roles::MESSAGE_START | Roles::NEXT_HEADER,
+            Roles::END_OF_TURN,
+        ),
+        Some(_) => (
+            Roles::MESSAGE_START,
+            Roles::MESSAGE_END | Roles::END_OF_TURN,
+        ),
+        None => (
+            Roles::REASONING_OPEN | Roles::CONTENT_OPEN,
+            Roles::CONTROL | Roles::CALL_MARKER,
+        ),
     };
-    let Some((roles, span)) = last_marker(prompt, syntax, openers | others) else { return Opening::Fresh };
+    let Some((roles, span)) = last_marker(prompt, syntax, openers | others) else {
+        return Opening::Fresh;
+    };
     let ends_prompt = prompt[span.end..].trim_ascii().is_empty();
     // Text after an opener is the model's only if a turn token would have shown it to be the user's.
     let is_last_turn = || {
         let mut tokens = format.end_tokens().iter().chain(format.turn_tokens());
-        continues_answer || span.start == 0 || syntax.headers.is_some() || tokens.any(|token| prompt.contains(token))
+        continues_answer
+            || span.start == 0
+            || syntax.headers.is_some()
+            || tokens.any(|token| prompt.contains(token))
     };
     if roles.has(openers) && (ends_prompt || is_last_turn()) {
         Opening::Replay(&prompt[span.start..])
@@ -44,15 +58,30 @@ pub(crate) fn opening<'a>(prompt: &'a str, format: &Format, continues_answer: bo
 fn last_marker(prompt: &str, syntax: &Syntax, roles: Roles) -> Option<(Roles, Range<usize>)> {
     let bytes = prompt.as_bytes();
     let marker_at = |at: usize| {
-        syntax.markers.iter().filter(|marker| marker.roles.has(roles)).find_map(|marker| {
-            let Verdict::Whole(len) = marker.matcher.run(&bytes[at..], true, &mut Captures::default()) else {
-                return None;
-            };
-            Some((marker.roles, at..at + len))
-        })
+        syntax
+            .markers
+            .iter()
+            .filter(|marker| marker.roles.has(roles))
+            .find_map(|marker| {
+                let Verdict::Whole(len) =
+                    marker
+                        .matcher
+                        .run(&bytes[at..], true, &mut Captures::default())
+                else {
+                    return None;
+                };
+                Some((marker.roles, at..at + len))
+            })
     };
     let may_start = |at: &usize| syntax.lead_bytes.has(bytes[*at]);
-    let last = (0..bytes.len()).rev().filter(may_start).find_map(marker_at)?;
+    let last = (0..bytes.len())
+        .rev()
+        .filter(may_start)
+        .find_map(marker_at)?;
     let before = last.1.start.saturating_sub(LONGEST_MARKER)..last.1.start;
-    before.filter(may_start).filter_map(marker_at).find(|(_, span)| span.end >= last.1.end).or(Some(last))
+    before
+        .filter(may_start)
+        .filter_map(marker_at)
+        .find(|(_, span)| span.end >= last.1.end)
+        .or(Some(last))
 }

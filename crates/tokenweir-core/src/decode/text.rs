@@ -54,7 +54,9 @@ pub(super) fn keep(machine: &mut Machine, text: &str) {
     if machine.turn.field == Field::Content && machine.turn.bare_calls.drop_text(text) {
         return machine.drop_to(machine.input.at, DropReason::AfterBareCall);
     }
-    machine.stages.text(machine.turn.field, machine.input.at, &mut machine.io);
+    machine
+        .stages
+        .text(machine.turn.field, machine.input.at, &mut machine.io);
 }
 
 fn meet_marker(machine: &mut Machine, hit: Hit) -> Result<Option<State>, Wait> {
@@ -64,7 +66,8 @@ fn meet_marker(machine: &mut Machine, hit: Hit) -> Result<Option<State>, Wait> {
     {
         return Ok(follow(machine, hit, cue));
     }
-    let is_quoted = in_json_string(machine).unwrap_or_else(|| machine.turn.markdown.code().is_some());
+    let is_quoted =
+        in_json_string(machine).unwrap_or_else(|| machine.turn.markdown.code().is_some());
     if is_stray(machine, hit) && !is_quoted {
         machine.drop_to(hit.end, DropReason::ControlToken);
     } else {
@@ -89,15 +92,37 @@ fn cue(machine: &Machine, hit: Hit) -> Option<Cue> {
     let after_call = turn.has_calls && stages.is_blank();
     let cues = [
         (Roles::MESSAGE_END, true, Cue::EndMessage),
-        (Roles::MESSAGE_START | Roles::NEXT_HEADER, true, Cue::OpenMessage),
-        (Roles::REASONING_CLOSE, ends_reasoning, Cue::Switch(Field::Content)),
-        (Roles::REASONING_OPEN, before_answer, Cue::Switch(Field::Reasoning)),
+        (
+            Roles::MESSAGE_START | Roles::NEXT_HEADER,
+            true,
+            Cue::OpenMessage,
+        ),
+        (
+            Roles::REASONING_CLOSE,
+            ends_reasoning,
+            Cue::Switch(Field::Content),
+        ),
+        (
+            Roles::REASONING_OPEN,
+            before_answer,
+            Cue::Switch(Field::Reasoning),
+        ),
         (Roles::OPENER | Roles::HEAD, reads_calls, Cue::OpenCalls),
-        (Roles::CONTENT_OPEN, in_content && !stages.has_content(), Cue::OpenContent),
+        (
+            Roles::CONTENT_OPEN,
+            in_content && !stages.has_content(),
+            Cue::OpenContent,
+        ),
         (turn.expected, in_content, Cue::Close),
-        (Roles::SECTION_CLOSE | Roles::WRAPPER_CLOSE, in_content && after_call, Cue::Close),
+        (
+            Roles::SECTION_CLOSE | Roles::WRAPPER_CLOSE,
+            in_content && after_call,
+            Cue::Close,
+        ),
     ];
-    cues.into_iter().find(|&(role, counts_here, _)| roles.has(role) && counts_here).map(|(.., cue)| cue)
+    cues.into_iter()
+        .find(|&(role, counts_here, _)| roles.has(role) && counts_here)
+        .map(|(.., cue)| cue)
 }
 
 fn follow(machine: &mut Machine, hit: Hit, cue: Cue) -> Option<State> {
@@ -131,17 +156,24 @@ fn is_mention_of_head(machine: &Machine, hit: Hit) -> Result<bool, Wait> {
     if machine.turn.field == Field::Content || !hit.roles.has(Roles::HEAD) {
         return Ok(false);
     }
-    Ok(!arguments::begin_at(&machine.input.syntax.arguments[0], machine.input.moved_to(hit.end))?)
+    Ok(!arguments::begin_at(
+        &machine.input.syntax.arguments[0],
+        machine.input.moved_to(hit.end),
+    )?)
 }
 
 fn is_stray(machine: &Machine, hit: Hit) -> bool {
     let reads_calls = machine.turn.field == Field::Content && !machine.tools.is_empty();
-    !hit.is_prose && (hit.roles.has(Roles::CONTROL) || hit.roles.has(Roles::CALL_MARKER) && reads_calls)
+    !hit.is_prose
+        && (hit.roles.has(Roles::CONTROL) || hit.roles.has(Roles::CALL_MARKER) && reads_calls)
 }
 
 /// In a JSON answer only strings quote, and backticks do not.
 fn in_json_string(machine: &Machine) -> Option<bool> {
-    machine.stages.in_json_string().filter(|_| machine.turn.field == Field::Content)
+    machine
+        .stages
+        .in_json_string()
+        .filter(|_| machine.turn.field == Field::Content)
 }
 
 /// Whether a marker with a role is only being talked about.
@@ -152,8 +184,15 @@ fn loses_role(machine: &Machine, hit: Hit, cue: Cue) -> Result<bool, Wait> {
     let markdown = machine.turn.markdown;
     let opens_call = cue == Cue::OpenCalls || cue == Cue::OpenMessage && hit.is_prose;
     Ok(match markdown.code() {
-        Some(Code::Span { ticks, is_empty: true, .. }) if closes_span(machine.input.moved_to(hit.end), ticks)? => true,
-        Some(Code::Span { fence_indent: Some(_), .. }) => opens_call && opens_fence(markdown, machine.input)?,
+        Some(Code::Span {
+            ticks,
+            is_empty: true,
+            ..
+        }) if closes_span(machine.input.moved_to(hit.end), ticks)? => true,
+        Some(Code::Span {
+            fence_indent: Some(_),
+            ..
+        }) => opens_call && opens_fence(markdown, machine.input)?,
         Some(Code::Fence { .. }) => opens_call,
         _ => false,
     })

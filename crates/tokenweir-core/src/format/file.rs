@@ -100,7 +100,10 @@ impl Patterns {
     }
 
     pub(super) fn mistake(&self, message: impl Into<String>) -> Mistake {
-        Mistake { at: self.span.start, message: message.into() }
+        Mistake {
+            at: self.span.start,
+            message: message.into(),
+        }
     }
 
     /// Checks that each pattern has every `needed` hole, and no others but the `optional` ones.
@@ -110,14 +113,30 @@ impl Patterns {
                 return Err(self.mistake(format!("`{key}` has an empty pattern")));
             }
             let stranger = parts(pattern).find_map(|part| match part {
-                Part::Hole(hole) if hole == Hole::Suffix || needed.contains(&hole) || optional.contains(&hole) => None,
+                Part::Hole(hole)
+                    if hole == Hole::Suffix
+                        || needed.contains(&hole)
+                        || optional.contains(&hole) =>
+                {
+                    None
+                }
                 Part::Hole(hole) => Some(hole.spelling()),
                 Part::Literal(literal) => misspelled_hole(literal),
             });
             if let Some(stranger) = stranger {
-                let known: Vec<_> = needed.iter().chain(optional).map(|hole| hole.spelling()).collect();
-                let known = if known.is_empty() { "no holes".to_owned() } else { known.join(", ") };
-                return Err(self.mistake(format!("`{key}` cannot have {stranger}; it takes {known}")));
+                let known: Vec<_> = needed
+                    .iter()
+                    .chain(optional)
+                    .map(|hole| hole.spelling())
+                    .collect();
+                let known = if known.is_empty() {
+                    "no holes".to_owned()
+                } else {
+                    known.join(", ")
+                };
+                return Err(
+                    self.mistake(format!("`{key}` cannot have {stranger}; it takes {known}"))
+                );
             }
             if let Some(missing) = needed.iter().find(|hole| !hole.is_in(pattern)) {
                 return Err(self.mistake(format!("`{key}` needs {}", missing.spelling())));
@@ -131,7 +150,8 @@ fn misspelled_hole(literal: &str) -> Option<&str> {
     literal.match_indices('{').find_map(|(start, _)| {
         let hole = literal[start..].split_inclusive('}').next()?;
         let word = hole[1..].strip_suffix('}')?;
-        (!word.is_empty() && word.chars().all(|c| c.is_ascii_alphabetic() || c == '_')).then_some(hole)
+        (!word.is_empty() && word.chars().all(|c| c.is_ascii_alphabetic() || c == '_'))
+            .then_some(hole)
     })
 }
 
@@ -146,7 +166,10 @@ impl Deref for Patterns {
 impl<'de> Deserialize<'de> for Patterns {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
         let spanned = Spanned::<OneOrMany>::deserialize(deserializer)?;
-        Ok(Self { span: spanned.span(), list: spanned.into_inner().0 })
+        Ok(Self {
+            span: spanned.span(),
+            list: spanned.into_inner().0,
+        })
     }
 }
 
@@ -183,8 +206,15 @@ pub(super) struct Mistake {
 
 impl Mistake {
     pub(super) fn in_source(self, source: &str) -> FormatError {
-        let line = 1 + source.bytes().take(self.at).filter(|&byte| byte == b'\n').count();
-        FormatError { line, message: self.message }
+        let line = 1 + source
+            .bytes()
+            .take(self.at)
+            .filter(|&byte| byte == b'\n')
+            .count();
+        FormatError {
+            line,
+            message: self.message,
+        }
     }
 }
 
@@ -200,11 +230,26 @@ impl File {
 
     /// Whether `token` is part of any pattern.
     pub(crate) fn spells(&self, token: &str) -> bool {
-        let messages = self.messages.iter().flat_map(|m| [&m.start, &m.body, &m.end, &m.next, &m.recipient]);
-        let calls =
-            self.calls.iter().flat_map(|c| [&c.message, &c.section, &c.wrapper, &c.call, &c.argument, &c.quote]);
-        let keys = [&self.reasoning, &self.content].into_iter().chain(messages).chain(calls);
-        keys.flat_map(|patterns| patterns.iter()).any(|pattern| pattern.contains(token))
+        let messages = self
+            .messages
+            .iter()
+            .flat_map(|m| [&m.start, &m.body, &m.end, &m.next, &m.recipient]);
+        let calls = self.calls.iter().flat_map(|c| {
+            [
+                &c.message,
+                &c.section,
+                &c.wrapper,
+                &c.call,
+                &c.argument,
+                &c.quote,
+            ]
+        });
+        let keys = [&self.reasoning, &self.content]
+            .into_iter()
+            .chain(messages)
+            .chain(calls);
+        keys.flat_map(|patterns| patterns.iter())
+            .any(|pattern| pattern.contains(token))
     }
 
     fn check(&self) -> Result<(), Mistake> {
@@ -212,17 +257,26 @@ impl File {
         self.turn_tokens.check("turn_tokens", &[], &[])?;
         self.reasoning.check("reasoning", &[Hole::Text], &[])?;
         self.content.check("content", &[Hole::Text], &[])?;
-        self.call_id.check("call_id", &[], &[Hole::Name, Hole::Index, Hole::Id])?;
+        self.call_id
+            .check("call_id", &[], &[Hole::Name, Hole::Index, Hole::Id])?;
         if let Some(messages) = &self.messages {
             messages.start.check("start", &[], &[])?;
             messages.body.check("body", &[], &[])?;
             messages.end.check("end", &[], &[])?;
             messages.next.check("next", &[], &[Hole::Name])?;
             messages.recipient.check("recipient", &[], &[Hole::Name])?;
-        } else if self.reasoning.iter().any(|pattern| Hole::Text.split(pattern).1.trim().is_empty()) {
-            return Err(self.reasoning.mistake("`reasoning` needs a closing marker after {text}"));
+        } else if self
+            .reasoning
+            .iter()
+            .any(|pattern| Hole::Text.split(pattern).1.trim().is_empty())
+        {
+            return Err(self
+                .reasoning
+                .mistake("`reasoning` needs a closing marker after {text}"));
         }
-        self.calls.iter().try_for_each(|calls| calls.check(self.messages.is_some()))
+        self.calls
+            .iter()
+            .try_for_each(|calls| calls.check(self.messages.is_some()))
     }
 }
 
@@ -232,31 +286,50 @@ impl Calls {
         self.message.check("message", &[Call], &[Name])?;
         self.section.check("section", &[Hole::Calls], &[])?;
         self.wrapper.check("wrapper", &[Call], &[])?;
-        let needed: &[Hole] = if Name.is_in(self.message.or("")) { &[Arguments] } else { &[Name, Arguments] };
-        self.call.check("call", needed, &[Name, Id, Index, Number])?;
-        self.argument.check("argument", &[Key, Value], &[Type, IsString])?;
+        let needed: &[Hole] = if Name.is_in(self.message.or("")) {
+            &[Arguments]
+        } else {
+            &[Name, Arguments]
+        };
+        self.call
+            .check("call", needed, &[Name, Id, Index, Number])?;
+        self.argument
+            .check("argument", &[Key, Value], &[Type, IsString])?;
         self.quote.check("quote", &[Text], &[])?;
         self.markers.check("markers", &[], &[])?;
         if self.call.is_empty() {
             return Err(self.call.mistake("`call` needs a pattern"));
         }
         if has_messages == self.message.is_empty() {
-            return Err(self.call.mistake("calls have a `message` exactly when the format has [messages]"));
+            return Err(self
+                .call
+                .mistake("calls have a `message` exactly when the format has [messages]"));
         }
-        for (key, patterns, hole) in [("argument", &self.argument, Value), ("quote", &self.quote, Text)] {
-            let is_marked = |side: &str| matches!(parts(side.trim()).next(), Some(Part::Literal(_)));
+        for (key, patterns, hole) in [
+            ("argument", &self.argument, Value),
+            ("quote", &self.quote, Text),
+        ] {
+            let is_marked =
+                |side: &str| matches!(parts(side.trim()).next(), Some(Part::Literal(_)));
             if patterns
                 .iter()
                 .map(|pattern| hole.split(pattern))
                 .any(|(open, close)| !is_marked(open) || !is_marked(close))
             {
-                return Err(
-                    patterns.mistake(format!("`{key}` needs a marker at its start and one after {}", hole.spelling()))
-                );
+                return Err(patterns.mistake(format!(
+                    "`{key}` needs a marker at its start and one after {}",
+                    hole.spelling()
+                )));
             }
         }
-        if self.argument.iter().any(|pattern| !Key.is_in(Value.split(pattern).0)) {
-            return Err(self.argument.mistake("`argument` needs {key} before {value}"));
+        if self
+            .argument
+            .iter()
+            .any(|pattern| !Key.is_in(Value.split(pattern).0))
+        {
+            return Err(self
+                .argument
+                .mistake("`argument` needs {key} before {value}"));
         }
         if self.syntax == ValueSyntax::BareKeys && self.quote.is_empty() {
             return Err(self.call.mistake("the syntax `bare_keys` needs a `quote`"));

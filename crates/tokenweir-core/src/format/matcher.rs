@@ -47,8 +47,12 @@ impl Matcher {
     /// `None` for a pattern of only whitespace.
     pub(crate) fn new(pattern: &str) -> Option<Self> {
         let parts: Vec<_> = parts(pattern.trim()).collect();
-        let is_spaced = |part: Option<&Part>| matches!(part, Some(Part::Hole(hole)) if *hole != Hole::Suffix);
-        let mut matcher = Self { pieces: Vec::new(), name_stops: Vec::new() };
+        let is_spaced =
+            |part: Option<&Part>| matches!(part, Some(Part::Hole(hole)) if *hole != Hole::Suffix);
+        let mut matcher = Self {
+            pieces: Vec::new(),
+            name_stops: Vec::new(),
+        };
         for (index, part) in parts.iter().enumerate() {
             match *part {
                 Part::Hole(hole) => matcher.pieces.push(Piece::Hole(hole)),
@@ -58,7 +62,8 @@ impl Matcher {
                 }
             }
         }
-        if matches!(matcher.pieces.last()?, Piece::Text(text) if text.ends_with(char::is_alphanumeric)) {
+        if matches!(matcher.pieces.last()?, Piece::Text(text) if text.ends_with(char::is_alphanumeric))
+        {
             matcher.pieces.push(Piece::WordEnd);
         }
         Some(matcher)
@@ -70,15 +75,17 @@ impl Matcher {
             self.pieces.push(Piece::Quote);
         }
         let literal = unquoted.unwrap_or(literal);
-        let unquoted = literal.strip_suffix('"').filter(|inner| before_hole && !inner.is_empty());
+        let unquoted = literal
+            .strip_suffix('"')
+            .filter(|inner| before_hole && !inner.is_empty());
         let literal = unquoted.unwrap_or(literal);
         if after_hole && literal.starts_with(['<', '>', '[']) {
             self.push_space();
         }
         let mut previous = ' ';
         for c in literal.chars() {
-            let is_tag_edge =
-                previous == '>' && (c == '<' || c.is_alphanumeric()) || previous.is_alphanumeric() && c == '<';
+            let is_tag_edge = previous == '>' && (c == '<' || c.is_alphanumeric())
+                || previous.is_alphanumeric() && c == '<';
             if is_tag_edge || c.is_ascii_whitespace() {
                 self.push_space();
             }
@@ -113,7 +120,16 @@ impl Matcher {
 
     /// The length of its literal text and holes together. Of two markers that match, the heavier is meant.
     pub(crate) fn weight(&self) -> usize {
-        self.pieces.iter().map(|piece| if let Piece::Text(text) = piece { text.len() } else { 1 }).sum()
+        self.pieces
+            .iter()
+            .map(|piece| {
+                if let Piece::Text(text) = piece {
+                    text.len()
+                } else {
+                    1
+                }
+            })
+            .sum()
     }
 
     pub(crate) fn ends_in_name(&self) -> bool {
@@ -122,14 +138,21 @@ impl Matcher {
 
     /// Keeps a name that ends the pattern from running on into a marker such as `@@key@@` or `⟦key⟧`.
     pub(crate) fn end_name_before(&mut self, leads: &[String]) {
-        let signs = leads.iter().filter(|lead| lead.starts_with(|c: char| !c.is_alphanumeric() && !"_-.".contains(c)));
+        let signs = leads
+            .iter()
+            .filter(|lead| lead.starts_with(|c: char| !c.is_alphanumeric() && !"_-.".contains(c)));
         self.name_stops = signs.map(|lead| lead.as_bytes()[0]).collect();
     }
 
     /// Matches at the start of `text`, which `is_complete` if no more will follow.
     #[inline]
     pub(crate) fn run(&self, text: &[u8], is_complete: bool, captures: &mut Captures) -> Verdict {
-        let mut run = Run { text, is_complete, name_stops: &self.name_stops, captures };
+        let mut run = Run {
+            text,
+            is_complete,
+            name_stops: &self.name_stops,
+            captures,
+        };
         // Nearly all attempts end within the lead.
         match run.text(self.lead(), 0) {
             Verdict::Whole(_) => run.pieces(&self.pieces, 0),
@@ -158,17 +181,23 @@ impl Run<'_> {
             match piece {
                 Piece::Text(text) => match self.text(text, at) {
                     // Models sometimes write a closing tag twice.
-                    Verdict::Whole(end) if text.starts_with("</") && !later.is_empty() => match self.text(text, end) {
-                        Verdict::Whole(second_end) => at = second_end,
-                        Verdict::Short => return Verdict::Short,
-                        Verdict::No => at = end,
-                    },
+                    Verdict::Whole(end) if text.starts_with("</") && !later.is_empty() => {
+                        match self.text(text, end) {
+                            Verdict::Whole(second_end) => at = second_end,
+                            Verdict::Short => return Verdict::Short,
+                            Verdict::No => at = end,
+                        }
+                    }
                     Verdict::Whole(end) => at = end,
                     Verdict::Short => return Verdict::Short,
                     Verdict::No => return self.fail(at),
                 },
                 Piece::Space => {
-                    at += rest.iter().take(limits::GAP).take_while(|byte| byte.is_ascii_whitespace()).count()
+                    at += rest
+                        .iter()
+                        .take(limits::GAP)
+                        .take_while(|byte| byte.is_ascii_whitespace())
+                        .count()
                 }
                 Piece::Quote => at += usize::from(matches!(rest.first(), Some(b'"' | b'\''))),
                 Piece::WordEnd => match rest.first() {
@@ -185,7 +214,12 @@ impl Run<'_> {
 
     #[inline]
     fn fail(&mut self, at: usize) -> Verdict {
-        if self.captures.furthest.as_ref().is_none_or(|(_, furthest)| at > *furthest) {
+        if self
+            .captures
+            .furthest
+            .as_ref()
+            .is_none_or(|(_, furthest)| at > *furthest)
+        {
             self.captures.furthest = self.captures.name.clone().map(|name| (name, at));
         }
         Verdict::No
@@ -205,20 +239,35 @@ impl Run<'_> {
 
     /// A hole takes the fewest bytes that let the `later` pieces match, or all that it can if they are optional.
     fn hole(&mut self, hole: Hole, later: &[Piece], start: usize) -> Verdict {
-        let is_last = later.iter().all(|piece| matches!(piece, Piece::Quote | Piece::Hole(Hole::Suffix)));
+        let is_last = later
+            .iter()
+            .all(|piece| matches!(piece, Piece::Quote | Piece::Hole(Hole::Suffix)));
         // The common attempt, with a letter where a sign is needed, fails without a call.
-        let needed = later.iter().find(|piece| !matches!(piece, Piece::Space | Piece::Quote));
+        let needed = later
+            .iter()
+            .find(|piece| !matches!(piece, Piece::Space | Piece::Quote));
         let needs_sign = matches!(needed, Some(Piece::Text(text)) if !text.as_bytes()[0].is_ascii_alphanumeric());
         for end in start..=start + limits::NAME {
             let next = self.text.get(end);
             let stops = |byte| is_last && self.name_stops.contains(byte);
-            let can_grow = next.map_or(!self.is_complete, |byte| admits(hole, *byte, end == start) && !stops(byte));
-            let can_end = if end == start { hole == Hole::Suffix } else { !self.text[end - 1].is_ascii_whitespace() };
+            let can_grow = next.map_or(!self.is_complete, |byte| {
+                admits(hole, *byte, end == start) && !stops(byte)
+            });
+            let can_end = if end == start {
+                hole == Hole::Suffix
+            } else {
+                !self.text[end - 1].is_ascii_whitespace()
+            };
             let splits_character = matches!(next, Some(0x80..0xc0));
             if can_end && !splits_character && !(is_last && can_grow) {
                 self.capture(hole, Some(start..end));
-                let is_inside_word = next.is_some_and(|byte| byte.is_ascii_alphanumeric()) && needs_sign;
-                match if is_inside_word { self.fail(end) } else { self.pieces(later, end) } {
+                let is_inside_word =
+                    next.is_some_and(|byte| byte.is_ascii_alphanumeric()) && needs_sign;
+                match if is_inside_word {
+                    self.fail(end)
+                } else {
+                    self.pieces(later, end)
+                } {
                     Verdict::No => self.capture(hole, None),
                     verdict => return verdict,
                 }
@@ -248,7 +297,9 @@ fn admits(hole: Hole, byte: u8, is_first: bool) -> bool {
         Hole::Key => !matches!(byte, b'<' | b'>' | b'"' | b'\n'),
         Hole::Index | Hole::Number => byte.is_ascii_digit(),
         Hole::Suffix if is_first => byte == b':',
-        Hole::Name | Hole::Id => byte.is_ascii_alphanumeric() || !byte.is_ascii() || b"_-.:/@$+#".contains(&byte),
+        Hole::Name | Hole::Id => {
+            byte.is_ascii_alphanumeric() || !byte.is_ascii() || b"_-.:/@$+#".contains(&byte)
+        }
         _ => byte.is_ascii_alphanumeric() || byte == b'_',
     }
 }

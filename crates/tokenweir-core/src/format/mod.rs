@@ -20,7 +20,10 @@ use syntax::Syntax;
 
 static BUILT_IN: LazyLock<Vec<Format>> = LazyLock::new(|| {
     let sources: &[&str] = &include!(concat!(env!("OUT_DIR"), "/formats.rs"));
-    sources.iter().map(|source| Format::parse(source).expect("the built-in formats are tested")).collect()
+    sources
+        .iter()
+        .map(|source| Format::parse(source).expect("the built-in formats are tested"))
+        .collect()
 });
 
 /// How a model writes its output. Cloning one is cheap.
@@ -39,7 +42,11 @@ impl Format {
         let source = source.trim_start_matches('\u{feff}').replace("\r\n", "\n");
         let file = File::parse(&source).map_err(|mistake| mistake.in_source(&source))?;
         let syntax = compile::compile(&file).map_err(|mistake| mistake.in_source(&source))?;
-        Ok(Self(Arc::new(Loaded { source, file, syntax })))
+        Ok(Self(Arc::new(Loaded {
+            source,
+            file,
+            syntax,
+        })))
     }
 
     /// The built-in formats, by name.
@@ -50,8 +57,15 @@ impl Format {
     /// The built-in format with this name or alias, or the [`plain`](Self::plain) one.
     pub fn named(name: &str) -> Option<Self> {
         let by_name = Self::all().iter().find(|format| format.name() == name);
-        let by_alias = || Self::all().iter().find(|format| format.aliases().iter().any(|alias| alias == name));
-        by_name.or_else(by_alias).cloned().or_else(|| (name == "plain").then(Self::plain))
+        let by_alias = || {
+            Self::all()
+                .iter()
+                .find(|format| format.aliases().iter().any(|alias| alias == name))
+        };
+        by_name
+            .or_else(by_alias)
+            .cloned()
+            .or_else(|| (name == "plain").then(Self::plain))
     }
 
     /// The format with no markers, in which all text is content.
@@ -87,7 +101,12 @@ impl Format {
     /// The markers around a block of reasoning, which some clients replay inside an assistant's content.
     #[doc(hidden)]
     pub fn reasoning_markers(&self) -> impl Iterator<Item = &str> {
-        let blocks = self.0.file.reasoning.iter().filter(|_| self.0.file.messages.is_none());
+        let blocks = self
+            .0
+            .file
+            .reasoning
+            .iter()
+            .filter(|_| self.0.file.messages.is_none());
         blocks
             .flat_map(|block| <[_; 2]>::from(Hole::Text.split(block)))
             .map(str::trim)
@@ -107,12 +126,16 @@ impl Format {
     /// The id under which the model should see a past call: the `given` one if it has the shape that the model needs,
     /// else one that has, and is the same on every turn. `index` counts calls over the conversation, from 0.
     pub fn history_call_id(&self, given: &str, name: &str, index: usize) -> String {
-        let Some(shape) = self.0.file.call_id.first() else { return given.to_owned() };
+        let Some(shape) = self.0.file.call_id.first() else {
+            return given.to_owned();
+        };
         let nine = |id: &str| id.len() == 9 && id.bytes().all(|byte| byte.is_ascii_alphanumeric());
         let fits = |matcher: Matcher| {
             let mut captures = Captures::default();
             matcher.run(given.as_bytes(), true, &mut captures) == Verdict::Whole(given.len())
-                && captures.name.is_none_or(|found| given.get(found) == Some(name))
+                && captures
+                    .name
+                    .is_none_or(|found| given.get(found) == Some(name))
         };
         if !Hole::Id.is_in(shape) && Matcher::new(shape).is_some_and(fits) {
             return given.to_owned();

@@ -42,7 +42,10 @@ const HOLES: [(&str, Hole); 13] = [
 
 impl Hole {
     pub(crate) fn spelling(self) -> &'static str {
-        HOLES.iter().find(|(_, hole)| *hole == self).map_or("", |(spelling, _)| spelling)
+        HOLES
+            .iter()
+            .find(|(_, hole)| *hole == self)
+            .map_or("", |(spelling, _)| spelling)
     }
 
     /// The text of `pattern` before and after this hole. Without the hole, all of it comes before.
@@ -63,15 +66,22 @@ pub(crate) enum Part<'a> {
 
 /// The literals and holes of a pattern, in order. Braces that spell no hole are literal.
 pub(crate) fn parts(mut pattern: &str) -> impl Iterator<Item = Part<'_>> {
-    let hole_at = |text: &str| HOLES.into_iter().find(|(spelling, _)| text.starts_with(spelling));
+    let hole_at = |text: &str| {
+        HOLES
+            .into_iter()
+            .find(|(spelling, _)| text.starts_with(spelling))
+    };
     std::iter::from_fn(move || {
         if let Some((spelling, hole)) = hole_at(pattern) {
             pattern = &pattern[spelling.len()..];
             return Some(Part::Hole(hole));
         }
         let mut braces = pattern.match_indices('{').map(|(at, _)| at);
-        let (literal, rest) =
-            pattern.split_at(braces.find(|&at| hole_at(&pattern[at..]).is_some()).unwrap_or(pattern.len()));
+        let (literal, rest) = pattern.split_at(
+            braces
+                .find(|&at| hole_at(&pattern[at..]).is_some())
+                .unwrap_or(pattern.len()),
+        );
         pattern = rest;
         (!literal.is_empty()).then_some(Part::Literal(literal))
     })

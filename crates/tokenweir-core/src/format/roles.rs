@@ -34,9 +34,12 @@ impl Roles {
     pub(crate) const TURN: Self = Self(1 << 17);
 
     pub(crate) const OPENER: Self = Self(Self::SECTION_OPEN.0 | Self::WRAPPER_OPEN.0);
-    pub(crate) const CLOSER: Self = Self(Self::SECTION_CLOSE.0 | Self::WRAPPER_CLOSE.0 | Self::CALL_CLOSE.0);
-    pub(crate) const MESSAGE_EDGE: Self = Self(Self::MESSAGE_START.0 | Self::NEXT_HEADER.0 | Self::MESSAGE_END.0);
-    pub(crate) const ENDS_CALL: Self = Self(Self::OPENER.0 | Self::HEAD.0 | Self::CLOSER.0 | Self::MESSAGE_EDGE.0);
+    pub(crate) const CLOSER: Self =
+        Self(Self::SECTION_CLOSE.0 | Self::WRAPPER_CLOSE.0 | Self::CALL_CLOSE.0);
+    pub(crate) const MESSAGE_EDGE: Self =
+        Self(Self::MESSAGE_START.0 | Self::NEXT_HEADER.0 | Self::MESSAGE_END.0);
+    pub(crate) const ENDS_CALL: Self =
+        Self(Self::OPENER.0 | Self::HEAD.0 | Self::CLOSER.0 | Self::MESSAGE_EDGE.0);
 
     /// Whether the two sets share a role.
     pub(crate) fn has(self, other: Self) -> bool {

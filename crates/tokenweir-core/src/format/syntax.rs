@@ -127,12 +127,19 @@ impl Default for ByteSet {
 impl Syntax {
     pub(crate) fn has_bare_calls(&self) -> bool {
         self.object.as_ref().is_some_and(|object| object.is_bare)
-            || self.heads.iter().any(|head| head.bareness != Bareness::Never)
+            || self
+                .heads
+                .iter()
+                .any(|head| head.bareness != Bareness::Never)
     }
 
     /// Whether a marker or tag could begin anywhere in `text`, whatever follows it.
     pub(crate) fn may_start_marker(&self, text: &[u8]) -> bool {
-        let agrees = |at: usize| self.leads.iter().any(|lead| agree(&text[at..], lead.as_bytes()));
+        let agrees = |at: usize| {
+            self.leads
+                .iter()
+                .any(|lead| agree(&text[at..], lead.as_bytes()))
+        };
         (0..text.len()).any(|at| self.lead_bytes.has(text[at]) && agrees(at))
     }
 }

@@ -49,7 +49,15 @@ impl Lead {
 
 impl Answer {
     pub(super) fn new(is_json: bool, next: Stop) -> Self {
-        Self { next, state: if is_json { State::Before(Lead::Space) } else { State::LeftAlone }, hold: Hold::default() }
+        Self {
+            next,
+            state: if is_json {
+                State::Before(Lead::Space)
+            } else {
+                State::LeftAlone
+            },
+            hold: Hold::default(),
+        }
     }
 
     pub(super) fn in_string(&self) -> Option<bool> {
@@ -96,7 +104,9 @@ impl Answer {
                         self.hold.push(run.split_front(text.ceil_char_boundary(1)));
                     }
                     None if text.starts_with(['{', '[']) && !matches!(lead, Lead::Fence(..3)) => {
-                        self.hold.release_all(|run| self.next.push(run.dropped(DropReason::JsonWrapper), io));
+                        self.hold.release_all(|run| {
+                            self.next.push(run.dropped(DropReason::JsonWrapper), io)
+                        });
                         self.state = State::Inside(Box::default());
                     }
                     None => {

@@ -4,7 +4,9 @@ use std::ops::Range;
 
 use super::hold::{Label, Run};
 use super::{Field, Io};
-use crate::{Block, DropReason, Event, EventKind, Finish, FinishReason, Mend, Outcome, Sink, Status};
+use crate::{
+    Block, DropReason, Event, EventKind, Finish, FinishReason, Mend, Outcome, Sink, Status,
+};
 
 #[derive(Debug)]
 pub(crate) struct Blocks {
@@ -56,7 +58,10 @@ impl Blocks {
     #[inline]
     pub(crate) fn send(&mut self, kind: EventKind, len: usize, sink: &mut (impl Sink + ?Sized)) {
         self.offset += len;
-        sink.event(Event { kind, span: self.offset - len..self.offset });
+        sink.event(Event {
+            kind,
+            span: self.offset - len..self.offset,
+        });
     }
 
     #[inline]
@@ -69,7 +74,11 @@ impl Blocks {
         if !self.is_open(field) {
             self.end_text(Status::Complete, io);
             self.open_text = Some(field);
-            let block = if field == Field::Content { Block::Content } else { Block::Reasoning };
+            let block = if field == Field::Content {
+                Block::Content
+            } else {
+                Block::Reasoning
+            };
             self.send(EventKind::Start(block), 0, io.sink);
         }
         self.reported = run.span.end;
@@ -78,7 +87,11 @@ impl Blocks {
             let (end, len) = io.tape.first_piece(run.span.clone());
             let text = run.split_front(end - run.span.start).text(io.tape);
             self.send(
-                if field == Field::Content { EventKind::Content(text) } else { EventKind::Reasoning(text) },
+                if field == Field::Content {
+                    EventKind::Content(text)
+                } else {
+                    EventKind::Reasoning(text)
+                },
                 len,
                 io.sink,
             );
@@ -113,13 +126,23 @@ impl Blocks {
     pub(crate) fn finish(&mut self, finish: Finish, end_token_len: usize, io: &mut Io) -> Outcome {
         self.drop_len(DropReason::ControlToken, end_token_len, io);
         let is_cut = finish == Finish::Length && !self.has_stopped();
-        self.end_text(if is_cut { Status::Truncated } else { Status::Complete }, io);
+        self.end_text(
+            if is_cut {
+                Status::Truncated
+            } else {
+                Status::Complete
+            },
+            io,
+        );
         let reason = match self.calls {
             _ if is_cut || self.has_truncated_call => FinishReason::Length,
             0 => FinishReason::Stop,
             _ => FinishReason::ToolCalls,
         };
-        Outcome { reason, matched_stop: self.matched_stop.clone() }
+        Outcome {
+            reason,
+            matched_stop: self.matched_stop.clone(),
+        }
     }
 
     fn end_text(&mut self, status: Status, io: &mut Io) {
@@ -145,7 +168,11 @@ impl Blocks {
     fn drop_len(&mut self, reason: DropReason, len: usize, io: &mut Io) {
         if len > 0 {
             self.send(
-                EventKind::Dropped(if self.has_stopped() { DropReason::AfterStop } else { reason }),
+                EventKind::Dropped(if self.has_stopped() {
+                    DropReason::AfterStop
+                } else {
+                    reason
+                }),
                 len,
                 io.sink,
             );

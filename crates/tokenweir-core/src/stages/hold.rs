@@ -44,12 +44,22 @@ impl Run {
     #[inline]
     pub(super) fn split_front(&mut self, len: usize) -> Self {
         self.span.start += len;
-        Self { label: self.label, span: self.span.start - len..self.span.start }
+        Self {
+            label: self.label,
+            span: self.span.start - len..self.span.start,
+        }
     }
 
     /// Dropped for this reason, unless it was for another.
     pub(super) fn dropped(self, reason: DropReason) -> Self {
-        if self.field().is_some() { Self { label: Label::Dropped(reason), ..self } } else { self }
+        if self.field().is_some() {
+            Self {
+                label: Label::Dropped(reason),
+                ..self
+            }
+        } else {
+            self
+        }
     }
 }
 

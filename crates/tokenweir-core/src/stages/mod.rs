@@ -48,7 +48,10 @@ impl Stages {
     pub(crate) fn new(options: &Options, padding: &str) -> Self {
         let stop = Stop::new(options, Blocks::new(options.max_calls));
         let answer = Answer::new(options.json_answer && !options.continues_answer, stop);
-        Self { decided: 0, first: Whitespace::new(padding, answer) }
+        Self {
+            decided: 0,
+            first: Whitespace::new(padding, answer),
+        }
     }
 
     /// The text up to `end` belongs to `field`.
@@ -62,7 +65,13 @@ impl Stages {
     pub(crate) fn drop(&mut self, reason: DropReason, end: usize, io: &mut Io) {
         let span = self.decide(end);
         if !span.is_empty() {
-            self.first.dropped(Run { label: Label::Dropped(reason), span }, io);
+            self.first.dropped(
+                Run {
+                    label: Label::Dropped(reason),
+                    span,
+                },
+                io,
+            );
         }
     }
 
@@ -114,7 +123,11 @@ impl Stages {
 
     /// The [`inert`] places that text of `field` must fit to pass every stage unchanged, given that none holds any.
     pub(crate) fn inert_places(&mut self, field: Field) -> Option<u8> {
-        let json = if field == Field::Content { self.first.next.inert_place()? } else { 0 };
+        let json = if field == Field::Content {
+            self.first.next.inert_place()?
+        } else {
+            0
+        };
         (!self.is_blank() && self.blocks().is_open(field)).then_some(inert::IN_PROSE | json)
     }
 

@@ -32,10 +32,19 @@ struct Node {
 
 impl Sequences {
     pub(super) fn new(sequences: &[String]) -> Self {
-        let mut trie = Self { nodes: vec![Node::default()], first_bytes: ByteSet::of_first(sequences) };
-        for (index, sequence) in sequences.iter().enumerate().filter(|(_, sequence)| !sequence.is_empty()) {
-            let end =
-                sequence.bytes().fold(0, |node, byte| trie.child(node, byte).unwrap_or_else(|| trie.grow(node, byte)));
+        let mut trie = Self {
+            nodes: vec![Node::default()],
+            first_bytes: ByteSet::of_first(sequences),
+        };
+        for (index, sequence) in sequences
+            .iter()
+            .enumerate()
+            .filter(|(_, sequence)| !sequence.is_empty())
+        {
+            let end = sequence.bytes().fold(0, |node, byte| {
+                trie.child(node, byte)
+                    .unwrap_or_else(|| trie.grow(node, byte))
+            });
             trie.nodes[end].found = Some(index);
         }
         // A fallback is shorter than its node, so going by length finds each before it is needed.
@@ -45,7 +54,11 @@ impl Sequences {
             while child != 0 {
                 let node = trie.nodes[child];
                 let fallback = trie.next(trie.nodes[parent].fallback, node.last_byte);
-                trie.nodes[child] = Node { fallback, found: node.found.or(trie.nodes[fallback].found), ..node };
+                trie.nodes[child] = Node {
+                    fallback,
+                    found: node.found.or(trie.nodes[fallback].found),
+                    ..node
+                };
                 parents.push_back(child);
                 child = node.next_sibling;
             }
@@ -95,13 +108,19 @@ impl Sequences {
     }
 
     fn child(&self, node: usize, byte: u8) -> Option<usize> {
-        self.children(node).find(|&child| self.nodes[child].last_byte == byte)
+        self.children(node)
+            .find(|&child| self.nodes[child].last_byte == byte)
     }
 
     fn grow(&mut self, parent: usize, last_byte: u8) -> usize {
         let child = self.nodes.len();
         let next_sibling = std::mem::replace(&mut self.nodes[parent].first_child, child);
-        self.nodes.push(Node { last_byte, len: self.nodes[parent].len + 1, next_sibling, ..Node::default() });
+        self.nodes.push(Node {
+            last_byte,
+            len: self.nodes[parent].len + 1,
+            next_sibling,
+            ..Node::default()
+        });
         child
     }
 }

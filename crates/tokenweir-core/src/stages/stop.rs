@@ -30,7 +30,11 @@ impl Stop {
             progress: Progress::default(),
             include: options.include_stop,
         });
-        Self { next, search: search.map(Box::new), hold: Hold::default() }
+        Self {
+            next,
+            search: search.map(Box::new),
+            hold: Hold::default(),
+        }
     }
 
     #[inline]
@@ -69,19 +73,31 @@ impl Stop {
     }
 
     fn content(&mut self, mut run: Run, io: &mut Io) {
-        let Some(search) = &mut self.search else { return };
-        let len = search.sequences.advance(&mut search.progress, run.text(io.tape));
-        let (found, under_way) = (search.sequences.found(search.progress), search.sequences.under_way(search.progress));
+        let Some(search) = &mut self.search else {
+            return;
+        };
+        let len = search
+            .sequences
+            .advance(&mut search.progress, run.text(io.tape));
+        let (found, under_way) = (
+            search.sequences.found(search.progress),
+            search.sequences.under_way(search.progress),
+        );
         if under_way == 0 && self.hold.is_empty() {
             return self.next.push(run, io);
         }
         self.hold.push(run.split_front(len));
         let Some(found) = found.map(|index| search.texts.swap_remove(index)) else {
-            return self.hold.release(self.hold.text_len() - under_way, |run| self.next.push(run, io));
+            return self.hold.release(self.hold.text_len() - under_way, |run| {
+                self.next.push(run, io)
+            });
         };
         let trimmed = if search.include { 0 } else { found.len() };
-        self.hold.release(self.hold.text_len() - trimmed, |run| self.next.push(run, io));
-        self.hold.release_all(|run| self.next.push(run.dropped(DropReason::StopSequence), io));
+        self.hold.release(self.hold.text_len() - trimmed, |run| {
+            self.next.push(run, io)
+        });
+        self.hold
+            .release_all(|run| self.next.push(run.dropped(DropReason::StopSequence), io));
         self.search = None;
         self.next.stop(found);
         self.next.push(run, io);

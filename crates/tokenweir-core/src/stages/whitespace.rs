@@ -47,9 +47,13 @@ impl Whitespace {
     #[inline]
     pub(super) fn text(&mut self, field: Field, span: Range<usize>, io: &mut Io) {
         let text = io.tape.slice(span.clone());
-        let mut run = Run { label: Label::Text(field), span };
+        let mut run = Run {
+            label: Label::Text(field),
+            span,
+        };
         if self.is_blank {
-            self.hold.push(run.split_front(text.len() - text.trim_ascii_start().len()));
+            self.hold
+                .push(run.split_front(text.len() - text.trim_ascii_start().len()));
             if run.span.is_empty() {
                 return;
             }
@@ -77,7 +81,10 @@ impl Whitespace {
     }
 
     pub(super) fn joint(&mut self, field: Field, span: Range<usize>) {
-        self.hold.push(Run { label: Label::Joint(field), span });
+        self.hold.push(Run {
+            label: Label::Joint(field),
+            span,
+        });
     }
 
     pub(super) fn flush(&mut self, io: &mut Io) {
@@ -93,11 +100,15 @@ impl Whitespace {
     /// Settles the whitespace before the first word of a stretch.
     fn begin_text(&mut self, field: Field, io: &mut Io) {
         let resumes = std::mem::replace(&mut self.written[field as usize], true);
-        let has_joint = self.hold.front().is_some_and(|run| run.label == Label::Joint(field));
+        let has_joint = self
+            .hold
+            .front()
+            .is_some_and(|run| run.label == Label::Joint(field));
         if has_joint && resumes {
             self.hold.release(1, |run| self.next.push(run, io));
         } else if has_joint {
-            self.hold.release(1, |run| self.next.push(run.dropped(DropReason::Marker), io));
+            self.hold
+                .release(1, |run| self.next.push(run.dropped(DropReason::Marker), io));
         }
         if self.after_boundary && (has_joint || !resumes) {
             let lead = self.lead(io);
@@ -121,7 +132,9 @@ impl Whitespace {
     }
 
     fn drop_front(&mut self, len: usize, io: &mut Io) {
-        self.hold.release(len, |run| self.next.push(run.dropped(DropReason::Scaffold), io));
+        self.hold.release(len, |run| {
+            self.next.push(run.dropped(DropReason::Scaffold), io)
+        });
     }
 
     #[inline]

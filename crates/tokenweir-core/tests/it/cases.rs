@@ -42,23 +42,46 @@ fn cases(source: &str) -> Vec<Case> {
 fn the_rules_hold() {
     let mut failures = Vec::new();
     for case in cases(include_str!("../cases/rules.toml")) {
-        let mut options = if case.no_tools { Options::default() } else { with_tools() };
+        let mut options = if case.no_tools {
+            Options::default()
+        } else {
+            with_tools()
+        };
         if let Some(name) = case.only_tool {
             options.tools = [Tool::new(name, Value::Null)].into();
         }
-        (options.max_calls, options.json_answer, options.continues_answer) =
-            (case.max_calls, case.json_answer, case.continues_answer);
+        (
+            options.max_calls,
+            options.json_answer,
+            options.continues_answer,
+        ) = (case.max_calls, case.json_answer, case.continues_answer);
         (options.stop, options.include_stop) = (case.stop, case.include_stop);
-        let finish = if case.cut_off { Finish::Length } else { Finish::Stop };
-        let output = decode(&format(&case.format), &options, &case.prompt, &case.text, finish).output;
+        let finish = if case.cut_off {
+            Finish::Length
+        } else {
+            Finish::Stop
+        };
+        let output = decode(
+            &format(&case.format),
+            &options,
+            &case.prompt,
+            &case.text,
+            finish,
+        )
+        .output;
         let calls = output.calls.iter().map(|call| match call.status {
             Status::Complete => format!("{} {}", call.name, call.arguments),
             status => format!("{}: {} {}", status.as_str(), call.name, call.arguments),
         });
-        let (got, expected) =
-            ((output.reasoning, output.content, calls.collect::<Vec<_>>()), (case.reasoning, case.content, case.calls));
+        let (got, expected) = (
+            (output.reasoning, output.content, calls.collect::<Vec<_>>()),
+            (case.reasoning, case.content, case.calls),
+        );
         if got != expected {
-            failures.push(format!("{}\n     got {got:?}\nexpected {expected:?}", case.why));
+            failures.push(format!(
+                "{}\n     got {got:?}\nexpected {expected:?}",
+                case.why
+            ));
         }
     }
     assert!(failures.is_empty(), "{}", failures.join("\n\n"));
@@ -69,15 +92,44 @@ fn the_rules_hold() {
 fn every_format_reads_its_example() {
     let examples = cases(include_str!("../cases/examples.toml"));
     let covered: BTreeSet<_> = examples.iter().map(|case| case.format.as_str()).collect();
-    assert_eq!(covered, Format::all().iter().filter(|format| format.has_calls()).map(Format::name).collect());
+    assert_eq!(
+        covered,
+        Format::all()
+            .iter()
+            .filter(|format| format.has_calls())
+            .map(Format::name)
+            .collect()
+    );
     for case in &examples {
-        let output = decode(&format(&case.format), &with_tools(), &case.prompt, &case.text, Finish::Stop).output;
+        let output = decode(
+            &format(&case.format),
+            &with_tools(),
+            &case.prompt,
+            &case.text,
+            Finish::Stop,
+        )
+        .output;
         let calls: Vec<_> = output
             .calls
             .iter()
-            .map(|call| (call.name.as_str(), serde_json::from_str::<Value>(&call.arguments).unwrap()))
+            .map(|call| {
+                (
+                    call.name.as_str(),
+                    serde_json::from_str::<Value>(&call.arguments).unwrap(),
+                )
+            })
             .collect();
-        assert_eq!(calls, [("save", serde_json::json!({"path": "a", "n": 1}))], "{}", case.format);
-        assert_eq!((&output.reasoning, &output.content), (&case.reasoning, &case.content), "{}", case.format);
+        assert_eq!(
+            calls,
+            [("save", serde_json::json!({"path": "a", "n": 1}))],
+            "{}",
+            case.format
+        );
+        assert_eq!(
+            (&output.reasoning, &output.content),
+            (&case.reasoning, &case.content),
+            "{}",
+            case.format
+        );
     }
 }

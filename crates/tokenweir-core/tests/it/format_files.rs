@@ -10,7 +10,13 @@ use crate::trace::{decode, format, with_tools};
 fn no_two_formats_share_a_name_or_alias() {
     let names: Vec<_> = Format::all()
         .iter()
-        .flat_map(|format| format.aliases().iter().map(String::as_str).chain([format.name()]))
+        .flat_map(|format| {
+            format
+                .aliases()
+                .iter()
+                .map(String::as_str)
+                .chain([format.name()])
+        })
         .collect();
     assert_eq!(names.iter().collect::<BTreeSet<_>>().len(), names.len());
     assert_eq!(format("gpt-oss").name(), "harmony");
@@ -20,28 +26,59 @@ fn no_two_formats_share_a_name_or_alias() {
 fn a_mistake_is_reported_with_its_line() {
     let mistakes = [
         ("reasonning = 'x'", "line 2: unknown field `reasonning`"),
-        ("reasoning = 3", "line 2: invalid type: integer `3`, expected a string or a list of strings"),
-        ("\nreasoning = '<a>{txt}</a>'", "line 3: `reasoning` cannot have {txt}; it takes {text}"),
-        ("reasoning = '<a>{text}'", "line 2: `reasoning` needs a closing marker"),
-        ("[[calls]]\nwrapper = '<a></a>'\ncall = '{name}{arguments}'", "line 3: `wrapper` needs {call}"),
-        ("[[calls]]\n\ncall = '<a>{arguments}'", "line 4: `call` needs {name}"),
-        ("[[calls]]\ncall = '<a>{arguments}<b>{name}'", "line 3: `call` needs {name} before {arguments}"),
-        ("[[calls]]\ncall = '{name}{arguments}'\nargument = '<k>{key}<v>{value}'", "line 4: `argument` needs a marker"),
-        ("[[calls]]\ncall = '{name}{arguments}'\nsyntax = 'yaml'", "line 4: unknown variant `yaml`"),
+        (
+            "reasoning = 3",
+            "line 2: invalid type: integer `3`, expected a string or a list of strings",
+        ),
+        (
+            "\nreasoning = '<a>{txt}</a>'",
+            "line 3: `reasoning` cannot have {txt}; it takes {text}",
+        ),
+        (
+            "reasoning = '<a>{text}'",
+            "line 2: `reasoning` needs a closing marker",
+        ),
+        (
+            "[[calls]]\nwrapper = '<a></a>'\ncall = '{name}{arguments}'",
+            "line 3: `wrapper` needs {call}",
+        ),
+        (
+            "[[calls]]\n\ncall = '<a>{arguments}'",
+            "line 4: `call` needs {name}",
+        ),
+        (
+            "[[calls]]\ncall = '<a>{arguments}<b>{name}'",
+            "line 3: `call` needs {name} before {arguments}",
+        ),
+        (
+            "[[calls]]\ncall = '{name}{arguments}'\nargument = '<k>{key}<v>{value}'",
+            "line 4: `argument` needs a marker",
+        ),
+        (
+            "[[calls]]\ncall = '{name}{arguments}'\nsyntax = 'yaml'",
+            "line 4: unknown variant `yaml`",
+        ),
         ("[[calls]]\nwrapper = '<a>{call}", "line 3: "),
     ];
     for (text, expected) in mistakes {
-        let error = Format::parse(&format!("name = 'mine'\n{text}\n")).unwrap_err().to_string();
+        let error = Format::parse(&format!("name = 'mine'\n{text}\n"))
+            .unwrap_err()
+            .to_string();
         assert!(error.starts_with(expected), "{error}");
     }
 }
 
 #[test]
 fn a_file_saved_on_windows_reads_like_a_clean_one() {
-    let source =
-        "name = 'mine'\n\n[[calls]]\ncall = '<f {name}>{arguments}</f>'\nargument = '''<k {key}>\n{value}\n</k>'''\n";
+    let source = "name = 'mine'\n\n[[calls]]\ncall = '<f {name}>{arguments}</f>'\nargument = '''<k {key}>\n{value}\n</k>'''\n";
     let saved = Format::parse(&format!("\u{feff}{}", source.replace('\n', "\r\n"))).unwrap();
-    let trace = decode(&saved, &with_tools(), "", "<f save><k text>\nhi\n</k></f>", Finish::Stop);
+    let trace = decode(
+        &saved,
+        &with_tools(),
+        "",
+        "<f save><k text>\nhi\n</k></f>",
+        Finish::Stop,
+    );
     assert_eq!(trace.output.calls[0].arguments, r#"{"text":"hi"}"#);
 }
 
@@ -50,17 +87,35 @@ fn markers_around_a_json_call_may_be_written_in_its_own_pattern() {
     let mine =
         Format::parse("name = 'mine'\n[[calls]]\ncall = '«go»{\"tool\": \"{name}\", \"input\": {arguments}}«/go»'")
             .unwrap();
-    let output =
-        decode(&mine, &with_tools(), "", r#"Now.«go»{"tool": "save", "input": {"a": 1}}«/go»"#, Finish::Stop).output;
-    assert_eq!((output.content.as_str(), output.calls[0].arguments.as_str()), ("Now.", r#"{"a": 1}"#));
+    let output = decode(
+        &mine,
+        &with_tools(),
+        "",
+        r#"Now.«go»{"tool": "save", "input": {"a": 1}}«/go»"#,
+        Finish::Stop,
+    )
+    .output;
+    assert_eq!(
+        (output.content.as_str(), output.calls[0].arguments.as_str()),
+        ("Now.", r#"{"a": 1}"#)
+    );
 }
 
 #[test]
 fn ids_in_the_history_get_the_shape_that_the_model_needs() {
-    assert_eq!(format("hermes").history_call_id("call_x", "ping", 3), "call_x");
+    assert_eq!(
+        format("hermes").history_call_id("call_x", "ping", 3),
+        "call_x"
+    );
     let kimi = format("kimi_k2");
-    assert_eq!(kimi.history_call_id("call_x", "ping", 3), "functions.ping:3");
-    assert_eq!(kimi.history_call_id("functions.ping:7", "ping", 3), "functions.ping:7");
+    assert_eq!(
+        kimi.history_call_id("call_x", "ping", 3),
+        "functions.ping:3"
+    );
+    assert_eq!(
+        kimi.history_call_id("functions.ping:7", "ping", 3),
+        "functions.ping:7"
+    );
     let id = |given| format("mistral").history_call_id(given, "ping", 0);
     assert_eq!(id("Abc123xyz"), "Abc123xyz");
     assert_eq!((id("call_x").len(), id("call_x")), (9, id("call_x")));
@@ -69,26 +124,49 @@ fn ids_in_the_history_get_the_shape_that_the_model_needs() {
 
 #[test]
 fn a_header_may_end_in_any_character() {
-    let source =
-        "name = 'mine'\ncontent = 'say⟦go⟧{text}'\n[messages]\nstart = '⟦new⟧'\nbody = '⟦go⟧'\nrecipient = 'to={name}'";
-    let trace = decode(&Format::parse(source).unwrap(), &with_tools(), "", "say⟦go⟧A⟦new⟧say⟦go⟧B", Finish::Stop);
+    let source = "name = 'mine'\ncontent = 'say⟦go⟧{text}'\n[messages]\nstart = '⟦new⟧'\nbody = '⟦go⟧'\nrecipient = 'to={name}'";
+    let trace = decode(
+        &Format::parse(source).unwrap(),
+        &with_tools(),
+        "",
+        "say⟦go⟧A⟦new⟧say⟦go⟧B",
+        Finish::Stop,
+    );
     assert_eq!(trace.output.content, "A\nB");
 }
 
 #[test]
 fn a_recipient_makes_a_call_though_the_format_describes_none() {
-    let source = "name = 'mine'\n[messages]\nstart = '<new>'\nbody = '<go>'\nrecipient = 'to={name}'";
-    let trace = decode(&Format::parse(source).unwrap(), &with_tools(), "", "to=ping<go>{}", Finish::Stop);
+    let source =
+        "name = 'mine'\n[messages]\nstart = '<new>'\nbody = '<go>'\nrecipient = 'to={name}'";
+    let trace = decode(
+        &Format::parse(source).unwrap(),
+        &with_tools(),
+        "",
+        "to=ping<go>{}",
+        Finish::Stop,
+    );
     assert_eq!(trace.output.calls, [Call::new("ping", "{}")]);
 }
 
 #[test]
 fn a_name_is_read_whole_whatever_follows_its_hole() {
-    for (head, written, name) in
-        [(r#""{name}""#, r#""été""#, "été"), ("{name}{suffix}", "été", "été"), ("{name}{id}>", "éa>", "é")]
-    {
-        let format = Format::parse(&format!("name = 'mine'\n[[calls]]\ncall = '<f>{head}{{arguments}}</f>'")).unwrap();
-        let trace = decode(&format, &with_tools(), "", &format!("<f>{written}{{}}</f>"), Finish::Stop);
+    for (head, written, name) in [
+        (r#""{name}""#, r#""été""#, "été"),
+        ("{name}{suffix}", "été", "été"),
+        ("{name}{id}>", "éa>", "é"),
+    ] {
+        let format = Format::parse(&format!(
+            "name = 'mine'\n[[calls]]\ncall = '<f>{head}{{arguments}}</f>'"
+        ))
+        .unwrap();
+        let trace = decode(
+            &format,
+            &with_tools(),
+            "",
+            &format!("<f>{written}{{}}</f>"),
+            Finish::Stop,
+        );
         assert_eq!(trace.output.calls, [Call::new(name, "{}")], "{head}");
     }
 }
@@ -97,7 +175,13 @@ fn a_name_is_read_whole_whatever_follows_its_hole() {
 fn arguments_may_begin_with_any_of_their_tags() {
     let source = "name = 'mine'\n[[calls]]\ncall = '<f>{name} {arguments}</f>'\n\
         argument = ['<a {key}>{value}</a>', '<b {key}>{value}</a>']";
-    let trace = decode(&Format::parse(source).unwrap(), &with_tools(), "", "<f>save <b path>x</a></f>", Finish::Stop);
+    let trace = decode(
+        &Format::parse(source).unwrap(),
+        &with_tools(),
+        "",
+        "<f>save <b path>x</a></f>",
+        Finish::Stop,
+    );
     assert_eq!(trace.output.calls, [Call::new("save", r#"{"path":"x"}"#)]);
 }
 
@@ -105,12 +189,27 @@ fn arguments_may_begin_with_any_of_their_tags() {
 fn spaces_that_pad_a_value_are_no_part_of_it() {
     let source = "name = 'mine'\n[[calls]]\ncall = '<f>{name} {arguments}</f>'\nargument = '<a {key}> {value} </a>'";
     let text = "<f>save <a path> New York </a></f>";
-    let trace = decode(&Format::parse(source).unwrap(), &with_tools(), "", text, Finish::Stop);
-    assert_eq!(trace.output.calls, [Call::new("save", r#"{"path":"New York"}"#)]);
+    let trace = decode(
+        &Format::parse(source).unwrap(),
+        &with_tools(),
+        "",
+        text,
+        Finish::Stop,
+    );
+    assert_eq!(
+        trace.output.calls,
+        [Call::new("save", r#"{"path":"New York"}"#)]
+    );
 }
 
 #[test]
 fn the_plain_format_is_found_by_its_name() {
-    let trace = decode(&format("plain"), &with_tools(), "", "<tool_call>save", Finish::Stop);
+    let trace = decode(
+        &format("plain"),
+        &with_tools(),
+        "",
+        "<tool_call>save",
+        Finish::Stop,
+    );
     assert_eq!(trace.output.content, "<tool_call>save");
 }

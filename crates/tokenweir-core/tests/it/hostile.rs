@@ -6,7 +6,10 @@ use crate::trace::{Chunks, decode, format, run, with_tools};
 
 #[test]
 fn endless_repeats_are_read_in_linear_time() {
-    let long_number = format!("<function=trip.book-2><parameter=seats>{}", "1".repeat(100_000));
+    let long_number = format!(
+        "<function=trip.book-2><parameter=seats>{}",
+        "1".repeat(100_000)
+    );
     let outputs = [
         ("qwen3", "", "<tool_cal"),
         ("qwen3", "<think>", "<tool_call>"),
@@ -17,24 +20,62 @@ fn endless_repeats_are_read_in_linear_time() {
         ("qwen3", "a", "\n"),
         ("qwen3", "</think>", " <|im_end|>"),
         ("qwen3", "", "["),
-        ("qwen3", "{\"name\": \"save\", \"arguments\": {\"text\": \"", "a"),
-        ("hermes", "<tool_call>{\"name\": \"save\", \"arguments\": {\"n\":", " "),
-        ("hermes", "<tool_call>{\"name\": \"save\", \"arguments\": {\"n\": 1", "1"),
-        ("qwen3_coder", "<function=save><parameter=text>", "</parameter>\n<parameter"),
-        ("qwen3_coder", "<function=save>", "<parameter=k>1</parameter>"),
-        ("qwen3_coder", "<function=trip.book-2><parameter=seats>", "1"),
-        ("qwen3_coder", "<function=trip.book-2><parameter=stops>", " "),
+        (
+            "qwen3",
+            "{\"name\": \"save\", \"arguments\": {\"text\": \"",
+            "a",
+        ),
+        (
+            "hermes",
+            "<tool_call>{\"name\": \"save\", \"arguments\": {\"n\":",
+            " ",
+        ),
+        (
+            "hermes",
+            "<tool_call>{\"name\": \"save\", \"arguments\": {\"n\": 1",
+            "1",
+        ),
+        (
+            "qwen3_coder",
+            "<function=save><parameter=text>",
+            "</parameter>\n<parameter",
+        ),
+        (
+            "qwen3_coder",
+            "<function=save>",
+            "<parameter=k>1</parameter>",
+        ),
+        (
+            "qwen3_coder",
+            "<function=trip.book-2><parameter=seats>",
+            "1",
+        ),
+        (
+            "qwen3_coder",
+            "<function=trip.book-2><parameter=stops>",
+            " ",
+        ),
         ("qwen3_coder", &long_number, " "),
         ("harmony", "", "<|channel|>"),
         ("harmony", "", "<|start|>"),
         ("pythonic", "[", "ping(),"),
-        ("lfm2", &format!("<|tool_call_start|>[save(text={}'", "(".repeat(40)), "aaaaaaaa"),
+        (
+            "lfm2",
+            &format!("<|tool_call_start|>[save(text={}'", "(".repeat(40)),
+            "aaaaaaaa",
+        ),
         ("gemma4", "<|tool_call>call:save{a:", "b"),
     ];
     for (name, start, repeated) in outputs {
         let mut chunks = vec![repeated; 100_000 / repeated.len()];
         chunks.insert(0, start);
-        let (trace, _) = run(&format(name), &with_tools(), "", Chunks::Text(&chunks), Finish::Length);
+        let (trace, _) = run(
+            &format(name),
+            &with_tools(),
+            "",
+            Chunks::Text(&chunks),
+            Finish::Length,
+        );
         assert_eq!(trace.outcome.reason, FinishReason::Length);
     }
 }
@@ -49,25 +90,52 @@ fn a_tools_name_is_never_read_as_a_pattern() {
 #[test]
 fn a_name_may_be_as_long_as_the_limit() {
     for (length, calls) in [(256, 1), (257, 0)] {
-        let text = format!("<tool_call>{{\"name\": \"{}\", \"arguments\": {{}}}}</tool_call>", "a".repeat(length));
-        assert_eq!(decode(&format("hermes"), &with_tools(), "", &text, Finish::Stop).output.calls.len(), calls);
+        let text = format!(
+            "<tool_call>{{\"name\": \"{}\", \"arguments\": {{}}}}</tool_call>",
+            "a".repeat(length)
+        );
+        assert_eq!(
+            decode(&format("hermes"), &with_tools(), "", &text, Finish::Stop)
+                .output
+                .calls
+                .len(),
+            calls
+        );
     }
 }
 
 #[test]
 fn arguments_nested_too_deeply_are_malformed() {
-    for (name, start) in
-        [("hermes", "<tool_call>{\"name\": \"save\", \"arguments\": {\"a\": "), ("lfm2", "<|tool_call_start|>[save(a=")]
-    {
-        let (trace, _) = run(&format(name), &with_tools(), "", Chunks::Text(&[start, &"[".repeat(5000)]), Finish::Stop);
+    for (name, start) in [
+        (
+            "hermes",
+            "<tool_call>{\"name\": \"save\", \"arguments\": {\"a\": ",
+        ),
+        ("lfm2", "<|tool_call_start|>[save(a="),
+    ] {
+        let (trace, _) = run(
+            &format(name),
+            &with_tools(),
+            "",
+            Chunks::Text(&[start, &"[".repeat(5000)]),
+            Finish::Stop,
+        );
         assert_eq!(trace.output.calls[0].status, Status::Malformed);
     }
 }
 
 #[test]
 fn an_output_that_stays_undecided_is_cut_off_at_the_limit() {
-    let (trace, accounts) =
-        run(&format("qwen3"), &Options::default(), "", Chunks::Text(&vec![&*" ".repeat(1 << 20); 20]), Finish::Stop);
-    assert_eq!((accounts.most_held, trace.output.content.len()), (16 << 20, 16 << 20));
+    let (trace, accounts) = run(
+        &format("qwen3"),
+        &Options::default(),
+        "",
+        Chunks::Text(&vec![&*" ".repeat(1 << 20); 20]),
+        Finish::Stop,
+    );
+    assert_eq!(
+        (accounts.most_held, trace.output.content.len()),
+        (16 << 20, 16 << 20)
+    );
     assert_eq!(trace.outcome.reason, FinishReason::Length);
 }

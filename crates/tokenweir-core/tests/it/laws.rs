@@ -10,11 +10,20 @@ use crate::pieces::{cut, fragments, specials, tokenize};
 use crate::trace::{Chunks, assert_nothing_leaks, decode, run, with_tools};
 
 /// Checks a property on every built-in format. `TOKENWEIR_TEST_SEED` and `PROPTEST_CASES` widen the search.
-fn for_every_format<S: Strategy>(strategy: impl Fn(&Format) -> S, property: impl Fn(&Format, S::Value)) {
-    let number = |name, default| std::env::var(name).map_or(default, |value| value.parse().unwrap());
+fn for_every_format<S: Strategy>(
+    strategy: impl Fn(&Format) -> S,
+    property: impl Fn(&Format, S::Value),
+) {
+    let number =
+        |name, default| std::env::var(name).map_or(default, |value| value.parse().unwrap());
     for (seed, format) in (number("TOKENWEIR_TEST_SEED", 0) * 1000..).zip(Format::all()) {
         let cases = number("PROPTEST_CASES", 24) as u32;
-        let config = Config { cases, rng_seed: RngSeed::Fixed(seed), failure_persistence: None, ..Config::default() };
+        let config = Config {
+            cases,
+            rng_seed: RngSeed::Fixed(seed),
+            failure_persistence: None,
+            ..Config::default()
+        };
         let checked = TestRunner::new(config).run(&strategy(format), |value| {
             property(format, value);
             Ok(())
@@ -23,13 +32,18 @@ fn for_every_format<S: Strategy>(strategy: impl Fn(&Format) -> S, property: impl
     }
 }
 
-fn joined(pieces: &'static [&'static str], count: std::ops::Range<usize>) -> impl Strategy<Value = String> {
+fn joined(
+    pieces: &'static [&'static str],
+    count: std::ops::Range<usize>,
+) -> impl Strategy<Value = String> {
     prop::collection::vec(select(pieces), count).prop_map(|pieces| pieces.concat())
 }
 
 fn prose() -> impl Strategy<Value = String> {
-    let pieces =
-        &["word", " ", "\n", "\n\n", "é", "日本", "🦩", "1 < 2", "a > b", "{x}", "[1]", "\"q\"", "`c`", "it's", "\\"];
+    let pieces = &[
+        "word", " ", "\n", "\n\n", "é", "日本", "🦩", "1 < 2", "a > b", "{x}", "[1]", "\"q\"",
+        "`c`", "it's", "\\",
+    ];
     joined(pieces, 0..8).prop_map(|middle| format!("So {middle}."))
 }
 
@@ -57,8 +71,12 @@ fn string() -> impl Strategy<Value = String> {
 }
 
 fn call() -> impl Strategy<Value = Call> {
-    let save = (string(), string()).prop_map(|(path, text)| ("save", json!({"path": path, "text": text})));
-    let (stops, floors) = (prop::collection::vec(string(), 0..3), prop::collection::vec(-9..99, 0..3));
+    let save =
+        (string(), string()).prop_map(|(path, text)| ("save", json!({"path": path, "text": text})));
+    let (stops, floors) = (
+        prop::collection::vec(string(), 0..3),
+        prop::collection::vec(-9..99, 0..3),
+    );
     let book = (any::<i64>(), any::<bool>(), any::<Option<u8>>(), stops, string(), floors).prop_map(
         |(seats, window, limit, stops, name, floors)| {
             let stay = json!({"name": name, "floors": floors});
@@ -77,31 +95,46 @@ fn output(format: &Format) -> impl Strategy<Value = Output> + use<> {
     let mut calls_alone = Output::default();
     calls_alone.calls.push(Call::new("ping", "{}"));
     let after_text = format!("So. {}", format.write(&calls_alone));
-    let is_bare = decode(format, &with_tools(), "", &after_text, Finish::Stop).output.calls.is_empty();
+    let is_bare = decode(format, &with_tools(), "", &after_text, Finish::Stop)
+        .output
+        .calls
+        .is_empty();
     let has_reasoning = format.has_reasoning();
-    (prop::option::of(prose()), prop::option::of(prose()), prop::collection::vec(call(), 0..3)).prop_map(
-        move |(reasoning, content, calls)| {
+    (
+        prop::option::of(prose()),
+        prop::option::of(prose()),
+        prop::collection::vec(call(), 0..3),
+    )
+        .prop_map(move |(reasoning, content, calls)| {
             let mut output = Output::default();
             output.reasoning = reasoning.filter(|_| has_reasoning).unwrap_or_default();
-            output.content = content.filter(|_| !is_bare || calls.is_empty()).unwrap_or_default();
+            output.content = content
+                .filter(|_| !is_bare || calls.is_empty())
+                .unwrap_or_default();
             output.calls = calls;
             output
-        },
-    )
+        })
 }
 
 /// Well-formed output with fragments put in and stretches taken out, or fragments alone.
 fn damaged(format: &Format) -> impl Strategy<Value = String> + use<> {
     let (writer, fragment) = (format.clone(), select(fragments(format)));
     let edits = prop::collection::vec(
-        (any::<Index>(), select(&[0, 0, 0, 1, 2, 12, 10_000][..]), prop::option::of(fragment.clone())),
+        (
+            any::<Index>(),
+            select(&[0, 0, 0, 1, 2, 12, 10_000][..]),
+            prop::option::of(fragment.clone()),
+        ),
         0..4,
     );
     let mutated = (output(format), edits).prop_map(move |(output, edits)| {
         let mut text = writer.write(&output);
         for (at, removed, inserted) in edits {
             let start = text.floor_char_boundary(at.index(text.len() + 1));
-            text.replace_range(start..text.floor_char_boundary(start + removed), &inserted.unwrap_or_default());
+            text.replace_range(
+                start..text.floor_char_boundary(start + removed),
+                &inserted.unwrap_or_default(),
+            );
         }
         text
     });
@@ -109,17 +142,40 @@ fn damaged(format: &Format) -> impl Strategy<Value = String> + use<> {
 }
 
 fn request() -> impl Strategy<Value = (Options, Finish)> {
-    let stops = select(vec![vec![], vec![], vec!["END"], vec!["\n\n", "é", "word word", "d."]]);
+    let stops = select(vec![
+        vec![],
+        vec![],
+        vec!["END"],
+        vec!["\n\n", "é", "word word", "d."],
+    ]);
     let max_calls = select(&[None, None, None, Some(0), Some(1)][..]);
     let odds = prop::bool::weighted;
-    (odds(0.9), odds(0.2), stops, any::<bool>(), max_calls, odds(0.7)).prop_map(
-        |(tools, json, stop, include, max_calls, stopped)| {
-            let mut options = if tools { with_tools() } else { Options::default() };
-            options.stop = stop.iter().map(|&stop| stop.to_owned()).collect();
-            (options.json_answer, options.include_stop, options.max_calls) = (json, include, max_calls);
-            (options, if stopped { Finish::Stop } else { Finish::Length })
-        },
+    (
+        odds(0.9),
+        odds(0.2),
+        stops,
+        any::<bool>(),
+        max_calls,
+        odds(0.7),
     )
+        .prop_map(|(tools, json, stop, include, max_calls, stopped)| {
+            let mut options = if tools {
+                with_tools()
+            } else {
+                Options::default()
+            };
+            options.stop = stop.iter().map(|&stop| stop.to_owned()).collect();
+            (options.json_answer, options.include_stop, options.max_calls) =
+                (json, include, max_calls);
+            (
+                options,
+                if stopped {
+                    Finish::Stop
+                } else {
+                    Finish::Length
+                },
+            )
+        })
 }
 
 fn sizes() -> impl Strategy<Value = Vec<usize>> {
@@ -127,12 +183,17 @@ fn sizes() -> impl Strategy<Value = Vec<usize>> {
 }
 
 fn meaning(output: &Output) -> (&str, &str, Vec<(&str, Value)>) {
-    let arguments =
-        |call: &Call| serde_json::from_str(&call.arguments).unwrap_or_else(|_| call.arguments.clone().into());
+    let arguments = |call: &Call| {
+        serde_json::from_str(&call.arguments).unwrap_or_else(|_| call.arguments.clone().into())
+    };
     (
         &output.reasoning,
         &output.content,
-        output.calls.iter().map(|call| (call.name.as_str(), arguments(call))).collect(),
+        output
+            .calls
+            .iter()
+            .map(|call| (call.name.as_str(), arguments(call)))
+            .collect(),
     )
 }
 
@@ -144,7 +205,11 @@ fn what_a_format_writes_it_reads_back() {
         assert_eq!(meaning(&trace.output), meaning(&output), "{text}");
         assert_eq!(
             trace.outcome.reason,
-            if output.calls.is_empty() { FinishReason::Stop } else { FinishReason::ToolCalls }
+            if output.calls.is_empty() {
+                FinishReason::Stop
+            } else {
+                FinishReason::ToolCalls
+            }
         );
     });
 }
@@ -156,8 +221,19 @@ fn it_reads_the_same_whichever_of_its_tags_are_special_tokens() {
         |format, (output, flags, sizes)| {
             let (text, specials) = (format.write(&output), specials(format, flags));
             let tokens = tokenize(text.as_bytes(), &specials, &sizes);
-            let trace = run(format, &with_tools(), "", Chunks::Tokens(&tokens), Finish::Stop).0;
-            assert_eq!(meaning(&trace.output), meaning(&output), "{text} with {specials:?}");
+            let trace = run(
+                format,
+                &with_tools(),
+                "",
+                Chunks::Tokens(&tokens),
+                Finish::Stop,
+            )
+            .0;
+            assert_eq!(
+                meaning(&trace.output),
+                meaning(&output),
+                "{text} with {specials:?}"
+            );
         },
     );
 }
@@ -170,11 +246,16 @@ fn a_cut_off_output_gives_no_call_that_was_not_written() {
             let text = format.write(&output);
             let whole = decode(format, &with_tools(), "", &text, Finish::Stop).output;
             let part = &text[..text.floor_char_boundary(at.index(text.len() + 1))];
-            let calls = decode(format, &with_tools(), "", part, Finish::Length).output.calls;
+            let calls = decode(format, &with_tools(), "", part, Finish::Length)
+                .output
+                .calls;
             assert!(calls.len() <= whole.calls.len());
             for (call, whole) in calls.iter().zip(&whole.calls) {
                 assert_eq!(call.name, whole.name);
-                assert!(call == whole || call.status == tokenweir_core::Status::Truncated, "{call:?} from {part:?}");
+                assert!(
+                    call == whole || call.status == tokenweir_core::Status::Truncated,
+                    "{call:?} from {part:?}"
+                );
             }
         },
     );
@@ -183,11 +264,28 @@ fn a_cut_off_output_gives_no_call_that_was_not_written() {
 #[test]
 fn cuts_do_not_matter() {
     for_every_format(
-        |format| (damaged(format), prop::option::of(select(fragments(format))), request(), sizes()),
+        |format| {
+            (
+                damaged(format),
+                prop::option::of(select(fragments(format))),
+                request(),
+                sizes(),
+            )
+        },
         |format, (text, prompt, (options, finish), sizes)| {
             let prompt = prompt.unwrap_or_default();
             let whole = decode(format, &options, &prompt, &text, finish);
-            assert_eq!(run(format, &options, &prompt, Chunks::Tokens(&cut(text.as_bytes(), &sizes)), finish).0, whole);
+            assert_eq!(
+                run(
+                    format,
+                    &options,
+                    &prompt,
+                    Chunks::Tokens(&cut(text.as_bytes(), &sizes)),
+                    finish
+                )
+                .0,
+                whole
+            );
         },
     );
 }
@@ -212,30 +310,55 @@ fn lines_read_as_tokens_as_they_do_whole() {
         "\"}\n",
     ];
     let tokens = |format: &Format| {
-        let marker = (select(fragments(format)), select(&["", "\n"][..])).prop_map(|(marker, end)| marker + end);
-        prop::collection::vec(prop_oneof![4 => select(LINES).prop_map(str::to_owned), 1 => marker], 0..40)
+        let marker = (select(fragments(format)), select(&["", "\n"][..]))
+            .prop_map(|(marker, end)| marker + end);
+        prop::collection::vec(
+            prop_oneof![4 => select(LINES).prop_map(str::to_owned), 1 => marker],
+            0..40,
+        )
     };
     for_every_format(
         |format| (tokens(format), request()),
         |format, (texts, (options, finish))| {
-            let tokens = Vec::from_iter(texts.iter().map(|text| (text.as_bytes(), TokenKind::Ordinary)));
+            let tokens = Vec::from_iter(
+                texts
+                    .iter()
+                    .map(|text| (text.as_bytes(), TokenKind::Ordinary)),
+            );
             let trace = |chunks| run(format, &options, "", chunks, finish).0;
-            assert_eq!(trace(Chunks::Tokens(&tokens)), trace(Chunks::Text(&[&texts.concat()])));
+            assert_eq!(
+                trace(Chunks::Tokens(&tokens)),
+                trace(Chunks::Text(&[&texts.concat()]))
+            );
         },
     );
 }
 
 #[test]
 fn cuts_do_not_matter_among_special_tokens_and_invalid_bytes() {
-    let junk = || prop::collection::vec((any::<Index>(), select(&[0xff_u8, 0x80, 0xe2, 0xf0, 0][..])), 0..3);
+    let junk = || {
+        prop::collection::vec(
+            (any::<Index>(), select(&[0xff_u8, 0x80, 0xe2, 0xf0, 0][..])),
+            0..3,
+        )
+    };
     for_every_format(
         |format| (damaged(format), junk(), any::<u64>(), request(), sizes()),
         |format, (text, junk, flags, (options, finish), sizes)| {
             let mut bytes = text.into_bytes();
-            junk.into_iter().for_each(|(at, byte)| bytes.insert(at.index(bytes.len() + 1), byte));
+            junk.into_iter()
+                .for_each(|(at, byte)| bytes.insert(at.index(bytes.len() + 1), byte));
             let specials = specials(format, flags);
-            let trace =
-                |sizes| run(format, &options, "", Chunks::Tokens(&tokenize(&bytes, &specials, sizes)), finish).0;
+            let trace = |sizes| {
+                run(
+                    format,
+                    &options,
+                    "",
+                    Chunks::Tokens(&tokenize(&bytes, &specials, sizes)),
+                    finish,
+                )
+                .0
+            };
             assert_eq!(trace(&sizes[..]), trace(&[usize::MAX]));
         },
     );
@@ -244,7 +367,10 @@ fn cuts_do_not_matter_among_special_tokens_and_invalid_bytes() {
 #[test]
 fn unquoted_control_tokens_never_leak() {
     for_every_format(damaged, |format, text| assert_nothing_leaks(format, &text));
-    assert_nothing_leaks(&crate::trace::format("hy_v3"), "A hole's name is text: </think{suffix}>");
+    assert_nothing_leaks(
+        &crate::trace::format("hy_v3"),
+        "A hole's name is text: </think{suffix}>",
+    );
 }
 
 #[test]
@@ -254,15 +380,23 @@ fn the_stop_sequence_that_is_completed_first_ends_the_content() {
         |_| (letters(0..12), prop::collection::vec(letters(1..5), 1..4)),
         |_, (text, stop)| {
             let ends = (1..=text.len()).filter_map(|end| text.get(..end));
-            let longest = |said: &str| stop.iter().filter(|stop| said.ends_with(*stop)).max_by_key(|stop| stop.len());
-            let first = ends
-                .into_iter()
-                .find_map(|said| longest(said).map(|stop| (&said[..said.len() - stop.len()], stop.clone())));
+            let longest = |said: &str| {
+                stop.iter()
+                    .filter(|stop| said.ends_with(*stop))
+                    .max_by_key(|stop| stop.len())
+            };
+            let first = ends.into_iter().find_map(|said| {
+                longest(said).map(|stop| (&said[..said.len() - stop.len()], stop.clone()))
+            });
             let mut options = Options::default();
             options.stop.clone_from(&stop);
             let trace = decode(&Format::plain(), &options, "", &text, Finish::Stop);
-            let (content, matched) = first.map_or((&*text, None), |(content, stop)| (content, Some(stop)));
-            assert_eq!((trace.output.content.as_str(), trace.outcome.matched_stop), (content, matched));
+            let (content, matched) =
+                first.map_or((&*text, None), |(content, stop)| (content, Some(stop)));
+            assert_eq!(
+                (trace.output.content.as_str(), trace.outcome.matched_stop),
+                (content, matched)
+            );
         },
     );
 }
@@ -273,9 +407,21 @@ fn long_text_and_arguments_stream_as_they_come() {
     for format in Format::all() {
         let mut output = Output::default();
         (output.reasoning, output.content) = (long.clone(), long.clone());
-        output.calls.push(Call::new("save", json!({"text": long}).to_string()));
+        output
+            .calls
+            .push(Call::new("save", json!({"text": long}).to_string()));
         let text = format.write(&output);
-        let (_, accounts) = run(format, &with_tools(), "", Chunks::Tokens(&cut(text.as_bytes(), &[3])), Finish::Stop);
-        assert!(accounts.most_held < 256, "L6: {format:?} held {} bytes", accounts.most_held);
+        let (_, accounts) = run(
+            format,
+            &with_tools(),
+            "",
+            Chunks::Tokens(&cut(text.as_bytes(), &[3])),
+            Finish::Stop,
+        );
+        assert!(
+            accounts.most_held < 256,
+            "L6: {format:?} held {} bytes",
+            accounts.most_held
+        );
     }
 }

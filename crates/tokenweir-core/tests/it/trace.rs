@@ -4,8 +4,8 @@ use std::sync::Arc;
 
 use serde_json::json;
 use tokenweir_core::{
-    Block, Decoder, DropReason, Event, EventKind, Finish, Format, Ledger, Lexicon, Mend, Options, Outcome, Output,
-    Sink, Status, TokenKind, Tool, Vocabulary,
+    Block, Decoder, DropReason, Event, EventKind, Finish, Format, Ledger, Lexicon, Mend, Options,
+    Outcome, Output, Sink, Status, TokenKind, Tool, Vocabulary,
 };
 
 pub(crate) fn format(name: &str) -> Format {
@@ -73,10 +73,17 @@ struct Checker {
 
 impl Sink for Checker {
     fn event(&mut self, event: Event) {
-        assert_eq!(event.span.start, self.reported, "L3: the spans have a gap or overlap at {event:?}");
+        assert_eq!(
+            event.span.start, self.reported,
+            "L3: the spans have a gap or overlap at {event:?}"
+        );
         self.reported = event.span.end;
         self.ledger.observe(&event, |&index, bytes| {
-            assert_eq!(self.open.map(|open| open.0), Some("content"), "L5: a logprob outside its block");
+            assert_eq!(
+                self.open.map(|open| open.0),
+                Some("content"),
+                "L5: a logprob outside its block"
+            );
             self.accounts.logprobs.push((index, bytes.to_vec()));
         });
         match event.kind {
@@ -84,7 +91,11 @@ impl Sink for Checker {
                 let kind = [(Block::Reasoning, "reasoning"), (Block::Content, "content")]
                     .into_iter()
                     .find(|kind| kind.0 == block);
-                assert_eq!(self.open.replace((kind.map_or("call", |kind| kind.1), 0)), None, "blocks nest");
+                assert_eq!(
+                    self.open.replace((kind.map_or("call", |kind| kind.1), 0)),
+                    None,
+                    "blocks nest"
+                );
             }
             EventKind::Reasoning(text) => self.delta("reasoning", text, &event),
             EventKind::Content(text) => self.delta("content", text, &event),
@@ -106,7 +117,11 @@ impl Sink for Checker {
 
 impl Checker {
     fn delta(&mut self, kind: &str, text: &str, event: &Event) {
-        let open = self.open.as_mut().filter(|open| open.0 == kind).expect("a delta outside its block");
+        let open = self
+            .open
+            .as_mut()
+            .filter(|open| open.0 == kind)
+            .expect("a delta outside its block");
         assert!(!text.is_empty(), "an empty delta");
         open.1 += 1;
         match self.text_spans.last_mut() {
@@ -132,13 +147,23 @@ pub(crate) fn run(
     finish: Finish,
 ) -> (Trace, Accounts) {
     let (lexicon, lengths) = match chunks {
-        Chunks::Text(texts) => (Lexicon::from(format.clone()), texts.iter().map(|text| text.len()).collect::<Vec<_>>()),
+        Chunks::Text(texts) => (
+            Lexicon::from(format.clone()),
+            texts.iter().map(|text| text.len()).collect::<Vec<_>>(),
+        ),
         Chunks::Tokens(tokens) => {
             let vocabulary: Vocabulary = tokens.iter().copied().collect();
-            (Lexicon::new(format.clone(), Arc::new(vocabulary)), tokens.iter().map(|token| token.0.len()).collect())
+            (
+                Lexicon::new(format.clone(), Arc::new(vocabulary)),
+                tokens.iter().map(|token| token.0.len()).collect(),
+            )
         }
     };
-    let (mut decoder, mut checker, mut pushed) = (Decoder::new(&lexicon, options, prompt), Checker::default(), 0);
+    let (mut decoder, mut checker, mut pushed) = (
+        Decoder::new(&lexicon, options, prompt),
+        Checker::default(),
+        0,
+    );
     for (index, len) in lengths.into_iter().enumerate() {
         if decoder.is_done() {
             break;
@@ -153,27 +178,74 @@ pub(crate) fn run(
     }
     let outcome = decoder.finish(finish, &mut checker);
 
-    let Checker { output, ledger, mut accounts, mut mends, blocks, text_spans, open, reported } = checker;
-    assert!(reported == pushed || pushed > 16 << 20, "L3: {reported} of {pushed} bytes are accounted for");
+    let Checker {
+        output,
+        ledger,
+        mut accounts,
+        mut mends,
+        blocks,
+        text_spans,
+        open,
+        reported,
+    } = checker;
+    assert!(
+        reported == pushed || pushed > 16 << 20,
+        "L3: {reported} of {pushed} bytes are accounted for"
+    );
     assert_eq!(open, None, "a block was left open");
-    let logprob_bytes: Vec<u8> = accounts.logprobs.iter().flat_map(|entry| entry.1.clone()).collect();
+    let logprob_bytes: Vec<u8> = accounts
+        .logprobs
+        .iter()
+        .flat_map(|entry| entry.1.clone())
+        .collect();
     assert_eq!(logprob_bytes, output.content.as_bytes(), "L5");
-    for call in output.calls.iter().filter(|call| call.status == Status::Complete) {
+    for call in output
+        .calls
+        .iter()
+        .filter(|call| call.status == Status::Complete)
+    {
         let is_json = serde_json::from_str::<serde::de::IgnoredAny>(&call.arguments).is_ok();
-        assert!(is_json && call.arguments.starts_with('{'), "R5: {:?} is not an object", call.arguments);
+        assert!(
+            is_json && call.arguments.starts_with('{'),
+            "R5: {:?} is not an object",
+            call.arguments
+        );
     }
     (accounts.tokens, accounts.reasoning_tokens) = (ledger.tokens(), ledger.reasoning_tokens());
     mends.sort_by_key(|mend| mend.as_str());
-    (Trace { output, outcome, mends, blocks, text_spans }, accounts)
+    (
+        Trace {
+            output,
+            outcome,
+            mends,
+            blocks,
+            text_spans,
+        },
+        accounts,
+    )
 }
 
 /// Decodes `text` whole, by the character, and as one token for each byte. All must agree.
-pub(crate) fn decode(format: &Format, options: &Options, prompt: &str, text: &str, finish: Finish) -> Trace {
+pub(crate) fn decode(
+    format: &Format,
+    options: &Options,
+    prompt: &str,
+    text: &str,
+    finish: Finish,
+) -> Trace {
     let whole = run(format, options, prompt, Chunks::Text(&[text]), finish).0;
     let characters: Vec<_> = text.split_inclusive(|_| true).collect();
-    let bytes: Vec<_> = text.as_bytes().chunks(1).map(|byte| (byte, TokenKind::Ordinary)).collect();
+    let bytes: Vec<_> = text
+        .as_bytes()
+        .chunks(1)
+        .map(|byte| (byte, TokenKind::Ordinary))
+        .collect();
     for chunks in [Chunks::Text(&characters), Chunks::Tokens(&bytes)] {
-        assert_eq!(run(format, options, prompt, chunks, finish).0, whole, "L1 for {format:?} on {text:?}");
+        assert_eq!(
+            run(format, options, prompt, chunks, finish).0,
+            whole,
+            "L1 for {format:?} on {text:?}"
+        );
     }
     whole
 }
@@ -182,10 +254,22 @@ pub(crate) fn decode(format: &Format, options: &Options, prompt: &str, text: &st
 pub(crate) fn assert_nothing_leaks(format: &Format, text: &str) {
     let text = text.replace('`', "");
     let trace = decode(format, &with_tools(), "", &text, Finish::Stop);
-    let tokens = format.end_tokens().iter().chain(format.turn_tokens()).map(String::as_str);
-    for token in tokens.chain(format.reasoning_markers().filter(|marker| !marker.starts_with("Here"))) {
+    let tokens = format
+        .end_tokens()
+        .iter()
+        .chain(format.turn_tokens())
+        .map(String::as_str);
+    for token in tokens.chain(
+        format
+            .reasoning_markers()
+            .filter(|marker| !marker.starts_with("Here")),
+    ) {
         let token = token.replace("{suffix}", "");
-        let leak = trace.text_spans.iter().map(|span| &text[span.clone()]).find(|kept| kept.contains(&token));
+        let leak = trace
+            .text_spans
+            .iter()
+            .map(|span| &text[span.clone()])
+            .find(|kept| kept.contains(&token));
         assert_eq!(leak, None, "L4: {token} from {text:?} in {format:?}");
     }
 }

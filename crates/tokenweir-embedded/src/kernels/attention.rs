@@ -55,13 +55,17 @@ impl Heads {
         pages: &mut [Page],
     ) -> Result<()> {
         let (key, value) = (values(key)?, values(value)?);
-        let mut vectors = key.chunks_exact(self.size).zip(value.chunks_exact(self.size));
+        let mut vectors = key
+            .chunks_exact(self.size)
+            .zip(value.chunks_exact(self.size));
         for span in spans {
             for position in span.positions.clone() {
-                let (Page(tiles), token) = (&mut pages[span.pages[position / SIDE]], position % SIDE);
+                let (Page(tiles), token) =
+                    (&mut pages[span.pages[position / SIDE]], position % SIDE);
                 tiles.resize(self.tiles(self.layers, 0).start, ZERO_TILE);
                 for (head, (key, value)) in vectors.by_ref().take(self.key_value).enumerate() {
-                    let (key_tiles, value_tiles) = tiles[self.tiles(layer, head)].split_at_mut(self.bands());
+                    let (key_tiles, value_tiles) =
+                        tiles[self.tiles(layer, head)].split_at_mut(self.bands());
                     for index in 0..self.size {
                         key_tiles[index / SIDE][index % SIDE][token] = key[index];
                         value_tiles[index / SIDE][token][index % SIDE] = value[index];
@@ -73,15 +77,31 @@ impl Heads {
     }
 
     /// Attends from each row of the batch to its sequence's stored tokens, up to itself.
-    pub(crate) fn attend(&self, layer: usize, query: &Tensor, spans: &[Span], pages: &[Page]) -> Result<Tensor> {
+    pub(crate) fn attend(
+        &self,
+        layer: usize,
+        query: &Tensor,
+        spans: &[Span],
+        pages: &[Page],
+    ) -> Result<Tensor> {
         let query = values(query)?;
         let mut tasks = self.tasks(spans);
-        threads::for_each(tasks.iter_mut(), |task| Attend { heads: self, layer, query: &query, pages, task }.run());
+        threads::for_each(tasks.iter_mut(), |task| {
+            Attend {
+                heads: self,
+                layer,
+                query: &query,
+                pages,
+                task,
+            }
+            .run()
+        });
 
         let mut output = vec![0.0; query.len()];
         for task in &tasks {
             for row in 0..task.output.rows {
-                task.output.read_row(row, &mut output[task.place(self, row)]);
+                task.output
+                    .read_row(row, &mut output[task.place(self, row)]);
             }
         }
         let width = self.query * self.size;
@@ -154,9 +174,16 @@ struct Attend<'a, 'task> {
 impl Kernel for Attend<'_, '_> {
     #[inline(always)]
     fn run_on(self, cpu: impl Cpu) {
-        let Self { heads, layer, query, pages, task } = self;
+        let Self {
+            heads,
+            layer,
+            query,
+            pages,
+            task,
+        } = self;
         let rows = task.output.rows;
-        let tiles = |page: usize| pages[page].0[heads.tiles(layer, task.head)].split_at(heads.bands());
+        let tiles =
+            |page: usize| pages[page].0[heads.tiles(layer, task.head)].split_at(heads.bands());
 
         let mut queries = Bands::zeros(rows, heads.size);
         for row in 0..rows {
@@ -169,7 +196,11 @@ impl Kernel for Attend<'_, '_> {
             }
         }
         for row in 0..rows {
-            hide_from(&mut scores, row, task.first_position + row / heads.group() + 1);
+            hide_from(
+                &mut scores,
+                row,
+                task.first_position + row / heads.group() + 1,
+            );
         }
         let totals = exponentiate(&mut scores, heads.score_scale);
         for (&page, weights) in task.pages.iter().zip(scores.iter()) {
@@ -204,7 +235,10 @@ fn exponentiate(scores: &mut Bands, scale: f32) -> Vec<f32> {
             }
         }
     }
-    let peaks: Vec<f32> = peaks.iter().map(|peaks| peaks.iter().copied().fold(f32::MIN, f32::max)).collect();
+    let peaks: Vec<f32> = peaks
+        .iter()
+        .map(|peaks| peaks.iter().copied().fold(f32::MIN, f32::max))
+        .collect();
     let mut totals = vec![Lanes::default(); scores.rows];
     for band in scores.iter_mut() {
         for ((scores, totals), &peak) in band.iter_mut().zip(&mut totals).zip(&peaks) {

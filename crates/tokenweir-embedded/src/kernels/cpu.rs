@@ -108,7 +108,8 @@ pub(super) mod x86 {
         #[inline(always)]
         fn multiply_add(self, input: f32, weights: Lanes, sums: Lanes) -> Lanes {
             unsafe {
-                let [weights, mut sums] = transmute::<[Lanes; 2], [[__m512; 2]; 2]>([weights, sums]);
+                let [weights, mut sums] =
+                    transmute::<[Lanes; 2], [[__m512; 2]; 2]>([weights, sums]);
                 for part in 0..2 {
                     sums[part] = _mm512_fmadd_ps(_mm512_set1_ps(input), weights[part], sums[part]);
                 }
@@ -135,7 +136,8 @@ pub(super) mod x86 {
 
     impl Avx2 {
         pub(crate) fn detect() -> Option<Self> {
-            (is_x86_feature_detected!("avx2") && is_x86_feature_detected!("fma")).then_some(Self(()))
+            (is_x86_feature_detected!("avx2") && is_x86_feature_detected!("fma"))
+                .then_some(Self(()))
         }
 
         pub(super) fn run(self, kernel: impl Kernel) {
@@ -151,7 +153,8 @@ pub(super) mod x86 {
         #[inline(always)]
         fn multiply_add(self, input: f32, weights: Lanes, sums: Lanes) -> Lanes {
             unsafe {
-                let [weights, mut sums] = transmute::<[Lanes; 2], [[__m256; 4]; 2]>([weights, sums]);
+                let [weights, mut sums] =
+                    transmute::<[Lanes; 2], [[__m256; 4]; 2]>([weights, sums]);
                 for part in 0..4 {
                     sums[part] = _mm256_fmadd_ps(_mm256_set1_ps(input), weights[part], sums[part]);
                 }
@@ -165,7 +168,8 @@ pub(super) mod x86 {
                 let levels = transmute::<[i8; SIDE], [i64; 4]>(levels);
                 let mut weights = transmute::<Lanes, [__m256; 4]>(scales);
                 for part in 0..4 {
-                    let levels = _mm256_cvtepi32_ps(_mm256_cvtepi8_epi32(_mm_cvtsi64_si128(levels[part])));
+                    let levels =
+                        _mm256_cvtepi32_ps(_mm256_cvtepi8_epi32(_mm_cvtsi64_si128(levels[part])));
                     weights[part] = _mm256_mul_ps(weights[part], levels);
                 }
                 transmute::<[__m256; 4], Lanes>(weights)

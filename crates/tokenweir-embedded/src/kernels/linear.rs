@@ -20,13 +20,28 @@ impl Linear {
     pub(crate) fn new(weight: &Tensor, bias: Option<Vec<f32>>) -> Result<Self> {
         let (outputs, inputs) = weight.dims2()?;
         let panel = |first: usize| {
-            let rows = weight.narrow(0, first, SIDE.min(outputs - first))?.to_dtype(DType::F32)?.to_vec2()?;
-            Ok((0..inputs).step_by(SIDE).map(|start| QuantizedTile::new(&rows, start)).collect())
+            let rows = weight
+                .narrow(0, first, SIDE.min(outputs - first))?
+                .to_dtype(DType::F32)?
+                .to_vec2()?;
+            Ok((0..inputs)
+                .step_by(SIDE)
+                .map(|start| QuantizedTile::new(&rows, start))
+                .collect())
         };
-        let mut panels: Vec<_> = (0..outputs.div_ceil(SIDE)).map(|_| Ok(Vec::new())).collect();
-        threads::for_each(panels.iter_mut().enumerate(), |(index, slot)| *slot = panel(index * SIDE));
+        let mut panels: Vec<_> = (0..outputs.div_ceil(SIDE))
+            .map(|_| Ok(Vec::new()))
+            .collect();
+        threads::for_each(panels.iter_mut().enumerate(), |(index, slot)| {
+            *slot = panel(index * SIDE)
+        });
         let panels = panels.into_iter().collect::<Result<_>>()?;
-        Ok(Self { inputs, outputs, panels, bias })
+        Ok(Self {
+            inputs,
+            outputs,
+            panels,
+            bias,
+        })
     }
 
     pub(crate) fn forward(&self, input: &Tensor) -> Result<Tensor> {
@@ -37,13 +52,23 @@ impl Linear {
         }
         let mut sums = Bands::zeros(rows, self.outputs);
         let bands = sums.lanes.chunks_exact_mut(rows).zip(&self.panels);
-        threads::for_each(bands, |(sums, panel)| PanelProduct { sums, inputs: &inputs, panel }.run());
+        threads::for_each(bands, |(sums, panel)| {
+            PanelProduct {
+                sums,
+                inputs: &inputs,
+                panel,
+            }
+            .run()
+        });
 
         let mut output = vec![0.0; rows * self.outputs];
         for (row, values) in output.chunks_exact_mut(self.outputs).enumerate() {
             sums.read_row(row, values);
             if let Some(bias) = &self.bias {
-                values.iter_mut().zip(bias).for_each(|(value, bias)| *value += bias);
+                values
+                    .iter_mut()
+                    .zip(bias)
+                    .for_each(|(value, bias)| *value += bias);
             }
         }
         Tensor::from_vec(output, (rows, self.outputs), &Device::Cpu)
@@ -53,9 +78,14 @@ impl Linear {
     pub(crate) fn embed(&self, ids: &[u32], scale: f32) -> Result<Tensor> {
         let row = |&id: &u32| {
             let (panel, lane) = (&self.panels[id as usize / SIDE], id as usize % SIDE);
-            (0..self.inputs).map(move |input| panel[input / SIDE].weight(input % SIDE, lane) * scale)
+            (0..self.inputs)
+                .map(move |input| panel[input / SIDE].weight(input % SIDE, lane) * scale)
         };
-        Tensor::from_vec(ids.iter().flat_map(row).collect(), (ids.len(), self.inputs), &Device::Cpu)
+        Tensor::from_vec(
+            ids.iter().flat_map(row).collect(),
+            (ids.len(), self.inputs),
+            &Device::Cpu,
+        )
     }
 }
 
@@ -73,7 +103,9 @@ impl QuantizedTile {
         for (lane, weights) in outputs.iter().enumerate() {
             let weights = &weights[start..weights.len().min(start + SIDE)];
             // The bits of magnitudes sort as they do, and unlike floats their maximum vectorizes.
-            let largest = weights.iter().fold(0, |largest, weight| weight.abs().to_bits().max(largest));
+            let largest = weights
+                .iter()
+                .fold(0, |largest, weight| weight.abs().to_bits().max(largest));
             tile.scales[lane] = f32::from_bits(largest) / f32::from(i8::MAX);
             let inverse = tile.scales[lane].max(f32::MIN_POSITIVE).recip();
             for (levels, weight) in tile.levels.iter_mut().zip(weights) {
@@ -130,11 +162,16 @@ mod tests {
     fn a_weight_is_off_by_at_most_half_a_level_of_its_own_block() -> Result<()> {
         // A loud block, a silent one, and a quiet one that is cut short.
         let loudness = |index: usize| [100.0, 0.0, 0.01][index % 70 / SIDE];
-        let weights: Vec<f32> = (0..35 * 70).map(|index| (index as f32).sin() * loudness(index)).collect();
+        let weights: Vec<f32> = (0..35 * 70)
+            .map(|index| (index as f32).sin() * loudness(index))
+            .collect();
         let layer = Linear::new(&Tensor::from_slice(&weights, (35, 70), &Device::Cpu)?, None)?;
         let stored = values(&layer.embed(&Vec::from_iter(0..35), 1.0)?)?;
         for (index, weight) in weights.iter().enumerate() {
-            assert!((stored[index] - weight).abs() <= loudness(index) / 253.0, "weight {index}");
+            assert!(
+                (stored[index] - weight).abs() <= loudness(index) / 253.0,
+                "weight {index}"
+            );
         }
         Ok(())
     }

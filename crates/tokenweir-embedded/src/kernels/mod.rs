@@ -17,7 +17,9 @@ pub(crate) use linear::Linear;
 
 /// `residual + update * scale`.
 pub(crate) fn add_scaled(residual: &Tensor, update: &Tensor, scale: f32) -> Result<Tensor> {
-    zip_with(residual, update, |residual, update| residual + update * scale)
+    zip_with(residual, update, |residual, update| {
+        residual + update * scale
+    })
 }
 
 /// `silu(gate) * up`, where these are the two halves of each row.
@@ -31,7 +33,10 @@ pub(crate) fn swiglu(gate_and_up: &Tensor) -> Result<Tensor> {
 
 fn zip_with(left: &Tensor, right: &Tensor, combine: impl Fn(f32, f32) -> f32) -> Result<Tensor> {
     let mut combined = values(left)?;
-    combined.iter_mut().zip(&values(right)?).for_each(|(left, &right)| *left = combine(*left, right));
+    combined
+        .iter_mut()
+        .zip(&values(right)?)
+        .for_each(|(left, &right)| *left = combine(*left, right));
     Tensor::from_vec(combined, left.shape(), left.device())
 }
 
@@ -54,7 +59,11 @@ fn exp_of_negative(x: f32) -> f32 {
         series = series * rest + coefficient;
     }
     let power_of_two = f32::from_bits(rounded.to_bits().wrapping_add(127) << 23);
-    if x < -60.0 { 0.0 } else { series * power_of_two }
+    if x < -60.0 {
+        0.0
+    } else {
+        series * power_of_two
+    }
 }
 
 /// Adding this rounds a small number to an integer, which then is in the low bits. `f32::round` does not vectorize.
@@ -67,8 +76,14 @@ mod tests {
     #[test]
     fn exp_is_accurate_and_ends_in_zero() {
         for x in (0..6000).map(|step| step as f32 / -100.0) {
-            assert!((exp_of_negative(x) / x.exp() - 1.0).abs() < 5e-7, "exp({x})");
+            assert!(
+                (exp_of_negative(x) / x.exp() - 1.0).abs() < 5e-7,
+                "exp({x})"
+            );
         }
-        assert_eq!([-61.0, -1e30, f32::NEG_INFINITY].map(exp_of_negative), [0.0; 3]);
+        assert_eq!(
+            [-61.0, -1e30, f32::NEG_INFINITY].map(exp_of_negative),
+            [0.0; 3]
+        );
     }
 }

@@ -16,9 +16,18 @@ type Work<'a> = &'a (dyn Fn() + Sync);
 static OFFER: RwLock<Option<Work<'static>>> = RwLock::new(None);
 
 static HELPERS: LazyLock<Vec<Thread>> = LazyLock::new(|| {
-    let threads = thread::available_parallelism().map_or(1, usize::from).min(MAX_THREADS);
-    let spawn = |index| thread::Builder::new().name(format!("embedded-{index}")).spawn(help);
-    (1..threads).flat_map(spawn).map(|helper| helper.thread().clone()).collect()
+    let threads = thread::available_parallelism()
+        .map_or(1, usize::from)
+        .min(MAX_THREADS);
+    let spawn = |index| {
+        thread::Builder::new()
+            .name(format!("embedded-{index}"))
+            .spawn(help)
+    };
+    (1..threads)
+        .flat_map(spawn)
+        .map(|helper| helper.thread().clone())
+        .collect()
 });
 
 fn help() {
@@ -57,7 +66,9 @@ fn run_with_help(work: Work<'_>) {
     let _withdrawal = Withdrawal;
     // SAFETY: before this function returns or unwinds, the withdrawal takes the write lock, which waits for every
     // helper that is in `work`, and leaves nothing for later ones to find.
-    set_offer(Some(unsafe { std::mem::transmute::<Work<'_>, Work<'static>>(work) }));
+    set_offer(Some(unsafe {
+        std::mem::transmute::<Work<'_>, Work<'static>>(work)
+    }));
     HELPERS.iter().for_each(Thread::unpark);
     work();
 }

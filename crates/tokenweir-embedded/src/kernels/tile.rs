@@ -40,7 +40,10 @@ pub(super) struct Bands {
 
 impl Bands {
     pub(super) fn zeros(rows: usize, columns: usize) -> Self {
-        Self { rows, lanes: vec![Lanes::default(); rows * columns.div_ceil(SIDE)] }
+        Self {
+            rows,
+            lanes: vec![Lanes::default(); rows * columns.div_ceil(SIDE)],
+        }
     }
 
     pub(super) fn iter(&self) -> impl Iterator<Item = &[Lanes]> {
@@ -78,7 +81,12 @@ impl TileRows for Tile {
 
 /// `sums += inputs × tile`. Each sum takes its terms in order, so a row's result does not depend on the other rows.
 #[inline(always)]
-pub(super) fn accumulate<C: Cpu>(cpu: C, sums: &mut [Lanes], inputs: &[Lanes], tile: &impl TileRows) {
+pub(super) fn accumulate<C: Cpu>(
+    cpu: C,
+    sums: &mut [Lanes],
+    inputs: &[Lanes],
+    tile: &impl TileRows,
+) {
     let mut rest = (sums, inputs);
     if C::HAS_WIDE_REGISTERS {
         rest = accumulate_in_groups::<8>(cpu, rest.0, rest.1, tile);
@@ -121,7 +129,9 @@ mod tests {
 
     /// Small integers, so that every way to add them up is exact.
     fn lanes(seed: usize) -> Lanes {
-        Lanes(array::from_fn(|lane| ((seed * 31 + lane * lane * 7) % 19) as f32 - 9.0))
+        Lanes(array::from_fn(|lane| {
+            ((seed * 31 + lane * lane * 7) % 19) as f32 - 9.0
+        }))
     }
 
     fn check(cpu: impl Cpu) {
@@ -134,7 +144,11 @@ mod tests {
             let mut sums = vec![Lanes([1.0; SIDE]); rows];
             accumulate(cpu, &mut sums, &inputs, &tile);
             for (sums, inputs) in sums.iter().zip(&inputs) {
-                let product = |lane: usize| (0..SIDE).map(|term| inputs[term] * tile[term][lane]).sum::<f32>();
+                let product = |lane: usize| {
+                    (0..SIDE)
+                        .map(|term| inputs[term] * tile[term][lane])
+                        .sum::<f32>()
+                };
                 assert_eq!(sums.0, array::from_fn(|lane| 1.0 + product(lane)));
             }
         }

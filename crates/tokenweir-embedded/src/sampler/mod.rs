@@ -33,7 +33,11 @@ pub(crate) struct Sampler {
 
 impl Sampler {
     /// Every id in the arguments must be within the logits.
-    pub(crate) fn new(settings: Sampling, prompt: &[u32], end_ids: &[u32]) -> Result<Self, EngineError> {
+    pub(crate) fn new(
+        settings: Sampling,
+        prompt: &[u32],
+        end_ids: &[u32],
+    ) -> Result<Self, EngineError> {
         check(&settings).map_err(EngineError::Refused)?;
         let end_ids = if settings.ignore_eos { &[] } else { end_ids };
         Ok(Self {
@@ -41,7 +45,9 @@ impl Sampler {
             seen: prompt.iter().copied().collect(),
             counts: HashMap::new(),
             drawn: 0,
-            random: settings.seed.map_or_else(rand::make_rng, StdRng::seed_from_u64),
+            random: settings
+                .seed
+                .map_or_else(rand::make_rng, StdRng::seed_from_u64),
             settings,
             guide: None,
         })
@@ -58,39 +64,63 @@ impl Sampler {
 
     pub(crate) fn sample(&mut self, logits: &[f32]) -> Result<Token, EngineError> {
         if !logits.iter().all(|logit| logit.is_finite()) {
-            return Err(EngineError::Failed("the model's logits are not finite".into()));
+            return Err(EngineError::Failed(
+                "the model's logits are not finite".into(),
+            ));
         }
         let mut scores = logits.to_vec();
         self.adjust(&mut scores);
         self.mask(&mut scores)?;
-        let id = self.draw(&scores).ok_or_else(|| EngineError::Failed("the request leaves no token to draw".into()))?;
+        let id = self
+            .draw(&scores)
+            .ok_or_else(|| EngineError::Failed("the request leaves no token to draw".into()))?;
         self.accept(id)?;
-        Ok(Token::new(id, self.settings.logprobs.map(|top| logprobs(logits, id, top as usize))))
+        Ok(Token::new(
+            id,
+            self.settings
+                .logprobs
+                .map(|top| logprobs(logits, id, top as usize)),
+        ))
     }
 
     /// Applies the biases and the penalties.
     fn adjust(&self, scores: &mut [f32]) {
-        let Sampling { repetition_penalty, presence_penalty, frequency_penalty, .. } = self.settings;
+        let Sampling {
+            repetition_penalty,
+            presence_penalty,
+            frequency_penalty,
+            ..
+        } = self.settings;
         for &(id, bias) in &self.settings.logit_bias {
             scores[id as usize] += bias;
         }
         for &id in &self.seen {
             let score = &mut scores[id as usize];
-            *score = if *score > 0.0 { *score / repetition_penalty } else { *score * repetition_penalty };
+            *score = if *score > 0.0 {
+                *score / repetition_penalty
+            } else {
+                *score * repetition_penalty
+            };
         }
         for (&id, &count) in &self.counts {
             scores[id as usize] -= presence_penalty + frequency_penalty * count as f32;
         }
         // An extreme setting can overflow, and only the mask may rule a token out.
-        scores.iter_mut().for_each(|score| *score = score.clamp(f32::MIN, f32::MAX));
+        scores
+            .iter_mut()
+            .for_each(|score| *score = score.clamp(f32::MIN, f32::MAX));
     }
 
     /// Rules out the tokens that may not come next.
     fn mask(&mut self, scores: &mut [f32]) -> Result<(), EngineError> {
         if self.drawn < self.settings.min_tokens {
-            self.stop_ids.iter().for_each(|&id| scores[id as usize] = f32::NEG_INFINITY);
+            self.stop_ids
+                .iter()
+                .for_each(|&id| scores[id as usize] = f32::NEG_INFINITY);
         }
-        self.guide.as_mut().map_or(Ok(()), |guide| guide.mask(scores))
+        self.guide
+            .as_mut()
+            .map_or(Ok(()), |guide| guide.mask(scores))
     }
 
     /// Takes note of the token drawn.
@@ -98,24 +128,41 @@ impl Sampler {
         self.seen.insert(id);
         *self.counts.entry(id).or_default() += 1;
         self.drawn += 1;
-        self.guide.as_mut().filter(|_| !self.stop_ids.contains(&id)).map_or(Ok(()), |guide| guide.accept(id))
+        self.guide
+            .as_mut()
+            .filter(|_| !self.stop_ids.contains(&id))
+            .map_or(Ok(()), |guide| guide.accept(id))
     }
 
     fn draw(&mut self, scores: &[f32]) -> Option<u32> {
-        let Sampling { temperature, top_k, top_p, min_p, .. } = self.settings;
-        let (best, peak) = candidates(scores).min_by(best_first).filter(|(_, peak)| peak.is_finite())?;
+        let Sampling {
+            temperature,
+            top_k,
+            top_p,
+            min_p,
+            ..
+        } = self.settings;
+        let (best, peak) = candidates(scores)
+            .min_by(best_first)
+            .filter(|(_, peak)| peak.is_finite())?;
         if temperature == 0.0 {
             return Some(best);
         }
-        let weights = candidates(scores).map(|(id, score)| (id, ((score - peak) / temperature).exp()));
-        let mut weights: Vec<_> = weights.filter(|&(_, weight)| weight > 0.0 && weight >= min_p).collect();
+        let weights =
+            candidates(scores).map(|(id, score)| (id, ((score - peak) / temperature).exp()));
+        let mut weights: Vec<_> = weights
+            .filter(|&(_, weight)| weight > 0.0 && weight >= min_p)
+            .collect();
         if top_k > 0 {
             keep_best(&mut weights, top_k as usize);
         }
         if top_p < 1.0 {
             keep_nucleus(&mut weights, f64::from(top_p));
         }
-        weights.choose_weighted(&mut self.random, |&(_, weight)| f64::from(weight)).ok().map(|&(id, _)| id)
+        weights
+            .choose_weighted(&mut self.random, |&(_, weight)| f64::from(weight))
+            .ok()
+            .map(|&(id, _)| id)
     }
 }
 
@@ -130,12 +177,21 @@ fn check(settings: &Sampling) -> Result<(), String> {
         ("presence_penalty", settings.presence_penalty, any.clone()),
         ("frequency_penalty", settings.frequency_penalty, any.clone()),
     ];
-    let biases = settings.logit_bias.iter().map(|&(_, bias)| ("logit_bias", bias, any.clone()));
-    if let Some((name, value, _)) = numbers.into_iter().chain(biases).find(|(_, value, range)| !range.contains(value)) {
+    let biases = settings
+        .logit_bias
+        .iter()
+        .map(|&(_, bias)| ("logit_bias", bias, any.clone()));
+    if let Some((name, value, _)) = numbers
+        .into_iter()
+        .chain(biases)
+        .find(|(_, value, range)| !range.contains(value))
+    {
         return Err(format!("{name} cannot be {value}"));
     }
     if settings.logprobs > Some(MAX_TOP_LOGPROBS) {
-        return Err(format!("a token can have at most {MAX_TOP_LOGPROBS} top logprobs"));
+        return Err(format!(
+            "a token can have at most {MAX_TOP_LOGPROBS} top logprobs"
+        ));
     }
     Ok(())
 }
@@ -174,13 +230,20 @@ fn keep_nucleus(weights: &mut Vec<Candidate>, share: f64) {
 
 fn logprobs(logits: &[f32], id: u32, top: usize) -> Logprobs {
     let peak = logits.iter().copied().fold(f32::MIN, f32::max);
-    let log_total = logits.iter().map(|logit| f64::from((logit - peak).exp())).sum::<f64>().ln() as f32;
+    let log_total = logits
+        .iter()
+        .map(|logit| f64::from((logit - peak).exp()))
+        .sum::<f64>()
+        .ln() as f32;
     let logprob = |logit: f32| logit - peak - log_total;
     let mut best = candidates(logits).collect();
     keep_best(&mut best, top);
     Logprobs {
         logprob: logprob(logits[id as usize]),
-        top: best.iter().map(|&(id, logit)| (id, logprob(logit))).collect(),
+        top: best
+            .iter()
+            .map(|&(id, logit)| (id, logprob(logit)))
+            .collect(),
     }
 }
 

@@ -28,7 +28,13 @@ pub(crate) struct Scheduler {
 
 impl Scheduler {
     pub(crate) fn new(model: Transformer, context_length: usize) -> Self {
-        Self { model, cache: Cache::new(context_length), running: Vec::new(), waiting: VecDeque::new(), steps: 0 }
+        Self {
+            model,
+            cache: Cache::new(context_length),
+            running: Vec::new(),
+            waiting: VecDeque::new(),
+            steps: 0,
+        }
     }
 
     /// Serves sequences until no more can come. Sleeps while there are none.
@@ -95,26 +101,44 @@ impl Scheduler {
 
     /// Runs one token of each sequence that is generating, and one chunk of one prompt. Prompts take turns.
     fn run_batch(&mut self) {
-        let (prefilling, mut members): (Vec<_>, Vec<_>) =
-            self.running.iter_mut().partition(|sequence| sequence.is_prefilling());
-        if let Some(sequence) = prefilling.into_iter().min_by_key(|sequence| sequence.last_turn) {
+        let (prefilling, mut members): (Vec<_>, Vec<_>) = self
+            .running
+            .iter_mut()
+            .partition(|sequence| sequence.is_prefilling());
+        if let Some(sequence) = prefilling
+            .into_iter()
+            .min_by_key(|sequence| sequence.last_turn)
+        {
             sequence.last_turn = self.steps;
             members.push(sequence);
         }
-        let ends: Vec<_> = members.iter_mut().map(|sequence| sequence.prepare_chunk(&mut self.cache)).collect();
+        let ends: Vec<_> = members
+            .iter_mut()
+            .map(|sequence| sequence.prepare_chunk(&mut self.cache))
+            .collect();
         let mut batch = Batch::default();
-        for (Sequence { tokens, lease, .. }, &end) in members.iter().map(|sequence| &**sequence).zip(&ends) {
-            batch.push(&tokens[..end], lease.tokens(), lease.pages(), end == tokens.len());
+        for (Sequence { tokens, lease, .. }, &end) in
+            members.iter().map(|sequence| &**sequence).zip(&ends)
+        {
+            batch.push(
+                &tokens[..end],
+                lease.tokens(),
+                lease.pages(),
+                end == tokens.len(),
+            );
         }
         let mut logits = match self.model.forward(&batch, self.cache.pages_mut()) {
             Ok(logits) => logits.into_iter(),
             Err(error) => {
                 let error = EngineError::Failed(error.to_string());
-                return members.into_iter().for_each(|sequence| sequence.report(Err(error.clone())));
+                return members
+                    .into_iter()
+                    .for_each(|sequence| sequence.report(Err(error.clone())));
             }
         };
         for (sequence, end) in members.into_iter().zip(ends) {
-            self.cache.commit(&mut sequence.lease, &sequence.tokens[..end]);
+            self.cache
+                .commit(&mut sequence.lease, &sequence.tokens[..end]);
             if end == sequence.tokens.len() {
                 sequence.advance(&logits.next().expect("the batch asked for these logits"));
             }

@@ -38,9 +38,18 @@ impl Scheduler {
     fn submit(&mut self, prompt: &[u32], max_tokens: u32) -> Client {
         let mut sampling = Sampling::default();
         (sampling.seed, sampling.logprobs) = (Some(u64::from(max_tokens % 2)), Some(2));
-        let (sequence, generation) = Sequence::new(prompt, max_tokens, Sampler::new(sampling, prompt, &[]).unwrap());
+        let (sequence, generation) = Sequence::new(
+            prompt,
+            max_tokens,
+            Sampler::new(sampling, prompt, &[]).unwrap(),
+        );
         self.waiting.push_back(sequence);
-        Client { generation, tokens: Vec::new(), cached_tokens: None, has_finished: false }
+        Client {
+            generation,
+            tokens: Vec::new(),
+            cached_tokens: None,
+            has_finished: false,
+        }
     }
 
     fn take_steps(&mut self, steps: usize) {
@@ -65,7 +74,9 @@ impl Scheduler {
 
 /// Prompts of different families differ from their first token on.
 fn prompt(family: u32, length: u32) -> Vec<u32> {
-    (0..length).map(|index| (family + index * index) % 50).collect()
+    (0..length)
+        .map(|index| (family + index * index) % 50)
+        .collect()
 }
 
 #[test]
@@ -73,11 +84,24 @@ fn a_next_turn_reuses_the_prompt_and_the_output_to_the_token() {
     let mut scheduler = Scheduler::with_context(256);
     let first = scheduler.complete(&prompt(0, 45), 30);
     assert_eq!(first.cached_tokens, Some(0));
-    assert_eq!(scheduler.complete(&prompt(0, 45), 30).cached_tokens, Some(44));
+    assert_eq!(
+        scheduler.complete(&prompt(0, 45), 30).cached_tokens,
+        Some(44)
+    );
 
-    let next_turn = [prompt(0, 45), first.tokens.iter().map(|token| token.id).collect(), prompt(1, 9)].concat();
+    let next_turn = [
+        prompt(0, 45),
+        first.tokens.iter().map(|token| token.id).collect(),
+        prompt(1, 9),
+    ]
+    .concat();
     assert_eq!(scheduler.complete(&next_turn, 1).cached_tokens, Some(74));
-    assert_eq!(scheduler.complete(&[prompt(0, 10), prompt(7, 9)].concat(), 1).cached_tokens, Some(10));
+    assert_eq!(
+        scheduler
+            .complete(&[prompt(0, 10), prompt(7, 9)].concat(), 1)
+            .cached_tokens,
+        Some(10)
+    );
     assert_eq!(scheduler.complete(&next_turn, 1).cached_tokens, Some(83));
 }
 
@@ -85,7 +109,10 @@ fn a_next_turn_reuses_the_prompt_and_the_output_to_the_token() {
 fn a_limit_of_zero_warms_the_cache() {
     let mut scheduler = Scheduler::with_context(128);
     assert_eq!(scheduler.complete(&prompt(0, 100), 0).tokens, []);
-    assert_eq!(scheduler.complete(&prompt(0, 120), 1).cached_tokens, Some(100));
+    assert_eq!(
+        scheduler.complete(&prompt(0, 120), 1).cached_tokens,
+        Some(100)
+    );
 }
 
 #[test]
@@ -94,8 +121,14 @@ fn eviction_takes_the_end_of_the_stalest_prompt() {
     for (family, length) in [(0, 64), (1, 64), (0, 65), (2, 32)] {
         scheduler.complete(&prompt(family, length), 0);
     }
-    assert_eq!(scheduler.complete(&prompt(0, 66), 0).cached_tokens, Some(65));
-    assert_eq!(scheduler.complete(&prompt(1, 64), 0).cached_tokens, Some(32));
+    assert_eq!(
+        scheduler.complete(&prompt(0, 66), 0).cached_tokens,
+        Some(65)
+    );
+    assert_eq!(
+        scheduler.complete(&prompt(1, 64), 0).cached_tokens,
+        Some(32)
+    );
 }
 
 #[test]
@@ -103,9 +136,15 @@ fn requests_for_all_the_room_left_take_turns_by_the_token() {
     let mut scheduler = Scheduler::with_context(256);
     let mut clients = [0, 1, 2].map(|family| scheduler.submit(&prompt(family, 10), 246));
     scheduler.take_steps(20);
-    assert_eq!(clients.each_mut().map(|client| client.read().tokens.len()), [20, 19, 18]);
+    assert_eq!(
+        clients.each_mut().map(|client| client.read().tokens.len()),
+        [20, 19, 18]
+    );
     scheduler.drain();
-    assert_eq!(clients.each_mut().map(|client| client.read().tokens.len()), [246; 3]);
+    assert_eq!(
+        clients.each_mut().map(|client| client.read().tokens.len()),
+        [246; 3]
+    );
 }
 
 #[test]
@@ -114,7 +153,11 @@ fn choices_share_their_prompt_and_read_it_once() {
     let mut clients = [(); 4].map(|()| scheduler.submit(&prompt(0, 300), 212));
     // Ten chunks, and at most one more step for each choice.
     scheduler.take_steps(14);
-    assert!(clients.iter_mut().all(|client| !client.read().tokens.is_empty()));
+    assert!(
+        clients
+            .iter_mut()
+            .all(|client| !client.read().tokens.is_empty())
+    );
     assert_eq!(clients[0].cached_tokens, Some(0));
 }
 
@@ -125,7 +168,10 @@ fn a_long_prompt_holds_up_neither_output_nor_a_short_prompt() {
     let mut long = scheduler.submit(&prompt(1, 400), 1);
     let mut after = scheduler.submit(&prompt(2, 5), 100);
     scheduler.take_steps(8);
-    assert_eq!([&mut before, &mut long, &mut after].map(|client| client.read().tokens.len()), [8, 0, 6]);
+    assert_eq!(
+        [&mut before, &mut long, &mut after].map(|client| client.read().tokens.len()),
+        [8, 0, 6]
+    );
 }
 
 #[test]
@@ -143,7 +189,8 @@ fn a_request_beyond_the_budget_waits_for_room() {
 #[test]
 fn dropping_the_stream_aborts_while_generating_prefilling_or_waiting() {
     let mut scheduler = Scheduler::with_context(512);
-    let clients = [(0, 5), (1, 400), (2, 400)].map(|(family, length)| scheduler.submit(&prompt(family, length), 100));
+    let clients = [(0, 5), (1, 400), (2, 400)]
+        .map(|(family, length)| scheduler.submit(&prompt(family, length), 100));
     scheduler.take_steps(3);
     assert_eq!((scheduler.running.len(), scheduler.waiting.len()), (2, 1));
     drop(clients);
@@ -155,7 +202,10 @@ fn dropping_the_stream_aborts_while_generating_prefilling_or_waiting() {
 #[test]
 fn a_stream_ends_in_an_error_if_the_scheduler_is_gone() {
     let mut client = Scheduler::with_context(32).submit(&[1], 1);
-    assert!(matches!(client.generation.next().now_or_never(), Some(Some(Err(EngineError::Failed(_))))));
+    assert!(matches!(
+        client.generation.next().now_or_never(),
+        Some(Some(Err(EngineError::Failed(_))))
+    ));
     assert_eq!(client.generation.next().now_or_never(), Some(None));
 }
 
@@ -169,7 +219,8 @@ fn output_does_not_depend_on_the_cache_or_on_other_requests() {
         for _ in 0..16 {
             let length = random.random_range(1..=context);
             let mut tokens = prompt(random.random_range(0..2), length);
-            tokens[random.random_range(0..length as usize)..].rotate_left(random.random_range(0..2));
+            tokens[random.random_range(0..length as usize)..]
+                .rotate_left(random.random_range(0..2));
             let max_tokens = random.random_range(0..=context - length);
             requests.push((scheduler.submit(&tokens, max_tokens), tokens, max_tokens));
             scheduler.take_steps(random.random_range(0..12));
@@ -178,11 +229,19 @@ fn output_does_not_depend_on_the_cache_or_on_other_requests() {
             }
         }
         scheduler.drain();
-        assert_eq!(scheduler.cache.free_pages(), context.div_ceil(32) as usize, "seed {seed}");
+        assert_eq!(
+            scheduler.cache.free_pages(),
+            context.div_ceil(32) as usize,
+            "seed {seed}"
+        );
         for (mut client, tokens, max_tokens) in requests {
             scheduler.cache = Cache::new(context as usize);
             assert!(client.read().has_finished, "seed {seed}");
-            assert_eq!(client.tokens, scheduler.complete(&tokens, max_tokens).tokens, "seed {seed}");
+            assert_eq!(
+                client.tokens,
+                scheduler.complete(&tokens, max_tokens).tokens,
+                "seed {seed}"
+            );
         }
     }
 }

@@ -11,18 +11,35 @@ async fn a_real_model_answers_alike_when_cold_cached_and_in_company() {
     let lexicon = Lexicon::new(Format::plain(), tokenizer.vocabulary().clone());
     let engine = Embedded::load(&checkpoint, &lexicon, None).unwrap();
     let ask = |country| {
-        let text = format!("<|im_start|>user\nWhat is the capital of {country}?<|im_end|>\n<|im_start|>assistant\n");
+        let text = format!(
+            "<|im_start|>user\nWhat is the capital of {country}?<|im_end|>\n<|im_start|>assistant\n"
+        );
         complete(&engine, greedy(&tokenizer.encode(&text).unwrap(), 11))
     };
 
     let cold = ask("France").await.unwrap();
     // What transformers generates in f32.
-    assert_eq!(tokenizer.decode(&ids(&cold.tokens)), "The capital of France is Paris. Paris is a city");
-    assert_eq!((cold.cached_tokens, cold.finish), (Some(0), Some(Finish::Length)));
+    assert_eq!(
+        tokenizer.decode(&ids(&cold.tokens)),
+        "The capital of France is Paris. Paris is a city"
+    );
+    assert_eq!(
+        (cold.cached_tokens, cold.finish),
+        (Some(0), Some(Finish::Length))
+    );
 
-    let together = try_join_all(["Japan", "France", "Italy"].map(ask)).await.unwrap();
-    assert!(tokenizer.decode(&ids(&together[0].tokens)).contains("Tokyo"));
-    assert_eq!((together[1].cached_tokens, &together[1].tokens), (Some(15), &cold.tokens));
+    let together = try_join_all(["Japan", "France", "Italy"].map(ask))
+        .await
+        .unwrap();
+    assert!(
+        tokenizer
+            .decode(&ids(&together[0].tokens))
+            .contains("Tokyo")
+    );
+    assert_eq!(
+        (together[1].cached_tokens, &together[1].tokens),
+        (Some(15), &cold.tokens)
+    );
 }
 
 #[tokio::test]
@@ -45,10 +62,19 @@ async fn end_and_stop_ids_end_the_output_and_are_part_of_it() {
 async fn the_context_bounds_prompt_and_output_together() {
     let engine = load(&fixture("llama"), &[], Some(40)).unwrap();
     let output = complete(&engine, greedy(&[1; 30], u32::MAX)).await.unwrap();
-    assert_eq!((output.tokens.len(), output.finish), (10, Some(Finish::Length)));
-    assert_eq!(complete(&engine, greedy(&[1; 40], 0)).await.unwrap().finish, Some(Finish::Length));
+    assert_eq!(
+        (output.tokens.len(), output.finish),
+        (10, Some(Finish::Length))
+    );
+    assert_eq!(
+        complete(&engine, greedy(&[1; 40], 0)).await.unwrap().finish,
+        Some(Finish::Length)
+    );
     for request in [greedy(&[1; 40], 1), greedy(&[1; 41], 0)] {
-        assert!(matches!(engine.generate(request).await, Err(EngineError::PromptTooLong(_))));
+        assert!(matches!(
+            engine.generate(request).await,
+            Err(EngineError::PromptTooLong(_))
+        ));
     }
 }
 
@@ -64,7 +90,9 @@ async fn ids_outside_the_vocabulary_and_empty_prompts_are_refused() {
         (stopped, "stop_token_ids has the id 4294967295"),
         (greedy(&[], 1), "the prompt is empty"),
     ] {
-        assert!(matches!(engine.generate(request).await, Err(EngineError::Refused(why)) if why.contains(cause)));
+        assert!(
+            matches!(engine.generate(request).await, Err(EngineError::Refused(why)) if why.contains(cause))
+        );
     }
     assert!(engine.is_ready());
 }
@@ -73,7 +101,14 @@ async fn ids_outside_the_vocabulary_and_empty_prompts_are_refused() {
 async fn a_stream_that_is_not_read_holds_up_nobody_and_loses_nothing() {
     let engine = load(&fixture("qwen2"), &[], None).unwrap();
     let unread = engine.generate(greedy(&[1; 300], 212)).await.unwrap();
-    assert_eq!(complete(&engine, greedy(&[2; 500], 12)).await.unwrap().tokens.len(), 12);
+    assert_eq!(
+        complete(&engine, greedy(&[2; 500], 12))
+            .await
+            .unwrap()
+            .tokens
+            .len(),
+        12
+    );
     drop(engine);
     assert_eq!(unread.try_collect::<Vec<_>>().await.unwrap().len(), 212);
 }

@@ -41,7 +41,9 @@ const HASH: u64 = !(WORKER | IS_WHOLE);
 
 impl Affinity {
     pub(super) fn new() -> Self {
-        Self { slots: LazyLock::new(|| (0..1 << SLOT_BITS).map(|_| AtomicU64::new(0)).collect()) }
+        Self {
+            slots: LazyLock::new(|| (0..1 << SLOT_BITS).map(|_| AtomicU64::new(0)).collect()),
+        }
     }
 
     /// The best match for a prompt, and what to `remember` of it.
@@ -65,7 +67,12 @@ impl Affinity {
                 entries.push((slot, hash & HASH));
             }
         }
-        (conversation.map(Match::Conversation).or(shared_start.map(Match::SharedStart)), Fingerprint(entries))
+        (
+            conversation
+                .map(Match::Conversation)
+                .or(shared_start.map(Match::SharedStart)),
+            Fingerprint(entries),
+        )
     }
 
     pub(super) fn remember(&self, fingerprint: Fingerprint, worker: u16) {
@@ -99,8 +106,14 @@ mod tests {
         let (a, b) = (turn(&[1, 90, 91, 92, 93]), turn(&[2, 90, 91, 92, 93]));
         let seen = [(&a[..], 7), (&b[..], 8)];
         assert_eq!(after(&seen, &a), Some(Match::Conversation(7)));
-        assert_eq!(after(&seen, &turn(&[1, 90, 5, 6, 7, 90, 91, 92, 93])), Some(Match::Conversation(7)));
-        assert_eq!(after(&seen, &turn(&[3, 90, 91, 92, 93])), Some(Match::SharedStart(8)));
+        assert_eq!(
+            after(&seen, &turn(&[1, 90, 5, 6, 7, 90, 91, 92, 93])),
+            Some(Match::Conversation(7))
+        );
+        assert_eq!(
+            after(&seen, &turn(&[3, 90, 91, 92, 93])),
+            Some(Match::SharedStart(8))
+        );
         assert_eq!(after(&seen, &system[..100]), None);
         assert_eq!(after(&seen, &a[1..]), None);
     }
@@ -108,6 +121,9 @@ mod tests {
     #[test]
     fn the_latest_turn_decides() {
         let ids: Vec<u32> = (0..90).collect();
-        assert_eq!(after(&[(&ids[..30], 1), (&ids[..60], 2)], &ids), Some(Match::Conversation(2)));
+        assert_eq!(
+            after(&[(&ids[..30], 1), (&ids[..60], 2)], &ids),
+            Some(Match::Conversation(2))
+        );
     }
 }

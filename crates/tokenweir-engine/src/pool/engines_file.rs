@@ -9,13 +9,29 @@ use crate::EngineAddress;
 /// Reads one `KIND=URL` a line. `#` starts a comment.
 pub(super) async fn read(path: &Path) -> Result<Vec<EngineAddress>, PoolError> {
     let text = tokio::fs::read_to_string(path).await;
-    let text = text.map_err(|cause| PoolError::UnreadableFile { path: path.into(), cause })?;
-    let lines = text.trim_start_matches('\u{feff}').lines().flat_map(|line| line.split('\r'));
-    let entries = lines.map(|line| line.split_once('#').map_or(line, |(entry, _comment)| entry).trim());
+    let text = text.map_err(|cause| PoolError::UnreadableFile {
+        path: path.into(),
+        cause,
+    })?;
+    let lines = text
+        .trim_start_matches('\u{feff}')
+        .lines()
+        .flat_map(|line| line.split('\r'));
+    let entries = lines.map(|line| {
+        line.split_once('#')
+            .map_or(line, |(entry, _comment)| entry)
+            .trim()
+    });
     (1..)
         .zip(entries)
         .filter(|(_, entry)| !entry.is_empty())
-        .map(|(line, entry)| entry.parse().map_err(|cause| PoolError::BadLine { path: path.into(), line, cause }))
+        .map(|(line, entry)| {
+            entry.parse().map_err(|cause| PoolError::BadLine {
+                path: path.into(),
+                line,
+                cause,
+            })
+        })
         .collect()
 }
 
@@ -29,7 +45,10 @@ pub(super) async fn watch(path: PathBuf, listed: Vec<EngineAddress>, roster: Arc
         // A file that is being written in place is empty or cut short for a moment, so it must read alike twice.
         if current == previous && current != applied {
             applied = current.clone();
-            if let Err(error) = applied.clone().and_then(|listed| roster.enrol(&listed).map_err(|e| e.to_string())) {
+            if let Err(error) = applied
+                .clone()
+                .and_then(|listed| roster.enrol(&listed).map_err(|e| e.to_string()))
+            {
                 tracing::error!(%error, "keeping the workers as they are");
             }
         }

@@ -42,9 +42,14 @@ pub(super) struct Leg {
 }
 
 impl Leg {
-    pub(super) fn new(worker: Lease, mut request: Request, options: &PoolOptions) -> Result<Self, EngineError> {
+    pub(super) fn new(
+        worker: Lease,
+        mut request: Request,
+        options: &PoolOptions,
+    ) -> Result<Self, EngineError> {
         let min_tokens = request.sampling.min_tokens;
-        let is_opening = (1..request.max_tokens).contains(&min_tokens) && !worker.protocol.counts_min_tokens();
+        let is_opening =
+            (1..request.max_tokens).contains(&min_tokens) && !worker.protocol.counts_min_tokens();
         if is_opening {
             request.max_tokens = min_tokens;
         }
@@ -78,12 +83,23 @@ impl Leg {
     }
 
     /// Ends the output as the reply says, if that is over.
-    fn settle(&mut self, outcome: Result<Status, EngineError>, progress: &mut Progress) -> Result<Status, EngineError> {
+    fn settle(
+        &mut self,
+        outcome: Result<Status, EngineError>,
+        progress: &mut Progress,
+    ) -> Result<Status, EngineError> {
         let end = match outcome {
             Ok(Status::Running) => return outcome,
             _ if progress.is_finished() => return Ok(Status::Over),
-            Ok(Status::Over) => self.report.end.ok_or(EngineError::Failed("its reply ended too soon".into()))?,
-            Err(error) => self.report.end.or_else(|| self.reply.reader.excuse(&error)).ok_or(error)?,
+            Ok(Status::Over) => self
+                .report
+                .end
+                .ok_or(EngineError::Failed("its reply ended too soon".into()))?,
+            Err(error) => self
+                .report
+                .end
+                .or_else(|| self.reply.reader.excuse(&error))
+                .ok_or(error)?,
         };
         if self.is_opening && end == End::Length {
             progress.pass_min_tokens();
@@ -100,7 +116,9 @@ impl Leg {
     ) -> Poll<Result<Status, EngineError>> {
         let (generated, was_ending) = (progress.generated(), self.is_ending(progress));
         while let Poll::Ready(message) = self.reply.messages.poll_next_unpin(context) {
-            let Some(message) = message else { return Poll::Ready(Ok(Status::Over)) };
+            let Some(message) = message else {
+                return Poll::Ready(Ok(Status::Over));
+            };
             let read = self.reply.reader.read(&message?, &mut self.report);
             progress.accept(&mut self.report);
             read?;
@@ -116,23 +134,38 @@ impl Leg {
             self.worker.note_token();
         }
         if !self.is_ending(progress) {
-            return if progress.unsent() > 0 { Poll::Ready(Ok(Status::Running)) } else { Poll::Pending };
+            return if progress.unsent() > 0 {
+                Poll::Ready(Ok(Status::Running))
+            } else {
+                Poll::Pending
+            };
         }
         if !was_ending {
-            self.next_check.as_mut().reset(Instant::now() + PATIENCE_AT_THE_END);
+            self.next_check
+                .as_mut()
+                .reset(Instant::now() + PATIENCE_AT_THE_END);
         }
         Poll::Pending
     }
 
     /// Ready when the worker has been silent for too long.
-    fn poll_silence(&mut self, context: &mut Context<'_>, progress: &Progress, roster: &Roster) -> Poll<EngineError> {
+    fn poll_silence(
+        &mut self,
+        context: &mut Context<'_>,
+        progress: &Progress,
+        roster: &Roster,
+    ) -> Poll<EngineError> {
         loop {
             ready!(self.next_check.as_mut().poll(context));
             let (patience, now) = (self.patience(progress, roster), Instant::now());
             let Some(left) = patience.checked_sub(now - self.silent_since) else {
-                return Poll::Ready(EngineError::Failed(format!("it sent no token for {patience:?}")));
+                return Poll::Ready(EngineError::Failed(format!(
+                    "it sent no token for {patience:?}"
+                )));
             };
-            self.next_check.as_mut().reset(now + left.min(check_interval(&roster.options)));
+            self.next_check
+                .as_mut()
+                .reset(now + left.min(check_interval(&roster.options)));
         }
     }
 
@@ -143,7 +176,11 @@ impl Leg {
     /// How long the worker may be silent now.
     fn patience(&self, progress: &Progress, roster: &Roster) -> Duration {
         let options = &roster.options;
-        let timeout = if self.has_tokens { options.next_token_timeout } else { options.first_token_timeout };
+        let timeout = if self.has_tokens {
+            options.next_token_timeout
+        } else {
+            options.first_token_timeout
+        };
         if self.is_ending(progress) {
             PATIENCE_AT_THE_END
         } else if self.worker.membership().is_some() {
@@ -158,7 +195,9 @@ impl Leg {
 
 /// How often a worker's silence is looked at. A timer that is set anew for every token costs more than reading it.
 fn check_interval(options: &PoolOptions) -> Duration {
-    Duration::from_secs(1).min(options.first_token_timeout).min(options.next_token_timeout)
+    Duration::from_secs(1)
+        .min(options.first_token_timeout)
+        .min(options.next_token_timeout)
 }
 
 #[cfg(test)]

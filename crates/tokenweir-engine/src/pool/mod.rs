@@ -108,14 +108,21 @@ pub enum PoolError {
     BadApiKey,
     /// TLS cannot be set up, as on a system without root certificates.
     #[error("cannot set up TLS for {0}")]
-    Tls(EngineAddress, #[source] Box<dyn std::error::Error + Send + Sync>),
+    Tls(
+        EngineAddress,
+        #[source] Box<dyn std::error::Error + Send + Sync>,
+    ),
 }
 
 impl Pool {
     /// Starts to watch the workers, and waits briefly for those that are up to join.
     ///
     /// `vocabulary` is the model's, and `end_ids` are the ids that end its turn.
-    pub async fn start(vocabulary: Arc<Vocabulary>, end_ids: &[u32], options: PoolOptions) -> Result<Self, PoolError> {
+    pub async fn start(
+        vocabulary: Arc<Vocabulary>,
+        end_ids: &[u32],
+        options: PoolOptions,
+    ) -> Result<Self, PoolError> {
         let roster = Arc::new(Roster::new(vocabulary, end_ids.to_vec(), options)?);
         let mut file_watcher = JoinSet::new();
         match roster.options.engines_file.clone() {
@@ -127,7 +134,10 @@ impl Pool {
             None => roster.enrol(&[])?,
         }
         let _slow_workers_join_later = timeout(START_TIMEOUT, roster.first_checks()).await;
-        Ok(Self { roster, _file_watcher: file_watcher })
+        Ok(Self {
+            roster,
+            _file_watcher: file_watcher,
+        })
     }
 
     /// How each worker is doing now.

@@ -68,17 +68,33 @@ impl Progress {
     /// The grammar for the rest. It is an error if the output is inside the constrained part, where none can take over.
     pub(super) fn grammar(&self, vocabulary: &Vocabulary) -> Result<Option<Grammar>, EngineError> {
         let rest = |grammar: &Grammar| grammar.after(&self.transcript.text(vocabulary));
-        let stuck = || EngineError::Failed("its worker broke off inside a constrained call or answer".into());
-        self.request.grammar.as_ref().map(|grammar| rest(grammar).ok_or_else(stuck)).transpose()
+        let stuck = || {
+            EngineError::Failed("its worker broke off inside a constrained call or answer".into())
+        };
+        self.request
+            .grammar
+            .as_ref()
+            .map(|grammar| rest(grammar).ok_or_else(stuck))
+            .transpose()
     }
 
     /// The request for the rest, from that prompt, to an engine with this context.
     pub(super) fn remainder(&self, prompt: Arc<[u32]>, context_length: Option<u32>) -> Request {
-        let room = context_length.map_or(u32::MAX, |length| length.saturating_sub(prompt.len() as u32));
+        let room = context_length.map_or(u32::MAX, |length| {
+            length.saturating_sub(prompt.len() as u32)
+        });
         // Not every engine takes 0. The token that is then too many is dropped like any other.
         let max_tokens = (self.request.max_tokens - self.generated).min(room).max(1);
-        let mut remainder = Request { prompt, max_tokens, ..self.request.clone() };
-        remainder.sampling.min_tokens = remainder.sampling.min_tokens.saturating_sub(self.generated).min(max_tokens);
+        let mut remainder = Request {
+            prompt,
+            max_tokens,
+            ..self.request.clone()
+        };
+        remainder.sampling.min_tokens = remainder
+            .sampling
+            .min_tokens
+            .saturating_sub(self.generated)
+            .min(max_tokens);
         remainder
     }
 
@@ -86,7 +102,9 @@ impl Progress {
     pub(super) fn accept(&mut self, report: &mut Report) {
         // A worker that takes over counts the output so far as prompt.
         let prompt_length = self.request.prompt.len() as u32;
-        self.cached_tokens = self.cached_tokens.or(report.cached_tokens.map(|count| count.min(prompt_length)));
+        self.cached_tokens = self
+            .cached_tokens
+            .or(report.cached_tokens.map(|count| count.min(prompt_length)));
         for token in report.tokens.drain(..) {
             if self.finish.is_some() {
                 self.has_overrun = true;
@@ -131,7 +149,11 @@ impl Progress {
     }
 
     fn push(&mut self, mut token: Token) {
-        let Request { max_tokens, sampling, .. } = &self.request;
+        let Request {
+            max_tokens,
+            sampling,
+            ..
+        } = &self.request;
         self.generated += 1;
         if let Some(lost) = &mut token.lost {
             // The count is the engine's word, and goes into the client's usage.

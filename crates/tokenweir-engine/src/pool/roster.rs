@@ -35,11 +35,15 @@ struct Entry {
 }
 
 impl Roster {
-    pub(super) fn new(vocabulary: Arc<Vocabulary>, end_ids: Vec<u32>, options: PoolOptions) -> Result<Self, PoolError> {
+    pub(super) fn new(
+        vocabulary: Arc<Vocabulary>,
+        end_ids: Vec<u32>,
+        options: PoolOptions,
+    ) -> Result<Self, PoolError> {
         let mut headers = HeaderMap::new();
         if let Some(key) = &options.api_key {
-            let mut bearer =
-                HeaderValue::try_from(format!("Bearer {}", key.trim())).map_err(|_| PoolError::BadApiKey)?;
+            let mut bearer = HeaderValue::try_from(format!("Bearer {}", key.trim()))
+                .map_err(|_| PoolError::BadApiKey)?;
             bearer.set_sensitive(true);
             headers.insert(AUTHORIZATION, bearer);
         }
@@ -61,7 +65,9 @@ impl Roster {
         let present = self.workers();
         let mut newcomers = Vec::new();
         for (index, &address) in wanted.iter().enumerate() {
-            if !wanted[..index].contains(&address) && !present.iter().any(|worker| worker.address == *address) {
+            if !wanted[..index].contains(&address)
+                && !present.iter().any(|worker| worker.address == *address)
+            {
                 newcomers.push(self.entry(address)?);
             }
         }
@@ -78,19 +84,34 @@ impl Roster {
             .map_err(|cause| PoolError::Tls(address.clone(), cause.into()))?;
         let worker = Arc::new(Worker::new(address.clone(), protocol));
         let mut monitor = JoinSet::new();
-        monitor.spawn(worker.clone().monitor(self.tokenizer_check.clone(), self.options.health_interval));
-        Ok(Entry { worker, _monitor: monitor })
+        monitor.spawn(
+            worker
+                .clone()
+                .monitor(self.tokenizer_check.clone(), self.options.health_interval),
+        );
+        Ok(Entry {
+            worker,
+            _monitor: monitor,
+        })
     }
 
     fn workers(&self) -> Vec<Arc<Worker>> {
-        self.entries.read().unwrap().iter().map(|entry| entry.worker.clone()).collect()
+        self.entries
+            .read()
+            .unwrap()
+            .iter()
+            .map(|entry| entry.worker.clone())
+            .collect()
     }
 
     /// The workers that are up, but for the memberships with these ids.
     fn candidates(&self, except: &[u16]) -> Vec<(Arc<Worker>, Membership)> {
         let entries = self.entries.read().unwrap();
-        let up = entries.iter().filter_map(|entry| Some((entry.worker.clone(), entry.worker.membership()?)));
-        up.filter(|(_, membership)| !except.contains(&membership.id)).collect()
+        let up = entries
+            .iter()
+            .filter_map(|entry| Some((entry.worker.clone(), entry.worker.membership()?)));
+        up.filter(|(_, membership)| !except.contains(&membership.id))
+            .collect()
     }
 
     pub(super) async fn first_checks(&self) {
@@ -100,23 +121,35 @@ impl Roster {
     }
 
     pub(super) fn statuses(&self) -> Vec<WorkerStatus> {
-        self.workers().iter().map(|worker| worker.status()).collect()
+        self.workers()
+            .iter()
+            .map(|worker| worker.status())
+            .collect()
     }
 
     pub(super) fn context_length(&self) -> Option<u32> {
-        self.candidates(&[]).iter().filter_map(|(_, membership)| membership.context_length).min()
+        self.candidates(&[])
+            .iter()
+            .filter_map(|(_, membership)| membership.context_length)
+            .min()
     }
 
     pub(super) fn has_worker(&self) -> bool {
-        self.entries.read().unwrap().iter().any(|entry| entry.worker.membership().is_some())
+        self.entries
+            .read()
+            .unwrap()
+            .iter()
+            .any(|entry| entry.worker.membership().is_some())
     }
 
     /// The error for when no worker is up.
     pub(super) fn outage(&self) -> EngineError {
-        EngineError::Unavailable(match self.workers().iter().find_map(|worker| worker.problem()) {
-            Some(problem) => format!("no worker is up ({problem})"),
-            None => "no worker has joined yet".into(),
-        })
+        EngineError::Unavailable(
+            match self.workers().iter().find_map(|worker| worker.problem()) {
+                Some(problem) => format!("no worker is up ({problem})"),
+                None => "no worker has joined yet".into(),
+            },
+        )
     }
 
     /// The worker for a prompt: the one with its prefix if that has room, or else the idlest.
@@ -126,17 +159,26 @@ impl Roster {
         let (found, fingerprint) = has_choice.then(|| self.affinity.find(prompt)).unzip();
 
         let candidates = self.candidates(except);
-        let least = candidates.iter().map(|(worker, _)| worker.running()).min()?;
-        let with_prefix = candidates.iter().find(|(worker, membership)| match found.flatten() {
-            Some(Match::Conversation(id)) => {
-                id == membership.id && worker.running() < least + least / 2 + OVERLOAD_MARGIN
-            }
-            Some(Match::SharedStart(id)) => id == membership.id && worker.running() <= least,
-            None => false,
-        });
+        let least = candidates
+            .iter()
+            .map(|(worker, _)| worker.running())
+            .min()?;
+        let with_prefix = candidates
+            .iter()
+            .find(|(worker, membership)| match found.flatten() {
+                Some(Match::Conversation(id)) => {
+                    id == membership.id && worker.running() < least + least / 2 + OVERLOAD_MARGIN
+                }
+                Some(Match::SharedStart(id)) => id == membership.id && worker.running() <= least,
+                None => false,
+            });
         let (worker, membership) = with_prefix.or_else(|| {
-            let (earlier, later) = candidates.split_at(self.turn.fetch_add(1, Relaxed) % candidates.len());
-            later.iter().chain(earlier).min_by_key(|(worker, _)| worker.running())
+            let (earlier, later) =
+                candidates.split_at(self.turn.fetch_add(1, Relaxed) % candidates.len());
+            later
+                .iter()
+                .chain(earlier)
+                .min_by_key(|(worker, _)| worker.running())
         })?;
         if let Some(fingerprint) = fingerprint {
             self.affinity.remember(fingerprint, membership.id);

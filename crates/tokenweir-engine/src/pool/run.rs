@@ -35,7 +35,10 @@ pub(super) struct Run {
 
 impl Run {
     /// Waits for the first step, because engines refuse requests after their status line.
-    pub(super) async fn start(roster: Arc<Roster>, request: Request) -> Result<Generation, EngineError> {
+    pub(super) async fn start(
+        roster: Arc<Roster>,
+        request: Request,
+    ) -> Result<Generation, EngineError> {
         let mut run = Box::pin(Self {
             progress: Progress::new(request, &roster.end_ids),
             roster,
@@ -69,14 +72,21 @@ impl Run {
     }
 
     fn next_leg(&self) -> Result<Leg, EngineError> {
-        if let Some(error) = self.error.as_ref().filter(|&error| !self.can_get_past(error)) {
+        if let Some(error) = self
+            .error
+            .as_ref()
+            .filter(|&error| !self.can_get_past(error))
+        {
             return Err(error.clone());
         }
         let prompt = self.progress.prompt(&self.roster.vocabulary)?;
         let grammar = self.progress.grammar(&self.roster.vocabulary)?;
         let worker = self.roster.choose(&prompt, &self.tried);
-        let worker = worker.ok_or_else(|| self.error.clone().unwrap_or_else(|| self.roster.outage()))?;
-        let request = self.progress.remainder(prompt, worker.membership.context_length);
+        let worker =
+            worker.ok_or_else(|| self.error.clone().unwrap_or_else(|| self.roster.outage()))?;
+        let request = self
+            .progress
+            .remainder(prompt, worker.membership.context_length);
         Leg::new(worker, Request { grammar, ..request }, &self.roster.options)
     }
 
@@ -86,7 +96,9 @@ impl Run {
     }
 
     fn abandon_leg(&mut self, error: EngineError) {
-        let Some(Leg { worker, .. }) = self.leg.take() else { return };
+        let Some(Leg { worker, .. }) = self.leg.take() else {
+            return;
+        };
         let generated = self.progress.generated();
         if is_workers_fault(&error) {
             // The error stays out of the log, since it may quote the prompt or the output.
@@ -95,7 +107,14 @@ impl Run {
             self.tried.push(worker.membership.id);
         }
         if matches!(error, EngineError::Failed(_)) {
-            self.failures = (generated, if self.failures.0 == generated { self.failures.1 + 1 } else { 1 });
+            self.failures = (
+                generated,
+                if self.failures.0 == generated {
+                    self.failures.1 + 1
+                } else {
+                    1
+                },
+            );
         }
         self.error = Some(error);
     }

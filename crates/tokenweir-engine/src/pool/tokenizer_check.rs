@@ -16,12 +16,24 @@ pub(super) struct TokenizerCheck {
 impl TokenizerCheck {
     pub(super) fn new(vocabulary: &Vocabulary) -> Self {
         let word = |id: u32| {
-            let text = vocabulary.text(id).filter(|_| vocabulary.kind(id) == TokenKind::Ordinary)?.trim();
-            (!text.is_empty() && text.bytes().all(|byte| byte.is_ascii_alphabetic())).then_some((id, text))
+            let text = vocabulary
+                .text(id)
+                .filter(|_| vocabulary.kind(id) == TokenKind::Ordinary)?
+                .trim();
+            (!text.is_empty() && text.bytes().all(|byte| byte.is_ascii_alphabetic()))
+                .then_some((id, text))
         };
         let words: Vec<_> = (0..vocabulary.len() as u32).filter_map(word).collect();
-        let (sample, sample_text) = words.iter().step_by(words.len() / SAMPLE_WORDS + 1).copied().unzip();
-        Self { vocabulary_size: vocabulary.len(), sample, sample_text }
+        let (sample, sample_text) = words
+            .iter()
+            .step_by(words.len() / SAMPLE_WORDS + 1)
+            .copied()
+            .unzip();
+        Self {
+            vocabulary_size: vocabulary.len(),
+            sample,
+            sample_text,
+        }
     }
 
     pub(super) fn sample(&self) -> &[u32] {
@@ -33,12 +45,23 @@ impl TokenizerCheck {
         let ours = self.vocabulary_size;
         // An engine may count the padding of the model's embeddings, or leave out the added tokens.
         let slack = (ours / 50).max(128);
-        if let Some(theirs) = description.vocabulary_size.filter(|theirs| theirs.abs_diff(ours) > slack) {
-            return Some(format!("its tokenizer does not match the model's: it has {theirs} tokens, not {ours}"));
+        if let Some(theirs) = description
+            .vocabulary_size
+            .filter(|theirs| theirs.abs_diff(ours) > slack)
+        {
+            return Some(format!(
+                "its tokenizer does not match the model's: it has {theirs} tokens, not {ours}"
+            ));
         }
-        let theirs: String = description.sample_text.as_ref()?.split_whitespace().collect();
-        (theirs != self.sample_text)
-            .then(|| "its tokenizer does not match the model's: it reads the same ids as other words".to_owned())
+        let theirs: String = description
+            .sample_text
+            .as_ref()?
+            .split_whitespace()
+            .collect();
+        (theirs != self.sample_text).then(|| {
+            "its tokenizer does not match the model's: it reads the same ids as other words"
+                .to_owned()
+        })
     }
 }
 
@@ -49,9 +72,22 @@ mod tests {
     #[test]
     fn padding_and_added_tokens_are_no_mismatch_but_another_family_is() {
         // Qwen3's tokenizer, against its size without added tokens, its embeddings', GLM-5's and Llama 3's.
-        let check = TokenizerCheck { vocabulary_size: 151_669, sample: Vec::new(), sample_text: String::new() };
-        for (size, matches) in [(151_643, true), (152_064, true), (154_880, false), (128_256, false)] {
-            let description = Description { context_length: None, vocabulary_size: Some(size), sample_text: None };
+        let check = TokenizerCheck {
+            vocabulary_size: 151_669,
+            sample: Vec::new(),
+            sample_text: String::new(),
+        };
+        for (size, matches) in [
+            (151_643, true),
+            (152_064, true),
+            (154_880, false),
+            (128_256, false),
+        ] {
+            let description = Description {
+                context_length: None,
+                vocabulary_size: Some(size),
+                sample_text: None,
+            };
             assert_eq!(check.mismatch(&description).is_none(), matches, "{size}");
         }
     }

@@ -29,19 +29,30 @@ impl Transcript {
 
     /// The output so far, in which a character whose ids were lost reads as U+FFFD.
     pub(super) fn text(&self, vocabulary: &Vocabulary) -> String {
-        let bytes: Vec<_> = self.ids.iter().flat_map(|&id| vocabulary.bytes(id)).copied().collect();
+        let bytes: Vec<_> = self
+            .ids
+            .iter()
+            .flat_map(|&id| vocabulary.bytes(id))
+            .copied()
+            .collect();
         String::from_utf8_lossy(&bytes).into_owned()
     }
 
     /// A prompt with the output so far after it.
-    pub(super) fn after(&self, prompt: &Arc<[u32]>, vocabulary: &Vocabulary) -> Result<Arc<[u32]>, EngineError> {
+    pub(super) fn after(
+        &self,
+        prompt: &Arc<[u32]>,
+        vocabulary: &Vocabulary,
+    ) -> Result<Arc<[u32]>, EngineError> {
         if self.ids.is_empty() {
             return Ok(prompt.clone());
         }
         let (mut ids, mut copied, mut fragments) = (prompt.to_vec(), 0, None);
         for (position, bytes) in &self.lost {
             ids.extend(&self.ids[copied..*position]);
-            fragments.get_or_insert_with(|| Fragments::new(vocabulary)).spell(bytes, &mut ids)?;
+            fragments
+                .get_or_insert_with(|| Fragments::new(vocabulary))
+                .spell(bytes, &mut ids)?;
             copied = *position;
         }
         ids.extend(&self.ids[copied..]);
@@ -64,17 +75,23 @@ impl<'a> Fragments<'a> {
             .filter(|&id| vocabulary.text(id).is_none_or(|text| text.len() == 1))
             .map(|id| (vocabulary.bytes(id), id))
             .collect();
-        Self { longest: ids.keys().map(|bytes| bytes.len()).max().unwrap_or(0), ids }
+        Self {
+            longest: ids.keys().map(|bytes| bytes.len()).max().unwrap_or(0),
+            ids,
+        }
     }
 
     /// Adds the ids of exactly these bytes, taking the longest token each time.
     fn spell(&self, mut bytes: &[u8], ids: &mut Vec<u32>) -> Result<(), EngineError> {
         while !bytes.is_empty() {
             let mut lengths = (1..=self.longest.min(bytes.len())).rev();
-            let (id, rest) =
-                lengths.find_map(|length| Some((self.ids.get(&bytes[..length])?, &bytes[length..]))).ok_or_else(
-                    || EngineError::Failed("it sent bytes that the model's tokenizer has no token for".into()),
-                )?;
+            let (id, rest) = lengths
+                .find_map(|length| Some((self.ids.get(&bytes[..length])?, &bytes[length..])))
+                .ok_or_else(|| {
+                    EngineError::Failed(
+                        "it sent bytes that the model's tokenizer has no token for".into(),
+                    )
+                })?;
             ids.push(*id);
             bytes = rest;
         }

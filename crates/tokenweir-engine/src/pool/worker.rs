@@ -128,7 +128,13 @@ impl Worker {
             Health::Mismatched(_) => WorkerState::Mismatched,
         };
         let (started, failed) = (self.started.load(Relaxed), self.failed.load(Relaxed));
-        WorkerStatus { address: self.address.clone(), state, running: self.running(), started, failed }
+        WorkerStatus {
+            address: self.address.clone(),
+            state,
+            running: self.running(),
+            started,
+            failed,
+        }
     }
 
     pub(super) fn note_token(&self) {
@@ -146,11 +152,18 @@ impl Worker {
 
     pub(super) async fn first_check(&self) {
         let mut health = self.health.subscribe();
-        health.wait_for(|health| *health != Health::Joining).await.expect("the sender is our own");
+        health
+            .wait_for(|health| *health != Health::Joining)
+            .await
+            .expect("the sender is our own");
     }
 
     /// Checks its health for ever.
-    pub(super) async fn monitor(self: Arc<Self>, tokenizer: Arc<TokenizerCheck>, interval: Duration) {
+    pub(super) async fn monitor(
+        self: Arc<Self>,
+        tokenizer: Arc<TokenizerCheck>,
+        interval: Duration,
+    ) {
         loop {
             self.was_heard.store(false, Relaxed);
             match timeout(CHECK_TIMEOUT, self.check(&tokenizer)).await {
@@ -164,7 +177,11 @@ impl Worker {
                 }
             }
             sleep(MIN_CHECK_GAP).await;
-            let _either_way = timeout(interval.saturating_sub(MIN_CHECK_GAP), self.check_now.notified()).await;
+            let _either_way = timeout(
+                interval.saturating_sub(MIN_CHECK_GAP),
+                self.check_now.notified(),
+            )
+            .await;
         }
     }
 
@@ -180,7 +197,10 @@ impl Worker {
             Some(problem) => Health::Mismatched(problem),
             None => {
                 let context_length = description.context_length.filter(|&length| length > 0);
-                Health::Up(Membership { id: NEXT_ID.fetch_add(1, Relaxed), context_length })
+                Health::Up(Membership {
+                    id: NEXT_ID.fetch_add(1, Relaxed),
+                    context_length,
+                })
             }
         })
     }
@@ -192,7 +212,9 @@ impl Worker {
         let worker = &self.address;
         match health {
             Health::Joining => {}
-            Health::Up(Membership { context_length, .. }) => tracing::info!(%worker, context_length, "worker joined"),
+            Health::Up(Membership { context_length, .. }) => {
+                tracing::info!(%worker, context_length, "worker joined")
+            }
             Health::Down(problem) => tracing::warn!(%worker, problem, "worker is down"),
             Health::Mismatched(problem) => tracing::error!(%worker, problem, "worker is kept out"),
         }

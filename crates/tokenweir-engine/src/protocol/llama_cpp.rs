@@ -50,15 +50,25 @@ impl Protocol for LlamaCpp {
         let props = self.http.look_up::<Props>("/props").await?;
         Ok(Description {
             context_length: props.map(|props| props.default_generation_settings.n_ctx),
-            vocabulary_size: models::base_model(&self.http).await?.meta.and_then(|meta| meta.n_vocab),
+            vocabulary_size: models::base_model(&self.http)
+                .await?
+                .meta
+                .and_then(|meta| meta.n_vocab),
             sample_text: models::detokenize(&self.http, sample).await,
         })
     }
 
     fn generate(&self, request: &Request) -> Result<Reply, EngineError> {
         Ok(Reply {
-            messages: self.http.stream("/completion", &Completion::new(request), request.trace.as_ref()),
-            reader: Box::new(EventReader { vocabulary: self.vocabulary.clone(), seen: 0 }),
+            messages: self.http.stream(
+                "/completion",
+                &Completion::new(request),
+                request.trace.as_ref(),
+            ),
+            reader: Box::new(EventReader {
+                vocabulary: self.vocabulary.clone(),
+                seen: 0,
+            }),
         })
     }
 
@@ -94,9 +104,21 @@ struct Completion<'a> {
 }
 
 impl<'a> Completion<'a> {
-    fn new(Request { prompt, max_tokens, sampling, grammar, .. }: &'a Request) -> Self {
+    fn new(
+        Request {
+            prompt,
+            max_tokens,
+            sampling,
+            grammar,
+            ..
+        }: &'a Request,
+    ) -> Self {
         let must_go_on = sampling.min_tokens > 0;
-        let banned = sampling.stop_token_ids.iter().filter(|_| must_go_on).map(|&id| (id, BANNED));
+        let banned = sampling
+            .stop_token_ids
+            .iter()
+            .filter(|_| must_go_on)
+            .map(|&id| (id, BANNED));
         Self {
             prompt,
             stream: true,
@@ -134,15 +156,27 @@ impl Reader for EventReader {
         if let Some(error) = &event.error {
             return Err(error_from_json(None, error));
         }
-        report.cached_tokens = report.cached_tokens.or(event.timings.and_then(|timings| timings.cache_n));
+        report.cached_tokens = report
+            .cached_tokens
+            .or(event.timings.and_then(|timings| timings.cache_n));
         if !event.tokens.is_empty() {
             let first = report.tokens.len();
-            report.add(&event.tokens, event.completion_probabilities.into_iter().flatten().map(Position::logprobs));
+            report.add(
+                &event.tokens,
+                event
+                    .completion_probabilities
+                    .into_iter()
+                    .flatten()
+                    .map(Position::logprobs),
+            );
             let sent = self.seen.saturating_add(event.tokens.len() as u32);
             self.seen = event.tokens_predicted.max(sent);
             if self.seen > sent {
                 let bytes = self.bytes_before(&event.tokens, &event.content).to_vec();
-                report.tokens[first].lost = Some(Box::new(LostTokens { count: self.seen - sent, bytes }));
+                report.tokens[first].lost = Some(Box::new(LostTokens {
+                    count: self.seen - sent,
+                    bytes,
+                }));
             }
         }
         if event.stop {
@@ -153,15 +187,19 @@ impl Reader for EventReader {
 
     /// The server gives up with a 500 on output that is not UTF-8. That cuts the output off, but fails no request.
     fn excuse(&self, error: &EngineError) -> Option<End> {
-        matches!(error, EngineError::Failed(why) if why.starts_with("Failed to parse input")).then_some(End::Length)
+        matches!(error, EngineError::Failed(why) if why.starts_with("Failed to parse input"))
+            .then_some(End::Length)
     }
 }
 
 impl EventReader {
     /// What `content` holds before the bytes of these ids. It holds none of a special token's.
     fn bytes_before<'a>(&self, ids: &[u32], content: &'a str) -> &'a [u8] {
-        ids.iter()
-            .rfold(content.as_bytes(), |bytes, &id| bytes.strip_suffix(self.vocabulary.bytes(id)).unwrap_or(bytes))
+        ids.iter().rfold(content.as_bytes(), |bytes, &id| {
+            bytes
+                .strip_suffix(self.vocabulary.bytes(id))
+                .unwrap_or(bytes)
+        })
     }
 }
 
@@ -199,7 +237,14 @@ struct Candidate {
 
 impl Position {
     fn logprobs(self) -> Logprobs {
-        let top = self.top_logprobs.iter().map(|top| (top.id, finite(top.logprob))).collect();
-        Logprobs { logprob: finite(self.logprob), top }
+        let top = self
+            .top_logprobs
+            .iter()
+            .map(|top| (top.id, finite(top.logprob)))
+            .collect();
+        Logprobs {
+            logprob: finite(self.logprob),
+            top,
+        }
     }
 }

@@ -46,8 +46,14 @@ pub(crate) fn client(
     Ok(match address.kind() {
         EngineKind::Vllm => Box::new(vllm::Vllm::new(Http::new(address, headers))),
         EngineKind::Sglang => Box::new(sglang::Sglang::new(Http::new(address, headers))),
-        EngineKind::Trtllm => Box::new(trtllm::Trtllm::new(Grpc::new(address, headers)?, vocabulary.len())),
-        EngineKind::LlamaCpp => Box::new(llama_cpp::LlamaCpp::new(Http::new(address, headers), vocabulary.clone())),
+        EngineKind::Trtllm => Box::new(trtllm::Trtllm::new(
+            Grpc::new(address, headers)?,
+            vocabulary.len(),
+        )),
+        EngineKind::LlamaCpp => Box::new(llama_cpp::LlamaCpp::new(
+            Http::new(address, headers),
+            vocabulary.clone(),
+        )),
     })
 }
 
@@ -100,7 +106,8 @@ impl Report {
     /// Adds tokens, with logprobs for as many as there are.
     fn add(&mut self, ids: &[u32], logprobs: impl IntoIterator<Item = Logprobs>) {
         let mut logprobs = logprobs.into_iter();
-        self.tokens.extend(ids.iter().map(|&id| Token::new(id, logprobs.next())));
+        self.tokens
+            .extend(ids.iter().map(|&id| Token::new(id, logprobs.next())));
     }
 }
 
@@ -117,9 +124,9 @@ impl End {
     fn named(reason: &str, stop_id: Option<u32>) -> Result<Self, EngineError> {
         match reason {
             "length" | "limit" | "repetition" => Ok(Self::Length),
-            "abort" | "cancelled" | "error" | "timeout" => {
-                Err(EngineError::Failed(format!("it gave the generation up ({reason})")))
-            }
+            "abort" | "cancelled" | "error" | "timeout" => Err(EngineError::Failed(format!(
+                "it gave the generation up ({reason})"
+            ))),
             _ => Ok(Self::Stop(stop_id)),
         }
     }
@@ -133,7 +140,9 @@ fn stop_id(matched: &serde_json::Value) -> Option<u32> {
 /// JSON has no infinities, so engines write null, or this floor of OpenAI's. In gRPC they can send any float.
 fn finite(logprob: Option<f32>) -> f32 {
     const FLOOR: f32 = -9999.0;
-    logprob.filter(|logprob| logprob.is_finite()).map_or(FLOOR, |logprob| logprob.max(FLOOR))
+    logprob
+        .filter(|logprob| logprob.is_finite())
+        .map_or(FLOOR, |logprob| logprob.max(FLOOR))
 }
 
 /// A name for one request at one engine. It is short, since engines repeat it with every token.

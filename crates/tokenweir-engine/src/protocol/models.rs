@@ -29,7 +29,9 @@ pub(super) async fn base_model(http: &Http) -> Result<ModelCard, EngineError> {
     }
 
     let models = http.look_up::<Models>("/v1/models").await?;
-    Ok(models.and_then(|models| models.data.into_iter().next()).unwrap_or_default())
+    Ok(models
+        .and_then(|models| models.data.into_iter().next())
+        .unwrap_or_default())
 }
 
 /// What the server's tokenizer makes of some ids, if it has one and says.
@@ -40,6 +42,9 @@ pub(super) async fn detokenize(http: &Http, ids: &[u32]) -> Option<String> {
         text: String,
     }
 
-    let answer = http.post("/detokenize", &json!({ "tokens": ids }), None).await.ok()?;
+    let answer = http
+        .post("/detokenize", &json!({ "tokens": ids }), None)
+        .await
+        .ok()?;
     Some(answer.json::<Detokenized>().await.ok()?.text)
 }

@@ -9,7 +9,9 @@ use tokenweir_model::Logprobs;
 use tokio::runtime::Handle;
 use tokio::time::{Duration, timeout};
 
-use super::{Description, End, Protocol, Reader, Reply, Report, as_map, finite, models, request_id, stop_id};
+use super::{
+    Description, End, Protocol, Reader, Reply, Report, as_map, finite, models, request_id, stop_id,
+};
 use crate::transport::{Http, error_from_json, error_from_status, unreadable};
 use crate::{EngineError, Request};
 
@@ -43,13 +45,27 @@ impl Protocol for Sglang {
             None => models::base_model(&self.http).await?.max_model_len,
         };
         let sample_text = models::detokenize(&self.http, sample).await;
-        Ok(Description { context_length, vocabulary_size: None, sample_text })
+        Ok(Description {
+            context_length,
+            vocabulary_size: None,
+            sample_text,
+        })
     }
 
     fn generate(&self, request: &Request) -> Result<Reply, EngineError> {
         let rid = request_id();
-        let messages = self.http.stream("/generate", &Generate::new(&rid, request), request.trace.as_ref());
-        Ok(Reply { messages, reader: Box::new(EventReader { running: Some((self.http.clone(), rid)), seen: 0 }) })
+        let messages = self.http.stream(
+            "/generate",
+            &Generate::new(&rid, request),
+            request.trace.as_ref(),
+        );
+        Ok(Reply {
+            messages,
+            reader: Box::new(EventReader {
+                running: Some((self.http.clone(), rid)),
+                seen: 0,
+            }),
+        })
     }
 }
 
@@ -87,7 +103,17 @@ struct SamplingParams<'a> {
 }
 
 impl<'a> Generate<'a> {
-    fn new(rid: &'a str, Request { prompt, max_tokens, sampling, grammar, cache_salt, .. }: &'a Request) -> Self {
+    fn new(
+        rid: &'a str,
+        Request {
+            prompt,
+            max_tokens,
+            sampling,
+            grammar,
+            cache_salt,
+            ..
+        }: &'a Request,
+    ) -> Self {
         Self {
             rid,
             input_ids: prompt,
@@ -100,7 +126,11 @@ impl<'a> Generate<'a> {
                 min_new_tokens: sampling.min_tokens,
                 temperature: sampling.temperature,
                 top_p: sampling.top_p,
-                top_k: if sampling.top_k == 0 { -1 } else { sampling.top_k.into() },
+                top_k: if sampling.top_k == 0 {
+                    -1
+                } else {
+                    sampling.top_k.into()
+                },
                 min_p: sampling.min_p,
                 presence_penalty: sampling.presence_penalty,
                 frequency_penalty: sampling.frequency_penalty,
@@ -125,7 +155,11 @@ pub(super) struct EventReader {
 
 impl Reader for EventReader {
     fn read(&mut self, message: &[u8], report: &mut Report) -> Result<(), EngineError> {
-        let Event { output_ids, meta_info: meta, error } = serde_json::from_slice(message).map_err(unreadable)?;
+        let Event {
+            output_ids,
+            meta_info: meta,
+            error,
+        } = serde_json::from_slice(message).map_err(unreadable)?;
         if error.is_some() || meta.finish_reason.is_some() {
             self.running = None;
         }
@@ -140,8 +174,16 @@ impl Reader for EventReader {
         let tops = meta.output_top_logprobs.unwrap_or_default();
         let mut tops = last(&tops, new).iter();
         let logprobs = last(&drawn, new).iter().map(|drawn| {
-            let top = tops.next().into_iter().flatten().flatten().map(|&(logprob, id, _)| (id, finite(logprob)));
-            Logprobs { logprob: finite(drawn.0), top: top.collect() }
+            let top = tops
+                .next()
+                .into_iter()
+                .flatten()
+                .flatten()
+                .map(|&(logprob, id, _)| (id, finite(logprob)));
+            Logprobs {
+                logprob: finite(drawn.0),
+                top: top.collect(),
+            }
         });
         report.add(last(&ids, new), logprobs);
         report.cached_tokens = report.cached_tokens.max(meta.cached_tokens);
@@ -152,12 +194,19 @@ impl Reader for EventReader {
 
 impl EventReader {
     /// How many of the ids in an event are new.
-    fn count_new(&mut self, given: usize, total: Option<usize>, end: Option<End>) -> Result<usize, EngineError> {
+    fn count_new(
+        &mut self,
+        given: usize,
+        total: Option<usize>,
+        end: Option<End>,
+    ) -> Result<usize, EngineError> {
         let adds_up = |total| given == total || self.seen + given == total;
         let total = match total {
             None => self.seen + given,
             // The id that stopped the output was counted, but not sent.
-            Some(total @ 1..) if matches!(end, Some(End::Stop(_))) && !adds_up(total) && adds_up(total - 1) => {
+            Some(total @ 1..)
+                if matches!(end, Some(End::Stop(_))) && !adds_up(total) && adds_up(total - 1) =>
+            {
                 total - 1
             }
             Some(total) => total,

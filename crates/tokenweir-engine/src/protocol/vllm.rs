@@ -9,7 +9,9 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use tokenweir_model::Logprobs;
 
-use super::{Description, End, Protocol, Reader, Reply, Report, as_map, finite, models, request_id, stop_id};
+use super::{
+    Description, End, Protocol, Reader, Reply, Report, as_map, finite, models, request_id, stop_id,
+};
 use crate::transport::{Http, Messages, deferred, error_from_json, unreadable};
 use crate::{EngineError, Request};
 
@@ -24,7 +26,11 @@ struct Server {
 
 impl Vllm {
     pub(super) fn new(http: Http) -> Self {
-        Self(Arc::new(Server { http, is_stock: false.into(), model: None.into() }))
+        Self(Arc::new(Server {
+            http,
+            is_stock: false.into(),
+            model: None.into(),
+        }))
     }
 }
 
@@ -40,11 +46,18 @@ impl Protocol for Vllm {
         self.0.is_stock.store(false, Ordering::Relaxed);
         *self.0.model.lock().unwrap() = model.id;
         let sample_text = models::detokenize(&self.0.http, sample).await;
-        Ok(Description { context_length: model.max_model_len, vocabulary_size: None, sample_text })
+        Ok(Description {
+            context_length: model.max_model_len,
+            vocabulary_size: None,
+            sample_text,
+        })
     }
 
     fn generate(&self, request: &Request) -> Result<Reply, EngineError> {
-        Ok(Reply { messages: deferred(self.0.clone().stream(request.clone())), reader: Box::new(EventReader) })
+        Ok(Reply {
+            messages: deferred(self.0.clone().stream(request.clone())),
+            reader: Box::new(EventReader),
+        })
     }
 }
 
@@ -55,10 +68,16 @@ impl Server {
             let body = Generate {
                 token_ids: &request.prompt,
                 reasoning_ended: request.grammar.is_some().then_some(true),
-                sampling_params: SamplingParams { detokenize: Some(false), ..SamplingParams::new(&request) },
+                sampling_params: SamplingParams {
+                    detokenize: Some(false),
+                    ..SamplingParams::new(&request)
+                },
                 common: Common::new(&request),
             };
-            let answer = self.http.post("/inference/v1/generate", &body, trace).await?;
+            let answer = self
+                .http
+                .post("/inference/v1/generate", &body, trace)
+                .await?;
             if !answer.lacks_route() {
                 return answer.events().await;
             }
@@ -72,7 +91,11 @@ impl Server {
             sampling_params: SamplingParams::new(&request),
             common: Common::new(&request),
         };
-        self.http.post("/v1/completions", &body, trace).await?.events().await
+        self.http
+            .post("/v1/completions", &body, trace)
+            .await?
+            .events()
+            .await
     }
 }
 
@@ -152,7 +175,14 @@ struct StructuredOutputs<'a> {
 }
 
 impl<'a> SamplingParams<'a> {
-    fn new(Request { max_tokens, sampling, grammar, .. }: &'a Request) -> Self {
+    fn new(
+        Request {
+            max_tokens,
+            sampling,
+            grammar,
+            ..
+        }: &'a Request,
+    ) -> Self {
         Self {
             max_tokens: *max_tokens,
             min_tokens: sampling.min_tokens,
@@ -169,9 +199,9 @@ impl<'a> SamplingParams<'a> {
             stop_token_ids: &sampling.stop_token_ids,
             logprobs: sampling.logprobs,
             detokenize: None,
-            structured_outputs: grammar
-                .as_ref()
-                .map(|grammar| StructuredOutputs { structural_tag: grammar.structural_tag() }),
+            structured_outputs: grammar.as_ref().map(|grammar| StructuredOutputs {
+                structural_tag: grammar.structural_tag(),
+            }),
         }
     }
 }
@@ -185,10 +215,15 @@ impl Reader for EventReader {
         if let Some(error) = &event.error {
             return Err(error_from_json(None, error));
         }
-        let cached_tokens = event.usage.and_then(|usage| usage.prompt_tokens_details?.cached_tokens);
+        let cached_tokens = event
+            .usage
+            .and_then(|usage| usage.prompt_tokens_details?.cached_tokens);
         report.cached_tokens = report.cached_tokens.or(cached_tokens);
         for choice in event.choices {
-            let logprobs = choice.logprobs.into_iter().flat_map(|logprobs| logprobs.by_token());
+            let logprobs = choice
+                .logprobs
+                .into_iter()
+                .flat_map(|logprobs| logprobs.by_token());
             report.add(&choice.token_ids.unwrap_or_default(), logprobs);
             if let Some(reason) = choice.finish_reason {
                 report.end = Some(End::named(&reason, stop_id(&choice.stop_reason))?);
@@ -254,14 +289,26 @@ struct Candidate {
 impl ChoiceLogprobs<'_> {
     fn by_token(self) -> impl Iterator<Item = Logprobs> {
         let by_id = self.content.into_iter().flatten().map(|position| {
-            let top = position.top_logprobs.into_iter().flatten().map(|top| (top.token_id, finite(top.logprob)));
-            Logprobs { logprob: finite(position.logprob), top: top.collect() }
+            let top = position
+                .top_logprobs
+                .into_iter()
+                .flatten()
+                .map(|top| (top.token_id, finite(top.logprob)));
+            Logprobs {
+                logprob: finite(position.logprob),
+                top: top.collect(),
+            }
         });
         let mut tops = self.top_logprobs.into_iter().flatten();
         let by_name = self.token_logprobs.into_iter().map(move |logprob| {
             let top = tops.next().flatten().into_iter().flatten();
-            let top = top.filter_map(|(name, top)| Some((name.strip_prefix("token_id:")?.parse().ok()?, finite(top))));
-            Logprobs { logprob: finite(logprob), top: top.collect() }
+            let top = top.filter_map(|(name, top)| {
+                Some((name.strip_prefix("token_id:")?.parse().ok()?, finite(top)))
+            });
+            Logprobs {
+                logprob: finite(logprob),
+                top: top.collect(),
+            }
         });
         by_id.chain(by_name)
     }

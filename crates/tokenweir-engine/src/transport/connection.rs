@@ -50,24 +50,36 @@ impl Connections {
         if address.uses_tls() {
             roots.add_parsable_certificates(rustls_native_certs::load_native_certs().certs);
         }
-        let tls = ClientConfig::builder_with_provider(rustls::crypto::aws_lc_rs::default_provider().into())
-            .with_safe_default_protocol_versions()
-            .expect("the default provider has the default versions")
-            .with_root_certificates(roots)
-            .with_no_client_auth();
-        Self { server: address.uri(), connector: (tcp, tls).into(), idle: Mutex::default() }
+        let tls = ClientConfig::builder_with_provider(
+            rustls::crypto::aws_lc_rs::default_provider().into(),
+        )
+        .with_safe_default_protocol_versions()
+        .expect("the default provider has the default versions")
+        .with_root_certificates(roots)
+        .with_no_client_auth();
+        Self {
+            server: address.uri(),
+            connector: (tcp, tls).into(),
+            idle: Mutex::default(),
+        }
     }
 
-    pub(super) async fn send(self: &Arc<Self>, request: Request<Full<Bytes>>) -> Result<Response<Body>, EngineError> {
+    pub(super) async fn send(
+        self: &Arc<Self>,
+        request: Request<Full<Bytes>>,
+    ) -> Result<Response<Body>, EngineError> {
         // The server may close an idle connection just as it is taken, which says nothing about the server.
         if let Some(connection) = self.take_idle()
             && let Ok(response) = self.send_on(connection, request.clone()).await
         {
             return Ok(response);
         }
-        let connection =
-            timeout(CONNECT_TIMEOUT, self.connect()).await.map_err(|late| errors::unreachable(&late))??;
-        self.send_on(connection, request).await.map_err(|error| errors::broken(&error))
+        let connection = timeout(CONNECT_TIMEOUT, self.connect())
+            .await
+            .map_err(|late| errors::unreachable(&late))??;
+        self.send_on(connection, request)
+            .await
+            .map_err(|error| errors::broken(&error))
     }
 
     fn take_idle(&self) -> Option<Box<Connection>> {
@@ -80,10 +92,19 @@ impl Connections {
     async fn connect(&self) -> Result<Box<Connection>, EngineError> {
         let socket = self.connector.clone().call(self.server.clone()).await;
         let socket = socket.map_err(|error| errors::unreachable(&*error))?;
-        let handshake = http1::Builder::new().max_buf_size(MAX_BUFFER_BYTES).handshake(socket);
-        let (sender, driver) = handshake.await.map_err(|error| errors::unreachable(&error))?;
+        let handshake = http1::Builder::new()
+            .max_buf_size(MAX_BUFFER_BYTES)
+            .handshake(socket);
+        let (sender, driver) = handshake
+            .await
+            .map_err(|error| errors::unreachable(&error))?;
         let relay = Arc::<Relay>::default();
-        Ok(Box::new(Connection { sender, driver: Some(driver), waker: relay.clone().into(), relay }))
+        Ok(Box::new(Connection {
+            sender,
+            driver: Some(driver),
+            waker: relay.clone().into(),
+            relay,
+        }))
     }
 
     async fn send_on(
@@ -92,8 +113,14 @@ impl Connections {
         request: Request<Full<Bytes>>,
     ) -> hyper::Result<Response<Body>> {
         let mut response = pin!(connection.sender.send_request(request));
-        let response = poll_fn(|context| connection.drive(context, |context| response.as_mut().poll(context))).await?;
-        Ok(response.map(|incoming| Body { incoming, connection: Some(connection), home: self.clone() }))
+        let response =
+            poll_fn(|context| connection.drive(context, |context| response.as_mut().poll(context)))
+                .await?;
+        Ok(response.map(|incoming| Body {
+            incoming,
+            connection: Some(connection),
+            home: self.clone(),
+        }))
     }
 }
 
@@ -108,11 +135,17 @@ struct Connection {
 
 impl Connection {
     /// Lets the connection work, then polls something that waits for nothing but that work.
-    fn drive<T>(&mut self, context: &Context<'_>, poll: impl FnOnce(&mut Context<'_>) -> Poll<T>) -> Poll<T> {
+    fn drive<T>(
+        &mut self,
+        context: &Context<'_>,
+        poll: impl FnOnce(&mut Context<'_>) -> Poll<T>,
+    ) -> Poll<T> {
         self.relay.task.take();
         self.relay.was_woken.store(false, Ordering::SeqCst);
         if let Some(driver) = &mut self.driver
-            && Pin::new(driver).poll(&mut Context::from_waker(&self.waker)).is_ready()
+            && Pin::new(driver)
+                .poll(&mut Context::from_waker(&self.waker))
+                .is_ready()
         {
             // Its error, if it had one, reaches the response or its body.
             self.driver = None;
@@ -154,17 +187,28 @@ impl Stream for Body {
     type Item = Result<Bytes, EngineError>;
 
     fn poll_next(self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<Option<Self::Item>> {
-        let Self { incoming, connection, home } = self.get_mut();
-        let Some(open) = connection else { return Poll::Ready(None) };
-        Poll::Ready(match ready!(open.drive(context, |context| Pin::new(incoming).poll_frame(context))) {
-            Some(Ok(frame)) => Some(Ok(frame.into_data().unwrap_or_default())),
-            Some(Err(error)) => Some(Err(errors::broken(&error))),
-            None => {
-                if let Some(reusable) = connection.take().filter(|connection| connection.sender.is_ready()) {
-                    home.idle.lock().unwrap().push((Instant::now(), reusable));
+        let Self {
+            incoming,
+            connection,
+            home,
+        } = self.get_mut();
+        let Some(open) = connection else {
+            return Poll::Ready(None);
+        };
+        Poll::Ready(
+            match ready!(open.drive(context, |context| Pin::new(incoming).poll_frame(context))) {
+                Some(Ok(frame)) => Some(Ok(frame.into_data().unwrap_or_default())),
+                Some(Err(error)) => Some(Err(errors::broken(&error))),
+                None => {
+                    if let Some(reusable) = connection
+                        .take()
+                        .filter(|connection| connection.sender.is_ready())
+                    {
+                        home.idle.lock().unwrap().push((Instant::now(), reusable));
+                    }
+                    None
                 }
-                None
-            }
-        })
+            },
+        )
     }
 }

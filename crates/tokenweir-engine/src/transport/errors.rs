@@ -23,12 +23,22 @@ const MAX_QUOTED_BYTES: usize = 1000;
 
 /// The error for an HTTP status, or for its like inside an event or a gRPC status.
 pub(crate) fn from_status(status: u16, message: &str) -> EngineError {
-    let quoted = || if message.trim().is_empty() { format!("status {status}") } else { quote(message) };
+    let quoted = || {
+        if message.trim().is_empty() {
+            format!("status {status}")
+        } else {
+            quote(message)
+        }
+    };
     match status {
-        _ if TOO_LONG.iter().any(|phrase| message.contains(phrase)) => EngineError::PromptTooLong(quoted()),
+        _ if TOO_LONG.iter().any(|phrase| message.contains(phrase)) => {
+            EngineError::PromptTooLong(quoted())
+        }
         400 | 413 | 422 => EngineError::Refused(quoted()),
         // The engine's own words might quote the key.
-        401 | 403 => EngineError::Failed(format!("its API key is missing or wrong (status {status})")),
+        401 | 403 => {
+            EngineError::Failed(format!("its API key is missing or wrong (status {status})"))
+        }
         429 | 502..=504 => EngineError::Unavailable(quoted()),
         _ => EngineError::Failed(quoted()),
     }
@@ -41,12 +51,19 @@ fn quote(message: &str) -> String {
 
 /// The error for an `error` member. One that came after a 200 has no status, and names its own.
 pub(crate) fn from_json(status: Option<u16>, error: &Value) -> EngineError {
-    let message = error.get("message").or(error.get("detail")).unwrap_or(error);
-    let message = message.as_str().map_or_else(|| message.to_string(), str::to_owned);
+    let message = error
+        .get("message")
+        .or(error.get("detail"))
+        .unwrap_or(error);
+    let message = message
+        .as_str()
+        .map_or_else(|| message.to_string(), str::to_owned);
     let code = error["code"].as_u64().and_then(|code| code.try_into().ok());
     match error["type"].as_str() {
         Some("exceed_context_size_error") => EngineError::PromptTooLong(quote(&message)),
-        Some("invalid_request_error" | "BadRequestError") => from_status(status.or(code).unwrap_or(400), &message),
+        Some("invalid_request_error" | "BadRequestError") => {
+            from_status(status.or(code).unwrap_or(400), &message)
+        }
         _ => from_status(status.or(code).unwrap_or(500), &message),
     }
 }
@@ -64,7 +81,10 @@ pub(crate) fn unreadable(cause: impl Display) -> EngineError {
 }
 
 pub(super) fn oversized() -> EngineError {
-    EngineError::Failed(format!("it sent a message of more than {} MiB", MAX_MESSAGE_BYTES >> 20))
+    EngineError::Failed(format!(
+        "it sent a message of more than {} MiB",
+        MAX_MESSAGE_BYTES >> 20
+    ))
 }
 
 pub(super) fn unreachable(error: &(dyn Error + 'static)) -> EngineError {
@@ -76,7 +96,9 @@ pub(super) fn broken(error: &(dyn Error + 'static)) -> EngineError {
 }
 
 fn root_cause<'a>(error: &'a (dyn Error + 'static)) -> &'a (dyn Error + 'static) {
-    successors(Some(error), |&error| error.source()).last().unwrap_or(error)
+    successors(Some(error), |&error| error.source())
+        .last()
+        .unwrap_or(error)
 }
 
 #[cfg(test)]
@@ -92,13 +114,24 @@ mod tests {
             r#"{"detail":"no"}"#,
             "no\n",
         ] {
-            assert_eq!(from_body(400, body.as_bytes()), EngineError::Refused("no".into()), "{body}");
+            assert_eq!(
+                from_body(400, body.as_bytes()),
+                EngineError::Refused("no".into()),
+                "{body}"
+            );
         }
     }
 
     #[test]
     fn an_engine_is_quoted_briefly_and_never_on_its_key() {
-        assert_eq!(from_status(400, &"€".repeat(5000)), EngineError::Refused("€".repeat(333)));
-        assert!(!from_status(401, "sk-123 is wrong").to_string().contains("sk-123"));
+        assert_eq!(
+            from_status(400, &"€".repeat(5000)),
+            EngineError::Refused("€".repeat(333))
+        );
+        assert!(
+            !from_status(401, "sk-123 is wrong")
+                .to_string()
+                .contains("sk-123")
+        );
     }
 }

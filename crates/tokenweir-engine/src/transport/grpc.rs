@@ -38,16 +38,27 @@ pub(crate) struct Grpc {
 
 impl Grpc {
     /// `headers` go with every call.
-    pub(crate) fn new(address: &EngineAddress, headers: HeaderMap) -> Result<Self, tonic::transport::Error> {
+    pub(crate) fn new(
+        address: &EngineAddress,
+        headers: HeaderMap,
+    ) -> Result<Self, tonic::transport::Error> {
         let mut endpoint = Endpoint::from(address.uri())
             .connect_timeout(CONNECT_TIMEOUT)
             .tcp_nodelay(true)
             .initial_stream_window_size(CALL_WINDOW_BYTES)
             .initial_connection_window_size(CONNECTION_WINDOW_BYTES);
         if address.uses_tls() {
-            endpoint = endpoint.tls_config(ClientTlsConfig::new().with_native_roots().timeout(CONNECT_TIMEOUT))?;
+            endpoint = endpoint.tls_config(
+                ClientTlsConfig::new()
+                    .with_native_roots()
+                    .timeout(CONNECT_TIMEOUT),
+            )?;
         }
-        Ok(Self { endpoint, headers, connections: Mutex::default() })
+        Ok(Self {
+            endpoint,
+            headers,
+            connections: Mutex::default(),
+        })
     }
 
     /// Calls a method that answers with a stream.
@@ -69,10 +80,22 @@ impl Grpc {
     }
 
     /// Calls a method that takes an empty message and answers with one. `None` if the server lacks the method.
-    pub(crate) async fn ask<M: Message + Default>(&self, method: &'static str) -> Result<Option<M>, EngineError> {
-        let answer = async { call(&self.connection(), method, self.request((), None)).await?.try_collect().await };
+    pub(crate) async fn ask<M: Message + Default>(
+        &self,
+        method: &'static str,
+    ) -> Result<Option<M>, EngineError> {
+        let answer = async {
+            call(&self.connection(), method, self.request((), None))
+                .await?
+                .try_collect()
+                .await
+        };
         match answer.await {
-            Ok::<Vec<Bytes>, _>(mut messages) => messages.pop().map(M::decode).transpose().map_err(errors::unreadable),
+            Ok::<Vec<Bytes>, _>(mut messages) => messages
+                .pop()
+                .map(M::decode)
+                .transpose()
+                .map_err(errors::unreadable),
             Err(status) if status.code() == Code::Unimplemented => Ok(None),
             Err(status) => Err(error(status)),
         }
@@ -85,8 +108,14 @@ impl Grpc {
 
     fn connection(&self) -> Arc<Channel> {
         let mut connections = self.connections.lock().unwrap();
-        let with_room = connections.iter().find(|channel| Arc::strong_count(channel) <= CALLS_PER_CONNECTION);
-        with_room.cloned().unwrap_or_else(|| connections.push_mut(Arc::new(self.endpoint.connect_lazy())).clone())
+        let with_room = connections
+            .iter()
+            .find(|channel| Arc::strong_count(channel) <= CALLS_PER_CONNECTION);
+        with_room.cloned().unwrap_or_else(|| {
+            connections
+                .push_mut(Arc::new(self.endpoint.connect_lazy()))
+                .clone()
+        })
     }
 
     fn request<M>(&self, message: M, trace: Option<&TraceContext>) -> tonic::Request<M> {
@@ -100,9 +129,19 @@ async fn call<M: Message + 'static>(
     method: &'static str,
     request: tonic::Request<M>,
 ) -> Result<Streaming<Bytes>, Status> {
-    let mut client = tonic::client::Grpc::new(channel.clone()).max_decoding_message_size(MAX_MESSAGE_BYTES);
-    client.ready().await.map_err(|error| Status::from_error(error.into()))?;
-    let response = client.server_streaming(request, PathAndQuery::from_static(method), Undecoded(PhantomData)).await?;
+    let mut client =
+        tonic::client::Grpc::new(channel.clone()).max_decoding_message_size(MAX_MESSAGE_BYTES);
+    client
+        .ready()
+        .await
+        .map_err(|error| Status::from_error(error.into()))?;
+    let response = client
+        .server_streaming(
+            request,
+            PathAndQuery::from_static(method),
+            Undecoded(PhantomData),
+        )
+        .await?;
     Ok(response.into_inner())
 }
 
@@ -112,8 +151,12 @@ fn error(status: Status) -> EngineError {
         (Code::Unavailable, Some(cause)) => errors::unreachable(cause),
         (_, Some(cause)) => errors::broken(cause),
         (Code::InvalidArgument, None) => errors::from_status(400, status.message()),
-        (Code::Unauthenticated | Code::PermissionDenied, None) => errors::from_status(401, status.message()),
-        (Code::Unavailable | Code::ResourceExhausted, None) => errors::from_status(503, status.message()),
+        (Code::Unauthenticated | Code::PermissionDenied, None) => {
+            errors::from_status(401, status.message())
+        }
+        (Code::Unavailable | Code::ResourceExhausted, None) => {
+            errors::from_status(503, status.message())
+        }
         (_, None) => errors::from_status(500, status.message()),
     }
 }

@@ -32,33 +32,60 @@ impl Http {
     /// `headers` go with every request.
     pub(crate) fn new(address: &EngineAddress, mut headers: HeaderMap) -> Self {
         let uri = address.uri();
-        let host = uri.authority().and_then(|authority| authority.as_str().try_into().ok());
+        let host = uri
+            .authority()
+            .and_then(|authority| authority.as_str().try_into().ok());
         headers.insert(HOST, host.expect("an address has a host"));
         headers.insert(CONTENT_TYPE, HeaderValue::from_static("application/json"));
         let connections = Arc::new(Connections::new(address));
-        Self { connections, prefix: uri.path().trim_end_matches('/').into(), headers: headers.into() }
+        Self {
+            connections,
+            prefix: uri.path().trim_end_matches('/').into(),
+            headers: headers.into(),
+        }
     }
 
-    pub(crate) fn post(&self, path: &str, body: &impl Serialize, trace: Option<&TraceContext>) -> Call {
+    pub(crate) fn post(
+        &self,
+        path: &str,
+        body: &impl Serialize,
+        trace: Option<&TraceContext>,
+    ) -> Call {
         let body = serde_json::to_vec(body).expect("a request is plain data");
         self.send(Method::POST, path, body.into(), trace)
     }
 
     /// Posts a request that is answered with server-sent events.
-    pub(crate) fn stream(&self, path: &str, body: &impl Serialize, trace: Option<&TraceContext>) -> Messages {
+    pub(crate) fn stream(
+        &self,
+        path: &str,
+        body: &impl Serialize,
+        trace: Option<&TraceContext>,
+    ) -> Messages {
         deferred(self.post(path, body, trace).and_then(Answer::events))
     }
 
     /// Asks `/health`. A server that answers without having the route is alive too.
     pub(crate) async fn check_health(&self) -> Result<(), EngineError> {
-        let answer = self.send(Method::GET, "/health", Bytes::new(), None).await?;
-        let answer = if answer.lacks_route() { answer } else { answer.successful().await? };
+        let answer = self
+            .send(Method::GET, "/health", Bytes::new(), None)
+            .await?;
+        let answer = if answer.lacks_route() {
+            answer
+        } else {
+            answer.successful().await?
+        };
         answer.bytes().await.map(drop)
     }
 
     /// Gets a fact that we can do without: only a refused key is an error.
-    pub(crate) async fn look_up<T: DeserializeOwned>(&self, path: &str) -> Result<Option<T>, EngineError> {
-        let Ok(answer) = self.send(Method::GET, path, Bytes::new(), None).await else { return Ok(None) };
+    pub(crate) async fn look_up<T: DeserializeOwned>(
+        &self,
+        path: &str,
+    ) -> Result<Option<T>, EngineError> {
+        let Ok(answer) = self.send(Method::GET, path, Bytes::new(), None).await else {
+            return Ok(None);
+        };
         if answer.0.status() == StatusCode::UNAUTHORIZED {
             return Err(answer.into_error().await);
         }
@@ -68,7 +95,9 @@ impl Http {
     fn send(&self, method: Method, path: &str, body: Bytes, trace: Option<&TraceContext>) -> Call {
         let mut request = Request::new(Full::new(body));
         *request.method_mut() = method;
-        *request.uri_mut() = format!("{}{path}", self.prefix).try_into().expect("two valid paths make a valid path");
+        *request.uri_mut() = format!("{}{path}", self.prefix)
+            .try_into()
+            .expect("two valid paths make a valid path");
         *request.headers_mut() = with_trace(&self.headers, trace);
         let connections = self.connections.clone();
         Box::pin(async move { connections.send(request).await.map(Answer) })
@@ -93,11 +122,18 @@ impl Answer {
     }
 
     async fn successful(self) -> Result<Self, EngineError> {
-        if self.0.status().is_success() { Ok(self) } else { Err(self.into_error().await) }
+        if self.0.status().is_success() {
+            Ok(self)
+        } else {
+            Err(self.into_error().await)
+        }
     }
 
     async fn into_error(self) -> EngineError {
-        errors::from_body(self.0.status().as_u16(), &self.bytes().await.unwrap_or_default())
+        errors::from_body(
+            self.0.status().as_u16(),
+            &self.bytes().await.unwrap_or_default(),
+        )
     }
 
     async fn bytes(self) -> Result<Vec<u8>, EngineError> {

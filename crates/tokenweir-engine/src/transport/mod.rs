@@ -13,7 +13,9 @@ use futures_util::stream::BoxStream;
 use futures_util::{FutureExt, StreamExt, TryFutureExt};
 use hyper::HeaderMap;
 
-pub(crate) use self::errors::{from_json as error_from_json, from_status as error_from_status, unreadable};
+pub(crate) use self::errors::{
+    from_json as error_from_json, from_status as error_from_status, unreadable,
+};
 pub(crate) use self::grpc::Grpc;
 pub(crate) use self::http::Http;
 use crate::{EngineError, TraceContext};
@@ -27,7 +29,9 @@ const CONNECT_TIMEOUT: Duration = Duration::from_secs(3);
 pub(crate) type Messages = BoxStream<'static, Result<Bytes, EngineError>>;
 
 /// The messages of a reply that has yet to begin.
-pub(crate) fn deferred(reply: impl Future<Output = Result<Messages, EngineError>> + Send + 'static) -> Messages {
+pub(crate) fn deferred(
+    reply: impl Future<Output = Result<Messages, EngineError>> + Send + 'static,
+) -> Messages {
     // In a box of its own, the future's memory is freed when the reply begins.
     reply.boxed().try_flatten_stream().boxed()
 }

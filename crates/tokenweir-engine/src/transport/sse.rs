@@ -19,12 +19,17 @@ pub(crate) struct Events<B> {
 
 impl<B> Events<B> {
     pub(crate) fn new(body: B) -> Self {
-        Self { body, chunk: Bytes::new(), unfinished_line: BytesMut::new() }
+        Self {
+            body,
+            chunk: Bytes::new(),
+            unfinished_line: BytesMut::new(),
+        }
     }
 
     fn next_line(&mut self) -> Option<Bytes> {
         let Some(end) = memchr::memchr(b'\n', &self.chunk) else {
-            self.unfinished_line.extend_from_slice(&std::mem::take(&mut self.chunk));
+            self.unfinished_line
+                .extend_from_slice(&std::mem::take(&mut self.chunk));
             return None;
         };
         let line = self.chunk.split_to(end);
@@ -43,7 +48,10 @@ impl<B: Stream<Item = Result<Bytes, EngineError>> + Unpin> Stream for Events<B> 
     fn poll_next(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<Option<Self::Item>> {
         loop {
             while let Some(mut line) = self.next_line() {
-                if line.strip_prefix(b"data:").is_some_and(|data| !matches!(data.trim_ascii(), b"" | b"[DONE]")) {
+                if line
+                    .strip_prefix(b"data:")
+                    .is_some_and(|data| !matches!(data.trim_ascii(), b"" | b"[DONE]"))
+                {
                     line.advance(b"data:".len());
                     return Poll::Ready(Some(Ok(line)));
                 }
@@ -67,7 +75,8 @@ mod tests {
 
     #[tokio::test]
     async fn cuts_do_not_matter() {
-        let body = b": ping\n\ndata: 1\n\nevent: x\r\ndata:22\r\n\r\ndata:\n\ndata: [DONE]\n\ndata: cut o";
+        let body =
+            b": ping\n\ndata: 1\n\nevent: x\r\ndata:22\r\n\r\ndata:\n\ndata: [DONE]\n\ndata: cut o";
         for size in 1..=body.len() {
             let chunks = stream::iter(body.chunks(size).map(|chunk| Ok(Bytes::from_static(chunk))));
             let data: Vec<_> = Events::new(chunks).try_collect().await.unwrap();
@@ -78,6 +87,9 @@ mod tests {
     #[tokio::test]
     async fn an_endless_line_is_refused() {
         let chunks = stream::repeat(Ok(Bytes::from(vec![b'x'; 1 << 20])));
-        assert_eq!(Events::new(chunks).next().await, Some(Err(errors::oversized())));
+        assert_eq!(
+            Events::new(chunks).next().await,
+            Some(Err(errors::oversized()))
+        );
     }
 }

@@ -14,20 +14,35 @@ use crate::fixture::*;
 const ANSWER: &str = "a🦩b€🦩c<eos>";
 
 /// Workers of which the first `failures` to be asked fail after `after` ids. Each claims its whole prompt as cached.
-async fn workers(dialects: &[Dialect], failures: usize, after: usize, fault: Fault) -> Vec<StandIn> {
+async fn workers(
+    dialects: &[Dialect],
+    failures: usize,
+    after: usize,
+    fault: Fault,
+) -> Vec<StandIn> {
     let calls = Arc::new(AtomicUsize::new(0));
     let start = dialects.iter().map(|&dialect| {
         let calls = calls.clone();
         StandIn::start(config(dialect), move |asked: &Asked| {
-            let script = Script { cached_tokens: asked.prompt.len() as u32, ..continuing(ANSWER, asked) };
-            if calls.fetch_add(1, SeqCst) < failures { script.failing(after, fault) } else { script }
+            let script = Script {
+                cached_tokens: asked.prompt.len() as u32,
+                ..continuing(ANSWER, asked)
+            };
+            if calls.fetch_add(1, SeqCst) < failures {
+                script.failing(after, fault)
+            } else {
+                script
+            }
         })
     });
     join_all(start).await
 }
 
 fn whole() -> Outcome {
-    Outcome { cached_tokens: Some(PROMPT.len() as u32), ..Outcome::new(ANSWER, Finish::Stop) }
+    Outcome {
+        cached_tokens: Some(PROMPT.len() as u32),
+        ..Outcome::new(ANSWER, Finish::Stop)
+    }
 }
 
 fn times_asked(workers: &[StandIn]) -> usize {
@@ -39,8 +54,18 @@ async fn a_break_at_any_token_is_invisible() {
     for_each_dialect(async |dialect| {
         for after in 0..ids(ANSWER).len() {
             let workers = workers(&[dialect, Dialect::Vllm][..], 1, after, Fault::Cut).await;
-            assert_eq!(run(&pool(&workers).await, request(PROMPT)).await, Ok(whole()), "{dialect:?} after {after}");
-            assert_eq!(workers.iter().map(|worker| worker.exchanges().len()).collect::<Vec<_>>(), [1, 1]);
+            assert_eq!(
+                run(&pool(&workers).await, request(PROMPT)).await,
+                Ok(whole()),
+                "{dialect:?} after {after}"
+            );
+            assert_eq!(
+                workers
+                    .iter()
+                    .map(|worker| worker.exchanges().len())
+                    .collect::<Vec<_>>(),
+                [1, 1]
+            );
         }
     })
     .await;
@@ -48,15 +73,37 @@ async fn a_break_at_any_token_is_invisible() {
 
 #[tokio::test]
 async fn every_fault_is_invisible() {
-    let errors = [Fault::Error(500, "out of memory"), Fault::Error(503, "shutting down")];
+    let errors = [
+        Fault::Error(500, "out of memory"),
+        Fault::Error(503, "shutting down"),
+    ];
     for_each_dialect(async |dialect| {
-        for fault in [Fault::Abort, Fault::Cut, Fault::Close, Fault::Garbage, Fault::Hang].into_iter().chain(errors) {
+        for fault in [
+            Fault::Abort,
+            Fault::Cut,
+            Fault::Close,
+            Fault::Garbage,
+            Fault::Hang,
+        ]
+        .into_iter()
+        .chain(errors)
+        {
             let workers = workers(&[dialect; 2], 1, 5, fault).await;
             let mut options = options(&workers);
             options.next_token_timeout = Duration::from_secs(1);
             let pool = pool_with(options).await;
-            assert_eq!(run(&pool, request(PROMPT)).await, Ok(whole()), "{dialect:?} {fault:?}");
-            assert_eq!(pool.workers().iter().map(|worker| worker.failed).sum::<u64>(), 1);
+            assert_eq!(
+                run(&pool, request(PROMPT)).await,
+                Ok(whole()),
+                "{dialect:?} {fault:?}"
+            );
+            assert_eq!(
+                pool.workers()
+                    .iter()
+                    .map(|worker| worker.failed)
+                    .sum::<u64>(),
+                1
+            );
         }
     })
     .await;
@@ -65,7 +112,10 @@ async fn every_fault_is_invisible() {
 #[tokio::test]
 async fn a_generation_outlives_any_number_of_workers_while_it_advances() {
     let workers = workers(&Dialect::ALL, 5, 2, Fault::Close).await;
-    assert_eq!(run(&pool(&workers).await, request(PROMPT)).await, Ok(whole()));
+    assert_eq!(
+        run(&pool(&workers).await, request(PROMPT)).await,
+        Ok(whole())
+    );
     assert_eq!(times_asked(&workers), 6);
 }
 
@@ -75,7 +125,10 @@ async fn the_next_worker_is_asked_for_only_the_rest() {
     let mut request = request(PROMPT);
     (request.max_tokens, request.sampling.min_tokens) = (8, 7);
     let outcome = run(&pool(&workers).await, request).await.unwrap();
-    assert_eq!((outcome.text.as_str(), outcome.finish), ("a🦩b€", Some(Finish::Length)));
+    assert_eq!(
+        (outcome.text.as_str(), outcome.finish),
+        ("a🦩b€", Some(Finish::Length))
+    );
     let asked = &workers[1].exchanges()[0].asked;
     assert_eq!((asked.max_tokens, asked.min_tokens), (3, 2));
 }
@@ -83,12 +136,20 @@ async fn the_next_worker_is_asked_for_only_the_rest() {
 #[tokio::test]
 async fn a_killed_worker_is_replaced_mid_answer() {
     for_each_dialect(async |dialect| {
-        let first = StandIn::start(config(dialect), |asked| continuing(ANSWER, asked).failing(5, Fault::Hang)).await;
+        let first = StandIn::start(config(dialect), |asked| {
+            continuing(ANSWER, asked).failing(5, Fault::Hang)
+        })
+        .await;
         let second = StandIn::start(config(dialect), |asked| continuing(ANSWER, asked)).await;
         let pool = pool([&first, &second]).await;
         let mut first = Some(first);
         let kill_after_the_emoji = |text: &str| drop(first.take_if(|_| text.contains('🦩')));
-        let outcome = fold(pool.generate(request(PROMPT)).await.unwrap(), &VOCABULARY, kill_after_the_emoji).await;
+        let outcome = fold(
+            pool.generate(request(PROMPT)).await.unwrap(),
+            &VOCABULARY,
+            kill_after_the_emoji,
+        )
+        .await;
         assert_eq!(outcome, Outcome::new(ANSWER, Finish::Stop), "{dialect:?}");
     })
     .await;
@@ -108,13 +169,19 @@ async fn a_silent_worker_that_fails_its_health_check_is_not_waited_for() {
 #[tokio::test]
 async fn a_refusal_is_not_tried_elsewhere() {
     let workers = workers(&[Dialect::Vllm; 2], 1, 0, Fault::Error(400, "bad grammar")).await;
-    assert_eq!(run(&pool(&workers).await, request(PROMPT)).await, Err(EngineError::Refused("bad grammar".into())));
+    assert_eq!(
+        run(&pool(&workers).await, request(PROMPT)).await,
+        Err(EngineError::Refused("bad grammar".into()))
+    );
     assert_eq!(times_asked(&workers), 1);
 }
 
 #[tokio::test]
 async fn a_request_that_breaks_workers_does_not_get_to_all_of_them() {
     let workers = workers(&[Dialect::Vllm; 5], 5, 0, Fault::Error(500, "assertion")).await;
-    assert_eq!(run(&pool(&workers).await, request(PROMPT)).await, Err(EngineError::Failed("assertion".into())));
+    assert_eq!(
+        run(&pool(&workers).await, request(PROMPT)).await,
+        Err(EngineError::Failed("assertion".into()))
+    );
     assert_eq!(times_asked(&workers), 3);
 }

@@ -22,15 +22,27 @@ pub(crate) const CALL: u32 = 258;
 pub(crate) const PROMPT: &str = "Say something:";
 
 pub(crate) static VOCABULARY: LazyLock<Arc<Vocabulary>> = LazyLock::new(|| {
-    let ordinary = (0..=255).map(|byte| vec![byte]).chain([vec![0xf0, 0x9f]]).map(|bytes| (bytes, TokenKind::Ordinary));
-    Arc::new(ordinary.chain([("<eos>".into(), TokenKind::End), ("<call>".into(), TokenKind::Special)]).collect())
+    let ordinary = (0..=255)
+        .map(|byte| vec![byte])
+        .chain([vec![0xf0, 0x9f]])
+        .map(|bytes| (bytes, TokenKind::Ordinary));
+    Arc::new(
+        ordinary
+            .chain([
+                ("<eos>".into(), TokenKind::End),
+                ("<call>".into(), TokenKind::Special),
+            ])
+            .collect(),
+    )
 });
 
 /// Tokenizes by the longest match.
 pub(crate) fn ids(text: &str) -> Vec<u32> {
     let (mut rest, mut ids) = (text.as_bytes(), Vec::new());
     while let Some(&byte) = rest.first() {
-        let longer = [EMOJI_START, EOS, CALL].into_iter().find(|&id| rest.starts_with(VOCABULARY.bytes(id)));
+        let longer = [EMOJI_START, EOS, CALL]
+            .into_iter()
+            .find(|&id| rest.starts_with(VOCABULARY.bytes(id)));
         let id = longer.unwrap_or(byte.into());
         rest = &rest[VOCABULARY.bytes(id).len()..];
         ids.push(id);
@@ -41,7 +53,11 @@ pub(crate) fn ids(text: &str) -> Vec<u32> {
 /// The script of a model that answers [`PROMPT`] with this text, and can take it up at any token.
 pub(crate) fn continuing(answer: &str, asked: &Asked) -> Script {
     let whole = ids(&format!("{PROMPT}{answer}"));
-    Script::new(whole.strip_prefix(&asked.prompt[..]).map_or_else(|| ids("WRONG PROMPT"), <[u32]>::to_vec))
+    Script::new(
+        whole
+            .strip_prefix(&asked.prompt[..])
+            .map_or_else(|| ids("WRONG PROMPT"), <[u32]>::to_vec),
+    )
 }
 
 pub(crate) fn config(dialect: Dialect) -> Config {
@@ -54,15 +70,23 @@ pub(crate) async fn saying(answer: &'static str, config: Config) -> StandIn {
 
 pub(crate) fn options<'a>(engines: impl IntoIterator<Item = &'a StandIn>) -> PoolOptions {
     let mut options = PoolOptions::default();
-    options.engines = engines.into_iter().map(|engine| engine.address().parse().unwrap()).collect();
+    options.engines = engines
+        .into_iter()
+        .map(|engine| engine.address().parse().unwrap())
+        .collect();
     options.health_interval = Duration::from_millis(100);
     options
 }
 
 /// A pool whose workers have all been checked.
 pub(crate) async fn pool_with(options: PoolOptions) -> Pool {
-    let pool = Pool::start(VOCABULARY.clone(), &[EOS, CALL], options).await.unwrap();
-    eventually("every worker is checked", || !states(&pool).contains(&WorkerState::Joining)).await;
+    let pool = Pool::start(VOCABULARY.clone(), &[EOS, CALL], options)
+        .await
+        .unwrap();
+    eventually("every worker is checked", || {
+        !states(&pool).contains(&WorkerState::Joining)
+    })
+    .await;
     pool
 }
 
@@ -94,7 +118,13 @@ pub(crate) struct Outcome {
 impl Outcome {
     pub(crate) fn new(text: &str, finish: Finish) -> Self {
         let count = ids(text).len();
-        Self { text: text.into(), count, cached_tokens: Some(0), finish: Some(finish), ..Self::default() }
+        Self {
+            text: text.into(),
+            count,
+            cached_tokens: Some(0),
+            finish: Some(finish),
+            ..Self::default()
+        }
     }
 }
 
@@ -103,11 +133,20 @@ pub(crate) async fn run(pool: &Pool, request: Request) -> Result<Outcome, Engine
 }
 
 /// Reads a generation to its end, and shows `watch` the text so far after each step.
-pub(crate) async fn fold(mut steps: Generation, vocabulary: &Vocabulary, mut watch: impl FnMut(&str)) -> Outcome {
+pub(crate) async fn fold(
+    mut steps: Generation,
+    vocabulary: &Vocabulary,
+    mut watch: impl FnMut(&str),
+) -> Outcome {
     let (mut outcome, mut bytes) = (Outcome::default(), Vec::new());
     while let Some(step) = steps.next().await {
-        assert!(outcome.finish.is_none() && outcome.error.is_none(), "a step after the end: {step:?}");
-        let Ok(step) = step.map_err(|error| outcome.error = Some(error)) else { continue };
+        assert!(
+            outcome.finish.is_none() && outcome.error.is_none(),
+            "a step after the end: {step:?}"
+        );
+        let Ok(step) = step.map_err(|error| outcome.error = Some(error)) else {
+            continue;
+        };
         for token in step.tokens {
             if let Some(lost) = token.lost {
                 bytes.extend(lost.bytes);
@@ -115,7 +154,9 @@ pub(crate) async fn fold(mut steps: Generation, vocabulary: &Vocabulary, mut wat
             }
             bytes.extend(vocabulary.bytes(token.id));
             outcome.count += 1;
-            outcome.logprobs.extend(token.logprobs.map(|logprobs| *logprobs));
+            outcome
+                .logprobs
+                .extend(token.logprobs.map(|logprobs| *logprobs));
         }
         (outcome.cached_tokens, outcome.finish) = (step.cached_tokens, step.finish);
         outcome.text = String::from_utf8_lossy(&bytes).into_owned();
@@ -130,7 +171,9 @@ pub(crate) async fn eventually(what: impl Debug, mut is_so: impl FnMut() -> bool
             sleep(Duration::from_millis(5)).await;
         }
     };
-    timeout(Duration::from_secs(60), wait).await.unwrap_or_else(|_| panic!("never so: {what:?}"));
+    timeout(Duration::from_secs(60), wait)
+        .await
+        .unwrap_or_else(|_| panic!("never so: {what:?}"));
 }
 
 pub(crate) async fn for_each_dialect(test: impl AsyncFn(Dialect)) {

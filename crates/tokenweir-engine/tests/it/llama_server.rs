@@ -30,43 +30,90 @@ struct Rig {
 
 impl Rig {
     async fn start() -> Self {
-        assert!(Command::new(SCRIPT).arg("--prepare").status().await.unwrap().success());
-        let load = || Tokenizer::load(&Checkpoint::open("ibm-granite/granite-4.0-350m").unwrap()).unwrap();
+        assert!(
+            Command::new(SCRIPT)
+                .arg("--prepare")
+                .status()
+                .await
+                .unwrap()
+                .success()
+        );
+        let load =
+            || Tokenizer::load(&Checkpoint::open("ibm-granite/granite-4.0-350m").unwrap()).unwrap();
         let tokenizer = tokio::task::spawn_blocking(load).await.unwrap();
-        let ports = [(); 2].map(|()| TcpListener::bind("127.0.0.1:0").unwrap()).map(|l| l.local_addr().unwrap().port());
+        let ports = [(); 2]
+            .map(|()| TcpListener::bind("127.0.0.1:0").unwrap())
+            .map(|l| l.local_addr().unwrap().port());
         let servers = ports.map(|port| {
             let mut command = Command::new(SCRIPT);
-            command.arg(port.to_string()).args(["--threads", "1", "--api-key", "key"]);
-            (port, command.stdout(Stdio::null()).stderr(Stdio::null()).kill_on_drop(true).spawn().unwrap())
+            command
+                .arg(port.to_string())
+                .args(["--threads", "1", "--api-key", "key"]);
+            (
+                port,
+                command
+                    .stdout(Stdio::null())
+                    .stderr(Stdio::null())
+                    .kill_on_drop(true)
+                    .spawn()
+                    .unwrap(),
+            )
         });
         let mut options = PoolOptions::default();
-        options.engines = ports.map(|port| format!("llama.cpp=127.0.0.1:{port}").parse().unwrap()).into();
+        options.engines = ports
+            .map(|port| format!("llama.cpp=127.0.0.1:{port}").parse().unwrap())
+            .into();
         options.api_key = Some("key".into());
-        let pool = Pool::start(tokenizer.vocabulary().clone(), &[END_OF_TEXT], options).await.unwrap();
+        let pool = Pool::start(tokenizer.vocabulary().clone(), &[END_OF_TEXT], options)
+            .await
+            .unwrap();
         eventually("both join", || states(&pool) == [WorkerState::Up; 2]).await;
-        Self { tokenizer, servers, pool }
+        Self {
+            tokenizer,
+            servers,
+            pool,
+        }
     }
 
     fn greedy(&self, max_tokens: u32) -> Request {
         let mut sampling = Sampling::default();
         sampling.temperature = 0.0;
-        Request::new(self.tokenizer.encode(PATTERN).unwrap().into(), max_tokens, sampling)
+        Request::new(
+            self.tokenizer.encode(PATTERN).unwrap().into(),
+            max_tokens,
+            sampling,
+        )
     }
 
     async fn run(&self, request: Request) -> Outcome {
-        fold(self.pool.generate(request).await.unwrap(), self.tokenizer.vocabulary(), |_| {}).await
+        fold(
+            self.pool.generate(request).await.unwrap(),
+            self.tokenizer.vocabulary(),
+            |_| {},
+        )
+        .await
     }
 
     fn busy_worker(&self) -> usize {
-        self.pool.workers().iter().position(|worker| worker.running == 1).unwrap()
+        self.pool
+            .workers()
+            .iter()
+            .position(|worker| worker.running == 1)
+            .unwrap()
     }
 
     async fn has_busy_slot(&self, worker: usize) -> bool {
-        let mut socket = TcpStream::connect(("127.0.0.1", self.servers[worker].0)).await.unwrap();
-        socket.write_all(b"GET /slots HTTP/1.0\r\nAuthorization: Bearer key\r\n\r\n").await.unwrap();
+        let mut socket = TcpStream::connect(("127.0.0.1", self.servers[worker].0))
+            .await
+            .unwrap();
+        socket
+            .write_all(b"GET /slots HTTP/1.0\r\nAuthorization: Bearer key\r\n\r\n")
+            .await
+            .unwrap();
         let mut response = String::new();
         socket.read_to_string(&mut response).await.unwrap();
-        let slots: Vec<Value> = serde_json::from_str(response.split_once("\r\n\r\n").unwrap().1).unwrap();
+        let slots: Vec<Value> =
+            serde_json::from_str(response.split_once("\r\n\r\n").unwrap().1).unwrap();
         slots.iter().any(|slot| slot["is_processing"] == true)
     }
 }
@@ -86,30 +133,55 @@ async fn lost_ids_logprobs_and_cache(rig: &Rig) {
     let mut request = rig.greedy(4);
     request.sampling.logprobs = Some(2);
     let outcome = rig.run(request).await;
-    assert_eq!((outcome.text.as_str(), outcome.count, outcome.finish), ("🦩a", 4, Some(Finish::Length)));
-    assert_eq!(outcome.logprobs.len(), 2, "one for each id that was not lost");
-    assert!(outcome.logprobs.iter().all(|position| position.top.len() == 2 && position.top[0].1 == position.logprob));
+    assert_eq!(
+        (outcome.text.as_str(), outcome.count, outcome.finish),
+        ("🦩a", 4, Some(Finish::Length))
+    );
+    assert_eq!(
+        outcome.logprobs.len(),
+        2,
+        "one for each id that was not lost"
+    );
+    assert!(
+        outcome
+            .logprobs
+            .iter()
+            .all(|position| position.top.len() == 2 && position.top[0].1 == position.logprob)
+    );
 
     let again = rig.run(rig.greedy(0)).await;
-    assert_eq!((outcome.cached_tokens, again.cached_tokens, again.count), (Some(0), Some(16), 0));
+    assert_eq!(
+        (outcome.cached_tokens, again.cached_tokens, again.count),
+        (Some(0), Some(16), 0)
+    );
 }
 
 async fn endings(rig: &Rig) {
     let mut at_stop_id = rig.greedy(50);
     at_stop_id.sampling.stop_token_ids = rig.tokenizer.encode("a").unwrap();
     let outcome = rig.run(at_stop_id).await;
-    assert_eq!((outcome.text.as_str(), outcome.finish), ("🦩a", Some(Finish::Stop)));
+    assert_eq!(
+        (outcome.text.as_str(), outcome.finish),
+        ("🦩a", Some(Finish::Stop))
+    );
 
     let mut eager_to_end = rig.greedy(50);
-    (eager_to_end.sampling.logit_bias, eager_to_end.sampling.min_tokens) = (vec![(END_OF_TEXT, 100.0)], 4);
+    (
+        eager_to_end.sampling.logit_bias,
+        eager_to_end.sampling.min_tokens,
+    ) = (vec![(END_OF_TEXT, 100.0)], 4);
     assert_eq!(rig.run(eager_to_end).await.text, "🦩a<|end_of_text|>");
 
     let mut not_utf8 = rig.greedy(4);
-    not_utf8.sampling.logit_bias = vec![(*rig.tokenizer.encode("🦩").unwrap().last().unwrap(), 100.0)];
+    not_utf8.sampling.logit_bias =
+        vec![(*rig.tokenizer.encode("🦩").unwrap().last().unwrap(), 100.0)];
     assert_eq!(rig.run(not_utf8).await.finish, Some(Finish::Length));
 
     let too_long = Request::new(vec![64; 9000].into(), 1, Sampling::default());
-    assert!(matches!(rig.pool.generate(too_long).await.err(), Some(EngineError::PromptTooLong(_))));
+    assert!(matches!(
+        rig.pool.generate(too_long).await.err(),
+        Some(EngineError::PromptTooLong(_))
+    ));
 }
 
 async fn abort(rig: &Rig) {
@@ -137,6 +209,9 @@ async fn death_after_an_emoji(rig: &mut Rig) {
         rig.servers[worker].1.start_kill().unwrap();
     };
     let outcome = fold(generation, rig.tokenizer.vocabulary(), kill).await;
-    assert_eq!((outcome.text.as_str(), outcome.count, outcome.error), ("🦩a🦩a🦩a", 12, None));
+    assert_eq!(
+        (outcome.text.as_str(), outcome.count, outcome.error),
+        ("🦩a🦩a🦩a", 12, None)
+    );
     assert_eq!(rig.pool.workers()[worker].failed, 1);
 }

@@ -12,15 +12,28 @@ fn with_every_setting() -> Request {
     let mut request = request(PROMPT);
     request.max_tokens = 9;
     let sampling = &mut request.sampling;
-    (sampling.temperature, sampling.top_p, sampling.top_k, sampling.min_p) = (0.7, 0.9, 40, 0.05);
-    (sampling.presence_penalty, sampling.frequency_penalty, sampling.repetition_penalty) = (0.1, -0.2, 1.3);
+    (
+        sampling.temperature,
+        sampling.top_p,
+        sampling.top_k,
+        sampling.min_p,
+    ) = (0.7, 0.9, 40, 0.05);
+    (
+        sampling.presence_penalty,
+        sampling.frequency_penalty,
+        sampling.repetition_penalty,
+    ) = (0.1, -0.2, 1.3);
     (sampling.seed, sampling.logprobs) = (Some(42), Some(2));
     (sampling.logit_bias, sampling.stop_token_ids) = (vec![(7, -100.0), (97, 1.5)], vec![46, EOS]);
     request
 }
 
 async fn exchange(dialect: Dialect, request: Request) -> Exchange {
-    let engine = StandIn::start(config(dialect), |_| Script { cached_tokens: 3, ..Script::new(ids("hi.")) }).await;
+    let engine = StandIn::start(config(dialect), |_| Script {
+        cached_tokens: 3,
+        ..Script::new(ids("hi."))
+    })
+    .await;
     run(&pool([&engine]).await, request).await.unwrap();
     engine.exchanges().remove(0)
 }
@@ -33,7 +46,11 @@ async fn every_setting_comes_through() {
             request_id: asked.request_id.clone(),
             prompt: ids(PROMPT),
             max_tokens: 9,
-            stop_token_ids: if dialect == Dialect::LlamaCpp { vec![] } else { vec![EOS, CALL, 46] },
+            stop_token_ids: if dialect == Dialect::LlamaCpp {
+                vec![]
+            } else {
+                vec![EOS, CALL, 46]
+            },
             logprobs: Some(2),
             logit_bias: vec![(7, -100.0), (97, 1.5)],
             seed: Some(42),
@@ -52,8 +69,16 @@ async fn neutral_settings_are_sent_too_since_defaults_differ() {
         let mut request = request(PROMPT);
         request.sampling.temperature = 0.0;
         let asked = exchange(dialect, request).await.asked;
-        assert_eq!(asked.settings, [0.0, 1.0, 0.0, 0.0, 0.0, 1.0].map(Some), "{dialect:?}");
-        assert_eq!((asked.top_k, asked.seed, asked.logprobs), (0, None, None), "{dialect:?}");
+        assert_eq!(
+            asked.settings,
+            [0.0, 1.0, 0.0, 0.0, 0.0, 1.0].map(Some),
+            "{dialect:?}"
+        );
+        assert_eq!(
+            (asked.top_k, asked.seed, asked.logprobs),
+            (0, None, None),
+            "{dialect:?}"
+        );
     })
     .await;
 }
@@ -63,16 +88,27 @@ async fn min_tokens_holds_on_every_engine() {
     for_each_dialect(async |dialect| {
         // A model that ends as soon as it may.
         let engine = StandIn::start(config(dialect), |asked| {
-            let may_never_end =
-                asked.ignore_eos && asked.logit_bias.iter().any(|&(id, bias)| id == CALL && bias < -1e6);
-            let forced = if may_never_end { asked.max_tokens } else { asked.min_tokens };
+            let may_never_end = asked.ignore_eos
+                && asked
+                    .logit_bias
+                    .iter()
+                    .any(|&(id, bias)| id == CALL && bias < -1e6);
+            let forced = if may_never_end {
+                asked.max_tokens
+            } else {
+                asked.min_tokens
+            };
             Script::new(ids(&format!("{}<call>", "a".repeat(forced as usize))))
         })
         .await;
         let mut request = request(PROMPT);
         request.sampling.min_tokens = 3;
         let outcome = run(&pool([&engine]).await, request).await.unwrap();
-        assert_eq!((outcome.text.as_str(), outcome.finish), ("aaa<call>", Some(Finish::Stop)), "{dialect:?}");
+        assert_eq!(
+            (outcome.text.as_str(), outcome.finish),
+            ("aaa<call>", Some(Finish::Stop)),
+            "{dialect:?}"
+        );
     })
     .await;
 }
@@ -82,7 +118,10 @@ async fn a_bias_beyond_a_dense_vocabulary_is_refused() {
     let engine = saying("hi", config(Dialect::Trtllm)).await;
     let mut request = request(PROMPT);
     request.sampling.logit_bias = vec![(u32::MAX, 1.0)];
-    assert!(matches!(run(&pool([&engine]).await, request).await, Err(EngineError::Refused(_))));
+    assert!(matches!(
+        run(&pool([&engine]).await, request).await,
+        Err(EngineError::Refused(_))
+    ));
 }
 
 #[tokio::test]
@@ -94,12 +133,19 @@ async fn a_well_formed_trace_is_passed_on() {
         headers.insert("tracestate", "a=b".parse().unwrap());
         TraceContext::from_headers(&headers)
     };
-    assert_eq!([trace(&parent[1..]), trace(&parent.replace('c', "z"))], [None, None]);
+    assert_eq!(
+        [trace(&parent[1..]), trace(&parent.replace('c', "z"))],
+        [None, None]
+    );
     for_each_dialect(async |dialect| {
         let mut request = request(PROMPT);
         request.trace = trace(parent);
         let headers = exchange(dialect, request).await.headers;
-        assert_eq!([&headers["traceparent"], &headers["tracestate"]], [parent, "a=b"], "{dialect:?}");
+        assert_eq!(
+            [&headers["traceparent"], &headers["tracestate"]],
+            [parent, "a=b"],
+            "{dialect:?}"
+        );
     })
     .await;
 }
@@ -109,7 +155,10 @@ async fn a_well_formed_trace_is_passed_on() {
 #[ignore = "needs ENGINE_SCHEMAS_PYTHON; see .ci/check_engine_schemas.py"]
 async fn requests_and_stand_ins_fit_the_engines_own_schemas() {
     let mut exchanges = Vec::new();
-    for dialect in Dialect::ALL.into_iter().filter(|&dialect| dialect != Dialect::LlamaCpp) {
+    for dialect in Dialect::ALL
+        .into_iter()
+        .filter(|&dialect| dialect != Dialect::LlamaCpp)
+    {
         let mut full = with_every_setting();
         full.sampling.min_tokens = 1;
         for (name, request) in [("full", full), ("plain", request(PROMPT))] {
@@ -121,6 +170,16 @@ async fn requests_and_stand_ins_fit_the_engines_own_schemas() {
     let file = tempfile::NamedTempFile::new().unwrap();
     serde_json::to_writer(&file, &exchanges).unwrap();
     let python = std::env::var("ENGINE_SCHEMAS_PYTHON").expect("ENGINE_SCHEMAS_PYTHON");
-    let script = concat!(env!("CARGO_MANIFEST_DIR"), "/../../.ci/check_engine_schemas.py");
-    assert!(std::process::Command::new(python).arg(script).arg(file.path()).status().unwrap().success());
+    let script = concat!(
+        env!("CARGO_MANIFEST_DIR"),
+        "/../../.ci/check_engine_schemas.py"
+    );
+    assert!(
+        std::process::Command::new(python)
+            .arg(script)
+            .arg(file.path())
+            .status()
+            .unwrap()
+            .success()
+    );
 }

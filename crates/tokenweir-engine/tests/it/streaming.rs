@@ -10,7 +10,10 @@ use tokenweir_standin::{Config, Dialect, Fault, Script, StandIn};
 use crate::fixture::*;
 
 async fn hanging(dialect: Dialect, after: usize) -> StandIn {
-    StandIn::start(config(dialect), move |_| Script::new(vec![97; after + 1]).failing(after, Fault::Hang)).await
+    StandIn::start(config(dialect), move |_| {
+        Script::new(vec![97; after + 1]).failing(after, Fault::Hang)
+    })
+    .await
 }
 
 #[tokio::test]
@@ -19,15 +22,18 @@ async fn a_drop_frees_the_engine_before_or_after_the_first_token() {
         for after in [0, 1] {
             let engine = hanging(dialect, after).await;
             let pool = pool([&engine]).await;
-            let mut generation = Box::pin(async { pool.generate(request(PROMPT)).await.unwrap().count().await });
+            let mut generation =
+                Box::pin(async { pool.generate(request(PROMPT)).await.unwrap().count().await });
             tokio::select! {
                 _ = &mut generation => panic!("a hanging generation ended"),
                 () = eventually(dialect, || engine.running() == 1) => drop(generation),
             }
             eventually(dialect, || engine.running() == 0).await;
             if dialect.kind() == "sglang" {
-                eventually("an abort by id", || engine.aborted() == [engine.exchanges().remove(0).asked.request_id])
-                    .await;
+                eventually("an abort by id", || {
+                    engine.aborted() == [engine.exchanges().remove(0).asked.request_id]
+                })
+                .await;
             }
             assert_eq!(pool.workers()[0].failed, 0);
         }
@@ -38,9 +44,11 @@ async fn a_drop_frees_the_engine_before_or_after_the_first_token() {
 #[tokio::test]
 async fn all_that_is_waiting_comes_in_one_step() {
     for_each_dialect(async |dialect| {
-        let engine =
-            StandIn::start(config(dialect), |_| Script { pace: Duration::from_millis(1), ..Script::new([97; 50]) })
-                .await;
+        let engine = StandIn::start(config(dialect), |_| Script {
+            pace: Duration::from_millis(1),
+            ..Script::new([97; 50])
+        })
+        .await;
         let pool = pool([&engine]).await;
         let generation = pool.generate(request(PROMPT)).await.unwrap();
         eventually(dialect, || engine.running() == 0).await;
@@ -62,7 +70,11 @@ async fn a_connection_serves_one_generation_after_another() {
             run(&pool, request(PROMPT)).await.unwrap();
         }
         // A stock vLLM's first answer is not read.
-        assert!(engine.connections() <= 2, "{dialect:?} got {} connections", engine.connections());
+        assert!(
+            engine.connections() <= 2,
+            "{dialect:?} got {} connections",
+            engine.connections()
+        );
         assert!(engine.aborted().is_empty());
     })
     .await;
@@ -73,7 +85,9 @@ async fn grpc_streams_are_not_limited_to_one_connection() {
     // The stand-in, like most HTTP/2 servers, limits a connection: to 200 streams.
     let engine = hanging(Dialect::Trtllm, 1).await;
     let pool = pool([&engine]).await;
-    let open = try_join_all((0..500).map(|_| pool.generate(request(PROMPT)))).await.unwrap();
+    let open = try_join_all((0..500).map(|_| pool.generate(request(PROMPT))))
+        .await
+        .unwrap();
     assert_eq!(engine.running(), 500);
     drop(open);
     eventually("all are freed", || engine.running() == 0).await;
@@ -82,7 +96,10 @@ async fn grpc_streams_are_not_limited_to_one_connection() {
 #[tokio::test]
 async fn a_client_that_stops_reading_holds_up_its_engine_and_nobody_else() {
     const LENGTH: usize = 20_000;
-    let config = Config { records: false, ..config(Dialect::Trtllm) };
+    let config = Config {
+        records: false,
+        ..config(Dialect::Trtllm)
+    };
     let engine = StandIn::start(config, |_| Script::new([97; LENGTH])).await;
     let pool = pool([&engine]).await;
     let mut request = request(PROMPT);

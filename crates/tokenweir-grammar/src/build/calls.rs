@@ -20,14 +20,23 @@ struct Way {
 impl Way {
     fn all(tables: &[CallLayout]) -> Vec<Self> {
         let or = |patterns: &[String], hole: &str| {
-            if patterns.is_empty() { vec![hole.to_owned()] } else { patterns.to_vec() }
+            if patterns.is_empty() {
+                vec![hole.to_owned()]
+            } else {
+                patterns.to_vec()
+            }
         };
         let mut ways = Vec::new();
         for (table, layout) in tables.iter().enumerate() {
             for section in or(&layout.sections, "{calls}") {
                 for wrapper in or(&layout.wrappers, "{call}") {
-                    let calls = layout.calls.iter().map(|call| wrapper.replace("{call}", call));
-                    ways.extend(calls.map(|call| Self::new(table, &section, &call, &layout.between)));
+                    let calls = layout
+                        .calls
+                        .iter()
+                        .map(|call| wrapper.replace("{call}", call));
+                    ways.extend(
+                        calls.map(|call| Self::new(table, &section, &call, &layout.between)),
+                    );
                 }
             }
         }
@@ -38,8 +47,17 @@ impl Way {
     fn new(table: usize, section: &str, call: &str, between: &str) -> Self {
         let (open, close) = around(section, "{calls}");
         let (call, space) = call.split_at(call.trim_end().len());
-        let (between, close) = (format!("{space}{between}"), format!("{space}{close}").trim_end().to_owned());
-        Self { table, open: open.to_owned(), call: call.to_owned(), between, close }
+        let (between, close) = (
+            format!("{space}{between}"),
+            format!("{space}{close}").trim_end().to_owned(),
+        );
+        Self {
+            table,
+            open: open.to_owned(),
+            call: call.to_owned(),
+            between,
+            close,
+        }
     }
 
     fn is_bare(&self) -> bool {
@@ -81,15 +99,27 @@ impl Turn<'_, '_> {
     fn fillings(&self, table: usize) -> Vec<(&str, [(&'static str, Expr); 2])> {
         let tools = self.demand.tools.iter().zip(&self.arguments[table]);
         tools
-            .map(|((name, _), arguments)| (name.as_str(), [("{name}", text(name)), ("{arguments}", arguments.clone())]))
+            .map(|((name, _), arguments)| {
+                (
+                    name.as_str(),
+                    [("{name}", text(name)), ("{arguments}", arguments.clone())],
+                )
+            })
             .collect()
     }
 
     /// The pattern, filled for any one tool.
     fn any_tool(&mut self, table: usize, pattern: &str) -> Expr {
         let (lead, tail) = pattern.split_at(split_at_hole(pattern).0.len());
-        let tools = choice(self.fillings(table).iter().map(|(_, fillings)| self.builder.fill(tail, fillings)));
-        sequence([self.builder.fill(lead, &[]), self.builder.rules.phrase(tools)])
+        let tools = choice(
+            self.fillings(table)
+                .iter()
+                .map(|(_, fillings)| self.builder.fill(tail, fillings)),
+        );
+        sequence([
+            self.builder.fill(lead, &[]),
+            self.builder.rules.phrase(tools),
+        ])
     }
 
     fn after_first_call(&mut self, way: &Way) -> Expr {
@@ -117,16 +147,25 @@ impl Turn<'_, '_> {
 
     /// Calls without a marker, if that is how the format usually writes them.
     pub(super) fn bare_calls(&mut self) -> Expr {
-        choice(self.ways().iter().filter(|way| way.is_bare() && way.table == 0).map(|way| {
-            let tools: Vec<_> = (self.fillings(0).iter())
-                .map(|(name, fillings)| {
-                    let (opening, rest) = way.bare_opening(name);
-                    (opening, self.builder.fill(rest, fillings))
-                })
-                .collect();
-            let first = choice(tools.into_iter().map(|(opening, rest)| sequence([self.bare_lead(&opening), rest])));
-            sequence([first, self.after_first_call(way)])
-        }))
+        choice(
+            self.ways()
+                .iter()
+                .filter(|way| way.is_bare() && way.table == 0)
+                .map(|way| {
+                    let tools: Vec<_> = (self.fillings(0).iter())
+                        .map(|(name, fillings)| {
+                            let (opening, rest) = way.bare_opening(name);
+                            (opening, self.builder.fill(rest, fillings))
+                        })
+                        .collect();
+                    let first = choice(
+                        tools
+                            .into_iter()
+                            .map(|(opening, rest)| sequence([self.bare_lead(&opening), rest])),
+                    );
+                    sequence([first, self.after_first_call(way)])
+                }),
+        )
     }
 
     /// The start of a bare call, cut into lexemes as its rival is: prose is one, and JSON has one for each string.
@@ -147,24 +186,45 @@ impl Turn<'_, '_> {
     pub(super) fn bare_openings(&self) -> Vec<String> {
         let ways = self.ways();
         let bare = ways.iter().filter(|way| way.is_bare());
-        bare.flat_map(|way| self.demand.offered.iter().map(|name| way.bare_opening(name).0)).collect()
+        bare.flat_map(|way| {
+            self.demand
+                .offered
+                .iter()
+                .map(|name| way.bare_opening(name).0)
+        })
+        .collect()
     }
 
     /// Calls that are a message each. There is only one if its closer ends the turn.
     pub(super) fn call_messages(&mut self, start: &str) -> Expr {
         let layout = &self.builder.markers.layout;
         let ways = self.ways();
-        let messages =
-            ways.iter().flat_map(|way| layout.calls[way.table].messages.iter().map(move |message| (way, message)));
+        let messages = ways.iter().flat_map(|way| {
+            layout.calls[way.table]
+                .messages
+                .iter()
+                .map(move |message| (way, message))
+        });
         choice(messages.map(|(way, message)| {
             let (header, closer) = around(message, "{call}");
-            let call = self.any_tool(way.table, &format!("{header}{}{}{}", way.open, way.call, way.close));
+            let call = self.any_tool(
+                way.table,
+                &format!("{header}{}{}{}", way.open, way.call, way.close),
+            );
             if layout.end_tokens.iter().any(|token| token == closer) {
                 return call;
             }
             let closer = self.builder.fill(closer, &[]);
             let next = sequence([closer.clone(), self.builder.fill(start, &[]), call.clone()]);
-            sequence([call, if self.demand.single_call { EMPTY } else { next.many() }, closer.optional()])
+            sequence([
+                call,
+                if self.demand.single_call {
+                    EMPTY
+                } else {
+                    next.many()
+                },
+                closer.optional(),
+            ])
         }))
     }
 }

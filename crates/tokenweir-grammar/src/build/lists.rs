@@ -13,7 +13,11 @@ pub(super) struct Entries {
 
 impl Entries {
     pub(super) fn none() -> Self {
-        Self { some: NEVER, may_be_empty: true, following: EMPTY }
+        Self {
+            some: NEVER,
+            may_be_empty: true,
+            following: EMPTY,
+        }
     }
 
     /// One entry, from `min` to `max` times.
@@ -22,9 +26,17 @@ impl Entries {
             return Self::none();
         }
         let next = sequence([separator.clone(), entry.clone()]);
-        let more =
-            if max == Some(0) { NEVER } else { next.clone().repeat(min.saturating_sub(1), max.map(|max| max - 1)) };
-        Self { some: sequence([entry, more]), may_be_empty: min == 0, following: next.repeat(min, max) }
+        let more = if max == Some(0) {
+            NEVER
+        } else {
+            next.clone()
+                .repeat(min.saturating_sub(1), max.map(|max| max - 1))
+        };
+        Self {
+            some: sequence([entry, more]),
+            may_be_empty: min == 0,
+            following: next.repeat(min, max),
+        }
     }
 
     /// All of the lists, one after the other. Halving keeps the rules both few and shallow.
@@ -35,9 +47,16 @@ impl Entries {
         let second = Self::joined(lists.split_off(lists.len() / 2), rules);
         let first = Self::joined(lists, rules);
         let following = rules.phrase(second.following);
-        let skipping_first = if first.may_be_empty { second.some } else { NEVER };
+        let skipping_first = if first.may_be_empty {
+            second.some
+        } else {
+            NEVER
+        };
         Self {
-            some: rules.phrase(choice([sequence([first.some, following.clone()]), skipping_first])),
+            some: rules.phrase(choice([
+                sequence([first.some, following.clone()]),
+                skipping_first,
+            ])),
             may_be_empty: first.may_be_empty && second.may_be_empty,
             following: sequence([first.following, following]),
         }
@@ -46,6 +65,10 @@ impl Entries {
     /// The entries and then `after`, or nothing if there may be none.
     pub(super) fn then(self, after: Expr) -> Expr {
         let some = sequence([self.some, after]);
-        if self.may_be_empty { some.optional() } else { some }
+        if self.may_be_empty {
+            some.optional()
+        } else {
+            some
+        }
     }
 }

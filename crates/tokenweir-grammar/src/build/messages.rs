@@ -10,34 +10,57 @@ impl Turn<'_, '_> {
     pub(super) fn free_messages(&mut self, start: &str, place: Place) -> Expr {
         let markers = self.builder.markers;
         let (layout, text) = (&markers.layout, self.message_text(&[]));
-        let to_next = |turn: &mut Self, close: &str| turn.builder.then(text.clone(), &format!("{close}{start}"), &[]);
-        let to_end = |turn: &mut Self, close: &str| choice([text.clone(), turn.builder.then(text.clone(), close, &[])]);
+        let to_next = |turn: &mut Self, close: &str| {
+            turn.builder
+                .then(text.clone(), &format!("{close}{start}"), &[])
+        };
+        let to_end = |turn: &mut Self, close: &str| {
+            choice([text.clone(), turn.builder.then(text.clone(), close, &[])])
+        };
         let earlier = self.any_message(layout.reasoning.iter().chain(&layout.content), to_next);
-        let last = choice([self.any_message(&layout.content, to_end), self.call_messages(start)]);
+        let last = choice([
+            self.any_message(&layout.content, to_end),
+            self.call_messages(start),
+        ]);
         let (rest, close) = (sequence([earlier.many(), last]), place.closer(markers));
         match place {
             Place::Start | Place::AfterReasoning => rest,
             Place::Reasoning(_) => sequence([to_next(self, close), rest]),
-            Place::Content(_) => choice([to_end(self, close), sequence([to_next(self, close), rest])]),
+            Place::Content(_) => {
+                choice([to_end(self, close), sequence([to_next(self, close), rest])])
+            }
         }
     }
 
     /// At most one message of reasoning, so that none can put it off for ever, and then calls or a JSON answer.
     pub(super) fn forced_messages(&mut self, start: &str, place: Place) -> Expr {
         let markers = self.builder.markers;
-        let (layout, text) = (&markers.layout, self.message_text(&markers.layout.end_tokens));
-        let to_next = |turn: &mut Self, close: &str| turn.builder.then(text.clone(), &format!("{close}{start}"), &[]);
-        let json = |turn: &mut Self, close: &str| sequence([turn.answer(), turn.builder.fill(close, &[]).optional()]);
-        let last = choice([self.any_message(layout.content.first(), json), self.call_messages(start)]);
+        let (layout, text) = (
+            &markers.layout,
+            self.message_text(&markers.layout.end_tokens),
+        );
+        let to_next = |turn: &mut Self, close: &str| {
+            turn.builder
+                .then(text.clone(), &format!("{close}{start}"), &[])
+        };
+        let json = |turn: &mut Self, close: &str| {
+            sequence([turn.answer(), turn.builder.fill(close, &[]).optional()])
+        };
+        let last = choice([
+            self.any_message(layout.content.first(), json),
+            self.call_messages(start),
+        ]);
         let close = place.closer(markers);
         match place {
-            Place::Start | Place::AfterReasoning => {
-                sequence([self.any_message(&layout.reasoning, to_next).optional(), last])
-            }
+            Place::Start | Place::AfterReasoning => sequence([
+                self.any_message(&layout.reasoning, to_next).optional(),
+                last,
+            ]),
             Place::Reasoning(_) => sequence([to_next(self, close), last]),
-            Place::Content(_) => {
-                choice([json(self, close), sequence([self.builder.fill(&format!("{close}{start}"), &[]), last])])
-            }
+            Place::Content(_) => choice([
+                json(self, close),
+                sequence([self.builder.fill(&format!("{close}{start}"), &[]), last]),
+            ]),
         }
     }
 
@@ -48,17 +71,35 @@ impl Turn<'_, '_> {
         body: impl Fn(&mut Self, &str) -> Expr,
     ) -> Expr {
         let blocks = blocks.into_iter().map(|block| sides(block));
-        choice(blocks.map(|(header, close)| sequence([self.builder.fill(header, &[]), body(self, close)])))
+        choice(
+            blocks.map(|(header, close)| {
+                sequence([self.builder.fill(header, &[]), body(self, close)])
+            }),
+        )
     }
 
     /// Free text that neither ends its message nor begins another or a call, and has none of these tokens either.
     fn message_text(&mut self, also_avoid: &[String]) -> Expr {
         let markers = self.builder.markers;
         let layout = &markers.layout;
-        let closers = layout.reasoning.iter().chain(&layout.content).map(|block| sides(block).1);
-        let others =
-            [&layout.message_starts, &layout.message_bodies, &layout.turn_tokens, also_avoid].into_iter().flatten();
-        let avoid = [markers.firsts(closers.chain(others.map(String::as_str))), self.call_openers()].concat();
+        let closers = layout
+            .reasoning
+            .iter()
+            .chain(&layout.content)
+            .map(|block| sides(block).1);
+        let others = [
+            &layout.message_starts,
+            &layout.message_bodies,
+            &layout.turn_tokens,
+            also_avoid,
+        ]
+        .into_iter()
+        .flatten();
+        let avoid = [
+            markers.firsts(closers.chain(others.map(String::as_str))),
+            self.call_openers(),
+        ]
+        .concat();
         self.builder.rules.free(Free::text(avoid))
     }
 }

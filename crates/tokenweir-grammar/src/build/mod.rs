@@ -36,20 +36,36 @@ pub(crate) struct Demand {
 
 impl Demand {
     pub(crate) fn read(constraint: &Constraint, offered: &[Tool]) -> Result<Self, ConstraintError> {
-        let Constraint { tool_choice, strict_tools, single_call, response_format } = constraint;
+        let Constraint {
+            tool_choice,
+            strict_tools,
+            single_call,
+            response_format,
+        } = constraint;
         let (mut schemas, mut tools) = (Schemas::new(), Vec::new());
-        for Tool { name, parameters, .. } in offered.iter().filter(|tool| tool_choice.allows(&tool.name)) {
+        for Tool {
+            name, parameters, ..
+        } in offered.iter().filter(|tool| tool_choice.allows(&tool.name))
+        {
             let arguments = if parameters.is_null() {
                 schemas.add(vec![Shape::Object(Object::default())])
             } else {
-                schemas.read(parameters, strict_tools.contains(name), &Subject::Tool(name.clone()))?
+                schemas.read(
+                    parameters,
+                    strict_tools.contains(name),
+                    &Subject::Tool(name.clone()),
+                )?
             };
             tools.push((name.clone(), arguments));
         }
         let answer = match response_format {
             ResponseFormat::Text => None,
-            ResponseFormat::JsonObject => Some(schemas.read(&json!({"type": "object"}), true, &Subject::Answer)?),
-            ResponseFormat::JsonSchema { schema, strict } => Some(schemas.read(schema, *strict, &Subject::Answer)?),
+            ResponseFormat::JsonObject => {
+                Some(schemas.read(&json!({"type": "object"}), true, &Subject::Answer)?)
+            }
+            ResponseFormat::JsonSchema { schema, strict } => {
+                Some(schemas.read(schema, *strict, &Subject::Answer)?)
+            }
         };
         Ok(Self {
             schemas,
@@ -71,23 +87,54 @@ impl Demand {
 }
 
 /// The rules for the rest of a turn, the first of which is the root.
-pub(crate) fn rules(markers: &Markers, demand: &Demand, place: Place) -> Result<Vec<Rule>, ConstraintError> {
-    let mut builder = Builder { markers, rules: Rules::default() };
+pub(crate) fn rules(
+    markers: &Markers,
+    demand: &Demand,
+    place: Place,
+) -> Result<Vec<Rule>, ConstraintError> {
+    let mut builder = Builder {
+        markers,
+        rules: Rules::default(),
+    };
     let arguments: Vec<Vec<Expr>> = (markers.layout.calls.iter())
         .map(|calls| {
-            let mut values = Values::new(&mut builder, &demand.schemas, &calls.arguments, calls::closers(calls));
-            demand.tools.iter().map(|&(_, node)| values.arguments(node)).collect()
+            let mut values = Values::new(
+                &mut builder,
+                &demand.schemas,
+                &calls.arguments,
+                calls::closers(calls),
+            );
+            demand
+                .tools
+                .iter()
+                .map(|&(_, node)| values.arguments(node))
+                .collect()
         })
         .collect();
-    let json =
-        demand.answer.map(|node| Values::new(&mut builder, &demand.schemas, &Arguments::Json, Vec::new()).answer(node));
-    let root = Turn { builder: &mut builder, demand, arguments: &arguments, json: json.clone() }.rest_from(place);
+    let json = demand.answer.map(|node| {
+        Values::new(&mut builder, &demand.schemas, &Arguments::Json, Vec::new()).answer(node)
+    });
+    let root = Turn {
+        builder: &mut builder,
+        demand,
+        arguments: &arguments,
+        json: json.clone(),
+    }
+    .rest_from(place);
 
     let rules = builder.rules.seal();
-    let tools = demand.tools.iter().zip(arguments.first().into_iter().flatten());
+    let tools = demand
+        .tools
+        .iter()
+        .zip(arguments.first().into_iter().flatten());
     let mut values = tools.map(|((name, _), arguments)| (Subject::Tool(name.clone()), arguments));
-    let impossible = values.find(|(_, arguments)| !rules.can_match(arguments)).map(|(subject, _)| subject);
-    match impossible.or(json.filter(|json| !rules.can_match(json)).map(|_| Subject::Answer)) {
+    let impossible = values
+        .find(|(_, arguments)| !rules.can_match(arguments))
+        .map(|(subject, _)| subject);
+    match impossible.or(json
+        .filter(|json| !rules.can_match(json))
+        .map(|_| Subject::Answer))
+    {
         Some(subject) => Err(ConstraintError::Unsatisfiable(subject)),
         None if !rules.can_match(&root) => Err(ConstraintError::NoWayToCall),
         None => Ok(rules.rooted_at(&root)),
@@ -116,7 +163,10 @@ impl Builder<'_> {
             parts.extend(match hole {
                 "{id}" => Some(chars(&[('0', '9'), ('A', 'Z'), ('a', 'z')]).repeat(9, Some(9))),
                 "{index}" | "{number}" => Some(chars(&[('0', '9')]).repeat(1, Some(4))),
-                _ => fillings.iter().find(|(name, _)| *name == hole).map(|(_, filling)| filling.clone()),
+                _ => fillings
+                    .iter()
+                    .find(|(name, _)| *name == hole)
+                    .map(|(_, filling)| filling.clone()),
             });
             pattern = rest;
         }
@@ -131,8 +181,14 @@ impl Builder<'_> {
     /// `before` and then the pattern, less its leading whitespace. One lexeme runs on through the first marker.
     fn then(&mut self, before: Expr, pattern: &str, fillings: Fillings) -> Expr {
         let (pattern, marker) = (pattern.trim_start(), self.markers.first(pattern));
-        let spelled = self.markers.split_at_token(marker).map_or(marker, |(spelled, ..)| spelled);
-        sequence([self.rules.lexeme(sequence([before, text(spelled)])), self.fill(&pattern[spelled.len()..], fillings)])
+        let spelled = self
+            .markers
+            .split_at_token(marker)
+            .map_or(marker, |(spelled, ..)| spelled);
+        sequence([
+            self.rules.lexeme(sequence([before, text(spelled)])),
+            self.fill(&pattern[spelled.len()..], fillings),
+        ])
     }
 }
 

@@ -14,49 +14,90 @@ const ESCAPES: [(char, &str); 4] = [('\\', r"\\"), ('\n', r"\n"), ('\r', r"\r"),
 
 impl Values<'_, '_> {
     fn quotes(&self) -> &'static [char] {
-        if matches!(self.syntax, Arguments::Python { .. }) { &['"', '\''] } else { &['"'] }
+        if matches!(self.syntax, Arguments::Python { .. }) {
+            &['"', '\'']
+        } else {
+            &['"']
+        }
     }
 
     pub(super) fn quoted_literal(&self, string: &str) -> Expr {
         let json = Value::from(string).to_string();
         let inside = &json[1..json.len() - 1];
-        let quotes = self.quotes().iter().filter(|&&quote| quote == '"' || !string.contains(quote));
+        let quotes = self
+            .quotes()
+            .iter()
+            .filter(|&&quote| quote == '"' || !string.contains(quote));
         let quoted = choice(quotes.map(|quote| text(&format!("{quote}{inside}{quote}"))));
-        if holds_any(&json, &self.enders) { NEVER } else { quoted }
+        if holds_any(&json, &self.enders) {
+            NEVER
+        } else {
+            quoted
+        }
     }
 
     /// A quoted key that repeats none of those that the schema names.
     pub(super) fn other_quoted_key(&mut self, object: &Object) -> Expr {
-        let starts = object.members.iter().map(|member| member.key.chars().take(32).collect::<String>());
-        self.quoted_string(&Text::ANY, starts.filter(|start| !start.trim().is_empty()).collect())
+        let starts = object
+            .members
+            .iter()
+            .map(|member| member.key.chars().take(32).collect::<String>());
+        self.quoted_string(
+            &Text::ANY,
+            starts.filter(|start| !start.trim().is_empty()).collect(),
+        )
     }
 
     pub(super) fn quoted_string(&mut self, content: &Text, avoid_first: Vec<String>) -> Expr {
         choice(self.quotes().iter().map(|&quote| {
             let plain = |class: &Class| class.without(('\0'..' ').chain([quote, '\\']));
             let character = |class: &Class| {
-                let short = ESCAPES.into_iter().filter(|&(c, _)| class.has(c)).map(|(_, escape)| text(escape));
+                let short = ESCAPES
+                    .into_iter()
+                    .filter(|&(c, _)| class.has(c))
+                    .map(|(_, escape)| text(escape));
                 let own = class.has(quote).then(|| text(&format!("\\{quote}")));
-                choice([one_of(plain(&harmless(class, &self.enders)))].into_iter().chain(short).chain(own))
+                choice(
+                    [one_of(plain(&harmless(class, &self.enders)))]
+                        .into_iter()
+                        .chain(short)
+                        .chain(own),
+                )
             };
             let inside = match content {
                 Text::Matching(expr) => map_classes(expr, character),
                 Text::AtLeast(min) => {
                     let (chars, avoid) = (plain(&Class::any()), self.enders.clone());
                     let escape = self.builder.rules.lexeme(escape(quote));
-                    let rest = self.builder.rules.free(Free { chars, escape, avoid, avoid_first: avoid_first.clone() });
+                    let rest = self.builder.rules.free(Free {
+                        chars,
+                        escape,
+                        avoid,
+                        avoid_first: avoid_first.clone(),
+                    });
                     sequence([character(&Class::any()).repeat(*min, Some(*min)), rest])
                 }
             };
             let quote = text(&quote.to_string());
-            self.builder.rules.lexeme(sequence([quote.clone(), inside, quote]))
+            self.builder
+                .rules
+                .lexeme(sequence([quote.clone(), inside, quote]))
         }))
     }
 
     /// A raw string of one of these shapes of `node`, between the two markers of `quote`.
-    pub(super) fn marked_string(&mut self, shapes: &[&Shape], node: Node, quote: &str, avoid: Vec<String>) -> Expr {
+    pub(super) fn marked_string(
+        &mut self,
+        shapes: &[&Shape],
+        node: Node,
+        quote: &str,
+        avoid: Vec<String>,
+    ) -> Expr {
         let (open, close) = sides(quote);
-        sequence([self.builder.marker(open), self.raw_string(shapes, node, avoid, close, &[])])
+        sequence([
+            self.builder.marker(open),
+            self.raw_string(shapes, node, avoid, close, &[]),
+        ])
     }
 
     /// A raw string of one of these shapes of `node`, and then the pattern `close`.
@@ -74,14 +115,21 @@ impl Values<'_, '_> {
             Shape::Scalar(Value::String(string)) if !holds_any(string, &avoid) => {
                 sequence([text(string), padding.clone()])
             }
-            Shape::String(Text::Matching(expr)) => sequence([map_classes(expr, character), padding.clone()]),
-            // Free text takes in the padding, so a model that leaves it off can still close the value.
-            Shape::String(Text::AtLeast(0)) => {
-                self.builder.rules.free(Free { avoid_first: self.rival_starts(node), ..Free::text(avoid.clone()) })
+            Shape::String(Text::Matching(expr)) => {
+                sequence([map_classes(expr, character), padding.clone()])
             }
+            // Free text takes in the padding, so a model that leaves it off can still close the value.
+            Shape::String(Text::AtLeast(0)) => self.builder.rules.free(Free {
+                avoid_first: self.rival_starts(node),
+                ..Free::text(avoid.clone())
+            }),
             Shape::String(Text::AtLeast(min)) => {
                 let rest = self.builder.rules.free(Free::text(avoid.clone()));
-                sequence([character(&Class::any()).repeat(*min, Some(*min)), rest, padding.clone()])
+                sequence([
+                    character(&Class::any()).repeat(*min, Some(*min)),
+                    rest,
+                    padding.clone(),
+                ])
             }
             _ => NEVER,
         }));
@@ -95,15 +143,25 @@ impl Values<'_, '_> {
             Shape::Object(_) => Some("{".to_owned()),
             _ => None,
         };
-        if node == ANY { Vec::new() } else { self.schemas.shapes(node).iter().filter_map(start).collect() }
+        if node == ANY {
+            Vec::new()
+        } else {
+            self.schemas.shapes(node).iter().filter_map(start).collect()
+        }
     }
 }
 
 /// An escape that JSON and Python read alike. A surrogate comes only in a pair.
 fn escape(quote: char) -> Expr {
     let hex = |from: char, to: char| {
-        let digits = "0123456789abcdef".chars().filter(|digit| (from..=to).contains(digit));
-        one_of(Class::of(digits.flat_map(|digit| [digit, digit.to_ascii_uppercase()]).map(|digit| (digit, digit))))
+        let digits = "0123456789abcdef"
+            .chars()
+            .filter(|digit| (from..=to).contains(digit));
+        one_of(Class::of(
+            digits
+                .flat_map(|digit| [digit, digit.to_ascii_uppercase()])
+                .map(|digit| (digit, digit)),
+        ))
     };
     let any = |count| hex('0', 'f').repeat(count, Some(count));
     let surrogate = |from, to| sequence([hex('d', 'd'), hex(from, to), any(2)]);
@@ -122,9 +180,17 @@ fn harmless(class: &Class, markers: &[String]) -> Class {
 }
 
 fn holds_any(string: &str, markers: &[String]) -> bool {
-    markers.iter().any(|marker| string.contains(marker.as_str()))
+    markers
+        .iter()
+        .any(|marker| string.contains(marker.as_str()))
 }
 
 fn map_classes(expr: &Expr, character: impl Fn(&Class) -> Expr) -> Expr {
-    expr.map(&mut |leaf| if let Expr::Class(class) = leaf { character(class) } else { leaf.clone() })
+    expr.map(&mut |leaf| {
+        if let Expr::Class(class) = leaf {
+            character(class)
+        } else {
+            leaf.clone()
+        }
+    })
 }

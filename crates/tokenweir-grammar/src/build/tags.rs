@@ -27,18 +27,39 @@ impl Values<'_, '_> {
     }
 
     pub(super) fn tag(&mut self, key: Expr, node: Node) -> Expr {
-        let Arguments::Tags { argument, quote, item } = self.syntax else { return NEVER };
+        let Arguments::Tags {
+            argument,
+            quote,
+            item,
+        } = self.syntax
+        else {
+            return NEVER;
+        };
         let (open, close) = around(argument, "{value}");
         let fillings = |type_name: &str| {
             let is_string = (type_name == "string").to_string();
-            [("{key}", key.clone()), ("{type}", text(type_name)), ("{is_string}", text(&is_string))]
+            [
+                ("{key}", key.clone()),
+                ("{type}", text(type_name)),
+                ("{is_string}", text(&is_string)),
+            ]
         };
         let shapes = self.schemas.shapes(node);
-        let strings: Vec<_> = shapes.iter().filter(|shape| shape.type_name() == "string").collect();
-        let string = self.string_value(&strings, node, quote.as_deref(), close, &fillings("string"));
-        let mut tags = vec![sequence([self.builder.fill(open, &fillings("string")), string])];
+        let strings: Vec<_> = shapes
+            .iter()
+            .filter(|shape| shape.type_name() == "string")
+            .collect();
+        let string =
+            self.string_value(&strings, node, quote.as_deref(), close, &fillings("string"));
+        let mut tags = vec![sequence([
+            self.builder.fill(open, &fillings("string")),
+            string,
+        ])];
         for name in ["null", "boolean", "number", "array", "object"] {
-            let typed = shapes.iter().enumerate().filter(|(_, shape)| shape.type_name() == name);
+            let typed = shapes
+                .iter()
+                .enumerate()
+                .filter(|(_, shape)| shape.type_name() == name);
             let value = choice(typed.map(|(index, shape)| match shape {
                 Shape::Array(_) | Shape::Object(Object { others: None, .. }) if item.is_some() => {
                     self.rule(Job::Nested(node, index))
@@ -60,10 +81,19 @@ impl Values<'_, '_> {
         close: &str,
         fillings: Fillings,
     ) -> Expr {
-        let Some(quote) = quote else { return self.raw_string(shapes, node, self.enders.clone(), close, fillings) };
+        let Some(quote) = quote else {
+            return self.raw_string(shapes, node, self.enders.clone(), close, fillings);
+        };
         let (quote_open, quote_close) = sides(quote);
-        let [opener, closer] = [quote_open, quote_close].map(|side| self.builder.markers.firsts([side]));
-        let raw = self.raw_string(shapes, node, [self.enders.clone(), opener].concat(), close, fillings);
+        let [opener, closer] =
+            [quote_open, quote_close].map(|side| self.builder.markers.firsts([side]));
+        let raw = self.raw_string(
+            shapes,
+            node,
+            [self.enders.clone(), opener].concat(),
+            close,
+            fillings,
+        );
         let quoted = self.marked_string(shapes, node, quote, closer);
         choice([raw, sequence([quoted, self.builder.fill(close, fillings)])])
     }

@@ -26,19 +26,33 @@ impl Turn<'_, '_> {
 
     /// What free text must leave out so that no call starts unseen.
     pub(super) fn call_openers(&self) -> Vec<String> {
-        if self.demand.offered.is_empty() { Vec::new() } else { self.builder.markers.call_openers() }
+        if self.demand.offered.is_empty() {
+            Vec::new()
+        } else {
+            self.builder.markers.call_openers()
+        }
     }
 
     pub(super) fn answer(&self) -> Expr {
-        self.json.clone().filter(|_| !self.demand.forces_call).unwrap_or(NEVER)
+        self.json
+            .clone()
+            .filter(|_| !self.demand.forces_call)
+            .unwrap_or(NEVER)
     }
 
     /// Anything goes until a call opens. Free text matches no special token, so those that it may have are named.
     fn prose_and_calls(&mut self) -> Expr {
         let markers = self.builder.markers;
         let avoid = [self.call_openers(), markers.firsts(markers.text_markers())].concat();
-        let prose = self.builder.rules.free(Free { avoid_first: self.bare_openings(), ..Free::text(avoid) });
-        let marked = choice(markers.text_markers().map(|marker| self.builder.then(prose.clone(), marker, &[])));
+        let prose = self.builder.rules.free(Free {
+            avoid_first: self.bare_openings(),
+            ..Free::text(avoid)
+        });
+        let marked = choice(
+            markers
+                .text_markers()
+                .map(|marker| self.builder.then(prose.clone(), marker, &[])),
+        );
         let endings = [self.marked_calls(&prose), self.bare_calls(), prose];
         sequence([marked.many(), choice(endings)])
     }
@@ -47,20 +61,35 @@ impl Turn<'_, '_> {
         let (markers, gap) = (self.builder.markers, self.builder.rules.lexeme(gap()));
         if let Place::Content(_) = place {
             let closer = self.builder.marker(place.closer(markers));
-            let json = sequence([self.answer(), sequence([gap.clone(), closer.clone()]).optional()]);
+            let json = sequence([
+                self.answer(),
+                sequence([gap.clone(), closer.clone()]).optional(),
+            ]);
             let calls = sequence([closer, gap.clone(), self.marked_calls(&EMPTY)]);
             return sequence([gap, choice([json, calls])]);
         }
-        let answers = [self.json_content(&gap), self.marked_calls(&EMPTY), self.bare_calls()];
+        let answers = [
+            self.json_content(&gap),
+            self.marked_calls(&EMPTY),
+            self.bare_calls(),
+        ];
         let answer = self.builder.rules.phrase(choice(answers));
         let after_reasoning = sequence([gap.clone(), answer.clone()]);
         match place {
             Place::Reasoning(_) => self.rest_of_reasoning(place.closer(markers), &after_reasoning),
             Place::Start => {
-                let blocks = markers.layout.reasoning.iter().filter(|block| is_marker(block)).map(|block| {
-                    let (open, close) = sides(block);
-                    sequence([self.builder.marker(open), self.rest_of_reasoning(close, &after_reasoning)])
-                });
+                let blocks = markers
+                    .layout
+                    .reasoning
+                    .iter()
+                    .filter(|block| is_marker(block))
+                    .map(|block| {
+                        let (open, close) = sides(block);
+                        sequence([
+                            self.builder.marker(open),
+                            self.rest_of_reasoning(close, &after_reasoning),
+                        ])
+                    });
                 sequence([gap, choice(blocks.chain([answer]))])
             }
             _ => after_reasoning,
@@ -72,17 +101,36 @@ impl Turn<'_, '_> {
         let markers = self.builder.markers;
         let closers = markers.layout.reasoning.iter().map(|block| sides(block).1);
         let enders = closers.chain(markers.layout.end_tokens.iter().map(String::as_str));
-        let reasoning = self.builder.rules.free(Free::text([markers.firsts(enders), self.call_openers()].concat()));
-        sequence([self.builder.then(reasoning, closer.trim_end(), &[]), answer.clone()])
+        let reasoning = self.builder.rules.free(Free::text(
+            [markers.firsts(enders), self.call_openers()].concat(),
+        ));
+        sequence([
+            self.builder.then(reasoning, closer.trim_end(), &[]),
+            answer.clone(),
+        ])
     }
 
     /// The JSON answer, bare or between the markers of content.
     fn json_content(&mut self, gap: &Expr) -> Expr {
-        let block = self.builder.markers.layout.content.first().map(|block| sides(block));
-        let wrapped = block.filter(|(open, _)| is_marker(open)).map_or(NEVER, |(open, close)| {
-            let close = sequence([self.builder.marker(close), gap.clone()]).optional();
-            sequence([self.builder.marker(open), gap.clone(), self.answer(), gap.clone(), close])
-        });
+        let block = self
+            .builder
+            .markers
+            .layout
+            .content
+            .first()
+            .map(|block| sides(block));
+        let wrapped = block
+            .filter(|(open, _)| is_marker(open))
+            .map_or(NEVER, |(open, close)| {
+                let close = sequence([self.builder.marker(close), gap.clone()]).optional();
+                sequence([
+                    self.builder.marker(open),
+                    gap.clone(),
+                    self.answer(),
+                    gap.clone(),
+                    close,
+                ])
+            });
         choice([self.answer(), wrapped])
     }
 }

@@ -40,14 +40,26 @@ impl<'a, 'b> Values<'a, 'b> {
         closers: Vec<&str>,
     ) -> Self {
         let own = match syntax {
-            Arguments::Tags { argument, .. } => Some(<[_; 2]>::from(around(argument, "{value}")).to_vec()),
+            Arguments::Tags { argument, .. } => {
+                Some(<[_; 2]>::from(around(argument, "{value}")).to_vec())
+            }
             Arguments::BareKeys { quote } => Some(vec![sides(quote).1]),
             _ => None,
         };
         let end_tokens = builder.markers.layout.end_tokens.iter().map(String::as_str);
-        let enders =
-            own.map_or_else(Vec::new, |own| builder.markers.firsts(own.into_iter().chain(closers).chain(end_tokens)));
-        Self { builder, schemas, syntax, enders, known: HashMap::new(), unwritten: Vec::new() }
+        let enders = own.map_or_else(Vec::new, |own| {
+            builder
+                .markers
+                .firsts(own.into_iter().chain(closers).chain(end_tokens))
+        });
+        Self {
+            builder,
+            schemas,
+            syntax,
+            enders,
+            known: HashMap::new(),
+            unwritten: Vec::new(),
+        }
     }
 
     pub(super) fn answer(&mut self, node: Node) -> Expr {
@@ -58,12 +70,20 @@ impl<'a, 'b> Values<'a, 'b> {
 
     /// A call's arguments, which are always an object.
     pub(super) fn arguments(&mut self, node: Node) -> Expr {
-        let arguments = choice(self.schemas.shapes(node).iter().map(|shape| match (shape, self.syntax) {
-            (Shape::Object(object), Arguments::Tags { .. }) => self.member_tags(object),
-            (Shape::Object(object), Arguments::Python { keywords: true }) => self.object(object, ["(", "=", ")"], true),
-            (Shape::Object(_), _) => self.shape(shape, node),
-            _ => NEVER,
-        }));
+        let arguments =
+            choice(
+                self.schemas
+                    .shapes(node)
+                    .iter()
+                    .map(|shape| match (shape, self.syntax) {
+                        (Shape::Object(object), Arguments::Tags { .. }) => self.member_tags(object),
+                        (Shape::Object(object), Arguments::Python { keywords: true }) => {
+                            self.object(object, ["(", "=", ")"], true)
+                        }
+                        (Shape::Object(_), _) => self.shape(shape, node),
+                        _ => NEVER,
+                    }),
+            );
         self.write_rules();
         self.builder.rules.phrase(arguments)
     }
@@ -90,13 +110,22 @@ impl<'a, 'b> Values<'a, 'b> {
     fn union(&mut self, shapes: &[Shape], node: Node) -> Expr {
         let is_marked = matches!(self.syntax, Arguments::BareKeys { .. });
         // One lexeme for a whole enum keeps a long one cheap.
-        let (words, others): (Vec<_>, Vec<_>) =
-            shapes.iter().partition(|shape| matches!(shape, Shape::Scalar(value) if !(is_marked && value.is_string())));
-        let words = choice(
-            words.into_iter().map(|shape| if let Shape::Scalar(value) = shape { self.word(value) } else { NEVER }),
+        let (words, others): (Vec<_>, Vec<_>) = shapes.iter().partition(
+            |shape| matches!(shape, Shape::Scalar(value) if !(is_marked && value.is_string())),
         );
+        let words = choice(words.into_iter().map(|shape| {
+            if let Shape::Scalar(value) = shape {
+                self.word(value)
+            } else {
+                NEVER
+            }
+        }));
         let words = self.builder.rules.lexeme(words);
-        choice([words].into_iter().chain(others.into_iter().map(|shape| self.shape(shape, node))))
+        choice(
+            [words]
+                .into_iter()
+                .chain(others.into_iter().map(|shape| self.shape(shape, node))),
+        )
     }
 
     pub(super) fn shape(&mut self, shape: &Shape, node: Node) -> Expr {
@@ -115,9 +144,11 @@ impl<'a, 'b> Values<'a, 'b> {
                 let items = self.items(array, &comma, |values, item| values.rule(Job::Value(item)));
                 sequence([text("["), space.clone(), items.then(space), text("]")])
             }
-            (Shape::Object(object), syntax) => {
-                self.object(object, ["{", ":", "}"], matches!(syntax, Arguments::BareKeys { .. }))
-            }
+            (Shape::Object(object), syntax) => self.object(
+                object,
+                ["{", ":", "}"],
+                matches!(syntax, Arguments::BareKeys { .. }),
+            ),
         }
     }
 
@@ -133,17 +164,31 @@ impl<'a, 'b> Values<'a, 'b> {
 
     /// The whitespace that may stand inside brackets, and a comma with that after it.
     fn punctuation(&mut self) -> (Expr, Expr) {
-        let line = sequence([text("\n"), chars(&[(' ', ' '), ('\t', '\t')]).repeat(0, Some(limits::INDENT))]);
-        let space = self.builder.rules.lexeme(choice([text(" "), line])).optional();
+        let line = sequence([
+            text("\n"),
+            chars(&[(' ', ' '), ('\t', '\t')]).repeat(0, Some(limits::INDENT)),
+        ]);
+        let space = self
+            .builder
+            .rules
+            .lexeme(choice([text(" "), line]))
+            .optional();
         (space.clone(), sequence([text(","), space]))
     }
 
-    fn object(&mut self, object: &Object, [open, colon, close]: [&str; 3], has_bare_keys: bool) -> Expr {
+    fn object(
+        &mut self,
+        object: &Object,
+        [open, colon, close]: [&str; 3],
+        has_bare_keys: bool,
+    ) -> Expr {
         let (space, comma) = self.punctuation();
         let colon = sequence([text(colon), text(" ").optional()]);
         let members = self.members(object, &comma, |values, key, value| {
             let key = match key {
-                Some(key) if has_bare_keys && is_bare_key(key) => values.builder.rules.lexeme(text(key)),
+                Some(key) if has_bare_keys && is_bare_key(key) => {
+                    values.builder.rules.lexeme(text(key))
+                }
                 Some(key) => values.shape(&Shape::Scalar(key.into()), value),
                 None if has_bare_keys => values.other_bare_key(object),
                 None => values.other_quoted_key(object),
@@ -156,7 +201,11 @@ impl<'a, 'b> Values<'a, 'b> {
     /// A key without quotes, where the schema names none. Beside named ones, it could repeat one of them.
     pub(super) fn other_bare_key(&mut self, object: &Object) -> Expr {
         let letter = chars(&[('A', 'Z'), ('a', 'z'), ('0', '9'), ('_', '_'), ('-', '.')]);
-        if object.members.is_empty() { self.builder.rules.lexeme(letter.repeat(1, Some(64))) } else { NEVER }
+        if object.members.is_empty() {
+            self.builder.rules.lexeme(letter.repeat(1, Some(64)))
+        } else {
+            NEVER
+        }
     }
 
     /// An object's members in the schema's order. `member` gets no key for one that the schema does not name.
@@ -166,14 +215,20 @@ impl<'a, 'b> Values<'a, 'b> {
         separator: &Expr,
         mut member: impl FnMut(&mut Self, Option<&str>, Node) -> Expr,
     ) -> Entries {
-        let named = object
-            .members
-            .iter()
-            .map(|named| (Some(named.key.as_str()), named.value, named.is_required.into(), Some(1)));
-        let lists = named.chain(object.others.map(|value| (None, value, 0, None))).map(|(key, value, min, max)| {
-            let member = member(self, key, value);
-            Entries::repeated(self.builder.rules.phrase(member), separator, min, max)
+        let named = object.members.iter().map(|named| {
+            (
+                Some(named.key.as_str()),
+                named.value,
+                named.is_required.into(),
+                Some(1),
+            )
         });
+        let lists = named
+            .chain(object.others.map(|value| (None, value, 0, None)))
+            .map(|(key, value, min, max)| {
+                let member = member(self, key, value);
+                Entries::repeated(self.builder.rules.phrase(member), separator, min, max)
+            });
         Entries::joined(lists.collect(), &mut self.builder.rules)
     }
 
@@ -184,7 +239,9 @@ impl<'a, 'b> Values<'a, 'b> {
         separator: &Expr,
         mut item: impl FnMut(&mut Self, Node) -> Expr,
     ) -> Entries {
-        let count = array.max.map_or(array.leading.len() as u32, |max| max.min(array.leading.len() as u32));
+        let count = array.max.map_or(array.leading.len() as u32, |max| {
+            max.min(array.leading.len() as u32)
+        });
         let mut lists: Vec<_> = (array.leading[..count as usize].iter())
             .map(|&node| Entries::repeated(item(self, node), separator, 1, Some(1)))
             .collect();
@@ -201,9 +258,14 @@ impl<'a, 'b> Values<'a, 'b> {
     /// What is inside a value that is made of tags.
     fn nested_tags(&mut self, shape: &Shape) -> Expr {
         match (shape, self.syntax) {
-            (Shape::Array(array), Arguments::Tags { item: Some(item), .. }) => {
-                self.items(array, &EMPTY, |values, node| values.tag(text(item), node)).then(EMPTY)
-            }
+            (
+                Shape::Array(array),
+                Arguments::Tags {
+                    item: Some(item), ..
+                },
+            ) => self
+                .items(array, &EMPTY, |values, node| values.tag(text(item), node))
+                .then(EMPTY),
             (Shape::Object(object), _) => self.member_tags(object),
             _ => NEVER,
         }
@@ -213,5 +275,7 @@ impl<'a, 'b> Values<'a, 'b> {
 fn is_bare_key(key: &str) -> bool {
     !key.is_empty()
         && key.trim() == key
-        && !key.contains([',', '(', ')', '[', ']', '{', '}', '<', '"', '\'', '\n', ':', '='])
+        && !key.contains([
+            ',', '(', ')', '[', ']', '{', '}', '<', '"', '\'', '\n', ':', '=',
+        ])
 }

@@ -30,22 +30,44 @@ impl<'a> Branch<'a> {
 
     /// The tightest of the counts that these two keywords set.
     pub(super) fn counts(&self, min: &'static str, max: &'static str) -> (u32, Option<u32>) {
-        let counts = |keyword| self.all(keyword).filter_map(Value::as_f64).map(|count| count as u32);
-        (counts(min).max().unwrap_or(0), counts(max).min().filter(|&max| max < i32::MAX as u32))
+        let counts = |keyword| {
+            self.all(keyword)
+                .filter_map(Value::as_f64)
+                .map(|count| count as u32)
+        };
+        (
+            counts(min).max().unwrap_or(0),
+            counts(max).min().filter(|&max| max < i32::MAX as u32),
+        )
     }
 
     pub(super) fn required(&self) -> impl Iterator<Item = &'a str> {
-        self.all("required").filter_map(Value::as_array).flatten().filter_map(Value::as_str)
+        self.all("required")
+            .filter_map(Value::as_array)
+            .flatten()
+            .filter_map(Value::as_str)
     }
 
     /// The types that it allows. A number may be an integer, so `integer` is only among them without `number`.
     pub(super) fn types(&self) -> Vec<&'static str> {
-        let implied = [("properties", "object"), ("items", "array"), ("prefixItems", "array")];
-        if let Some((_, name)) = implied.into_iter().find(|(keyword, _)| !self.has("type") && self.has(keyword)) {
+        let implied = [
+            ("properties", "object"),
+            ("items", "array"),
+            ("prefixItems", "array"),
+        ];
+        if let Some((_, name)) = implied
+            .into_iter()
+            .find(|(keyword, _)| !self.has("type") && self.has(keyword))
+        {
             return vec![name];
         }
-        let allowed = TYPES.iter().map(|names| names[0]).filter(|name| self.allows(name));
-        allowed.filter(|&name| name != "integer" || !self.allows("number")).collect()
+        let allowed = TYPES
+            .iter()
+            .map(|names| names[0])
+            .filter(|name| self.allows(name));
+        allowed
+            .filter(|&name| name != "integer" || !self.allows("number"))
+            .collect()
     }
 
     fn allows(&self, name: &str) -> bool {
@@ -58,22 +80,42 @@ impl<'a> Branch<'a> {
     }
 
     pub(super) fn has_unknown_type(&self) -> bool {
-        self.0.iter().any(|schema| stated_types(schema).any(|name| name.is_none()))
+        self.0
+            .iter()
+            .any(|schema| stated_types(schema).any(|name| name.is_none()))
     }
 
     /// The only values that it allows, if `enum` or `const` lists them.
     pub(super) fn literals(&self) -> Option<Vec<&'a Value>> {
-        let enums = self.all("enum").filter_map(Value::as_array).map(Vec::as_slice);
+        let enums = self
+            .all("enum")
+            .filter_map(Value::as_array)
+            .map(Vec::as_slice);
         let mut lists = self.all("const").map(std::slice::from_ref).chain(enums);
         let (first, others) = (lists.next()?, lists.collect::<Vec<_>>());
         let is_whole = |value: &Value| value.as_f64().is_some_and(|number| number.fract() == 0.0);
-        let is_typed = |value: &Value| self.allows(if is_whole(value) { "integer" } else { type_name(value) });
-        Some(first.iter().filter(|value| is_typed(value) && others.iter().all(|list| list.contains(value))).collect())
+        let is_typed = |value: &Value| {
+            self.allows(if is_whole(value) {
+                "integer"
+            } else {
+                type_name(value)
+            })
+        };
+        Some(
+            first
+                .iter()
+                .filter(|value| is_typed(value) && others.iter().all(|list| list.contains(value)))
+                .collect(),
+        )
     }
 
     /// The subschemas for the value of `key`.
     pub(super) fn member(&self, key: &str) -> Vec<&'a Value> {
-        let own = |schema: &&'a Value| schema["properties"].get(key).or_else(|| schema.get("additionalProperties"));
+        let own = |schema: &&'a Value| {
+            schema["properties"]
+                .get(key)
+                .or_else(|| schema.get("additionalProperties"))
+        };
         self.0.iter().filter_map(own).collect()
     }
 
@@ -85,13 +127,20 @@ impl<'a> Branch<'a> {
                 theirs.0.contains(&&Value::Bool(false)) || ours.has_other_values_than(&theirs)
             })
         };
-        let mut shared = TYPES.iter().map(|names| names[0]).filter(|name| self.allows(name) && other.allows(name));
+        let mut shared = TYPES
+            .iter()
+            .map(|names| names[0])
+            .filter(|name| self.allows(name) && other.allows(name));
         self.has_other_values_than(other)
-            || shared.all(|name| name == "object" && (tells_apart(self, other) || tells_apart(other, self)))
+            || shared.all(|name| {
+                name == "object" && (tells_apart(self, other) || tells_apart(other, self))
+            })
     }
 
     fn has_other_values_than(&self, other: &Self) -> bool {
-        self.literals().zip(other.literals()).is_some_and(|(ours, theirs)| !ours.iter().any(|one| theirs.contains(one)))
+        self.literals()
+            .zip(other.literals())
+            .is_some_and(|(ours, theirs)| !ours.iter().any(|one| theirs.contains(one)))
     }
 }
 
@@ -101,5 +150,10 @@ fn stated_types(schema: &Value) -> impl Iterator<Item = Option<&'static str>> {
         Some(Value::Array(names)) => names.as_slice(),
         name => name.map_or(&[][..], std::slice::from_ref),
     };
-    names.iter().map(|name| TYPES.iter().find(|names| names.iter().any(|known| name == known)).map(|names| names[0]))
+    names.iter().map(|name| {
+        TYPES
+            .iter()
+            .find(|names| names.iter().any(|known| name == known))
+            .map(|names| names[0])
+    })
 }

@@ -70,10 +70,21 @@ impl Schemas {
             Shape::Scalar(false.into()),
             Shape::Number(numbers::unbounded(false)),
             Shape::String(Text::ANY),
-            Shape::Array(Array { leading: Vec::new(), rest: Some(ANY), min: 0, max: None }),
-            Shape::Object(Object { members: Vec::new(), others: Some(ANY) }),
+            Shape::Array(Array {
+                leading: Vec::new(),
+                rest: Some(ANY),
+                min: 0,
+                max: None,
+            }),
+            Shape::Object(Object {
+                members: Vec::new(),
+                others: Some(ANY),
+            }),
         ];
-        Self { nodes: vec![any], parts: 0 }
+        Self {
+            nodes: vec![any],
+            parts: 0,
+        }
     }
 
     pub(crate) fn shapes(&self, node: Node) -> &[Shape] {

@@ -12,11 +12,21 @@ const WHOLE_DIGITS: u32 = 20;
 const PLACES: usize = 12;
 
 pub(super) fn unbounded(is_integer: bool) -> Expr {
-    let whole = choice([text("0"), sequence([chars(&[('1', '9')]), digits(0, WHOLE_DIGITS - 1)])]);
+    let whole = choice([
+        text("0"),
+        sequence([chars(&[('1', '9')]), digits(0, WHOLE_DIGITS - 1)]),
+    ]);
     let fraction = sequence([text("."), digits(1, 20)]);
-    let exponent =
-        sequence([chars(&[('e', 'e'), ('E', 'E')]), chars(&[('+', '+'), ('-', '-')]).optional(), digits(1, 2)]);
-    let rest = if is_integer { EMPTY } else { sequence([fraction.optional(), exponent.optional()]) };
+    let exponent = sequence([
+        chars(&[('e', 'e'), ('E', 'E')]),
+        chars(&[('+', '+'), ('-', '-')]).optional(),
+        digits(1, 2),
+    ]);
+    let rest = if is_integer {
+        EMPTY
+    } else {
+        sequence([fraction.optional(), exponent.optional()])
+    };
     sequence([text("-").optional(), whole, rest])
 }
 
@@ -28,8 +38,14 @@ pub(super) fn within(branch: &Branch, is_integer: bool) -> Expr {
     if low.is_none() && high.is_none() {
         return unbounded(is_integer);
     }
-    let (low, high) = (low.map_or(-most, |low| low.max(-most)), high.map_or(most, |high| high.min(most)));
-    choice([magnitudes(low.max(0), high, places), sequence([text("-"), magnitudes((-high).max(1), -low, places)])])
+    let (low, high) = (
+        low.map_or(-most, |low| low.max(-most)),
+        high.map_or(most, |high| high.min(most)),
+    );
+    choice([
+        magnitudes(low.max(0), high, places),
+        sequence([text("-"), magnitudes((-high).max(1), -low, places)]),
+    ])
 }
 
 /// The outermost number that one side's bounds allow, in units of the last place. `inward` is the sign of a step in.
@@ -42,7 +58,10 @@ fn tightest(
 ) -> Option<i128> {
     let bounds = branch.0.iter().flat_map(|schema| {
         // Draft 4 makes a bound exclusive with a flag.
-        [(&schema[inclusive], schema[exclusive] == true), (&schema[exclusive], true)]
+        [
+            (&schema[inclusive], schema[exclusive] == true),
+            (&schema[exclusive], true),
+        ]
     });
     let allowed = bounds.filter_map(|(bound, is_exclusive): (&Value, bool)| {
         let bound = bound.as_number()?;
@@ -51,11 +70,18 @@ fn tightest(
             None => {
                 let exact = bound.as_f64()?.clamp(-1e24, 1e24);
                 let rounded = format!("{exact:.places$}");
-                (rounded.replace('.', "").parse().ok()?, rounded.parse::<f64>().ok()? - exact)
+                (
+                    rounded.replace('.', "").parse().ok()?,
+                    rounded.parse::<f64>().ok()? - exact,
+                )
             }
         };
         let is_outside = error * (inward as f64) < 0.0 || error == 0.0 && is_exclusive;
-        Some(if is_outside { nearest + inward } else { nearest })
+        Some(if is_outside {
+            nearest + inward
+        } else {
+            nearest
+        })
     });
     allowed.max_by_key(|bound| bound * inward)
 }
@@ -64,9 +90,21 @@ fn tightest(
 fn magnitudes(low: i128, high: i128, places: usize) -> Expr {
     choice((1..=WHOLE_DIGITS as usize).map(|whole| {
         let width = whole + places;
-        let first = if whole == 1 { 0 } else { 10_i128.pow(width as u32 - 1) };
+        let first = if whole == 1 {
+            0
+        } else {
+            10_i128.pow(width as u32 - 1)
+        };
         let (low, high) = (low.max(first), high.min(10_i128.pow(width as u32) - 1));
-        if low > high { NEVER } else { between(&format!("{low:0width$}"), &format!("{high:0width$}"), places) }
+        if low > high {
+            NEVER
+        } else {
+            between(
+                &format!("{low:0width$}"),
+                &format!("{high:0width$}"),
+                places,
+            )
+        }
     }))
 }
 
@@ -74,7 +112,9 @@ fn magnitudes(low: i128, high: i128, places: usize) -> Expr {
 fn between(low: &str, high: &str, places: usize) -> Expr {
     let (len, is_floor) = (low.len(), low.bytes().all(|digit| digit == b'0'));
     if is_floor && high.bytes().all(|digit| digit == b'9') {
-        let Some(whole) = len.checked_sub(places) else { return digits(0, len as u32) };
+        let Some(whole) = len.checked_sub(places) else {
+            return digits(0, len as u32);
+        };
         return sequence([
             digits(whole as u32, whole as u32),
             sequence([text("."), digits(1, places as u32)]).optional(),
@@ -83,19 +123,41 @@ fn between(low: &str, high: &str, places: usize) -> Expr {
     let (first, last) = (low.as_bytes()[0], high.as_bytes()[0]);
     let (zeros, nines) = ("0".repeat(len - 1), "9".repeat(len - 1));
     let step = |from: u8, to: u8, low: &str, high: &str| {
-        if from > to { NEVER } else { sequence([chars(&[(from.into(), to.into())]), between(low, high, places)]) }
+        if from > to {
+            NEVER
+        } else {
+            sequence([
+                chars(&[(from.into(), to.into())]),
+                between(low, high, places),
+            ])
+        }
     };
     let next = if first == last {
         step(first, last, &low[1..], &high[1..])
     } else {
         // An end of the range needs a branch of its own only if it cuts the digits that follow.
-        let (from, to) = (first + u8::from(low[1..] != zeros), last - u8::from(high[1..] != nines));
-        let lowest = if from > first { step(first, first, &low[1..], &nines) } else { NEVER };
-        let highest = if to < last { step(last, last, &zeros, &high[1..]) } else { NEVER };
+        let (from, to) = (
+            first + u8::from(low[1..] != zeros),
+            last - u8::from(high[1..] != nines),
+        );
+        let lowest = if from > first {
+            step(first, first, &low[1..], &nines)
+        } else {
+            NEVER
+        };
+        let highest = if to < last {
+            step(last, last, &zeros, &high[1..])
+        } else {
+            NEVER
+        };
         choice([lowest, step(from, to, &zeros, &nines), highest])
     };
     let rest = sequence([if len == places { text(".") } else { EMPTY }, next]);
-    if len <= places && is_floor { rest.optional() } else { rest }
+    if len <= places && is_floor {
+        rest.optional()
+    } else {
+        rest
+    }
 }
 
 fn digits(min: u32, max: u32) -> Expr {

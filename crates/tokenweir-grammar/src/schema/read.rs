@@ -31,8 +31,15 @@ const UNENFORCEABLE: [&str; 17] = [
 ];
 
 /// The keywords that bound a value, and which are not checked against the values of an `enum`.
-const BOUNDS: [&str; 7] =
-    ["minimum", "maximum", "exclusiveMinimum", "exclusiveMaximum", "minLength", "maxLength", "pattern"];
+const BOUNDS: [&str; 7] = [
+    "minimum",
+    "maximum",
+    "exclusiveMinimum",
+    "exclusiveMaximum",
+    "minLength",
+    "maxLength",
+    "pattern",
+];
 
 struct TooComplex;
 
@@ -48,13 +55,30 @@ struct Reader<'a> {
 
 impl Schemas {
     /// Adds a schema. What cannot be enforced is an error if it is strict, and is logged if not.
-    pub(crate) fn read(&mut self, root: &Value, is_strict: bool, subject: &Subject) -> Result<Node, ConstraintError> {
+    pub(crate) fn read(
+        &mut self,
+        root: &Value,
+        is_strict: bool,
+        subject: &Subject,
+    ) -> Result<Node, ConstraintError> {
         let (known, unread, unenforced) = Default::default();
-        let mut reader = Reader { schemas: self, root, is_strict, known, unread, unenforced };
-        let node = reader.read_all().map_err(|TooComplex| ConstraintError::TooComplex(subject.clone()))?;
+        let mut reader = Reader {
+            schemas: self,
+            root,
+            is_strict,
+            known,
+            unread,
+            unenforced,
+        };
+        let node = reader
+            .read_all()
+            .map_err(|TooComplex| ConstraintError::TooComplex(subject.clone()))?;
         match reader.unenforced.first() {
             Some(keyword) if is_strict => {
-                return Err(ConstraintError::Unenforceable { subject: subject.clone(), keyword });
+                return Err(ConstraintError::Unenforceable {
+                    subject: subject.clone(),
+                    keyword,
+                });
             }
             Some(_) => {
                 tracing::info!(keywords = ?reader.unenforced, "part of a schema that is not strict goes unenforced")
@@ -83,22 +107,31 @@ impl<'a> Reader<'a> {
 
     /// The node for the values that fit all of these schemas. It is read later.
     fn node(&mut self, mut all: Vec<&'a Value>) -> Node {
-        all.retain(|schema| **schema == false || schema.as_object().is_some_and(|keywords| !keywords.is_empty()));
+        all.retain(|schema| {
+            **schema == false
+                || schema
+                    .as_object()
+                    .is_some_and(|keywords| !keywords.is_empty())
+        });
         if all.is_empty() {
             return ANY;
         }
         let mut seen = HashSet::new();
         all.retain(|&schema| seen.insert(ptr::from_ref(schema)));
-        *self.known.entry(all.iter().copied().map(ptr::from_ref).collect()).or_insert_with(|| {
-            let node = self.schemas.add(Vec::new());
-            self.unread.push((node, all));
-            node
-        })
+        *self
+            .known
+            .entry(all.iter().copied().map(ptr::from_ref).collect())
+            .or_insert_with(|| {
+                let node = self.schemas.add(Vec::new());
+                self.unread.push((node, all));
+                node
+            })
     }
 
     fn spend(&mut self, parts: usize) -> Result<(), TooComplex> {
         self.schemas.parts = self.schemas.parts.saturating_add(parts);
-        let fits = self.schemas.parts <= limits::SCHEMA_PARTS && self.known.len() <= limits::SCHEMA_NODES;
+        let fits =
+            self.schemas.parts <= limits::SCHEMA_PARTS && self.known.len() <= limits::SCHEMA_NODES;
         if fits { Ok(()) } else { Err(TooComplex) }
     }
 
@@ -118,12 +151,20 @@ impl<'a> Reader<'a> {
         }
         path.push(schema);
         branches.iter_mut().for_each(|branch| branch.0.push(schema));
-        for part in self.target(schema).into_iter().chain(schema["allOf"].as_array().into_iter().flatten()) {
+        for part in self
+            .target(schema)
+            .into_iter()
+            .chain(schema["allOf"].as_array().into_iter().flatten())
+        {
             branches = self.narrow(branches, part, path)?;
         }
         for keyword in ["anyOf", "oneOf"] {
-            let Some(options) = schema[keyword].as_array() else { continue };
-            let options = options.iter().map(|option| self.narrow(branches.clone(), option, path));
+            let Some(options) = schema[keyword].as_array() else {
+                continue;
+            };
+            let options = options
+                .iter()
+                .map(|option| self.narrow(branches.clone(), option, path));
             let options = options.collect::<Result<Vec<_>, _>>()?;
             if keyword == "oneOf" && self.may_overlap(&options)? {
                 self.unenforced.insert(keyword);
@@ -135,7 +176,10 @@ impl<'a> Reader<'a> {
     }
 
     fn target(&mut self, schema: &Value) -> Option<&'a Value> {
-        let pointer = schema.get("$ref")?.as_str().and_then(|reference| reference.strip_prefix('#'));
+        let pointer = schema
+            .get("$ref")?
+            .as_str()
+            .and_then(|reference| reference.strip_prefix('#'));
         let target = pointer.and_then(|pointer| self.root.pointer(pointer));
         self.unenforced.extend(target.is_none().then_some("$ref"));
         target
@@ -145,8 +189,13 @@ impl<'a> Reader<'a> {
     fn may_overlap(&mut self, options: &[Vec<Branch>]) -> Result<bool, TooComplex> {
         let count = options.iter().map(Vec::len).sum::<usize>();
         self.spend(count * count / 8)?;
-        let overlap = |one: &[Branch], other: &[Branch]| one.iter().any(|a| other.iter().any(|b| !a.excludes(b)));
-        Ok(options.iter().enumerate().any(|(at, one)| options[..at].iter().any(|other| overlap(one, other))))
+        let overlap = |one: &[Branch], other: &[Branch]| {
+            one.iter().any(|a| other.iter().any(|b| !a.excludes(b)))
+        };
+        Ok(options
+            .iter()
+            .enumerate()
+            .any(|(at, one)| options[..at].iter().any(|other| overlap(one, other))))
     }
 
     fn shapes(&mut self, branch: &Branch<'a>) -> Result<Vec<Shape>, TooComplex> {
@@ -154,8 +203,12 @@ impl<'a> Reader<'a> {
         let lists = branch.all("enum").filter_map(Value::as_array);
         self.spend(lists.map(Vec::len).fold(1, usize::saturating_mul))?;
         if let Some(literals) = branch.literals() {
-            self.unenforced.extend(BOUNDS.into_iter().filter(|keyword| branch.has(keyword)));
-            return literals.into_iter().map(|value| self.literal(value)).collect();
+            self.unenforced
+                .extend(BOUNDS.into_iter().filter(|keyword| branch.has(keyword)));
+            return literals
+                .into_iter()
+                .map(|value| self.literal(value))
+                .collect();
         }
         let mut shapes = Vec::new();
         for name in branch.types() {
@@ -177,16 +230,25 @@ impl<'a> Reader<'a> {
     fn note_unenforceable(&mut self, branch: &Branch) {
         let asserts = |keyword, value: &Value| match keyword {
             // Zod writes this for every record.
-            "propertyNames" => value.as_object().is_some_and(|names| names.iter().any(|(_, value)| value != "string")),
+            "propertyNames" => value
+                .as_object()
+                .is_some_and(|names| names.iter().any(|(_, value)| value != "string")),
             "multipleOf" => *value != 1 || branch.types().contains(&"number"),
             "minProperties" => value.as_u64() > Some(branch.required().count() as u64),
             _ => true,
         };
-        let found =
-            UNENFORCEABLE.into_iter().filter(|keyword| branch.all(keyword).any(|value| asserts(*keyword, value)));
+        let found = UNENFORCEABLE
+            .into_iter()
+            .filter(|keyword| branch.all(keyword).any(|value| asserts(*keyword, value)));
         self.unenforced.extend(found);
-        self.unenforced.extend(branch.all("uniqueItems").any(|unique| unique == true).then_some("uniqueItems"));
-        self.unenforced.extend(branch.has_unknown_type().then_some("type"));
+        self.unenforced.extend(
+            branch
+                .all("uniqueItems")
+                .any(|unique| unique == true)
+                .then_some("uniqueItems"),
+        );
+        self.unenforced
+            .extend(branch.has_unknown_type().then_some("type"));
     }
 
     /// The shape of exactly this value, so that each syntax can write it in its own way.
@@ -199,14 +261,29 @@ impl<'a> Reader<'a> {
         };
         Ok(match value {
             Value::Array(items) => {
-                let leading = items.iter().map(|item| node("", item)).collect::<Result<_, _>>()?;
-                Shape::Array(Array { leading, rest: None, min: items.len() as u32, max: None })
+                let leading = items
+                    .iter()
+                    .map(|item| node("", item))
+                    .collect::<Result<_, _>>()?;
+                Shape::Array(Array {
+                    leading,
+                    rest: None,
+                    min: items.len() as u32,
+                    max: None,
+                })
             }
             Value::Object(members) => {
-                let members = members
-                    .iter()
-                    .map(|(key, value)| Ok(Member { key: key.clone(), value: node(key, value)?, is_required: true }));
-                Shape::Object(Object { members: members.collect::<Result<_, _>>()?, others: None })
+                let members = members.iter().map(|(key, value)| {
+                    Ok(Member {
+                        key: key.clone(),
+                        value: node(key, value)?,
+                        is_required: true,
+                    })
+                });
+                Shape::Object(Object {
+                    members: members.collect::<Result<_, _>>()?,
+                    others: None,
+                })
             }
             _ => Shape::Scalar(value.clone()),
         })
@@ -215,7 +292,11 @@ impl<'a> Reader<'a> {
     /// Rules for strings cost the most to enforce and narrow what raw strings can hold, so they take `strict`.
     fn string(&mut self, branch: &Branch) -> Result<Text, TooComplex> {
         if !self.is_strict {
-            self.unenforced.extend(Text::KEYWORDS.into_iter().filter(|keyword| branch.has(keyword)));
+            self.unenforced.extend(
+                Text::KEYWORDS
+                    .into_iter()
+                    .filter(|keyword| branch.has(keyword)),
+            );
             return Ok(Text::ANY);
         }
         let text = Text::read(branch).unwrap_or_else(|keyword| {
@@ -233,30 +314,62 @@ impl<'a> Reader<'a> {
             (leading, rest) => (leading.as_array().map_or(&[][..], Vec::as_slice), rest),
         };
         let lists: Vec<_> = branch.0.iter().map(split).collect();
-        let count = lists.iter().map(|(leading, _)| leading.len()).max().unwrap_or(0);
+        let count = lists
+            .iter()
+            .map(|(leading, _)| leading.len())
+            .max()
+            .unwrap_or(0);
         self.spend(count * lists.len())?;
-        let mut item = |at| self.node(lists.iter().filter_map(|&(leading, rest)| leading.get(at).or(rest)).collect());
+        let mut item = |at| {
+            self.node(
+                lists
+                    .iter()
+                    .filter_map(|&(leading, rest)| leading.get(at).or(rest))
+                    .collect(),
+            )
+        };
         let leading = (0..count).map(&mut item).collect();
         let (min, max) = branch.counts("minItems", "maxItems");
-        let has_rest = count == 0 || min as usize > count || lists.iter().any(|(_, rest)| rest.is_some());
-        Ok(Array { leading, rest: has_rest.then(|| item(count)), min, max })
+        let has_rest =
+            count == 0 || min as usize > count || lists.iter().any(|(_, rest)| rest.is_some());
+        Ok(Array {
+            leading,
+            rest: has_rest.then(|| item(count)),
+            min,
+            max,
+        })
     }
 
     fn object(&mut self, branch: &Branch<'a>) -> Result<Object, TooComplex> {
         let required: HashSet<_> = branch.required().collect();
-        let declared = branch.all("properties").filter_map(Value::as_object).flat_map(|members| members.keys());
+        let declared = branch
+            .all("properties")
+            .filter_map(Value::as_object)
+            .flat_map(|members| members.keys());
         let (mut members, mut seen) = (Vec::new(), HashSet::new());
         for key in declared.map(String::as_str).chain(branch.required()) {
             self.spend(branch.0.len() + key.len() / 32)?;
             if seen.insert(key) {
                 let value = self.node(branch.member(key));
-                members.push(Member { key: key.to_owned(), value, is_required: required.contains(key) });
+                members.push(Member {
+                    key: key.to_owned(),
+                    value,
+                    is_required: required.contains(key),
+                });
             }
         }
         // Keys that the schema does not name are allowed only where it asks for them, or says nothing of keys.
         let others: Vec<_> = branch.all("additionalProperties").collect();
-        let names_keys = !members.is_empty() || branch.has("properties") && ptr::eq(branch.0[0], self.root);
-        let is_open = if others.is_empty() { !names_keys } else { !others.contains(&&Value::Bool(false)) };
-        Ok(Object { members, others: is_open.then(|| self.node(others)) })
+        let names_keys =
+            !members.is_empty() || branch.has("properties") && ptr::eq(branch.0[0], self.root);
+        let is_open = if others.is_empty() {
+            !names_keys
+        } else {
+            !others.contains(&&Value::Bool(false))
+        };
+        Ok(Object {
+            members,
+            others: is_open.then(|| self.node(others)),
+        })
     }
 }

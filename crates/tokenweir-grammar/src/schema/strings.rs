@@ -35,22 +35,33 @@ impl Text {
         let (min, max) = branch.counts("minLength", "maxLength");
         let mut patterns = branch.all("pattern").filter_map(Value::as_str);
         // Beside a pattern, as Zod writes them, a format only gives it a name.
-        let expr = match (patterns.next(), branch.all("format").find_map(Value::as_str)) {
+        let expr = match (
+            patterns.next(),
+            branch.all("format").find_map(Value::as_str),
+        ) {
             (Some(pattern), _) if patterns.any(|other| other != pattern) => return Err("pattern"),
-            (Some(pattern), _) => {
-                parse(pattern).or_else(|| parse_whole(&without_look_ahead(pattern)?)).ok_or("pattern")?
-            }
-            (None, Some(name)) => format(name).and_then(|pattern| parse_whole(&pattern)).ok_or("format")?,
+            (Some(pattern), _) => parse(pattern)
+                .or_else(|| parse_whole(&without_look_ahead(pattern)?))
+                .ok_or("pattern")?,
+            (None, Some(name)) => format(name)
+                .and_then(|pattern| parse_whole(&pattern))
+                .ok_or("format")?,
             (None, None) if max.is_none() => return Ok(Self::AtLeast(min)),
             (None, None) => return Ok(Self::Matching(one_of(Class::any()).repeat(min, max))),
         };
         let (shortest, longest) = lengths(&expr);
         match expr {
-            _ if shortest >= min && max.is_none_or(|max| longest <= max) => Ok(Self::Matching(expr)),
-            Expr::Repeat(class, ..) if matches!(*class, Expr::Class(_)) => {
-                Ok(Self::Matching(class.repeat(shortest.max(min), max.map(|max| max.min(longest)))))
+            _ if shortest >= min && max.is_none_or(|max| longest <= max) => {
+                Ok(Self::Matching(expr))
             }
-            _ => Err(if shortest < min { "minLength" } else { "maxLength" }),
+            Expr::Repeat(class, ..) if matches!(*class, Expr::Class(_)) => Ok(Self::Matching(
+                class.repeat(shortest.max(min), max.map(|max| max.min(longest))),
+            )),
+            _ => Err(if shortest < min {
+                "minLength"
+            } else {
+                "maxLength"
+            }),
         }
     }
 
@@ -58,7 +69,11 @@ impl Text {
         let mut parts = 0;
         if let Self::Matching(expr) = self {
             expr.map(&mut |leaf| {
-                parts += if let Expr::Class(class) = leaf { class.0.len() } else { 1 };
+                parts += if let Expr::Class(class) = leaf {
+                    class.0.len()
+                } else {
+                    1
+                };
                 EMPTY
             });
         }
@@ -115,8 +130,14 @@ fn parse(pattern: &str) -> Option<Expr> {
         return None;
     }
     // In JSON Schema, `.` matches no carriage return.
-    let mut parser = ParserBuilder::new().crlf(true).nest_limit(limits::SCHEMA_DEPTH as u32).build();
-    convert(&parser.parse(&with_ascii_classes(pattern)).ok()?, (true, true))
+    let mut parser = ParserBuilder::new()
+        .crlf(true)
+        .nest_limit(limits::SCHEMA_DEPTH as u32)
+        .build();
+    convert(
+        &parser.parse(&with_ascii_classes(pattern)).ok()?,
+        (true, true),
+    )
 }
 
 /// In JSON Schema, `\d` and `\w` are ASCII.
@@ -140,47 +161,72 @@ fn convert(hir: &Hir, edges: (bool, bool)) -> Option<Expr> {
     let exact = match hir.kind() {
         HirKind::Capture(group) => return convert(&group.sub, edges),
         HirKind::Alternation(options) => {
-            return Some(choice(options.iter().map(|option| convert(option, edges)).collect::<Option<Vec<_>>>()?));
+            return Some(choice(
+                options
+                    .iter()
+                    .map(|option| convert(option, edges))
+                    .collect::<Option<Vec<_>>>()?,
+            ));
         }
         HirKind::Concat(parts) => {
-            let part = |(at, part)| convert(part, (edges.0 && at == 0, edges.1 && at + 1 == parts.len()));
-            return Some(sequence(parts.iter().enumerate().map(part).collect::<Option<Vec<_>>>()?));
+            let part =
+                |(at, part)| convert(part, (edges.0 && at == 0, edges.1 && at + 1 == parts.len()));
+            return Some(sequence(
+                parts
+                    .iter()
+                    .enumerate()
+                    .map(part)
+                    .collect::<Option<Vec<_>>>()?,
+            ));
         }
         HirKind::Look(Look::Start) if edges.0 => return Some(margin(edges.1)),
         HirKind::Look(Look::End) if edges.1 => return Some(margin(edges.0)),
         HirKind::Look(_) => return None,
         HirKind::Empty => EMPTY,
-        HirKind::Literal(literal) => {
-            sequence(str::from_utf8(&literal.0).ok()?.chars().map(|c| one_of(Class::of([(c, c)]))))
-        }
+        HirKind::Literal(literal) => sequence(
+            str::from_utf8(&literal.0)
+                .ok()?
+                .chars()
+                .map(|c| one_of(Class::of([(c, c)]))),
+        ),
         HirKind::Class(hir::Class::Unicode(class)) => one_of(class.into()),
         HirKind::Class(hir::Class::Bytes(class)) => one_of((&class.to_unicode_class()?).into()),
         // llama.cpp takes an endless repetition of nothing for left recursion.
-        HirKind::Repetition(repeat) if repeat.max.is_none() && repeat.sub.properties().minimum_len() == Some(0) => {
+        HirKind::Repetition(repeat)
+            if repeat.max.is_none() && repeat.sub.properties().minimum_len() == Some(0) =>
+        {
             return None;
         }
-        HirKind::Repetition(repeat) => convert(&repeat.sub, (false, false))?.repeat(repeat.min, repeat.max),
+        HirKind::Repetition(repeat) => {
+            convert(&repeat.sub, (false, false))?.repeat(repeat.min, repeat.max)
+        }
     };
     Some(sequence([margin(edges.0), exact, margin(edges.1)]))
 }
 
 fn margin(is_at_edge: bool) -> Expr {
-    if is_at_edge { one_of(Class::any()).many() } else { EMPTY }
+    if is_at_edge {
+        one_of(Class::any()).many()
+    } else {
+        EMPTY
+    }
 }
 
 /// The fewest and the most characters that match.
 fn lengths(expr: &Expr) -> (u32, u32) {
     match expr {
-        Expr::Sequence(parts) => parts
-            .iter()
-            .map(lengths)
-            .fold((0, 0), |sum, part| (sum.0.saturating_add(part.0), sum.1.saturating_add(part.1))),
-        Expr::Choice(options) => {
-            options.iter().map(lengths).fold((u32::MAX, 0), |all, one| (all.0.min(one.0), all.1.max(one.1)))
-        }
+        Expr::Sequence(parts) => parts.iter().map(lengths).fold((0, 0), |sum, part| {
+            (sum.0.saturating_add(part.0), sum.1.saturating_add(part.1))
+        }),
+        Expr::Choice(options) => options.iter().map(lengths).fold((u32::MAX, 0), |all, one| {
+            (all.0.min(one.0), all.1.max(one.1))
+        }),
         Expr::Repeat(part, min, max) => {
             let (shortest, longest) = lengths(part);
-            (shortest.saturating_mul(*min), longest.saturating_mul(max.unwrap_or(u32::MAX)))
+            (
+                shortest.saturating_mul(*min),
+                longest.saturating_mul(max.unwrap_or(u32::MAX)),
+            )
         }
         _ => (1, 1),
     }

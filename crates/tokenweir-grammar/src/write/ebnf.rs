@@ -33,7 +33,10 @@ struct Writer {
 
 impl Writer {
     fn write(rules: &[Rule], dialect: Dialect) -> String {
-        let mut writer = Self { dialect, rules: rules.to_vec() };
+        let mut writer = Self {
+            dialect,
+            rules: rules.to_vec(),
+        };
         let (mut text, mut index) = ("root ::= r0\n".to_owned(), 0);
         while let Some(rule) = writer.rules.get_mut(index) {
             let body = match std::mem::replace(rule, Rule::Phrase(NEVER)) {
@@ -71,7 +74,11 @@ impl Writer {
 
     fn repeat(&mut self, part: &Expr, min: u32, max: Option<u32>) -> String {
         // llama.cpp multiplies the count by the size of what is repeated, unless that is a rule.
-        let part = if matches!(part, Expr::Rule(_) | Expr::Class(_)) { part.clone() } else { self.add(part.clone()) };
+        let part = if matches!(part, Expr::Rule(_) | Expr::Class(_)) {
+            part.clone()
+        } else {
+            self.add(part.clone())
+        };
         if self.dialect == Dialect::XGrammar || max.unwrap_or(min) <= BLOCK {
             return self.expr(&part) + &quantifier(min, max);
         }
@@ -86,18 +93,30 @@ impl Writer {
                 sequence([exactly(&block, blocks), up_to(&part, rest)]),
             ]),
         };
-        self.expr(&sequence([exactly(&block, min / BLOCK), exactly(&part, min % BLOCK), more]))
+        self.expr(&sequence([
+            exactly(&block, min / BLOCK),
+            exactly(&part, min % BLOCK),
+            more,
+        ]))
     }
 
     fn free(&mut self, free: &Free) -> String {
-        if self.dialect == Dialect::XGrammar && !free.avoid.is_empty() && *free == Free::text(free.avoid.clone()) {
+        if self.dialect == Dialect::XGrammar
+            && !free.avoid.is_empty()
+            && *free == Free::text(free.avoid.clone())
+        {
             let excludes: Vec<_> = free.avoid.iter().map(|string| literal(string)).collect();
-            return format!("TagDispatch(loop_after_dispatch=false, excludes=({}))", excludes.join(", "));
+            return format!(
+                "TagDispatch(loop_after_dispatch=false, excludes=({}))",
+                excludes.join(", ")
+            );
         }
         let first = self.rules.len();
         let (states, start) = automaton::states(free);
         for moves in states {
-            let moves = moves.into_iter().map(|(class, next)| sequence([one_of(class), Expr::Rule(first + next)]));
+            let moves = moves
+                .into_iter()
+                .map(|(class, next)| sequence([one_of(class), Expr::Rule(first + next)]));
             let escape = sequence([free.escape.clone(), Expr::Rule(first + automaton::CLEAR)]);
             self.add(choice([EMPTY, escape].into_iter().chain(moves)));
         }
@@ -129,7 +148,11 @@ fn bracketed(class: &Class) -> String {
         1 => escaped(range.start()),
         _ => format!("{}-{}", escaped(range.start()), escaped(range.end())),
     };
-    format!("[{}{}]", if is_negated { "^" } else { "" }, class.iter().map(range).collect::<String>())
+    format!(
+        "[{}{}]",
+        if is_negated { "^" } else { "" },
+        class.iter().map(range).collect::<String>()
+    )
 }
 
 /// Never `\x`, after which xgrammar reads as many digits as there are.

@@ -9,7 +9,16 @@ const ANYTHING: &str = "/(?s:.*)/";
 
 pub(crate) fn lark(rules: &[Rule]) -> String {
     let mut lines = vec!["start: r0".to_owned()];
-    let (phrase, lexeme) = (Writer { rules, in_lexeme: false }, Writer { rules, in_lexeme: true });
+    let (phrase, lexeme) = (
+        Writer {
+            rules,
+            in_lexeme: false,
+        },
+        Writer {
+            rules,
+            in_lexeme: true,
+        },
+    );
     for (index, rule) in rules.iter().enumerate() {
         let body = match rule {
             Rule::Phrase(expr) => phrase.expr(expr),
@@ -28,7 +37,11 @@ struct Writer<'a> {
 
 impl Writer<'_> {
     fn name(&self, rule: usize) -> String {
-        if matches!(self.rules[rule], Rule::Phrase(_)) { format!("r{rule}") } else { format!("L{rule}") }
+        if matches!(self.rules[rule], Rule::Phrase(_)) {
+            format!("r{rule}")
+        } else {
+            format!("L{rule}")
+        }
     }
 
     fn expr(&self, expr: &Expr) -> String {
@@ -36,19 +49,26 @@ impl Writer<'_> {
         match expr {
             Expr::Text(text) if self.in_lexeme => literal(text),
             // A lexeme for each character, so that the lexer never passes the point where two patterns part.
-            Expr::Text(text) => text.chars().map(|c| literal(c.encode_utf8(&mut [0; 4]))).collect::<Vec<_>>().join(" "),
+            Expr::Text(text) => text
+                .chars()
+                .map(|c| literal(c.encode_utf8(&mut [0; 4])))
+                .collect::<Vec<_>>()
+                .join(" "),
             Expr::Class(class) => format!("/[{}]/", ranges(class)),
             Expr::Token(id) => format!("<[{id}]>"),
             Expr::Rule(rule) => self.name(*rule),
             Expr::Sequence(parts) if parts.is_empty() => literal(""),
             Expr::Sequence(parts) => all(parts).join(" "),
             Expr::Choice(options) => format!("({})", all(options).join(" | ")),
-            Expr::Repeat(part, min, max) => format!("({}){}", self.expr(part), quantifier(*min, *max)),
+            Expr::Repeat(part, min, max) => {
+                format!("({}){}", self.expr(part), quantifier(*min, *max))
+            }
         }
     }
 
     fn free(&self, free: &Free) -> String {
-        let mut conditions = vec![self.expr(&choice([one_of(free.chars.clone()), free.escape.clone()]).many())];
+        let mut conditions =
+            vec![self.expr(&choice([one_of(free.chars.clone()), free.escape.clone()]).many())];
         for (before, strings) in [(ANYTHING, &free.avoid), (r"/[ \n]*/", &free.avoid_first)] {
             let strings = choice(strings.iter().map(|string| text(string)));
             if strings != NEVER {
@@ -64,5 +84,9 @@ fn literal(text: &str) -> String {
 }
 
 fn ranges(class: &Class) -> String {
-    class.0.iter().map(|&(first, last)| format!(r"\x{{{:x}}}-\x{{{:x}}}", u32::from(first), u32::from(last))).collect()
+    class
+        .0
+        .iter()
+        .map(|&(first, last)| format!(r"\x{{{:x}}}-\x{{{:x}}}", u32::from(first), u32::from(last)))
+        .collect()
 }

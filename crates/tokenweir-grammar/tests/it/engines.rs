@@ -27,19 +27,39 @@ fn case(toy: &Toy, grammar: &Grammar, good: Vec<Vec<u32>>, bad: Vec<Vec<u32>>) -
 fn cases() -> Vec<Value> {
     let (mut cases, mut random) = (Vec::new(), StdRng::seed_from_u64(7));
     for toy in Toy::all() {
-        let written = |reasoning, calls| toy.encode(&toy.format().write(&output(reasoning, "", calls)));
+        let written =
+            |reasoning, calls| toy.encode(&toy.format().write(&output(reasoning, "", calls)));
         for choice in [ToolChoice::Required, ToolChoice::Auto] {
             let grammar = toy.grammar(&constraint(choice), &options(), "");
-            let mut good: Vec<_> = ["", "Hm."].map(|reasoning| written(reasoning, random_calls(&mut random))).into();
+            let mut good: Vec<_> = ["", "Hm."]
+                .map(|reasoning| written(reasoning, random_calls(&mut random)))
+                .into();
             good.push(toy.walk(&toy.matcher(&grammar), &mut random));
-            let bad = [call("write", json!({})), call("plan_trip", json!({"by": "sea", "first": {"city": "Oslo"}}))];
-            cases.push(case(&toy, &grammar, good, bad.map(|call| written("", vec![call])).into()));
+            let bad = [
+                call("write", json!({})),
+                call("plan_trip", json!({"by": "sea", "first": {"city": "Oslo"}})),
+            ];
+            cases.push(case(
+                &toy,
+                &grammar,
+                good,
+                bad.map(|call| written("", vec![call])).into(),
+            ));
         }
     }
     let toy = Toy::new(&Format::plain(), false);
-    let encode = |values: Vec<Value>| values.iter().map(|value| toy.encode(&value.to_string())).collect();
+    let encode = |values: Vec<Value>| {
+        values
+            .iter()
+            .map(|value| toy.encode(&value.to_string()))
+            .collect()
+    };
     for (schema, good, bad) in examples() {
-        let grammar = toy.grammar(&json_answer(ToolChoice::None, schema), &Options::default(), "");
+        let grammar = toy.grammar(
+            &json_answer(ToolChoice::None, schema),
+            &Options::default(),
+            "",
+        );
         cases.push(case(&toy, &grammar, encode(good), encode(bad)));
     }
     cases
@@ -49,9 +69,15 @@ fn cases() -> Vec<Value> {
 #[ignore = "needs GRAMMAR_JUDGE, a command that reads the cases and runs them on a real engine"]
 fn a_real_engine_agrees() {
     let judge = std::env::var("GRAMMAR_JUDGE").expect("GRAMMAR_JUDGE is set");
-    let mut judge = Command::new("sh").args(["-c", &judge]).stdin(Stdio::piped()).spawn().unwrap();
+    let mut judge = Command::new("sh")
+        .args(["-c", &judge])
+        .stdin(Stdio::piped())
+        .spawn()
+        .unwrap();
     let mut input = judge.stdin.take().unwrap();
-    cases().iter().for_each(|case| writeln!(input, "{case}").unwrap());
+    cases()
+        .iter()
+        .for_each(|case| writeln!(input, "{case}").unwrap());
     drop(input);
     assert!(judge.wait().unwrap().success());
 }

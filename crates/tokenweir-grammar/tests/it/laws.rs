@@ -6,7 +6,9 @@ use tokenweir_core::{Options, Output, Status};
 use tokenweir_grammar::ToolChoice;
 
 use crate::fits::fits;
-use crate::samples::{call, constraint, json_answer, options, output, random_calls, trip, trip_schema};
+use crate::samples::{
+    call, constraint, json_answer, options, output, random_calls, trip, trip_schema,
+};
 use crate::toy::Toy;
 
 /// How many outputs each law is tried on, for each format and vocabulary.
@@ -16,10 +18,24 @@ fn rounds() -> usize {
 
 fn assert_calls_fit(toy: &Toy, ids: &[u32], output: &Output, options: &Options) {
     for call in &output.calls {
-        let context = format!("{:?} wrote {:?}, which gave {call:?}", toy.format(), toy.text(ids));
-        let tool = options.tools.iter().find(|tool| tool.name == call.name).expect(&context);
+        let context = format!(
+            "{:?} wrote {:?}, which gave {call:?}",
+            toy.format(),
+            toy.text(ids)
+        );
+        let tool = options
+            .tools
+            .iter()
+            .find(|tool| tool.name == call.name)
+            .expect(&context);
         assert_eq!(call.status, Status::Complete, "{context}");
-        assert!(fits(&serde_json::from_str(&call.arguments).expect(&context), &tool.parameters), "{context}");
+        assert!(
+            fits(
+                &serde_json::from_str(&call.arguments).expect(&context),
+                &tool.parameters
+            ),
+            "{context}"
+        );
     }
 }
 
@@ -32,17 +48,42 @@ fn what_the_writer_writes_is_accepted() {
             constraint(ToolChoice::Auto),
             json_answer(ToolChoice::Auto, trip_schema()),
         ];
-        let [forced, free, json] = constraints.map(|constraint| toy.matcher(&toy.grammar(&constraint, &options(), "")));
+        let [forced, free, json] =
+            constraints.map(|constraint| toy.matcher(&toy.grammar(&constraint, &options(), "")));
         for _ in 0..rounds() {
-            let reasoning = if random.random() { "One <b> at a time.\n\nSo:" } else { "" };
+            let reasoning = if random.random() {
+                "One <b> at a time.\n\nSo:"
+            } else {
+                ""
+            };
             let calls = random_calls(&mut random);
-            let has_bare_calls = toy.format().write(&output("", "", calls.clone())).starts_with(['{', '[']);
+            let has_bare_calls = toy
+                .format()
+                .write(&output("", "", calls.clone()))
+                .starts_with(['{', '[']);
             let cases = [
                 (&forced, output(reasoning, "", calls.clone())),
-                (&free, output(reasoning, if has_bare_calls { "" } else { "One moment." }, calls.clone())),
-                (&free, output(reasoning, "{\"name\": \"Ann\"} is <not> a call.", Vec::new())),
+                (
+                    &free,
+                    output(
+                        reasoning,
+                        if has_bare_calls { "" } else { "One moment." },
+                        calls.clone(),
+                    ),
+                ),
+                (
+                    &free,
+                    output(
+                        reasoning,
+                        "{\"name\": \"Ann\"} is <not> a call.",
+                        Vec::new(),
+                    ),
+                ),
                 (&json, output(reasoning, "", calls)),
-                (&json, output(reasoning, &format!("{:#}", trip(&mut random)), Vec::new())),
+                (
+                    &json,
+                    output(reasoning, &format!("{:#}", trip(&mut random)), Vec::new()),
+                ),
             ];
             for (case, (matcher, output)) in cases.into_iter().enumerate() {
                 let text = toy.format().write(&output);
@@ -64,16 +105,26 @@ fn a_call_that_does_not_fit_is_refused() {
         call("write", json!({})),
         call("plan", json!({"text": "a"})),
         call("plan_trip", json!({"by": "sea", "first": {"city": "Oslo"}})),
-        call("plan_trip", json!({"by": "air", "first": {"city": "Oslo", "nights": 15}})),
+        call(
+            "plan_trip",
+            json!({"by": "air", "first": {"city": "Oslo", "nights": 15}}),
+        ),
     ];
     for toy in Toy::all() {
         let [forced, free] = [ToolChoice::Required, ToolChoice::Auto]
             .map(|choice| toy.matcher(&toy.grammar(&constraint(choice), &options(), "")));
-        assert!(!toy.accepts(&forced, &toy.format().write(&output("", "No.", Vec::new()))), "{:?}", toy.format());
+        assert!(
+            !toy.accepts(&forced, &toy.format().write(&output("", "No.", Vec::new()))),
+            "{:?}",
+            toy.format()
+        );
         for call in &bad {
             let text = toy.format().write(&output("", "", vec![call.clone()]));
             // Without a marker, a call to a tool that is not offered is only an answer.
-            let is_call = !toy.decode(&toy.encode(&text), &options(), "").calls.is_empty();
+            let is_call = !toy
+                .decode(&toy.encode(&text), &options(), "")
+                .calls
+                .is_empty();
             assert!(
                 !(toy.accepts(&forced, &text) || is_call && toy.accepts(&free, &text)),
                 "{:?}: {text}",
@@ -88,9 +139,14 @@ fn a_walk_through_a_forced_grammar_decodes_to_calls_that_fit() {
     let (mut random, options) = (StdRng::seed_from_u64(2), options());
     for toy in Toy::all() {
         let written = toy.format().write(&output("\0", "", Vec::new()));
-        let in_reasoning = toy.format().reasoning_markers().next().and(written.split('\0').next());
+        let in_reasoning = toy
+            .format()
+            .reasoning_markers()
+            .next()
+            .and(written.split('\0').next());
         for prompt in [""].into_iter().chain(in_reasoning) {
-            let matcher = toy.matcher(&toy.grammar(&constraint(ToolChoice::Required), &options, prompt));
+            let matcher =
+                toy.matcher(&toy.grammar(&constraint(ToolChoice::Required), &options, prompt));
             for _ in 0..rounds() {
                 let ids = toy.walk(&matcher, &mut random);
                 let output = toy.decode(&ids, &options, prompt);
@@ -116,7 +172,12 @@ fn a_walk_with_a_free_choice_decodes_to_no_call_that_does_not_fit() {
         for _ in 0..rounds() {
             let ids = toy.walk(&matcher, &mut random);
             let output = toy.decode(&ids, &options, "");
-            assert!(output.calls.len() <= 1, "{:?}: {:?}", toy.format(), toy.text(&ids));
+            assert!(
+                output.calls.len() <= 1,
+                "{:?}: {:?}",
+                toy.format(),
+                toy.text(&ids)
+            );
             assert_calls_fit(&toy, &ids, &output, &options);
             calls += output.calls.len();
         }
@@ -129,12 +190,18 @@ fn a_walk_through_a_json_grammar_decodes_to_an_answer_that_fits() {
     let (mut random, mut options) = (StdRng::seed_from_u64(4), options());
     options.json_answer = true;
     for toy in Toy::all() {
-        let matcher = toy.matcher(&toy.grammar(&json_answer(ToolChoice::None, trip_schema()), &options, ""));
+        let matcher =
+            toy.matcher(&toy.grammar(&json_answer(ToolChoice::None, trip_schema()), &options, ""));
         for _ in 0..rounds() {
             let ids = toy.walk(&matcher, &mut random);
             let output = toy.decode(&ids, &options, "");
             let answer = serde_json::from_str(&output.content).unwrap_or(Value::Null);
-            assert!(fits(&answer, &trip_schema()), "{:?}: {:?} gave {output:?}", toy.format(), toy.text(&ids));
+            assert!(
+                fits(&answer, &trip_schema()),
+                "{:?}: {:?} gave {output:?}",
+                toy.format(),
+                toy.text(&ids)
+            );
         }
     }
 }

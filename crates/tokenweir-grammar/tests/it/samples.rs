@@ -35,11 +35,16 @@ pub(crate) fn trip_schema() -> Value {
 }
 
 pub(crate) fn options() -> Options {
-    let file = json!({"type": "object", "properties": {"text": {"type": "string"}}, "required": ["text"]});
+    let file =
+        json!({"type": "object", "properties": {"text": {"type": "string"}}, "required": ["text"]});
     let nothing = json!({"type": "object", "properties": {}, "additionalProperties": false});
     let mut options = Options::default();
-    options.tools =
-        [Tool::new("plan_trip", trip_schema()), Tool::new("plan", nothing), Tool::new("write", file)].into();
+    options.tools = [
+        Tool::new("plan_trip", trip_schema()),
+        Tool::new("plan", nothing),
+        Tool::new("write", file),
+    ]
+    .into();
     options
 }
 
@@ -47,13 +52,20 @@ pub(crate) fn options() -> Options {
 pub(crate) fn constraint(tool_choice: ToolChoice) -> Constraint {
     let mut constraint = Constraint::default();
     constraint.tool_choice = tool_choice;
-    constraint.strict_tools = options().tools.iter().map(|tool| tool.name.clone()).collect();
+    constraint.strict_tools = options()
+        .tools
+        .iter()
+        .map(|tool| tool.name.clone())
+        .collect();
     constraint
 }
 
 pub(crate) fn json_answer(tool_choice: ToolChoice, schema: Value) -> Constraint {
     let mut constraint = constraint(tool_choice);
-    constraint.response_format = ResponseFormat::JsonSchema { schema, strict: true };
+    constraint.response_format = ResponseFormat::JsonSchema {
+        schema,
+        strict: true,
+    };
     constraint
 }
 
@@ -63,7 +75,8 @@ pub(crate) fn call(name: &str, arguments: Value) -> Call {
 
 pub(crate) fn output(reasoning: &str, content: &str, calls: Vec<Call>) -> Output {
     let mut output = Output::default();
-    (output.reasoning, output.content, output.calls) = (reasoning.to_owned(), content.to_owned(), calls);
+    (output.reasoning, output.content, output.calls) =
+        (reasoning.to_owned(), content.to_owned(), calls);
     output
 }
 
@@ -73,7 +86,9 @@ pub(crate) fn random_calls(random: &mut StdRng) -> Vec<Call> {
         1 => call("write", json!({"text": text(random)})),
         _ => call("plan_trip", trip(random)),
     };
-    (0..random.random_range(1..=2)).map(|_| one(random)).collect()
+    (0..random.random_range(1..=2))
+        .map(|_| one(random))
+        .collect()
 }
 
 pub(crate) fn trip(random: &mut StdRng) -> Value {
@@ -86,17 +101,35 @@ pub(crate) fn trip(random: &mut StdRng) -> Value {
         "tags": vec!["by \"sea\""; random.random_range(0..=2)],
         "insured": random.random::<bool>(),
     });
-    trip.as_object_mut().unwrap().retain(|key, _| key == "by" || key == "first" || random.random());
+    trip.as_object_mut()
+        .unwrap()
+        .retain(|key, _| key == "by" || key == "first" || random.random());
     trip
 }
 
 fn stop(random: &mut StdRng) -> Value {
-    let next = if random.random() { stop(random) } else { Value::Null };
-    let mut stop = json!({"city": text(random), "nights": random.random_range(1..=14), "next": next});
-    stop.as_object_mut().unwrap().retain(|key, _| key == "city" || random.random_bool(0.7));
+    let next = if random.random() {
+        stop(random)
+    } else {
+        Value::Null
+    };
+    let mut stop =
+        json!({"city": text(random), "nights": random.random_range(1..=14), "next": next});
+    stop.as_object_mut()
+        .unwrap()
+        .retain(|key, _| key == "city" || random.random_bool(0.7));
     stop
 }
 
 fn text(random: &mut StdRng) -> &'static str {
-    ["Oslo", "", "Tromsø 🦩", "if a < b {\n\t\"c\"\\\n}\n", "<p>it's</p>", "007"].choose(random).unwrap()
+    [
+        "Oslo",
+        "",
+        "Tromsø 🦩",
+        "if a < b {\n\t\"c\"\\\n}\n",
+        "<p>it's</p>",
+        "007",
+    ]
+    .choose(random)
+    .unwrap()
 }

@@ -39,19 +39,30 @@ pub(crate) fn examples() -> Vec<(Value, Vec<Value>, Vec<Value>)> {
         [{"type": "integer", "minimum": -9007199254740991_i64, "maximum": 9007199254740991_i64}, [0, -9007199254740991_i64], [9007199254740992_i64]],
     ]);
     let list = |values: &Value| values.as_array().unwrap().clone();
-    list(&cases).iter().map(|case| (case[0].clone(), list(&case[1]), list(&case[2]))).collect()
+    list(&cases)
+        .iter()
+        .map(|case| (case[0].clone(), list(&case[1]), list(&case[2])))
+        .collect()
 }
 
 fn steer(schema: Value, is_strict: bool) -> Result<Steering, ConstraintError> {
     let (mut constraint, mut options) = (Constraint::default(), Options::default());
     constraint.tool_choice = ToolChoice::Required;
-    constraint.strict_tools.extend(is_strict.then(|| "f".to_owned()));
+    constraint
+        .strict_tools
+        .extend(is_strict.then(|| "f".to_owned()));
     options.tools = [Tool::new("f", schema)].into();
-    Toy::named("hermes").grammars.steer(&constraint, &options, "")
+    Toy::named("hermes")
+        .grammars
+        .steer(&constraint, &options, "")
 }
 
 fn matcher(toy: &Toy, schema: &Value) -> llguidance::Matcher {
-    toy.matcher(&toy.grammar(&json_answer(ToolChoice::None, schema.clone()), &Options::default(), ""))
+    toy.matcher(&toy.grammar(
+        &json_answer(ToolChoice::None, schema.clone()),
+        &Options::default(),
+        "",
+    ))
 }
 
 #[test]
@@ -59,12 +70,25 @@ fn each_keyword_is_enforced() {
     let (toy, mut random) = (Toy::new(&Format::plain(), false), StdRng::seed_from_u64(5));
     for (schema, good, bad) in examples() {
         let matcher = matcher(&toy, &schema);
-        good.iter().for_each(|value| assert!(toy.accepts(&matcher, &value.to_string()), "{schema} refuses {value}"));
-        bad.iter().for_each(|value| assert!(!toy.accepts(&matcher, &value.to_string()), "{schema} accepts {value}"));
+        good.iter().for_each(|value| {
+            assert!(
+                toy.accepts(&matcher, &value.to_string()),
+                "{schema} refuses {value}"
+            )
+        });
+        bad.iter().for_each(|value| {
+            assert!(
+                !toy.accepts(&matcher, &value.to_string()),
+                "{schema} accepts {value}"
+            )
+        });
         // The validator would follow a reference to itself for ever.
         for _ in (0..5).filter(|_| schema["anyOf"].is_null()) {
             let text = toy.text(&toy.walk(&matcher, &mut random));
-            assert!(fits(&serde_json::from_str(&text).expect(&text), &schema), "{schema} allows {text}");
+            assert!(
+                fits(&serde_json::from_str(&text).expect(&text), &schema),
+                "{schema} allows {text}"
+            );
         }
     }
 }
@@ -88,7 +112,9 @@ fn a_range_has_exactly_its_numbers() {
         let near = [low, high, low.round(), high.round()]
             .into_iter()
             .flat_map(|at| [-1.0, -0.01, 0.0, 0.01, 1.0].map(|by| at + by));
-        for value in near.chain((0..20).map(|_| number(&mut random))).map(|value| (value * 100.0).round() / 100.0 + 0.0)
+        for value in near
+            .chain((0..20).map(|_| number(&mut random)))
+            .map(|value| (value * 100.0).round() / 100.0 + 0.0)
         {
             let written: Value = serde_json::from_str(&value.to_string()).unwrap();
             let is_plain = value.fract() == 0.0 || written.is_f64();
@@ -107,7 +133,11 @@ fn each_format_takes_its_strings() {
     let formats = [
         ("date", "2024-02-29", "2023-02-29"),
         ("time", "23:59:00Z", "24:00:00Z"),
-        ("date-time", "1999-12-31T08:00:00.5+01:00", "1999-12-31 08:00"),
+        (
+            "date-time",
+            "1999-12-31T08:00:00.5+01:00",
+            "1999-12-31 08:00",
+        ),
         ("duration", "P1DT12H", "PT"),
         ("email", "ann.lee@mail.example.org", "ann@"),
         ("hostname", "my-host.example.org", "-a.org"),
@@ -118,7 +148,11 @@ fn each_format_takes_its_strings() {
     ];
     for (format, good, bad) in formats {
         let matcher = matcher(&toy, &json!({"type": "string", "format": format}));
-        assert_eq!([good, bad].map(|text| toy.accepts(&matcher, &format!("\"{text}\""))), [true, false], "{format}");
+        assert_eq!(
+            [good, bad].map(|text| toy.accepts(&matcher, &format!("\"{text}\""))),
+            [true, false],
+            "{format}"
+        );
     }
 }
 
@@ -130,47 +164,86 @@ fn strict_names_the_keyword_that_cannot_be_enforced() {
         ("not", json!({"not": {"type": "null"}})),
         ("pattern", json!({"type": "string", "pattern": "^(?!a)"})),
         ("format", json!({"type": "string", "format": "regex"})),
-        ("maxLength", json!({"type": "string", "pattern": "^a+b+$", "maxLength": 5})),
-        ("oneOf", json!({"oneOf": [{"type": "integer"}, {"type": "number"}]})),
+        (
+            "maxLength",
+            json!({"type": "string", "pattern": "^a+b+$", "maxLength": 5}),
+        ),
+        (
+            "oneOf",
+            json!({"oneOf": [{"type": "integer"}, {"type": "number"}]}),
+        ),
         ("$ref", json!({"$ref": "other.json"})),
         ("type", json!({"type": "text"})),
     ];
     for (keyword, schema) in cases {
-        let schema = json!({"type": "object", "properties": {"not": {"type": "null"}, "value": schema}});
+        let schema =
+            json!({"type": "object", "properties": {"not": {"type": "null"}, "value": schema}});
         let error = steer(schema.clone(), true).unwrap_err();
-        assert!(matches!(error, ConstraintError::Unenforceable { keyword: named, .. } if named == keyword), "{error}");
+        assert!(
+            matches!(error, ConstraintError::Unenforceable { keyword: named, .. } if named == keyword),
+            "{error}"
+        );
         assert_eq!(error.subject(), Some(&Subject::Tool("f".to_owned())));
-        assert!(matches!(steer(schema, false), Ok(Steering::Grammar(_))), "{keyword}");
+        assert!(
+            matches!(steer(schema, false), Ok(Steering::Grammar(_))),
+            "{keyword}"
+        );
     }
 }
 
 #[test]
 fn a_schema_that_nothing_fits_is_refused() {
-    let endless = json!({"type": "object", "properties": {"next": {"$ref": "#"}}, "required": ["next"]});
+    let endless =
+        json!({"type": "object", "properties": {"next": {"$ref": "#"}}, "required": ["next"]});
     let empty = json!({"properties": {"n": {"type": "integer", "minimum": 2, "maximum": 1}}, "required": ["n"]});
-    for schema in [endless, empty, json!({"$ref": "#"}), json!({"type": "string"})] {
-        assert_eq!(steer(schema, true).unwrap_err(), ConstraintError::Unsatisfiable(Subject::Tool("f".to_owned())));
+    for schema in [
+        endless,
+        empty,
+        json!({"$ref": "#"}),
+        json!({"type": "string"}),
+    ] {
+        assert_eq!(
+            steer(schema, true).unwrap_err(),
+            ConstraintError::Unsatisfiable(Subject::Tool("f".to_owned()))
+        );
     }
 }
 
 #[test]
 fn a_schema_that_blows_up_is_refused() {
     let either = json!({"anyOf": [{"required": ["a"]}, {"required": ["b"]}]});
-    let chain: Map<_, _> =
-        (0..100).map(|at| (at.to_string(), json!({"$ref": format!("#/$defs/{}", at + 1)}))).collect();
-    let wide: Map<_, _> = (0..6000).map(|at| (at.to_string(), json!({"type": "null"}))).collect();
-    for schema in
-        [json!({"allOf": vec![either; 40]}), json!({"$defs": chain, "$ref": "#/$defs/0"}), json!({"properties": wide})]
-    {
-        assert_eq!(steer(schema, false).unwrap_err(), ConstraintError::TooComplex(Subject::Tool("f".to_owned())));
+    let chain: Map<_, _> = (0..100)
+        .map(|at| {
+            (
+                at.to_string(),
+                json!({"$ref": format!("#/$defs/{}", at + 1)}),
+            )
+        })
+        .collect();
+    let wide: Map<_, _> = (0..6000)
+        .map(|at| (at.to_string(), json!({"type": "null"})))
+        .collect();
+    for schema in [
+        json!({"allOf": vec![either; 40]}),
+        json!({"$defs": chain, "$ref": "#/$defs/0"}),
+        json!({"properties": wide}),
+    ] {
+        assert_eq!(
+            steer(schema, false).unwrap_err(),
+            ConstraintError::TooComplex(Subject::Tool("f".to_owned()))
+        );
     }
 }
 
 #[test]
 fn many_optional_keys_make_a_grammar_of_their_own_size() {
     let size = |count: usize| {
-        let keys: Map<_, _> = (0..count).map(|at| (format!("key{at}"), json!({"type": "string"}))).collect();
-        let Ok(Steering::Grammar(grammar)) = steer(json!({"properties": keys}), true) else { panic!("{count} keys") };
+        let keys: Map<_, _> = (0..count)
+            .map(|at| (format!("key{at}"), json!({"type": "string"})))
+            .collect();
+        let Ok(Steering::Grammar(grammar)) = steer(json!({"properties": keys}), true) else {
+            panic!("{count} keys")
+        };
         grammar.gbnf().len()
     };
     assert!(size(1000) < size(100) * 15);

@@ -15,8 +15,9 @@ use crate::samples::{call, output};
 
 pub(crate) const END: u32 = 256;
 
-static TAG: LazyLock<Regex> =
-    LazyLock::new(|| Regex::new(r"\]<\]minimax\[>\[|｜DSML｜|<[^<>{}\[\] =\\]+>|\[/?[A-Z_]+\]").unwrap());
+static TAG: LazyLock<Regex> = LazyLock::new(|| {
+    Regex::new(r"\]<\]minimax\[>\[|｜DSML｜|<[^<>{}\[\] =\\]+>|\[/?[A-Z_]+\]").unwrap()
+});
 
 pub(crate) struct Toy {
     pub(crate) lexicon: Lexicon,
@@ -39,15 +40,27 @@ impl Toy {
 
     pub(crate) fn new(format: &Format, has_tags: bool) -> Self {
         let mut specials = vec!["<toy_end>".to_owned()];
-        let tags = TAG.find_iter(format.source()).map(|tag| tag.as_str()).filter(|_| has_tags);
+        let tags = TAG
+            .find_iter(format.source())
+            .map(|tag| tag.as_str())
+            .filter(|_| has_tags);
         for tag in format.end_tokens().iter().map(String::as_str).chain(tags) {
             if !specials.iter().any(|known| known == tag) {
                 specials.push(tag.to_owned());
             }
         }
         let bytes = (0..=255).map(|byte| (vec![byte], TokenKind::Ordinary));
-        let kinds = [TokenKind::End].into_iter().chain(std::iter::repeat(TokenKind::Special));
-        let tokens: Vec<_> = bytes.chain(specials.iter().map(|tag| tag.clone().into_bytes()).zip(kinds)).collect();
+        let kinds = [TokenKind::End]
+            .into_iter()
+            .chain(std::iter::repeat(TokenKind::Special));
+        let tokens: Vec<_> = bytes
+            .chain(
+                specials
+                    .iter()
+                    .map(|tag| tag.clone().into_bytes())
+                    .zip(kinds),
+            )
+            .collect();
         let marked = |(bytes, kind): &(Vec<u8>, _)| match kind {
             TokenKind::Ordinary if bytes[..] == [TokTrie::SPECIAL_TOKEN_MARKER] => Vec::new(),
             TokenKind::Ordinary => bytes.clone(),
@@ -59,14 +72,24 @@ impl Toy {
         let mut factory = ParserFactory::new(&tokenizer, Default::default(), &[]).unwrap();
         factory.quiet();
         let lexicon = Lexicon::new(format.clone(), Arc::new(Vocabulary::from_iter(tokens)));
-        Self { grammars: Grammars::new(lexicon.clone()), lexicon, specials, factory }
+        Self {
+            grammars: Grammars::new(lexicon.clone()),
+            lexicon,
+            specials,
+            factory,
+        }
     }
 
     pub(crate) fn format(&self) -> &Format {
         self.lexicon.format()
     }
 
-    pub(crate) fn grammar(&self, constraint: &Constraint, options: &Options, prompt: &str) -> Grammar {
+    pub(crate) fn grammar(
+        &self,
+        constraint: &Constraint,
+        options: &Options,
+        prompt: &str,
+    ) -> Grammar {
         match self.grammars.steer(constraint, options, prompt) {
             Ok(Steering::Grammar(grammar)) => grammar,
             other => panic!("{:?} has no grammar: {other:?}", self.format()),
@@ -74,15 +97,21 @@ impl Toy {
     }
 
     pub(crate) fn matcher(&self, grammar: &Grammar) -> Matcher {
-        let parser = self.factory.create_parser(TopLevelGrammar::from_lark(grammar.lark().to_owned()));
-        Matcher::new(Ok(parser.unwrap_or_else(|error| panic!("{:?}: {error}", self.format()))))
+        let parser = self
+            .factory
+            .create_parser(TopLevelGrammar::from_lark(grammar.lark().to_owned()));
+        Matcher::new(Ok(
+            parser.unwrap_or_else(|error| panic!("{:?}: {error}", self.format()))
+        ))
     }
 
     /// The ids of the text, up to a token that ends the turn.
     pub(crate) fn encode(&self, mut text: &str) -> Vec<u32> {
         let mut ids = Vec::new();
         while let Some(first) = text.chars().next() {
-            let special = (END..).zip(&self.specials).find(|(_, special)| text.starts_with(special.as_str()));
+            let special = (END..)
+                .zip(&self.specials)
+                .find(|(_, special)| text.starts_with(special.as_str()));
             match special {
                 Some((id, _)) if self.lexicon.end_ids().contains(&id) => break,
                 Some((id, _)) => ids.push(id),
@@ -94,7 +123,11 @@ impl Toy {
     }
 
     pub(crate) fn text(&self, ids: &[u32]) -> String {
-        let bytes: Vec<_> = ids.iter().flat_map(|&id| self.lexicon.vocabulary().bytes(id)).copied().collect();
+        let bytes: Vec<_> = ids
+            .iter()
+            .flat_map(|&id| self.lexicon.vocabulary().bytes(id))
+            .copied()
+            .collect();
         String::from_utf8_lossy(&bytes).into_owned()
     }
 
@@ -106,8 +139,13 @@ impl Toy {
     pub(crate) fn decode(&self, ids: &[u32], options: &Options, prompt: &str) -> Output {
         let mut options = options.clone();
         options.constrained = true;
-        let (mut decoder, mut output) = (Decoder::new(&self.lexicon, &options, prompt), Output::default());
-        ids.iter().chain(&[END]).for_each(|&id| decoder.push_token(id, &mut output));
+        let (mut decoder, mut output) = (
+            Decoder::new(&self.lexicon, &options, prompt),
+            Output::default(),
+        );
+        ids.iter()
+            .chain(&[END])
+            .for_each(|&id| decoder.push_token(id, &mut output));
         decoder.finish(Finish::Stop, &mut output);
         output
     }
@@ -116,12 +154,27 @@ impl Toy {
     pub(crate) fn walk(&self, matcher: &Matcher, random: &mut StdRng) -> Vec<u32> {
         let mut matcher = matcher.clone();
         let (mut ids, fragments) = (Vec::new(), self.fragments());
-        while !(matcher.is_accepting().unwrap() && (matcher.is_stopped() || random.random_bool(0.3))) {
-            assert!(ids.len() < 20_000, "{:?} never ends: {:.500}", self.format(), self.text(&ids));
-            let mask = matcher.compute_mask().unwrap_or_else(|error| panic!("{}: {error}", self.text(&ids)));
+        while !(matcher.is_accepting().unwrap()
+            && (matcher.is_stopped() || random.random_bool(0.3)))
+        {
+            assert!(
+                ids.len() < 20_000,
+                "{:?} never ends: {:.500}",
+                self.format(),
+                self.text(&ids)
+            );
+            let mask = matcher
+                .compute_mask()
+                .unwrap_or_else(|error| panic!("{}: {error}", self.text(&ids)));
             // Backticks would make the decoder take a spelled marker for a quoted one, and llama.cpp never draws a NUL.
-            let allowed: Vec<_> = mask.iter().filter(|&id| ![END, b'`'.into(), 0].contains(&id)).collect();
-            let fitting: Vec<_> = fragments.iter().filter(|fragment| mask.is_allowed(fragment[0])).collect();
+            let allowed: Vec<_> = mask
+                .iter()
+                .filter(|&id| ![END, b'`'.into(), 0].contains(&id))
+                .collect();
+            let fitting: Vec<_> = fragments
+                .iter()
+                .filter(|fragment| mask.is_allowed(fragment[0]))
+                .collect();
             let next = match (fitting.choose(random), allowed.choose(random)) {
                 (Some(fragment), _) if random.random_bool(0.8) => {
                     fragment[..matcher.validate_tokens(fragment).unwrap()].to_vec()
@@ -130,7 +183,9 @@ impl Toy {
                 _ if mask.is_allowed(END) => break,
                 _ => vec![b'`'.into()],
             };
-            matcher.consume_tokens(&next).unwrap_or_else(|error| panic!("{}: {error}", self.text(&ids)));
+            matcher
+                .consume_tokens(&next)
+                .unwrap_or_else(|error| panic!("{}: {error}", self.text(&ids)));
             ids.extend(next);
         }
         ids
@@ -138,14 +193,27 @@ impl Toy {
 
     /// The format's tags, and what follows each bracket in an output, both as tokens and spelled.
     fn fragments(&self) -> Vec<Vec<u32>> {
-        let calls =
-            vec![call("plan_trip", json!({"note": "", "first": {"city": ""}})), call("write", json!({"text": ""}))];
-        let written = self.format().write(&output("a", "", calls)).replace('`', "");
-        let stretches =
-            written.match_indices(['<', '[', ']']).map(|(at, _)| &written[at..written.ceil_char_boundary(at + 40)]);
-        let tags = TAG.find_iter(self.format().source()).map(|tag| tag.as_str());
-        let others = ["\""; 8].into_iter().chain(["'", "}", "]", ")", "\n", ">>>", "42"]);
-        let all = stretches.chain(tags).chain(self.format().reasoning_markers()).chain(others);
+        let calls = vec![
+            call("plan_trip", json!({"note": "", "first": {"city": ""}})),
+            call("write", json!({"text": ""})),
+        ];
+        let written = self
+            .format()
+            .write(&output("a", "", calls))
+            .replace('`', "");
+        let stretches = written
+            .match_indices(['<', '[', ']'])
+            .map(|(at, _)| &written[at..written.ceil_char_boundary(at + 40)]);
+        let tags = TAG
+            .find_iter(self.format().source())
+            .map(|tag| tag.as_str());
+        let others = ["\""; 8]
+            .into_iter()
+            .chain(["'", "}", "]", ")", "\n", ">>>", "42"]);
+        let all = stretches
+            .chain(tags)
+            .chain(self.format().reasoning_markers())
+            .chain(others);
         let both = all.flat_map(|text| [self.encode(text), text.bytes().map(u32::from).collect()]);
         both.filter(|ids| !ids.is_empty()).collect()
     }

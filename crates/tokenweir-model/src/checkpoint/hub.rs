@@ -29,7 +29,10 @@ impl Hub {
         if !is_hub_name(name) {
             return Err(LoadError::NotFound(name.to_owned()));
         }
-        let client = HFClient::builder().retry_max_attempts(2).build_sync().map_err(|error| explain(name, &error))?;
+        let client = HFClient::builder()
+            .retry_max_attempts(2)
+            .build_sync()
+            .map_err(|error| explain(name, &error))?;
         let (owner, model) = hf_hub::split_id(name);
         let mut hub = Self {
             repository: client.model(owner, model),
@@ -40,12 +43,22 @@ impl Hub {
         hub.was_cached = LANDMARKS.iter().any(|file| hub.fetch(file, true).is_ok());
         if hub.is_offline() && !hub.was_cached {
             let reason = "it is not in the local cache, and HF_HUB_OFFLINE is set".to_owned();
-            return Err(LoadError::Download { model: name.to_owned(), reason });
+            return Err(LoadError::Download {
+                model: name.to_owned(),
+                reason,
+            });
         }
-        let landmark = LANDMARKS.iter().find_map(|file| hub.file(file).transpose()).transpose()?;
+        let landmark = LANDMARKS
+            .iter()
+            .find_map(|file| hub.file(file).transpose())
+            .transpose()?;
         // The cache keeps a file as `snapshots/COMMIT/NAME`.
-        let commit = landmark.as_ref().and_then(|path| path.parent()?.file_name()?.to_str());
-        hub.revision = commit.ok_or_else(|| LoadError::NotFound(name.to_owned()))?.to_owned();
+        let commit = landmark
+            .as_ref()
+            .and_then(|path| path.parent()?.file_name()?.to_str());
+        hub.revision = commit
+            .ok_or_else(|| LoadError::NotFound(name.to_owned()))?
+            .to_owned();
         Ok(hub)
     }
 
@@ -59,7 +72,10 @@ impl Hub {
             Ok(path) => Ok(Some(path)),
             Err(HFError::EntryNotFound { .. } | HFError::LocalEntryNotFound { .. }) => Ok(None),
             Err(error) if self.was_cached && !offline && !matches!(error, HFError::Io(_)) => {
-                tracing::warn!("{}; using the files in the local cache", explain(&self.repository.repo_path(), &error));
+                tracing::warn!(
+                    "{}; using the files in the local cache",
+                    explain(&self.repository.repo_path(), &error)
+                );
                 self.offline.store(true, Ordering::Relaxed);
                 self.file(name)
             }
@@ -68,8 +84,15 @@ impl Hub {
     }
 
     fn fetch(&self, name: &str, cache_only: bool) -> HFResult<PathBuf> {
-        let download = self.repository.download_file().filename(name).revision(&self.revision);
-        download.local_files_only(cache_only).progress(Bar::new(name)).send()
+        let download = self
+            .repository
+            .download_file()
+            .filename(name)
+            .revision(&self.revision);
+        download
+            .local_files_only(cache_only)
+            .progress(Bar::new(name))
+            .send()
     }
 }
 
@@ -77,20 +100,24 @@ impl Hub {
 fn is_hub_name(name: &str) -> bool {
     let is_part = |part: &str| {
         part.starts_with(|c: char| c.is_ascii_alphanumeric() || c == '_')
-            && part.chars().all(|c| c.is_ascii_alphanumeric() || "-_.".contains(c))
+            && part
+                .chars()
+                .all(|c| c.is_ascii_alphanumeric() || "-_.".contains(c))
     };
     name.split('/').count() <= 2 && name.split('/').all(is_part)
 }
 
 fn offline_by_choice() -> bool {
-    env::var("HF_HUB_OFFLINE").is_ok_and(|value| ["1", "on", "yes", "true"].contains(&value.to_lowercase().as_str()))
+    env::var("HF_HUB_OFFLINE")
+        .is_ok_and(|value| ["1", "on", "yes", "true"].contains(&value.to_lowercase().as_str()))
 }
 
 fn explain(model: &str, error: &HFError) -> LoadError {
     let reason = match error {
         HFError::RepoNotFound { .. } => return LoadError::NotFound(model.to_owned()),
         HFError::AuthRequired { .. } | HFError::Forbidden { .. } => {
-            "the hub refused it; check the name, and set HF_TOKEN if the model is private or gated".to_owned()
+            "the hub refused it; check the name, and set HF_TOKEN if the model is private or gated"
+                .to_owned()
         }
         // The outer errors say only that a request failed. The innermost says why.
         _ => match iter::successors(error.source(), |&cause| cause.source()).last() {
@@ -98,7 +125,10 @@ fn explain(model: &str, error: &HFError) -> LoadError {
             None => error.to_string(),
         },
     };
-    LoadError::Download { model: model.to_owned(), reason }
+    LoadError::Download {
+        model: model.to_owned(),
+        reason,
+    }
 }
 
 /// A download's progress bar, which appears on a terminal once there is something to fetch.
@@ -106,25 +136,35 @@ struct Bar(ProgressBar);
 
 impl Bar {
     fn new(file: &str) -> Self {
-        let style = ProgressStyle::with_template("{msg} {wide_bar} {bytes}/{total_bytes} {bytes_per_sec} {eta}");
+        let style = ProgressStyle::with_template(
+            "{msg} {wide_bar} {bytes}/{total_bytes} {bytes_per_sec} {eta}",
+        );
         let style = style.expect("the template is valid");
-        Self(ProgressBar::hidden().with_style(style).with_message(file.to_owned()))
+        Self(
+            ProgressBar::hidden()
+                .with_style(style)
+                .with_message(file.to_owned()),
+        )
     }
 }
 
 impl ProgressHandler for Bar {
     fn on_progress(&self, event: &ProgressEvent) {
-        let ProgressEvent::Download(event) = event else { return };
+        let ProgressEvent::Download(event) = event else {
+            return;
+        };
         match event {
             DownloadEvent::Start { total_bytes, .. } => {
                 tracing::debug!(file = self.0.message(), bytes = total_bytes, "downloading");
                 self.0.set_length(*total_bytes);
                 self.0.set_draw_target(ProgressDrawTarget::stderr());
             }
-            DownloadEvent::Progress { files } => {
-                files.iter().for_each(|file| self.0.set_position(file.bytes_completed))
-            }
-            DownloadEvent::AggregateProgress { bytes_completed, .. } => self.0.set_position(*bytes_completed),
+            DownloadEvent::Progress { files } => files
+                .iter()
+                .for_each(|file| self.0.set_position(file.bytes_completed)),
+            DownloadEvent::AggregateProgress {
+                bytes_completed, ..
+            } => self.0.set_position(*bytes_completed),
             DownloadEvent::Complete => self.0.finish_and_clear(),
         }
     }

@@ -37,7 +37,10 @@ impl Checkpoint {
         let source = if path.is_dir() {
             Source::Folder(path.to_owned())
         } else if path.exists() {
-            return Err(LoadError::file(path, "a model is a folder or a name on the hub, and this is a file"));
+            return Err(LoadError::file(
+                path,
+                "a model is a folder or a name on the hub, and this is a file",
+            ));
         } else {
             Source::Hub(Hub::open(&name)?)
         };
@@ -74,10 +77,13 @@ impl Checkpoint {
             return Ok(vec![whole]);
         }
         let index = self.parsed("model.safetensors.index.json")?;
-        let Index { weight_map } =
-            index.ok_or_else(|| self.missing("model.safetensors or model.safetensors.index.json"))?;
+        let Index { weight_map } = index
+            .ok_or_else(|| self.missing("model.safetensors or model.safetensors.index.json"))?;
         let shards: BTreeSet<_> = weight_map.into_values().collect();
-        shards.iter().map(|shard| self.file(shard)?.ok_or_else(|| self.missing(shard))).collect()
+        shards
+            .iter()
+            .map(|shard| self.file(shard)?.ok_or_else(|| self.missing(shard)))
+            .collect()
     }
 
     /// A configuration file's value. One that is absent reads as null, in which every key is absent too.
@@ -93,11 +99,20 @@ impl Checkpoint {
 
     pub(crate) fn missing(&self, wanted: &str) -> LoadError {
         let offline = matches!(&self.source, Source::Hub(hub) if hub.is_offline());
-        let note = if offline { " in the local cache, and the hub is out of reach" } else { "" };
-        LoadError::Missing { model: self.name.clone(), wanted: format!("{wanted}{note}") }
+        let note = if offline {
+            " in the local cache, and the hub is out of reach"
+        } else {
+            ""
+        };
+        LoadError::Missing {
+            model: self.name.clone(),
+            wanted: format!("{wanted}{note}"),
+        }
     }
 }
 
 fn stays_inside(path: &str) -> bool {
-    Path::new(path).components().all(|part| matches!(part, Component::Normal(_)))
+    Path::new(path)
+        .components()
+        .all(|part| matches!(part, Component::Normal(_)))
 }

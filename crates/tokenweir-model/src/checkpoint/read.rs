@@ -10,8 +10,9 @@ use serde::de::DeserializeOwned;
 use crate::LoadError;
 
 /// A string, or else one of the numbers that Python writes though JSON has none such.
-static STRING_OR_NON_FINITE: LazyLock<Regex> =
-    LazyLock::new(|| Regex::new(r#"("(?:[^"\\]|\\.)*")|-?Infinity|NaN"#).expect("the pattern is valid"));
+static STRING_OR_NON_FINITE: LazyLock<Regex> = LazyLock::new(|| {
+    Regex::new(r#"("(?:[^"\\]|\\.)*")|-?Infinity|NaN"#).expect("the pattern is valid")
+});
 
 /// A text file's content, less a byte order mark.
 pub(crate) fn read_text(path: &Path) -> Result<String, LoadError> {
@@ -28,7 +29,8 @@ pub(crate) fn read_config<T: DeserializeOwned>(path: &Path) -> Result<T, LoadErr
         Some(string) => string.as_str().to_owned(),
         None => format!("\"{}\"", &found[0]),
     };
-    let value: serde_json::Value = serde_json::from_str(&STRING_OR_NON_FINITE.replace_all(&read_text(path)?, quoted))
-        .map_err(|error| LoadError::file(path, error))?;
+    let value: serde_json::Value =
+        serde_json::from_str(&STRING_OR_NON_FINITE.replace_all(&read_text(path)?, quoted))
+            .map_err(|error| LoadError::file(path, error))?;
     serde_path_to_error::deserialize(value).map_err(|error| LoadError::file(path, error))
 }

@@ -61,21 +61,36 @@ impl Draft {
     pub(super) fn patterns(&self) -> impl Iterator<Item = &String> {
         let messages = self.messages.iter().flat_map(|m| [&m.start, &m.body]);
         let calls = self.calls.iter().flat_map(Calls::layers);
-        [&self.reasoning, &self.content].into_iter().chain(messages).chain(calls).flat_map(|patterns| patterns.iter())
+        [&self.reasoning, &self.content]
+            .into_iter()
+            .chain(messages)
+            .chain(calls)
+            .flat_map(|patterns| patterns.iter())
     }
 }
 
 impl Calls {
     /// The keys that hold markup, from the outermost in.
     pub(super) fn layers(&self) -> [&Patterns; 6] {
-        [&self.message, &self.section, &self.wrapper, &self.call, &self.argument, &self.quote]
+        [
+            &self.message,
+            &self.section,
+            &self.wrapper,
+            &self.call,
+            &self.argument,
+            &self.quote,
+        ]
     }
 }
 
 impl Patterns {
     /// This pattern, unless it is empty or only a hole with whitespace around it.
     pub(super) fn unless_bare(pattern: String, hole: &str) -> Self {
-        if pattern.trim() == hole { Self::default() } else { pattern.into() }
+        if pattern.trim() == hole {
+            Self::default()
+        } else {
+            pattern.into()
+        }
     }
 
     pub(super) fn add(&mut self, pattern: impl Into<String>) {
@@ -143,32 +158,88 @@ impl<'de> Deserialize<'de> for Patterns {
 impl fmt::Display for Draft {
     fn fmt(&self, file: &mut fmt::Formatter) -> fmt::Result {
         writeln!(file, "name = {}", quoted(&self.name))?;
-        let Self { end_tokens, turn_tokens, reasoning, content, call_id, .. } = self;
-        let keys = ["end_tokens", "turn_tokens", "reasoning", "content", "call_id"];
-        write_keys(file, keys, [end_tokens, turn_tokens, reasoning, content, call_id])?;
-        if let Some(Messages { start, body, end, next, recipient }) = &self.messages {
+        let Self {
+            end_tokens,
+            turn_tokens,
+            reasoning,
+            content,
+            call_id,
+            ..
+        } = self;
+        let keys = [
+            "end_tokens",
+            "turn_tokens",
+            "reasoning",
+            "content",
+            "call_id",
+        ];
+        write_keys(
+            file,
+            keys,
+            [end_tokens, turn_tokens, reasoning, content, call_id],
+        )?;
+        if let Some(Messages {
+            start,
+            body,
+            end,
+            next,
+            recipient,
+        }) = &self.messages
+        {
             file.write_str("\n[messages]\n")?;
-            write_keys(file, ["start", "body", "end", "next", "recipient"], [start, body, end, next, recipient])?;
+            write_keys(
+                file,
+                ["start", "body", "end", "next", "recipient"],
+                [start, body, end, next, recipient],
+            )?;
         }
         for calls in &self.calls {
             file.write_str("\n[[calls]]\n")?;
-            write_keys(file, ["message", "section", "wrapper", "call", "argument", "quote"], calls.layers())?;
-            let Calls { between, syntax, item, markers, .. } = calls;
-            write_keys(file, ["between", "syntax", "item", "markers"], [between, syntax, item, markers])?;
+            write_keys(
+                file,
+                ["message", "section", "wrapper", "call", "argument", "quote"],
+                calls.layers(),
+            )?;
+            let Calls {
+                between,
+                syntax,
+                item,
+                markers,
+                ..
+            } = calls;
+            write_keys(
+                file,
+                ["between", "syntax", "item", "markers"],
+                [between, syntax, item, markers],
+            )?;
         }
         Ok(())
     }
 }
 
-fn write_keys<const N: usize>(file: &mut impl Write, keys: [&str; N], values: [&Patterns; N]) -> fmt::Result {
-    keys.into_iter().zip(values).try_for_each(|(key, patterns)| match &patterns[..] {
-        [] => Ok(()),
-        [only] => writeln!(file, "{key} = {}", quoted(only)),
-        several => writeln!(file, "{key} = [{}]", Vec::from_iter(several.iter().map(|text| quoted(text))).join(", ")),
-    })
+fn write_keys<const N: usize>(
+    file: &mut impl Write,
+    keys: [&str; N],
+    values: [&Patterns; N],
+) -> fmt::Result {
+    keys.into_iter()
+        .zip(values)
+        .try_for_each(|(key, patterns)| match &patterns[..] {
+            [] => Ok(()),
+            [only] => writeln!(file, "{key} = {}", quoted(only)),
+            several => writeln!(
+                file,
+                "{key} = [{}]",
+                Vec::from_iter(several.iter().map(|text| quoted(text))).join(", ")
+            ),
+        })
 }
 
 fn quoted(text: &str) -> String {
     let is_literal = text.contains('"') && !text.contains(|c: char| c == '\'' || c.is_control());
-    if is_literal { format!("'{text}'") } else { serde_json::Value::from(text).to_string() }
+    if is_literal {
+        format!("'{text}'")
+    } else {
+        serde_json::Value::from(text).to_string()
+    }
 }

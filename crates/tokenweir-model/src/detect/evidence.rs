@@ -38,32 +38,60 @@ pub(super) struct Evidence<'a> {
 impl<'a> Evidence<'a> {
     pub(super) fn gather(template: &'a ChatTemplate, tokenizer: Option<&'a Tokenizer>) -> Self {
         let (prober, source) = (Prober::new(template), template.source());
-        let tokens = tokenizer.map(|tokenizer| Vec::from_iter(tokenizer.added_tokens().control_tokens()));
+        let tokens =
+            tokenizer.map(|tokenizer| Vec::from_iter(tokenizer.added_tokens().control_tokens()));
         let named = template.special_tokens().values().map(String::as_str);
         let all_tokens: Vec<_> = named.chain(tokens.iter().flatten().copied()).collect();
-        let instructions: String = [None, Some("Be brief.")].into_iter().flat_map(|s| prober.first_prompt(s)).collect();
-        let prompts = [None, Some(true)].map(|thinking| prober.prompt(&[], thinking).unwrap_or_default());
+        let instructions: String = [None, Some("Be brief.")]
+            .into_iter()
+            .flat_map(|s| prober.first_prompt(s))
+            .collect();
+        let prompts =
+            [None, Some(true)].map(|thinking| prober.prompt(&[], thinking).unwrap_or_default());
         let render = |probe: Probe| {
             let turn = prober.turn(probe);
             let thinks = turn.reasoning.is_some();
-            Some((probe, &prompts[usize::from(thinks)], prober.transcript(&[turn], thinks.then_some(true))?))
+            Some((
+                probe,
+                &prompts[usize::from(thinks)],
+                prober.transcript(&[turn], thinks.then_some(true))?,
+            ))
         };
         let renderings: Vec<_> = Probe::ALL.into_iter().filter_map(render).collect();
 
         let rendered = renderings.iter().map(|(.., text)| text.as_str());
-        let written = Vec::from_iter([source, &instructions, &prompts[1]].into_iter().chain(rendered)).join("\n");
+        let written = Vec::from_iter(
+            [source, &instructions, &prompts[1]]
+                .into_iter()
+                .chain(rendered),
+        )
+        .join("\n");
         let in_use = all_tokens.iter().filter(|token| written.contains(**token));
         let markup = Markup::new(in_use.map(|&token| token.to_owned()).collect());
         let everything = [written, all_tokens.join("\n")].join("\n");
 
-        let uncut = renderings.iter().filter_map(|(probe, prompt, text)| Sample::new(*probe, prompt, text, &markup));
+        let uncut = renderings
+            .iter()
+            .filter_map(|(probe, prompt, text)| Sample::new(*probe, prompt, text, &markup));
         let mut samples: Vec<_> = uncut.collect();
         let turns = Turns::find(&prober, &markup, &samples, stated_ends(template, tokenizer));
         samples.retain_mut(|sample| turns.cut(sample));
         drop_twin(&mut samples);
         let mut options = Options::default();
-        options.tools = TOOLS.map(|name| Tool::new(name, probes::parameters())).into();
-        Self { prober, markup, turns, samples, source, instructions, tokens, everything, options }
+        options.tools = TOOLS
+            .map(|name| Tool::new(name, probes::parameters()))
+            .into();
+        Self {
+            prober,
+            markup,
+            turns,
+            samples,
+            source,
+            instructions,
+            tokens,
+            everything,
+            options,
+        }
     }
 
     pub(super) fn sample(&self, probe: Probe) -> Option<&Sample> {
@@ -85,11 +113,10 @@ impl<'a> Evidence<'a> {
 
     /// The word that they have after `stem`.
     pub(super) fn word_after(&self, stem: &str) -> Option<&str> {
-        let mut words = self
-            .everything
-            .split(stem)
-            .skip(1)
-            .flat_map(|rest| rest.split(|c: char| !c.is_alphanumeric() && c != '_').next());
+        let mut words = self.everything.split(stem).skip(1).flat_map(|rest| {
+            rest.split(|c: char| !c.is_alphanumeric() && c != '_')
+                .next()
+        });
         words.find(|word| !word.is_empty())
     }
 
@@ -105,10 +132,16 @@ impl<'a> Evidence<'a> {
 
     pub(super) fn try_format(&self, format: Format) -> Trial {
         let lexicon = Lexicon::from(format.clone());
-        let (read, misread): (Vec<_>, Vec<_>) =
-            self.samples.iter().partition(|sample| sample.is_read_by(&lexicon, &self.options));
+        let (read, misread): (Vec<_>, Vec<_>) = self
+            .samples
+            .iter()
+            .partition(|sample| sample.is_read_by(&lexicon, &self.options));
         let probes = |samples: Vec<&Sample>| samples.iter().map(|sample| sample.probe).collect();
-        Trial { format, read: probes(read), misread: probes(misread) }
+        Trial {
+            format,
+            read: probes(read),
+            misread: probes(misread),
+        }
     }
 
     /// A note on the samples that a format misreads, with the first of them.
@@ -127,15 +160,22 @@ impl<'a> Evidence<'a> {
 fn drop_twin(samples: &mut Vec<Sample>) {
     let lead = |probe, word| {
         let sample = samples.iter().find(|sample| sample.probe == probe)?;
-        Some(([&sample.prompt, sample.text.split_once(word)?.0].concat(), between(&sample.text, word, TOOLS[0])))
+        Some((
+            [&sample.prompt, sample.text.split_once(word)?.0].concat(),
+            between(&sample.text, word, TOOLS[0]),
+        ))
     };
-    let Some(text) =
-        lead(Probe::TextAndCall, ANSWER).filter(|text| Some(text) == lead(Probe::ReasonedCall, THOUGHT).as_ref())
+    let Some(text) = lead(Probe::TextAndCall, ANSWER)
+        .filter(|text| Some(text) == lead(Probe::ReasonedCall, THOUGHT).as_ref())
     else {
         return;
     };
     let is_answer = lead(Probe::Answer, ANSWER).is_some_and(|answer| answer.0 == text.0);
-    let false_one = if is_answer { Probe::ReasonedCall } else { Probe::TextAndCall };
+    let false_one = if is_answer {
+        Probe::ReasonedCall
+    } else {
+        Probe::TextAndCall
+    };
     samples.retain(|sample| sample.probe != false_one);
 }
 
@@ -149,7 +189,9 @@ pub(super) struct Trial {
 impl Trial {
     /// Whether answers and calls come back. Not every sample need: some templates write values that nothing can read.
     pub(super) fn holds(&self) -> bool {
-        let reads_call = [Probe::OneCall, Probe::Number].iter().any(|probe| self.read.contains(probe));
+        let reads_call = [Probe::OneCall, Probe::Number]
+            .iter()
+            .any(|probe| self.read.contains(probe));
         reads_call && !self.misread.contains(&Probe::Answer)
     }
 }
@@ -159,34 +201,71 @@ impl Sample {
     fn new(probe: Probe, prompt: &str, transcript: &str, markup: &Markup) -> Option<Self> {
         let (header, text) = transcript.split_at(header_len(prompt, transcript, markup));
         // What opens reasoning may be in the prompt alone.
-        let prompt = if text.trim_start().starts_with(THOUGHT) && prompt.starts_with(header) { prompt } else { header };
+        let prompt = if text.trim_start().starts_with(THOUGHT) && prompt.starts_with(header) {
+            prompt
+        } else {
+            header
+        };
         let says = probe.output();
         let shows = |word: &str| word.is_empty() || text.contains(word);
-        if !shows(&says.reasoning) || !shows(&says.content) || !says.calls.iter().all(|call| shows(&call.name)) {
+        if !shows(&says.reasoning)
+            || !shows(&says.content)
+            || !says.calls.iter().all(|call| shows(&call.name))
+        {
             return None;
         }
-        Some(Self { probe, prompt: prompt.to_owned(), text: text.to_owned(), says })
+        Some(Self {
+            probe,
+            prompt: prompt.to_owned(),
+            text: text.to_owned(),
+            says,
+        })
     }
 
     /// Where the last of the probe's words ends.
     pub(super) fn last_word_end(&self) -> usize {
         let number = probes::NUMBER.to_string();
-        let words = [THOUGHT, ANSWER, &number].into_iter().chain(TOOLS).chain(probes::VALUES);
-        words.filter_map(|word| Some(self.text.rfind(word)? + word.len())).max().unwrap_or(0)
+        let words = [THOUGHT, ANSWER, &number]
+            .into_iter()
+            .chain(TOOLS)
+            .chain(probes::VALUES);
+        words
+            .filter_map(|word| Some(self.text.rfind(word)? + word.len()))
+            .max()
+            .unwrap_or(0)
     }
 
     fn is_read_by(&self, lexicon: &Lexicon, options: &Options) -> bool {
         // A history may leave out the reasoning that its prompt opens, closer and all, which the model would not.
-        let is_unmarked = !lexicon.format().reasoning_markers().any(|marker| self.text.contains(marker));
-        let opens = lexicon.format().reasoning_markers().any(|marker| self.prompt.trim_end().ends_with(marker));
-        let prompt = if opens && is_unmarked && self.says.reasoning.is_empty() { "" } else { &self.prompt };
+        let is_unmarked = !lexicon
+            .format()
+            .reasoning_markers()
+            .any(|marker| self.text.contains(marker));
+        let opens = lexicon
+            .format()
+            .reasoning_markers()
+            .any(|marker| self.prompt.trim_end().ends_with(marker));
+        let prompt = if opens && is_unmarked && self.says.reasoning.is_empty() {
+            ""
+        } else {
+            &self.prompt
+        };
         let (mut decoder, mut read) = (Decoder::new(lexicon, options, prompt), Output::default());
         decoder.push_text(&self.text, &mut read);
         decoder.finish(Finish::Stop, &mut read);
-        let meaning = |call: &Call| (call.name.clone(), serde_json::from_str::<Value>(&call.arguments).ok());
+        let meaning = |call: &Call| {
+            (
+                call.name.clone(),
+                serde_json::from_str::<Value>(&call.arguments).ok(),
+            )
+        };
         read.reasoning.trim() == self.says.reasoning
             && read.content.trim() == self.says.content
-            && read.calls.iter().map(meaning).eq(self.says.calls.iter().map(meaning))
+            && read
+                .calls
+                .iter()
+                .map(meaning)
+                .eq(self.says.calls.iter().map(meaning))
     }
 }
 
@@ -204,10 +283,22 @@ fn header_len(prompt: &str, transcript: &str, markup: &Markup) -> usize {
 
 /// The tokens at which the checkpoint's own settings end a generation.
 fn stated_ends(template: &ChatTemplate, tokenizer: Option<&Tokenizer>) -> Vec<String> {
-    let in_vocabulary = tokenizer.map(Tokenizer::vocabulary).into_iter().flat_map(|vocabulary| {
-        let ends = (0..vocabulary.len() as u32).filter(|&id| vocabulary.kind(id) == tokenweir_core::TokenKind::End);
-        ends.filter_map(|id| vocabulary.text(id))
-    });
-    let named = template.special_tokens().get("eos_token").map(String::as_str);
-    named.into_iter().chain(in_vocabulary).filter(|token| !token.trim().is_empty()).map(str::to_owned).collect()
+    let in_vocabulary = tokenizer
+        .map(Tokenizer::vocabulary)
+        .into_iter()
+        .flat_map(|vocabulary| {
+            let ends = (0..vocabulary.len() as u32)
+                .filter(|&id| vocabulary.kind(id) == tokenweir_core::TokenKind::End);
+            ends.filter_map(|id| vocabulary.text(id))
+        });
+    let named = template
+        .special_tokens()
+        .get("eos_token")
+        .map(String::as_str);
+    named
+        .into_iter()
+        .chain(in_vocabulary)
+        .filter(|token| !token.trim().is_empty())
+        .map(str::to_owned)
+        .collect()
 }

@@ -52,30 +52,50 @@ impl Detection {
         Self::new(template, None, options)
     }
 
-    pub(crate) fn new(template: &ChatTemplate, files: Option<Files>, options: &LoadOptions) -> Self {
+    pub(crate) fn new(
+        template: &ChatTemplate,
+        files: Option<Files>,
+        options: &LoadOptions,
+    ) -> Self {
         let evidence = Evidence::gather(template, files.as_ref().map(|files| files.tokenizer));
         let mut notes = Vec::new();
         let (draft, way) = match (&options.format, &options.tool_call_parser.0) {
             (Some(format), _) => (Draft::parse(format.source()), Way::Given),
-            (None, Some(calls)) => (Known::new(&evidence).fit(&known::with_suffix(calls, &evidence)), Way::GivenCalls),
-            (None, None) => find(&evidence, files.map_or(&Value::Null, |files| files.response_template), &mut notes),
+            (None, Some(calls)) => (
+                Known::new(&evidence).fit(&known::with_suffix(calls, &evidence)),
+                Way::GivenCalls,
+            ),
+            (None, None) => find(
+                &evidence,
+                files.map_or(&Value::Null, |files| files.response_template),
+                &mut notes,
+            ),
         };
         let format = match (&options.format, &options.reasoning_parser.0) {
             (Some(format), None) => Ok(format.clone()),
-            (_, Some(reasoning)) => draft.with_reasoning_of(known::with_suffix(reasoning, &evidence)).compile(),
+            (_, Some(reasoning)) => draft
+                .with_reasoning_of(known::with_suffix(reasoning, &evidence))
+                .compile(),
             (None, None) => draft.compile(),
         };
         let (format, way) = match format {
             Ok(format) => (format, way),
             Err(error) => {
-                notes.push(format!("the markers that were found make no valid format: {error}"));
+                notes.push(format!(
+                    "the markers that were found make no valid format: {error}"
+                ));
                 (Format::plain(), Way::NoCalls)
             }
         };
         if !matches!(way, Way::Opener) {
             notes.extend(evidence.misreadings(&format));
         }
-        Self { format, way, notes, shows_tools: evidence.shows_tools() }
+        Self {
+            format,
+            way,
+            notes,
+            shows_tools: evidence.shows_tools(),
+        }
     }
 
     /// The format. Where none was found, it is one that reads reasoning and answers but has no calls.
@@ -87,10 +107,14 @@ impl Detection {
     pub fn reason(&self) -> &'static str {
         match self.way {
             Way::Given => "given by --format",
-            Way::GivenCalls => "given by --tool-call-parser, with the chat template's reasoning and turn tokens",
+            Way::GivenCalls => {
+                "given by --tool-call-parser, with the chat template's reasoning and turn tokens"
+            }
             Way::ResponseTemplate => "described by the response_template in tokenizer_config.json",
             Way::RoundTrip => "a built-in format that reads back what the chat template writes",
-            Way::Opener => "a built-in format whose call markers the chat template or the vocabulary has",
+            Way::Opener => {
+                "a built-in format whose call markers the chat template or the vocabulary has"
+            }
             Way::Inference => "derived from what the chat template writes, which it reads back",
             Way::NoCalls => "the model's files show no calls that a format can read",
         }
@@ -127,7 +151,10 @@ impl LoadOptions {
         let (Some(calls), Some(reasoning)) = (calls, &self.reasoning_parser.0) else {
             return calls.or(self.reasoning_parser.0.as_ref()).cloned();
         };
-        Draft::parse(calls.source()).with_reasoning_of(Draft::parse(reasoning.source())).compile().ok()
+        Draft::parse(calls.source())
+            .with_reasoning_of(Draft::parse(reasoning.source()))
+            .compile()
+            .ok()
     }
 }
 
@@ -137,30 +164,52 @@ fn find(evidence: &Evidence, response_template: &Value, notes: &mut Vec<String>)
     if response_template.is_null() {
         return (found, way);
     }
-    let described = response_template::draft(response_template, evidence).and_then(|mut described| {
-        if described.calls.is_empty() && found.messages.is_none() {
-            described.calls = found.calls.clone();
-        }
-        if described.content.is_empty() && found.messages.is_none() {
-            described.content = found.content.clone();
-        }
-        described.call_id = found.call_id.clone();
-        let trial = evidence.try_format(described.compile().map_err(|error| format!("its format fails at {error}"))?);
-        let read_otherwise = evidence.round_trip(&found).map(|trial| trial.read).unwrap_or_default();
-        match trial.misread.iter().find(|probe| read_otherwise.contains(probe)) {
-            Some(probe) => Err(format!("it misreads {} as the chat template writes it", probe.description())),
-            None => Ok(described),
-        }
-    });
-    described.map(|draft| (draft, Way::ResponseTemplate)).unwrap_or_else(|why| {
-        notes.push(format!("the checkpoint's response_template is not used: {why}"));
-        (found, way)
-    })
+    let described =
+        response_template::draft(response_template, evidence).and_then(|mut described| {
+            if described.calls.is_empty() && found.messages.is_none() {
+                described.calls = found.calls.clone();
+            }
+            if described.content.is_empty() && found.messages.is_none() {
+                described.content = found.content.clone();
+            }
+            described.call_id = found.call_id.clone();
+            let trial = evidence.try_format(
+                described
+                    .compile()
+                    .map_err(|error| format!("its format fails at {error}"))?,
+            );
+            let read_otherwise = evidence
+                .round_trip(&found)
+                .map(|trial| trial.read)
+                .unwrap_or_default();
+            match trial
+                .misread
+                .iter()
+                .find(|probe| read_otherwise.contains(probe))
+            {
+                Some(probe) => Err(format!(
+                    "it misreads {} as the chat template writes it",
+                    probe.description()
+                )),
+                None => Ok(described),
+            }
+        });
+    described
+        .map(|draft| (draft, Way::ResponseTemplate))
+        .unwrap_or_else(|why| {
+            notes.push(format!(
+                "the checkpoint's response_template is not used: {why}"
+            ));
+            (found, way)
+        })
 }
 
 fn from_template(evidence: &Evidence) -> (Draft, Way) {
     let known = Known::new(evidence);
-    let without_calls = known.fit(&Draft { name: "plain".to_owned(), ..Draft::default() });
+    let without_calls = known.fit(&Draft {
+        name: "plain".to_owned(),
+        ..Draft::default()
+    });
     let read = from_history(evidence, &known, &without_calls);
     if known.is_history_bare() {
         // Calls without markers are a weak sign, but a vocabulary is a weaker one, since other models share it.
@@ -178,20 +227,37 @@ fn from_template(evidence: &Evidence) -> (Draft, Way) {
 /// A known format, unless a derived one reads more of what the template writes.
 fn from_history(evidence: &Evidence, known: &Known, without_calls: &Draft) -> Option<(Draft, Way)> {
     let infer = || infer::format(evidence, without_calls);
-    let Some((mut draft, trial)) = known.by_round_trip() else { return Some((infer()?.0, Way::Inference)) };
+    let Some((mut draft, trial)) = known.by_round_trip() else {
+        return Some((infer()?.0, Way::Inference));
+    };
     let writes_alike = known.writes_alike(&draft);
-    let Some((inferred, better)) = (!trial.misread.is_empty() || !writes_alike).then(infer).flatten() else {
+    let Some((inferred, better)) = (!trial.misread.is_empty() || !writes_alike)
+        .then(infer)
+        .flatten()
+    else {
         return Some((draft, Way::RoundTrip));
     };
     // Templates file the text before a call in odd places, so that sample alone does not unseat a known format.
-    let count = |trial: &Trial| trial.read.iter().filter(|&&probe| probe != Probe::TextAndCall).count();
+    let count = |trial: &Trial| {
+        trial
+            .read
+            .iter()
+            .filter(|&&probe| probe != Probe::TextAndCall)
+            .count()
+    };
     if count(&better) > count(&trial) {
         return Some((inferred, Way::Inference));
     }
     if !writes_alike && inferred.messages.is_none() {
         // Reading is lenient, but a grammar forces the first table, which has to be the template's way.
-        let both = Draft { calls: [inferred.calls, draft.calls.clone()].concat(), ..draft.clone() };
-        if evidence.round_trip(&both).is_some_and(|both| both.read.len() >= trial.read.len()) {
+        let both = Draft {
+            calls: [inferred.calls, draft.calls.clone()].concat(),
+            ..draft.clone()
+        };
+        if evidence
+            .round_trip(&both)
+            .is_some_and(|both| both.read.len() >= trial.read.len())
+        {
             draft = both;
         }
     }

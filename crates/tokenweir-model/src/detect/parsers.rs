@@ -52,24 +52,52 @@ impl FromStr for ReasoningParser {
     type Err = UnknownParser;
 
     fn from_str(name: &str) -> Result<Self, UnknownParser> {
-        let table: Table = toml::from_str(include_str!("reasoning_parsers.toml")).expect("the table is tested");
-        let entry = table.parsers.iter().find(|entry| entry.names.iter().any(|own| own == name));
-        let format = entry.and_then(Entry::format).or_else(|| Format::named(name).filter(Format::has_reasoning));
-        let listed = table.parsers.iter().flat_map(|entry| entry.names.iter().map(String::as_str));
-        choose(name, format, listed.chain(names(Format::all().iter().filter(|f| f.has_reasoning())))).map(Self)
+        let table: Table =
+            toml::from_str(include_str!("reasoning_parsers.toml")).expect("the table is tested");
+        let entry = table
+            .parsers
+            .iter()
+            .find(|entry| entry.names.iter().any(|own| own == name));
+        let format = entry
+            .and_then(Entry::format)
+            .or_else(|| Format::named(name).filter(Format::has_reasoning));
+        let listed = table
+            .parsers
+            .iter()
+            .flat_map(|entry| entry.names.iter().map(String::as_str));
+        choose(
+            name,
+            format,
+            listed.chain(names(Format::all().iter().filter(|f| f.has_reasoning()))),
+        )
+        .map(Self)
     }
 }
 
 impl Entry {
     fn format(&self) -> Option<Format> {
         let reasoning = self.reasoning.iter().collect();
-        let own = || Draft { name: "plain".to_owned(), reasoning, ..Draft::default() }.compile().ok();
+        let own = || {
+            Draft {
+                name: "plain".to_owned(),
+                reasoning,
+                ..Draft::default()
+            }
+            .compile()
+            .ok()
+        };
         self.format.as_deref().and_then(Format::named).or_else(own)
     }
 }
 
 fn names<'a>(formats: impl Iterator<Item = &'a Format>) -> impl Iterator<Item = &'a str> {
-    formats.flat_map(|format| format.aliases().iter().map(String::as_str).chain([format.name()]))
+    formats.flat_map(|format| {
+        format
+            .aliases()
+            .iter()
+            .map(String::as_str)
+            .chain([format.name()])
+    })
 }
 
 fn choose<'a>(
@@ -80,8 +108,12 @@ fn choose<'a>(
     if format.is_some() || FROM_CHECKPOINT.contains(&name) {
         return Ok(format);
     }
-    let known: std::collections::BTreeSet<_> = known.chain(FROM_CHECKPOINT).map(str::to_owned).collect();
-    Err(UnknownParser { name: name.to_owned(), known: known.into_iter().collect() })
+    let known: std::collections::BTreeSet<_> =
+        known.chain(FROM_CHECKPOINT).map(str::to_owned).collect();
+    Err(UnknownParser {
+        name: name.to_owned(),
+        known: known.into_iter().collect(),
+    })
 }
 
 impl Draft {
@@ -93,12 +125,28 @@ impl Draft {
             return other;
         }
         // A pattern with the same markers stays, since it has the template's whitespace.
-        let is_kept = |own: &String| other.reasoning.iter().any(|given| literals(given) == literals(own));
+        let is_kept = |own: &String| {
+            other
+                .reasoning
+                .iter()
+                .any(|given| literals(given) == literals(own))
+        };
         let (kept, dropped): (Vec<_>, Vec<_>) = self.reasoning.drain(..).partition(is_kept);
         let is_new = |given: &&String| !kept.iter().any(|own| literals(given) == literals(own));
-        self.reasoning = kept.iter().chain(other.reasoning.iter().filter(is_new)).collect();
-        self.content.retain(|block| !dropped.iter().flat_map(|own| literals(own)).any(|marker| block.contains(marker)));
-        other.content.iter().for_each(|block| self.content.add(block));
+        self.reasoning = kept
+            .iter()
+            .chain(other.reasoning.iter().filter(is_new))
+            .collect();
+        self.content.retain(|block| {
+            !dropped
+                .iter()
+                .flat_map(|own| literals(own))
+                .any(|marker| block.contains(marker))
+        });
+        other
+            .content
+            .iter()
+            .for_each(|block| self.content.add(block));
         self
     }
 }

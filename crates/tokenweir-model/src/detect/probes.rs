@@ -75,20 +75,31 @@ impl Probe {
         if matches!(self, Self::ReasonedAnswer | Self::ReasonedCall) {
             output.reasoning = THOUGHT.to_owned();
         }
-        if matches!(self, Self::Answer | Self::ReasonedAnswer | Self::TextAndCall) {
+        if matches!(
+            self,
+            Self::Answer | Self::ReasonedAnswer | Self::TextAndCall
+        ) {
             output.content = ANSWER.to_owned();
         }
         let (count, arguments) = match self {
             Self::Answer | Self::ReasonedAnswer => (0, Value::Null),
-            Self::ReasonedCall | Self::TextAndCall | Self::OneCall => (1, json!({KEYS[0]: VALUES[0]})),
+            Self::ReasonedCall | Self::TextAndCall | Self::OneCall => {
+                (1, json!({KEYS[0]: VALUES[0]}))
+            }
             Self::TwoCalls => (2, json!({KEYS[0]: VALUES[0]})),
             Self::NoArguments => (1, json!({})),
             Self::TwoArguments => (1, json!({KEYS[0]: VALUES[0], KEYS[1]: VALUES[1]})),
             Self::Number => (1, json!({NUMBER_KEY: NUMBER})),
-            Self::Nested => (1, json!({LIST_KEY: [{KEYS[0]: VALUES[0]}, {KEYS[1]: VALUES[1]}]})),
+            Self::Nested => (
+                1,
+                json!({LIST_KEY: [{KEYS[0]: VALUES[0]}, {KEYS[1]: VALUES[1]}]}),
+            ),
             Self::Awkward => (1, json!({KEYS[0]: AWKWARD})),
         };
-        output.calls = TOOLS[..count].iter().map(|&name| Call::new(name, arguments.to_string())).collect();
+        output.calls = TOOLS[..count]
+            .iter()
+            .map(|&name| Call::new(name, arguments.to_string()))
+            .collect();
         output
     }
 }
@@ -98,8 +109,7 @@ pub(super) fn parameters() -> Value {
     let typed = |name: &str| json!({"type": name, "description": "A value."});
     let entry = json!({"type": "object", "properties": {KEYS[0]: typed("string"), KEYS[1]: typed("string")}});
     let list = json!({"type": "array", "description": "A list.", "items": entry});
-    let properties =
-        json!({KEYS[0]: typed("string"), KEYS[1]: typed("string"), NUMBER_KEY: typed("integer"), LIST_KEY: list});
+    let properties = json!({KEYS[0]: typed("string"), KEYS[1]: typed("string"), NUMBER_KEY: typed("integer"), LIST_KEY: list});
     json!({"type": "object", "properties": properties, "required": []})
 }
 
@@ -114,17 +124,26 @@ pub(super) struct Prober<'a> {
 impl<'a> Prober<'a> {
     pub(super) fn new(template: &'a ChatTemplate) -> Self {
         let offer = |parameters: Value| {
-            let tool = |name| json!({"name": name, "description": "A tool.", "parameters": parameters});
-            TOOLS.map(|name| json!({"type": "function", "function": tool(name)})).to_vec()
+            let tool =
+                |name| json!({"name": name, "description": "A tool.", "parameters": parameters});
+            TOOLS
+                .map(|name| json!({"type": "function", "function": tool(name)}))
+                .to_vec()
         };
-        let mut prober = Self { template, tools: offer(parameters()), named_ids: None };
+        let mut prober = Self {
+            template,
+            tools: offer(parameters()),
+            named_ids: None,
+        };
         if prober.first_prompt(None).is_none() {
             // Some templates fail on the schema of a list.
             let mut flat = parameters();
             flat["properties"][LIST_KEY] = json!({"type": "string", "description": "A list."});
             prober.tools = offer(flat);
         }
-        let call = prober.transcript(&[prober.turn(Probe::OneCall)], None).unwrap_or_default();
+        let call = prober
+            .transcript(&[prober.turn(Probe::OneCall)], None)
+            .unwrap_or_default();
         if call.contains(IDS[0]) && !call.contains(TOOLS[0]) {
             // No template says how, but all that do this follow Kimi K2.
             prober.named_ids = Some("functions.{name}:{index}");
@@ -133,8 +152,16 @@ impl<'a> Prober<'a> {
     }
 
     pub(super) fn turn(&self, probe: Probe) -> Message {
-        let Output { reasoning, content, calls, .. } = probe.output();
-        let mut turn = Message::new(Role::Assistant, Vec::from_iter(Some(content).filter(|text| !text.is_empty())));
+        let Output {
+            reasoning,
+            content,
+            calls,
+            ..
+        } = probe.output();
+        let mut turn = Message::new(
+            Role::Assistant,
+            Vec::from_iter(Some(content).filter(|text| !text.is_empty())),
+        );
         turn.reasoning = Some(reasoning).filter(|text| !text.is_empty());
         let past = |(index, call): (usize, Call)| PastCall {
             id: self.call_id(index),
@@ -147,7 +174,9 @@ impl<'a> Prober<'a> {
 
     pub(super) fn call_id(&self, index: usize) -> String {
         match self.named_ids {
-            Some(shape) => shape.replace("{name}", TOOLS[index]).replace("{index}", &index.to_string()),
+            Some(shape) => shape
+                .replace("{name}", TOOLS[index])
+                .replace("{index}", &index.to_string()),
             None => IDS[index].to_owned(),
         }
     }
@@ -155,28 +184,50 @@ impl<'a> Prober<'a> {
     /// The whole prompt for a first turn.
     pub(super) fn first_prompt(&self, system: Option<&str>) -> Option<String> {
         let mut conversation = self.conversation(&[], None);
-        conversation.messages.splice(..0, system.map(|text| say(Role::System, text)));
+        conversation
+            .messages
+            .splice(..0, system.map(|text| say(Role::System, text)));
         self.template.render(&conversation).ok()
     }
 
     /// What follows the question in the prompt after these messages.
     pub(super) fn prompt(&self, messages: &[Message], thinking: Option<bool>) -> Option<String> {
-        after_question(self.template.render(&self.conversation(messages, thinking)).ok()?)
+        after_question(
+            self.template
+                .render(&self.conversation(messages, thinking))
+                .ok()?,
+        )
     }
 
     /// What follows the question when the conversation ends with these messages.
-    pub(super) fn transcript(&self, messages: &[Message], thinking: Option<bool>) -> Option<String> {
-        let render =
-            |messages: &[Message]| self.template.render_transcript(&self.conversation(messages, thinking)).ok();
+    pub(super) fn transcript(
+        &self,
+        messages: &[Message],
+        thinking: Option<bool>,
+    ) -> Option<String> {
+        let render = |messages: &[Message]| {
+            self.template
+                .render_transcript(&self.conversation(messages, thinking))
+                .ok()
+        };
         // Some templates refuse a turn without reasoning.
-        let reasoned = |turn: &Message| Message { reasoning: Some(THOUGHT.to_owned()), ..turn.clone() };
-        let emptied = || Some(render(&Vec::from_iter(messages.iter().map(reasoned)))?.replace(THOUGHT, ""));
+        let reasoned = |turn: &Message| Message {
+            reasoning: Some(THOUGHT.to_owned()),
+            ..turn.clone()
+        };
+        let emptied =
+            || Some(render(&Vec::from_iter(messages.iter().map(reasoned)))?.replace(THOUGHT, ""));
         after_question(render(messages).or_else(emptied)?)
     }
 
     fn conversation(&self, messages: &[Message], thinking: Option<bool>) -> Conversation {
         let messages = [&[say(Role::User, QUESTION)], messages].concat();
-        Conversation { messages, tools: self.tools.clone(), thinking, ..Conversation::default() }
+        Conversation {
+            messages,
+            tools: self.tools.clone(),
+            thinking,
+            ..Conversation::default()
+        }
     }
 }
 

@@ -18,40 +18,82 @@ pub(super) struct Turns {
 
 impl Turns {
     /// `samples` still run to the end of their transcripts.
-    pub(super) fn find(prober: &Prober, markup: &Markup, samples: &[Sample], stated_ends: Vec<String>) -> Self {
+    pub(super) fn find(
+        prober: &Prober,
+        markup: &Markup,
+        samples: &[Sample],
+        stated_ends: Vec<String>,
+    ) -> Self {
         let opening = prober.prompt(&[], None).unwrap_or_default();
         let sample = |probe| samples.iter().find(|sample| sample.probe == probe);
         let tail = |sample: &Sample| sample.text[sample.last_word_end()..].to_owned();
         let mut ends = Patterns::from_iter(&stated_ends);
 
-        let chat = prober.prompt(&[prober.turn(Probe::Answer), say(Role::User, FOLLOW_UP)], None).unwrap_or_default();
+        let chat = prober
+            .prompt(
+                &[prober.turn(Probe::Answer), say(Role::User, FOLLOW_UP)],
+                None,
+            )
+            .unwrap_or_default();
         let to_user = markup.markers(between(&chat, ANSWER, FOLLOW_UP).unwrap_or_default());
         let answer_tail = sample(Probe::Answer).map(tail).unwrap_or_default();
         let answer_tail = without_opening(markup.markers(&answer_tail), &markup.markers(&opening));
-        let shared = answer_tail.iter().zip(&to_user).take_while(|(last, past)| last == past).count();
-        let closing = if shared > 0 { &answer_tail[..shared] } else { &answer_tail };
+        let shared = answer_tail
+            .iter()
+            .zip(&to_user)
+            .take_while(|(last, past)| last == past)
+            .count();
+        let closing = if shared > 0 {
+            &answer_tail[..shared]
+        } else {
+            &answer_tail
+        };
         if !closing.iter().any(|marker| ends.has(marker)) {
             // With nothing to close its turn, a model stops by opening the next.
             ends.add(*closing.last().or(to_user.first()).unwrap_or(&""));
         }
 
-        if let Some(call) = sample(Probe::OneCall).filter(|call| !ends.iter().any(|end| tail(call).contains(end))) {
-            let result = Message { call_id: Some(prober.call_id(0)), ..say(Role::Tool, FOLLOW_UP) };
-            let answered = prober.prompt(&[prober.turn(Probe::OneCall), result], None).unwrap_or_default();
-            let to_result = markup.markers(between(&answered, VALUES[0], FOLLOW_UP).unwrap_or_default());
+        if let Some(call) =
+            sample(Probe::OneCall).filter(|call| !ends.iter().any(|end| tail(call).contains(end)))
+        {
+            let result = Message {
+                call_id: Some(prober.call_id(0)),
+                ..say(Role::Tool, FOLLOW_UP)
+            };
+            let answered = prober
+                .prompt(&[prober.turn(Probe::OneCall), result], None)
+                .unwrap_or_default();
+            let to_result =
+                markup.markers(between(&answered, VALUES[0], FOLLOW_UP).unwrap_or_default());
             let call_tail = tail(call);
             let call_tail = markup.markers(&call_tail);
-            let joint = sample(Probe::TwoCalls).and_then(|two| between(&two.text, TOOLS[0], TOOLS[1]));
+            let joint =
+                sample(Probe::TwoCalls).and_then(|two| between(&two.text, TOOLS[0], TOOLS[1]));
             let header = markup.unit_texts(&call.prompt).pop().unwrap_or_default();
-            let closes_each_call =
-                |marker: &&&str| joint.is_some_and(|joint| joint.contains(**marker) && !joint.contains(header));
-            let own_end = call_tail.last().filter(|marker| !closing.is_empty() && !closes_each_call(marker));
+            let closes_each_call = |marker: &&&str| {
+                joint.is_some_and(|joint| joint.contains(**marker) && !joint.contains(header))
+            };
+            let own_end = call_tail
+                .last()
+                .filter(|marker| !closing.is_empty() && !closes_each_call(marker));
             ends.add(*own_end.or(to_result.get(call_tail.len())).unwrap_or(&""));
         }
 
-        let others = to_user.into_iter().chain(markup.markers(&opening)).collect();
-        let past_answer = chat.split_inclusive(ANSWER).next().unwrap_or_default().to_owned();
-        Self { ends, stated_ends, others, past_answer }
+        let others = to_user
+            .into_iter()
+            .chain(markup.markers(&opening))
+            .collect();
+        let past_answer = chat
+            .split_inclusive(ANSWER)
+            .next()
+            .unwrap_or_default()
+            .to_owned();
+        Self {
+            ends,
+            stated_ends,
+            others,
+            past_answer,
+        }
     }
 
     pub(super) fn ends(&self) -> &Patterns {
@@ -61,10 +103,20 @@ impl Turns {
     /// Takes the end of the turn off a sample. False if the template made two turns of it.
     pub(super) fn cut(&self, sample: &mut Sample) -> bool {
         let from = sample.last_word_end();
-        let end = self.ends.iter().filter_map(|end| sample.text[from..].find(end)).min();
-        sample.text.truncate(end.map_or(sample.text.len(), |end| from + end));
-        let joint = between(&sample.text, TOOLS[0], TOOLS[1]).or(between(&sample.text, ANSWER, TOOLS[0]));
-        !self.ends.iter().any(|end| joint.is_some_and(|joint| joint.contains(end)))
+        let end = self
+            .ends
+            .iter()
+            .filter_map(|end| sample.text[from..].find(end))
+            .min();
+        sample
+            .text
+            .truncate(end.map_or(sample.text.len(), |end| from + end));
+        let joint =
+            between(&sample.text, TOOLS[0], TOOLS[1]).or(between(&sample.text, ANSWER, TOOLS[0]));
+        !self
+            .ends
+            .iter()
+            .any(|end| joint.is_some_and(|joint| joint.contains(end)))
             && !self.stated_ends.iter().any(|end| sample.text.contains(end))
     }
 }
@@ -84,11 +136,17 @@ impl Evidence<'_> {
     pub(super) fn fit_turns(&self, draft: &mut Draft) {
         draft.end_tokens.retain(|token| self.mentions(token));
         let mut patterns: Vec<_> = draft.patterns().cloned().collect();
-        draft.turn_tokens.retain(|token| self.mentions(token) || patterns.iter().any(|own| own.contains(token)));
+        draft
+            .turn_tokens
+            .retain(|token| self.mentions(token) || patterns.iter().any(|own| own.contains(token)));
         patterns.extend_from_slice(&draft.turn_tokens);
         let is_part = |token: &str| patterns.iter().any(|pattern| pattern.contains(token));
         for token in self.turns.ends.iter() {
-            if self.samples.iter().any(|sample| sample.text.contains(token)) {
+            if self
+                .samples
+                .iter()
+                .any(|sample| sample.text.contains(token))
+            {
                 // The model goes on after it, so it cannot stop there.
                 draft.end_tokens.retain(|end| end != token);
                 draft.turn_tokens.add(token);
@@ -96,7 +154,12 @@ impl Evidence<'_> {
                 draft.end_tokens.add(token);
             }
         }
-        for token in self.turns.others.iter().filter(|token| !is_part(token) && self.is_control(token)) {
+        for token in self
+            .turns
+            .others
+            .iter()
+            .filter(|token| !is_part(token) && self.is_control(token))
+        {
             if !draft.end_tokens.has(token) {
                 draft.turn_tokens.add(token);
             }

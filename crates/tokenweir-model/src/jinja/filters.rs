@@ -25,15 +25,18 @@ pub(super) fn add_to(environment: &mut Environment) {
         environment.add_filter(name, default);
     }
     environment.add_filter("wordcount", wordcount);
-    environment
-        .add_filter("center", |text: String, width: Option<usize>| pad("center", &text, width.unwrap_or(80), ' '));
+    environment.add_filter("center", |text: String, width: Option<usize>| {
+        pad("center", &text, width.unwrap_or(80), ' ')
+    });
     for name in ["e", "escape", "forceescape"] {
         environment.add_filter(name, escape);
     }
     // `tools | length` fails in transformers when there are none, but templates written for other servers have it.
     environment.add_filter("length", |value: &Value| match value.kind() {
         ValueKind::None | ValueKind::Undefined => Ok(0),
-        kind => value.len().ok_or_else(|| invalid(format!("a value of type {kind} has no length"))),
+        kind => value
+            .len()
+            .ok_or_else(|| invalid(format!("a value of type {kind} has no length"))),
     });
     // Such templates use these too.
     for name in ["from_json", "fromjson"] {
@@ -57,7 +60,10 @@ fn join(items: &Value, args: Rest<ValueOrKwargs>) -> Result<String, Error> {
     let mut text = String::new();
     for (index, item) in items.try_iter()?.enumerate() {
         let item = match &attribute {
-            Some(path) => path.to_string().split('.').try_fold(item, |item, name| item.get_attr(name))?,
+            Some(path) => path
+                .to_string()
+                .split('.')
+                .try_fold(item, |item, name| item.get_attr(name))?,
             None => item,
         };
         text.push_str(if index > 0 { &separator } else { "" });
@@ -69,8 +75,13 @@ fn join(items: &Value, args: Rest<ValueOrKwargs>) -> Result<String, Error> {
 fn trim(value: &Value, characters: Option<&str>) -> Value {
     let value = to_str(value);
     let text = value.as_str().unwrap_or_default();
-    let trimmed = text.trim_matches(|c| characters.map_or(is_space(c), |characters| characters.contains(c)));
-    if trimmed.len() == text.len() { value } else { trimmed.into() }
+    let trimmed =
+        text.trim_matches(|c| characters.map_or(is_space(c), |characters| characters.contains(c)));
+    if trimmed.len() == text.len() {
+        value
+    } else {
+        trimmed.into()
+    }
 }
 
 fn number(value: &Value) -> Option<f64> {
@@ -84,68 +95,125 @@ fn number(value: &Value) -> Option<f64> {
 /// What is no number gives the default, where minijinja fails.
 fn int(value: &Value, args: Rest<ValueOrKwargs>) -> Result<Value, Error> {
     let [default, base] = bind(&args.into_values(), ["default", "base"])?;
-    let base = base.and_then(|base| u32::try_from(base).ok()).filter(|base| (2..=36).contains(base)).unwrap_or(10);
+    let base = base
+        .and_then(|base| u32::try_from(base).ok())
+        .filter(|base| (2..=36).contains(base))
+        .unwrap_or(10);
     let exact = i128::from_str_radix(value.to_string().trim(), base).ok();
-    let whole = exact.or_else(|| number(value).filter(|number| number.is_finite()).map(|number| number as i128));
+    let whole = exact.or_else(|| {
+        number(value)
+            .filter(|number| number.is_finite())
+            .map(|number| number as i128)
+    });
     Ok(whole.map(Value::from).or(default).unwrap_or(0.into()))
 }
 
 fn float(value: &Value, args: Rest<ValueOrKwargs>) -> Result<Value, Error> {
     let [default] = bind(&args.into_values(), ["default"])?;
-    Ok(number(value).map(Value::from).or(default).unwrap_or(0.0.into()))
+    Ok(number(value)
+        .map(Value::from)
+        .or(default)
+        .unwrap_or(0.0.into()))
 }
 
 fn truncate(text: &str, args: Rest<ValueOrKwargs>) -> Result<String, Error> {
-    let [length, kill_words, end, leeway] = bind(&args.into_values(), ["length", "killwords", "end", "leeway"])?;
-    let size = |given: Option<Value>, default| given.and_then(|size| size.as_usize()).unwrap_or(default);
+    let [length, kill_words, end, leeway] = bind(
+        &args.into_values(),
+        ["length", "killwords", "end", "leeway"],
+    )?;
+    let size =
+        |given: Option<Value>, default| given.and_then(|size| size.as_usize()).unwrap_or(default);
     let (length, end) = (size(length, 255), end.unwrap_or("...".into()).to_string());
     if text.chars().count() <= length.saturating_add(size(leeway, 5)) {
         return Ok(text.to_owned());
     }
-    let kept: String = text.chars().take(length.saturating_sub(end.chars().count())).collect();
-    let whole_words = kept.rsplit_once(' ').filter(|_| !kill_words.unwrap_or_default().is_true());
-    Ok(format!("{}{end}", whole_words.map_or(kept.as_str(), |(words, _)| words)))
+    let kept: String = text
+        .chars()
+        .take(length.saturating_sub(end.chars().count()))
+        .collect();
+    let whole_words = kept
+        .rsplit_once(' ')
+        .filter(|_| !kill_words.unwrap_or_default().is_true());
+    Ok(format!(
+        "{}{end}",
+        whole_words.map_or(kept.as_str(), |(words, _)| words)
+    ))
 }
 
 fn default(value: &Value, args: Rest<ValueOrKwargs>) -> Result<Value, Error> {
     let args = args.into_values();
     let [fallback, if_false] = bind(&args, ["default_value", "boolean"])?;
-    let is_missing = value.is_undefined() || if_false.unwrap_or_default().is_true() && !value.is_true();
+    let is_missing =
+        value.is_undefined() || if_false.unwrap_or_default().is_true() && !value.is_true();
     let is_none = || args.first().filter(|first| first.is_none()).cloned();
-    Ok(if is_missing { fallback.or_else(is_none).unwrap_or("".into()) } else { value.clone() })
+    Ok(if is_missing {
+        fallback.or_else(is_none).unwrap_or("".into())
+    } else {
+        value.clone()
+    })
 }
 
 fn indent(text: String, args: Rest<ValueOrKwargs>) -> Result<String, Error> {
     let [width, first, blank] = bind(&args.into_values(), ["width", "first", "blank"])?;
     let margin = margin(&width.unwrap_or(4.into()));
-    let (first, blank) = (first.unwrap_or_default().is_true(), blank.unwrap_or_default().is_true());
+    let (first, blank) = (
+        first.unwrap_or_default().is_true(),
+        blank.unwrap_or_default().is_true(),
+    );
     let text = text + "\n";
     let lines = text.lines().enumerate().map(|(index, line)| {
-        let is_indented = if index == 0 { first } else { blank || !line.is_empty() };
-        if is_indented { format!("{margin}{line}") } else { line.to_owned() }
+        let is_indented = if index == 0 {
+            first
+        } else {
+            blank || !line.is_empty()
+        };
+        if is_indented {
+            format!("{margin}{line}")
+        } else {
+            line.to_owned()
+        }
     });
     Ok(lines.collect::<Vec<_>>().join("\n"))
 }
 
 fn wordcount(text: &str) -> usize {
-    text.split(|c: char| !c.is_alphanumeric() && c != '_').filter(|word| !word.is_empty()).count()
+    text.split(|c: char| !c.is_alphanumeric() && c != '_')
+        .filter(|word| !word.is_empty())
+        .count()
 }
 
 fn escape(value: &Value) -> Value {
     if value.is_safe() {
         return value.clone();
     }
-    let entities = [('&', "&amp;"), ('<', "&lt;"), ('>', "&gt;"), ('"', "&#34;"), ('\'', "&#39;")];
-    let text = entities.into_iter().fold(to_str(value).to_string(), |text, (c, entity)| text.replace(c, entity));
+    let entities = [
+        ('&', "&amp;"),
+        ('<', "&lt;"),
+        ('>', "&gt;"),
+        ('"', "&#34;"),
+        ('\'', "&#39;"),
+    ];
+    let text = entities
+        .into_iter()
+        .fold(to_str(value).to_string(), |text, (c, entity)| {
+            text.replace(c, entity)
+        });
     Value::from_safe_string(text)
 }
 
 /// The variable through which `from_json` reaches the guard of one rendering.
 pub(super) fn json_decoder(guard: Guard) -> (&'static str, Value) {
-    let decode = move |text: &str| guard.decode_json(text).map_err(|error| invalid(format!("not JSON: {error}")));
+    let decode = move |text: &str| {
+        guard
+            .decode_json(text)
+            .map_err(|error| invalid(format!("not JSON: {error}")))
+    };
     (JSON_DECODER, Value::from_function(decode))
 }
 
 fn from_json(state: &mut State, text: Value) -> Result<Value, Error> {
-    state.lookup(JSON_DECODER).unwrap_or_default().call(state, &[text])
+    state
+        .lookup(JSON_DECODER)
+        .unwrap_or_default()
+        .call(state, &[text])
 }

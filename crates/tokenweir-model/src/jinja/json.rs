@@ -12,16 +12,31 @@ use crate::control::BREAK;
 const MAX_DEPTH: usize = 256;
 
 pub(super) fn tojson(value: &Value, args: Rest<ValueOrKwargs>) -> Result<String, Error> {
-    let [ensure_ascii, indent, separators, sort_keys] =
-        bind(&args.into_values(), ["ensure_ascii", "indent", "separators", "sort_keys"])?;
+    let [ensure_ascii, indent, separators, sort_keys] = bind(
+        &args.into_values(),
+        ["ensure_ascii", "indent", "separators", "sort_keys"],
+    )?;
     let indent = indent.as_ref().map(margin);
     let (comma, colon) = match separators {
-        Some(pair) => (pair.get_item_by_index(0)?.to_string(), pair.get_item_by_index(1)?.to_string()),
-        None => (if indent.is_some() { "," } else { ", " }.to_owned(), ": ".to_owned()),
+        Some(pair) => (
+            pair.get_item_by_index(0)?.to_string(),
+            pair.get_item_by_index(1)?.to_string(),
+        ),
+        None => (
+            if indent.is_some() { "," } else { ", " }.to_owned(),
+            ": ".to_owned(),
+        ),
     };
     let is_set = |flag: Option<Value>| flag.is_some_and(|flag| flag.is_true());
     let (ensure_ascii, sort_keys) = (is_set(ensure_ascii), is_set(sort_keys));
-    let mut writer = Writer { out: String::new(), ensure_ascii, sort_keys, indent, comma, colon };
+    let mut writer = Writer {
+        out: String::new(),
+        ensure_ascii,
+        sort_keys,
+        indent,
+        comma,
+        colon,
+    };
     writer.value(value, 0)?;
     Ok(writer.out)
 }
@@ -38,7 +53,9 @@ struct Writer {
 impl Writer {
     fn value(&mut self, value: &Value, depth: usize) -> Result<(), Error> {
         match value.kind() {
-            _ if depth > MAX_DEPTH => return Err(invalid(format!("JSON nests deeper than {MAX_DEPTH}"))),
+            _ if depth > MAX_DEPTH => {
+                return Err(invalid(format!("JSON nests deeper than {MAX_DEPTH}")));
+            }
             ValueKind::String => self.string(value.as_str().unwrap_or_default()),
             ValueKind::Seq | ValueKind::Iterable => self.list(value, depth)?,
             ValueKind::Map => self.object(value, depth)?,
@@ -48,12 +65,18 @@ impl Writer {
     }
 
     fn list(&mut self, list: &Value, depth: usize) -> Result<(), Error> {
-        self.bracketed(['[', ']'], list.try_iter()?, depth, |writer, item| writer.value(&item, depth + 1))
+        self.bracketed(['[', ']'], list.try_iter()?, depth, |writer, item| {
+            writer.value(&item, depth + 1)
+        })
     }
 
     fn object(&mut self, object: &Value, depth: usize) -> Result<(), Error> {
-        let mut members: Vec<_> =
-            object.as_object().and_then(|map| map.try_iter_pairs()).into_iter().flatten().collect();
+        let mut members: Vec<_> = object
+            .as_object()
+            .and_then(|map| map.try_iter_pairs())
+            .into_iter()
+            .flatten()
+            .collect();
         if self.sort_keys {
             members.sort_by(|a, b| a.0.cmp(&b.0));
         }
@@ -120,7 +143,12 @@ fn scalar(value: &Value) -> Result<String, Error> {
     match value.kind() {
         ValueKind::None => Ok("null".to_owned()),
         ValueKind::Bool => Ok(value.is_true().to_string()),
-        ValueKind::Number => Ok(printing::to_str(value).to_string().replace("inf", "Infinity").replace("nan", "NaN")),
-        kind => Err(invalid(format!("a value of type {kind} cannot be written as JSON"))),
+        ValueKind::Number => Ok(printing::to_str(value)
+            .to_string()
+            .replace("inf", "Infinity")
+            .replace("nan", "NaN")),
+        kind => Err(invalid(format!(
+            "a value of type {kind} cannot be written as JSON"
+        ))),
     }
 }

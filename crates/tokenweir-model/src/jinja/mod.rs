@@ -40,13 +40,18 @@ pub(crate) struct Setting<'a> {
 impl Jinja {
     pub(crate) fn compile(source: &str) -> Result<Self, LoadError> {
         let mut environment = Environment::new();
-        let syntax = SyntaxConfig::builder().trim_blocks(true).lstrip_blocks(true).build();
+        let syntax = SyntaxConfig::builder()
+            .trim_blocks(true)
+            .lstrip_blocks(true)
+            .build();
         environment.set_syntax(syntax.expect("the delimiters are the default ones"));
         // Debug information holds the values in use, and so would put prompts in error messages.
         environment.set_debug(false);
         environment.set_formatter(|out, _, value| Ok(printing::write_str(out, value)?));
         environment.set_unknown_method_callback(methods::call);
-        environment.add_function("raise_exception", |message: Value| Err::<Value, _>(invalid(message.to_string())));
+        environment.add_function("raise_exception", |message: Value| {
+            Err::<Value, _>(invalid(message.to_string()))
+        });
         filters::add_to(&mut environment);
         let compiled = environment.add_template_owned(NAME, source::adapt(source));
         compiled.map_err(|error| LoadError::Template(describe(&error)))?;
@@ -57,24 +62,41 @@ impl Jinja {
     pub(crate) fn render<'a>(
         &self,
         variables: impl IntoIterator<Item = (&'a str, Value)>,
-        Setting { now, guard, input_bytes }: Setting,
+        Setting {
+            now,
+            guard,
+            input_bytes,
+        }: Setting,
     ) -> Result<String, PromptError> {
         let strftime_now = Value::from_function(move |format: &str| {
             let now = now.unwrap_or_else(|| jiff::ZonedDateTime::now().datetime());
             jiff::fmt::strtime::format(format, now).map_err(|error| invalid(error.to_string()))
         });
-        let own = [("strftime_now", strftime_now), filters::json_decoder(guard.clone())];
+        let own = [
+            ("strftime_now", strftime_now),
+            filters::json_decoder(guard.clone()),
+        ];
         let context = Value::from_pairs(variables.into_iter().chain(own));
         let steps = (BASE_STEPS + STEPS_PER_INPUT_BYTE * input_bytes as u64).min(MAX_STEPS);
-        let (mut environment, mut output) =
-            (self.0.clone(), Bounded(Vec::with_capacity(input_bytes + input_bytes / 8)));
+        let (mut environment, mut output) = (
+            self.0.clone(),
+            Bounded(Vec::with_capacity(input_bytes + input_bytes / 8)),
+        );
         environment.set_fuel(Some(steps));
-        let template = environment.get_template(NAME).expect("it was added in `compile`");
+        let template = environment
+            .get_template(NAME)
+            .expect("it was added in `compile`");
         match template.render_captured_to(context, &mut output) {
             Ok(_) => Ok(String::from_utf8(output.0).expect("a template writes only text")),
             Err(error) => Err(match error.kind() {
-                ErrorKind::OutOfFuel => PromptError::Limit { limit: steps, unit: "steps" },
-                ErrorKind::WriteFailure => PromptError::Limit { limit: MAX_BYTES as u64, unit: "bytes of output" },
+                ErrorKind::OutOfFuel => PromptError::Limit {
+                    limit: steps,
+                    unit: "steps",
+                },
+                ErrorKind::WriteFailure => PromptError::Limit {
+                    limit: MAX_BYTES as u64,
+                    unit: "bytes of output",
+                },
                 _ => PromptError::Template(describe(&error)),
             }),
         }
@@ -82,7 +104,9 @@ impl Jinja {
 }
 
 fn describe(error: &Error) -> String {
-    let what = error.detail().map_or_else(|| error.kind().to_string(), str::to_owned);
+    let what = error
+        .detail()
+        .map_or_else(|| error.kind().to_string(), str::to_owned);
     match error.line() {
         Some(line) => format!("{what} (line {line})"),
         None => what,
@@ -95,7 +119,10 @@ fn invalid(message: impl Into<String>) -> Error {
 
 /// An indentation, given as itself or as a number of spaces.
 fn margin(width: &Value) -> String {
-    width.as_str().map_or_else(|| " ".repeat(width.as_usize().unwrap_or(0).min(1024)), str::to_owned)
+    width.as_str().map_or_else(
+        || " ".repeat(width.as_usize().unwrap_or(0).min(1024)),
+        str::to_owned,
+    )
 }
 
 /// A buffer that refuses to grow past [`MAX_BYTES`].
@@ -116,7 +143,8 @@ impl io::Write for Bounded {
 
 /// Binds a call's arguments to parameters as Python does, by position or by name. `None` counts as not given.
 fn bind<const N: usize>(args: &[Value], names: [&str; N]) -> Result<[Option<Value>; N], Error> {
-    let (positional, named): (&[Value], minijinja::value::Kwargs) = minijinja::value::from_args(args)?;
+    let (positional, named): (&[Value], minijinja::value::Kwargs) =
+        minijinja::value::from_args(args)?;
     if positional.len() > N {
         return Err(ErrorKind::TooManyArguments.into());
     }

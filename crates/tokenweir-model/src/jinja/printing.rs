@@ -26,7 +26,9 @@ pub(super) fn write_str(out: &mut impl Write, value: &Value) -> fmt::Result {
 
 fn write_repr(out: &mut impl Write, value: &Value) -> fmt::Result {
     let (open, close) = match value.kind() {
-        ValueKind::Seq if value.is_tuple() => ("(", if value.len() == Some(1) { ",)" } else { ")" }),
+        ValueKind::Seq if value.is_tuple() => {
+            ("(", if value.len() == Some(1) { ",)" } else { ")" })
+        }
         ValueKind::Seq | ValueKind::Iterable => ("[", "]"),
         ValueKind::Map => ("{", "}"),
         ValueKind::String => return write_quoted(out, value.as_str().unwrap_or_default()),
@@ -48,7 +50,11 @@ fn write_repr(out: &mut impl Write, value: &Value) -> fmt::Result {
 }
 
 fn write_quoted(out: &mut impl Write, text: &str) -> fmt::Result {
-    let quote = if text.contains('\'') && !text.contains('"') { '"' } else { '\'' };
+    let quote = if text.contains('\'') && !text.contains('"') {
+        '"'
+    } else {
+        '\''
+    };
     out.write_char(quote)?;
     for c in text.chars() {
         match u32::from(c) {
@@ -65,7 +71,11 @@ fn write_quoted(out: &mut impl Write, text: &str) -> fmt::Result {
 
 /// Rust agrees with Python on what is printable, but for a combining mark that starts a string.
 fn is_printable(c: char) -> bool {
-    if c.is_ascii() { !c.is_ascii_control() } else { format!(" {c}").escape_debug().count() == 2 }
+    if c.is_ascii() {
+        !c.is_ascii_control()
+    } else {
+        format!(" {c}").escape_debug().count() == 2
+    }
 }
 
 fn as_float(value: &Value) -> Option<f64> {
@@ -75,7 +85,10 @@ fn as_float(value: &Value) -> Option<f64> {
 /// Rust's `Debug` picks the same digits, and turns to an exponent at the same sizes, but spells that otherwise.
 fn write_float(out: &mut impl Write, float: f64) -> fmt::Result {
     let text = format!("{float:?}").to_lowercase();
-    match text.split_once('e').and_then(|(digits, exponent)| Some((digits, exponent.parse::<i32>().ok()?))) {
+    match text
+        .split_once('e')
+        .and_then(|(digits, exponent)| Some((digits, exponent.parse::<i32>().ok()?)))
+    {
         Some((digits, exponent)) => write!(out, "{digits}e{exponent:+03}"),
         None => out.write_str(&text),
     }

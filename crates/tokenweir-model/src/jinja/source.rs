@@ -5,7 +5,10 @@ pub(super) const PERCENT_METHOD: &str = "__mod__";
 
 pub(super) fn adapt(source: &str) -> String {
     // Jinja2 reads every kind of line break as `\n`, in strings too.
-    let source = source.trim_start_matches('\u{feff}').replace("\r\n", "\n").replace('\r', "\n");
+    let source = source
+        .trim_start_matches('\u{feff}')
+        .replace("\r\n", "\n")
+        .replace('\r', "\n");
     let mut adapted = String::with_capacity(source.len());
     let mut rest = source.as_str();
     while let Some(start) = rest.find('{') {
@@ -33,7 +36,11 @@ fn keyword(tag: &str) -> &str {
 }
 
 fn raw_block_length(block: &str) -> usize {
-    block.match_indices("{%").map(|(at, _)| at).find(|&at| keyword(&block[at..]) == "endraw").unwrap_or(block.len())
+    block
+        .match_indices("{%")
+        .map(|(at, _)| at)
+        .find(|&at| keyword(&block[at..]) == "endraw")
+        .unwrap_or(block.len())
 }
 
 /// Writes the tag that `source` starts with, and returns what follows it.
@@ -47,9 +54,13 @@ fn adapt_tag<'a>(source: &'a str, out: &mut String) -> &'a str {
     let (tag, rest) = source.split_at(end);
     match keyword(tag) {
         // transformers' own tag only notes where its body lies, and gives it a scope of its own.
-        "generation" | "endgeneration" if is_block => out.push_str(&tag.replacen("generation", "with", 1)),
+        "generation" | "endgeneration" if is_block => {
+            out.push_str(&tag.replacen("generation", "with", 1))
+        }
         // Jinja2 lets these end in a colon, as in Python.
-        "if" | "elif" | "else" | "for" if is_block && tag.trim_end_matches(['-', '+']).trim_end().ends_with(':') => {
+        "if" | "elif" | "else" | "for"
+            if is_block && tag.trim_end_matches(['-', '+']).trim_end().ends_with(':') =>
+        {
             let (code, end) = tag.rsplit_once(':').unwrap_or_default();
             adapt_expression(code, out);
             out.push_str(end);
@@ -74,7 +85,8 @@ fn adapt_expression(mut code: &str, out: &mut String) {
 fn adapt_concatenation<'a>(code: &'a str, out: &mut String) -> &'a str {
     out.push('~');
     let (operand, rest) = code.split_at(operand_length(code));
-    let binds_tighter = rest.trim_start().starts_with(['*', '/', '%']) || rest.trim_start().starts_with("is ");
+    let binds_tighter =
+        rest.trim_start().starts_with(['*', '/', '%']) || rest.trim_start().starts_with("is ");
     if binds_tighter || operand.trim_start().starts_with(['"', '\'', '-']) {
         return code;
     }
@@ -88,7 +100,9 @@ fn adapt_literal<'a>(code: &'a str, out: &mut String) -> &'a str {
     let (literal, rest) = code.split_at(string_length(code));
     adapt_escapes(literal, out);
     let (space, after) = rest.split_at(rest.len() - rest.trim_start().len());
-    let Some(after) = after.strip_prefix('%') else { return rest };
+    let Some(after) = after.strip_prefix('%') else {
+        return rest;
+    };
     let (values, rest) = after.split_at(operand_length(after));
     out.extend([".", PERCENT_METHOD, "(", space]);
     adapt_expression(values, out);
@@ -105,7 +119,9 @@ fn adapt_escapes(literal: &str, out: &mut String) {
             continue;
         }
         match letters.next() {
-            Some(known @ ('\\' | '\'' | '"' | 'b' | 'f' | 'n' | 'r' | 't' | 'u' | 'x' | '0'..='7')) => {
+            Some(
+                known @ ('\\' | '\'' | '"' | 'b' | 'f' | 'n' | 'r' | 't' | 'u' | 'x' | '0'..='7'),
+            ) => {
                 out.extend(['\\', known]);
             }
             Some('a') => out.push('\x07'),
@@ -113,9 +129,13 @@ fn adapt_escapes(literal: &str, out: &mut String) {
             Some('\n') => out.extend([&literal[..1], "\n", &literal[..1]]),
             Some('U') => {
                 let digits: String = letters.by_ref().take(8).collect();
-                let code = u32::from_str_radix(&digits, 16).ok().and_then(char::from_u32);
+                let code = u32::from_str_radix(&digits, 16)
+                    .ok()
+                    .and_then(char::from_u32);
                 let mut units = [0; 2];
-                let units = code.unwrap_or(char::REPLACEMENT_CHARACTER).encode_utf16(&mut units);
+                let units = code
+                    .unwrap_or(char::REPLACEMENT_CHARACTER)
+                    .encode_utf16(&mut units);
                 out.extend(units.iter().map(|unit| format!("\\u{unit:04x}")));
             }
             unknown => out.extend(['\\', '\\'].into_iter().chain(unknown)),
@@ -158,7 +178,8 @@ fn unit_length(code: &str) -> usize {
 }
 
 fn word_length(code: &str) -> usize {
-    code.find(|c: char| !c.is_alphanumeric() && c != '_').unwrap_or(code.len())
+    code.find(|c: char| !c.is_alphanumeric() && c != '_')
+        .unwrap_or(code.len())
 }
 
 fn string_length(code: &str) -> usize {

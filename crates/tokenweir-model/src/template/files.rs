@@ -11,8 +11,16 @@ use crate::{Checkpoint, LoadError};
 pub(super) type Sources = (String, Option<String>);
 
 pub(super) fn in_checkpoint(checkpoint: &Checkpoint) -> Result<Sources, LoadError> {
-    let read = |name| checkpoint.file(name)?.map(|path| read_text(&path)).transpose();
-    let mut found = either(read("chat_template.jinja")?, read("additional_chat_templates/tool_use.jinja")?);
+    let read = |name| {
+        checkpoint
+            .file(name)?
+            .map(|path| read_text(&path))
+            .transpose()
+    };
+    let mut found = either(
+        read("chat_template.jinja")?,
+        read("additional_chat_templates/tool_use.jinja")?,
+    );
     for file in ["tokenizer_config.json", "chat_template.json"] {
         if found.is_none() {
             found = in_config(&checkpoint.config(file)?);
@@ -23,8 +31,12 @@ pub(super) fn in_checkpoint(checkpoint: &Checkpoint) -> Result<Sources, LoadErro
 
 /// A JSON file is valid Jinja too, which would render as itself.
 pub(super) fn in_file(path: &Path) -> Result<Sources, LoadError> {
-    if path.extension().is_some_and(|extension| extension.eq_ignore_ascii_case("json")) {
-        in_config(&read_config(path)?).ok_or_else(|| LoadError::file(path, "it has no `chat_template`"))
+    if path
+        .extension()
+        .is_some_and(|extension| extension.eq_ignore_ascii_case("json"))
+    {
+        in_config(&read_config(path)?)
+            .ok_or_else(|| LoadError::file(path, "it has no `chat_template`"))
     } else {
         Ok((read_text(path)?, None))
     }
@@ -32,7 +44,13 @@ pub(super) fn in_file(path: &Path) -> Result<Sources, LoadError> {
 
 fn in_config(config: &Value) -> Option<Sources> {
     let entry = &config["chat_template"];
-    either(entry.as_str().map(str::to_owned).or_else(|| named(entry, "default")), named(entry, "tool_use"))
+    either(
+        entry
+            .as_str()
+            .map(str::to_owned)
+            .or_else(|| named(entry, "default")),
+        named(entry, "tool_use"),
+    )
 }
 
 fn either(main: Option<String>, for_tools: Option<String>) -> Option<Sources> {

@@ -38,16 +38,27 @@ pub struct ChatTemplate {
 impl ChatTemplate {
     /// Compiles a template. `special_tokens` are the tokens that it knows by name, such as `bos_token`.
     pub fn new(source: &str, special_tokens: &BTreeMap<String, String>) -> Result<Self, LoadError> {
-        Ok(Self { main: Variant::new(source, special_tokens)?, for_tools: None, now: None })
+        Ok(Self {
+            main: Variant::new(source, special_tokens)?,
+            for_tools: None,
+            now: None,
+        })
     }
 
     /// Compiles the template in a Jinja file, or in the `chat_template` of a `.json` file.
-    pub fn from_file(path: &Path, special_tokens: &BTreeMap<String, String>) -> Result<Self, LoadError> {
-        Self::compile(files::in_file(path)?, special_tokens).map_err(|error| LoadError::file(path, error))
+    pub fn from_file(
+        path: &Path,
+        special_tokens: &BTreeMap<String, String>,
+    ) -> Result<Self, LoadError> {
+        Self::compile(files::in_file(path)?, special_tokens)
+            .map_err(|error| LoadError::file(path, error))
     }
 
     /// Compiles a checkpoint's template, wherever it keeps it.
-    pub(crate) fn load(checkpoint: &Checkpoint, special_tokens: &BTreeMap<String, String>) -> Result<Self, LoadError> {
+    pub(crate) fn load(
+        checkpoint: &Checkpoint,
+        special_tokens: &BTreeMap<String, String>,
+    ) -> Result<Self, LoadError> {
         Self::compile(files::in_checkpoint(checkpoint)?, special_tokens)
     }
 
@@ -55,8 +66,13 @@ impl ChatTemplate {
         (main, for_tools): files::Sources,
         special_tokens: &BTreeMap<String, String>,
     ) -> Result<Self, LoadError> {
-        let for_tools = for_tools.map(|source| Variant::new(&source, special_tokens)).transpose()?;
-        Ok(Self { for_tools, ..Self::new(&main, special_tokens)? })
+        let for_tools = for_tools
+            .map(|source| Variant::new(&source, special_tokens))
+            .transpose()?;
+        Ok(Self {
+            for_tools,
+            ..Self::new(&main, special_tokens)?
+        })
     }
 
     /// Has the calls in a history shown under ids of the shape that this format's models write.
@@ -83,7 +99,11 @@ impl ChatTemplate {
     #[doc(hidden)]
     pub fn sample_prompt(&self) -> Option<String> {
         let messages = vec![Message::new(Role::User, vec!["Hello".into()])];
-        self.render(&Conversation { messages, ..Conversation::default() }).ok()
+        self.render(&Conversation {
+            messages,
+            ..Conversation::default()
+        })
+        .ok()
     }
 
     /// The text of the prompt for a conversation.
@@ -92,13 +112,20 @@ impl ChatTemplate {
     }
 
     /// Renders with every string of the request passed through `guard`.
-    pub(crate) fn render_guarded(&self, conversation: &Conversation, guard: &Guard) -> Result<String, PromptError> {
+    pub(crate) fn render_guarded(
+        &self,
+        conversation: &Conversation,
+        guard: &Guard,
+    ) -> Result<String, PromptError> {
         let variant = self.variant(!conversation.tools.is_empty());
         variant.render(conversation, &variant.habits, guard, self.now)
     }
 
     /// Renders a conversation as a finished transcript, with no new turn opened after it.
-    pub(crate) fn render_transcript(&self, conversation: &Conversation) -> Result<String, PromptError> {
+    pub(crate) fn render_transcript(
+        &self,
+        conversation: &Conversation,
+    ) -> Result<String, PromptError> {
         let variant = self.variant(!conversation.tools.is_empty());
         variant.render_transcript(conversation, &variant.habits, self.now)
     }
@@ -110,13 +137,19 @@ impl ChatTemplate {
 
     /// Whether the template may cut text out of the middle of a string.
     pub(crate) fn rewrites_strings(&self) -> bool {
-        let uses_replace =
-            |variant: &Variant| ["replace(", "replace ("].iter().any(|call| variant.source.contains(call));
+        let uses_replace = |variant: &Variant| {
+            ["replace(", "replace ("]
+                .iter()
+                .any(|call| variant.source.contains(call))
+        };
         uses_replace(&self.main) || self.for_tools.as_ref().is_some_and(uses_replace)
     }
 
     fn variant(&self, has_tools: bool) -> &Variant {
-        self.for_tools.as_ref().filter(|_| has_tools).unwrap_or(&self.main)
+        self.for_tools
+            .as_ref()
+            .filter(|_| has_tools)
+            .unwrap_or(&self.main)
     }
 }
 
@@ -143,8 +176,12 @@ impl Variant {
             thinking: Thinking::default(),
         };
         // Each of the many probes would run to the limit.
-        let greeting = Conversation { messages: vec![probe::user(1)], ..Conversation::default() };
-        if let Err(error @ PromptError::Limit { .. }) = variant.render(&greeting, &variant.habits, &Guard::off(), None)
+        let greeting = Conversation {
+            messages: vec![probe::user(1)],
+            ..Conversation::default()
+        };
+        if let Err(error @ PromptError::Limit { .. }) =
+            variant.render(&greeting, &variant.habits, &Guard::off(), None)
         {
             return Err(LoadError::Template(error.to_string()));
         }
@@ -155,7 +192,9 @@ impl Variant {
 
     /// Whether the template has this word as a string of its own.
     fn quotes(&self, word: &str) -> bool {
-        ['"', '\''].iter().any(|quote| self.source.contains(&format!("{quote}{word}{quote}")))
+        ['"', '\'']
+            .iter()
+            .any(|quote| self.source.contains(&format!("{quote}{word}{quote}")))
     }
 
     fn render(
@@ -170,12 +209,22 @@ impl Variant {
         if !conversation.continue_last {
             return self.render_turns(conversation, &turns, true, &values, now);
         }
-        let last = turns.last_mut().filter(|last| last.role == Role::Assistant && last.calls.is_empty());
-        last.ok_or(PromptError::CannotContinue)?.append(CONTINUE_HERE);
+        let last = turns
+            .last_mut()
+            .filter(|last| last.role == Role::Assistant && last.calls.is_empty());
+        last.ok_or(PromptError::CannotContinue)?
+            .append(CONTINUE_HERE);
         let text = self.render_turns(conversation, &turns, false, &values, now)?;
-        let (before, after) = text.rsplit_once(CONTINUE_HERE.trim_end()).ok_or(PromptError::CannotContinue)?;
+        let (before, after) = text
+            .rsplit_once(CONTINUE_HERE.trim_end())
+            .ok_or(PromptError::CannotContinue)?;
         // A template that trimmed the tag's space would have trimmed the message's own too.
-        Ok(if after.starts_with(' ') { before } else { before.trim_end() }.to_owned())
+        Ok(if after.starts_with(' ') {
+            before
+        } else {
+            before.trim_end()
+        }
+        .to_owned())
     }
 
     fn render_transcript(
@@ -185,7 +234,13 @@ impl Variant {
         now: Option<DateTime>,
     ) -> Result<String, PromptError> {
         let turns = turns::arrange(&conversation.messages, habits);
-        self.render_turns(conversation, &turns, false, &Values::new(habits, &Guard::off()), now)
+        self.render_turns(
+            conversation,
+            &turns,
+            false,
+            &Values::new(habits, &Guard::off()),
+            now,
+        )
     }
 
     fn render_turns(
@@ -197,17 +252,43 @@ impl Variant {
         now: Option<DateTime>,
     ) -> Result<String, PromptError> {
         let messages: Value = turns.iter().map(|turn| values.message(turn)).collect();
-        let setting = Setting { now, guard: values.guard, input_bytes: conversation.size() };
+        let setting = Setting {
+            now,
+            guard: values.guard,
+            input_bytes: conversation.size(),
+        };
         let render = |tools: &[serde_json::Value]| {
-            let switches = self.thinking.variables(conversation.thinking, conversation.effort);
-            let switches = switches.into_iter().map(|(name, value)| (name, Serde(value).into()));
-            let [defaults, given] = [&conversation.template_defaults, &conversation.template_variables]
-                .map(|variables| variables.iter().map(|(name, value)| (name.as_str(), values.guard.json(value))));
-            let tools =
-                (!tools.is_empty()).then(|| tools.iter().map(|tool| values.guard.json(tool)).collect::<Value>());
+            let switches = self
+                .thinking
+                .variables(conversation.thinking, conversation.effort);
+            let switches = switches
+                .into_iter()
+                .map(|(name, value)| (name, Serde(value).into()));
+            let [defaults, given] = [
+                &conversation.template_defaults,
+                &conversation.template_variables,
+            ]
+            .map(|variables| {
+                variables
+                    .iter()
+                    .map(|(name, value)| (name.as_str(), values.guard.json(value)))
+            });
+            let tools = (!tools.is_empty()).then(|| {
+                tools
+                    .iter()
+                    .map(|tool| values.guard.json(tool))
+                    .collect::<Value>()
+            });
             let own = [("messages", messages.clone()), ("tools", tools.into())];
             let opening = [("add_generation_prompt", add_generation_prompt.into())];
-            self.render_with(defaults.chain(switches).chain(opening).chain(given).chain(own), setting)
+            self.render_with(
+                defaults
+                    .chain(switches)
+                    .chain(opening)
+                    .chain(given)
+                    .chain(own),
+                setting,
+            )
         };
         render(&conversation.tools).or_else(|error| match error {
             PromptError::Template(_) if !conversation.tools.is_empty() => {
@@ -222,8 +303,12 @@ impl Variant {
         variables: impl IntoIterator<Item = (&'a str, Value)>,
         setting: Setting,
     ) -> Result<String, PromptError> {
-        let tokens = self.special_tokens.iter().map(|(name, token)| (name.as_str(), token.into()));
+        let tokens = self
+            .special_tokens
+            .iter()
+            .map(|(name, token)| (name.as_str(), token.into()));
         let absent = ["tools", "documents"].map(|name| (name, Value::from(())));
-        self.jinja.render(tokens.chain(absent).chain(variables), setting)
+        self.jinja
+            .render(tokens.chain(absent).chain(variables), setting)
     }
 }

@@ -3,15 +3,27 @@
 use serde_json::json;
 
 use super::Variant;
-use super::habits::{Arguments, Calls, Habits, LateInstruction, NoText, Reasoning, SystemPrompt, TextWithCalls};
+use super::habits::{
+    Arguments, Calls, Habits, LateInstruction, NoText, Reasoning, SystemPrompt, TextWithCalls,
+};
 use crate::control::Guard;
 use crate::{Conversation, Message, PastCall, Role};
 
-const REASONING_FIELDS: [&str; 5] = ["reasoning_content", "thinking", "reasoning", "thought", "tool_plan"];
+const REASONING_FIELDS: [&str; 5] = [
+    "reasoning_content",
+    "thinking",
+    "reasoning",
+    "thought",
+    "tool_plan",
+];
 const THOUGHT: &str = "Qthought";
 
 pub(super) fn habits(template: &Variant) -> Habits {
-    let mut prober = Prober { template, habits: Habits::default(), shows_calls: true };
+    let mut prober = Prober {
+        template,
+        habits: Habits::default(),
+        shows_calls: true,
+    };
     prober.content();
     prober.one_call();
     prober.other_calls();
@@ -32,8 +44,16 @@ struct Prober<'a> {
 impl Prober<'_> {
     fn content(&mut self) {
         use Role::{Assistant, Developer, System, Tool, User};
-        let ways = [vec![], vec![System, Developer, User, Assistant, Tool], vec![User]];
-        self.choose(ways, |habits| &mut habits.needs_parts, |p| p.shows(&[user(1), answer(2), user(3)]));
+        let ways = [
+            vec![],
+            vec![System, Developer, User, Assistant, Tool],
+            vec![User],
+        ];
+        self.choose(
+            ways,
+            |habits| &mut habits.needs_parts,
+            |p| p.shows(&[user(1), answer(2), user(3)]),
+        );
     }
 
     /// These habits are found together, since a template may show no call until all are right.
@@ -42,11 +62,25 @@ impl Prober<'_> {
         for (results_as_user, names_results) in [(false, false), (false, true), (true, false)] {
             for arguments in [Arguments::Object, Arguments::Text] {
                 for no_text in [NoText::Empty, NoText::Null, NoText::Absent] {
-                    ways.push(Habits { results_as_user, names_results, arguments, no_text, ..self.habits.clone() });
+                    ways.push(Habits {
+                        results_as_user,
+                        names_results,
+                        arguments,
+                        no_text,
+                        ..self.habits.clone()
+                    });
                 }
             }
         }
-        let probe = [user(1), calls(&[2]), result(2, 3), answer(4), user(5), calls(&[6]), result(6, 7)];
+        let probe = [
+            user(1),
+            calls(&[2]),
+            result(2, 3),
+            answer(4),
+            user(5),
+            calls(&[6]),
+            result(6, 7),
+        ];
         self.shows_calls = self.choose(ways.clone(), |habits| habits, |p| p.shows(&probe));
         if !self.shows_calls {
             self.choose(ways, |habits| habits, |p| p.shows(&probe));
@@ -64,7 +98,11 @@ impl Prober<'_> {
         let mut cut_off = calls(&[2]);
         cut_off.calls[0].arguments = r#"{"city": "Qword2"#.to_owned();
         let is_shown = |p: &Self| p.shows(&[user(1), cut_off.clone(), result(2, 3)]);
-        self.choose([false, true], |habits| &mut habits.wraps_broken_arguments, is_shown);
+        self.choose(
+            [false, true],
+            |habits| &mut habits.wraps_broken_arguments,
+            is_shown,
+        );
 
         let (mut call, mut outcome) = (calls(&[2]), result(2, 3));
         call.calls[0].id = "call_of_another_server".to_owned();
@@ -79,47 +117,106 @@ impl Prober<'_> {
     fn assistant_turns(&mut self) {
         // Most templates keep reasoning only since the user's last message, and some only beside calls.
         let has_thought = |p: &Self| {
-            let probes = [vec![user(1), reasoned(calls(&[2])), result(2, 3)], vec![user(1), reasoned(answer(2))]];
-            probes.iter().any(|probe| p.shown(probe).is_some_and(|text| has_plain(&text, THOUGHT)))
+            let probes = [
+                vec![user(1), reasoned(calls(&[2])), result(2, 3)],
+                vec![user(1), reasoned(answer(2))],
+            ];
+            probes
+                .iter()
+                .any(|probe| p.shown(probe).is_some_and(|text| has_plain(&text, THOUGHT)))
         };
-        let ways = REASONING_FIELDS.map(Reasoning::Field).into_iter().chain([Reasoning::Part]);
+        let ways = REASONING_FIELDS
+            .map(Reasoning::Field)
+            .into_iter()
+            .chain([Reasoning::Part]);
         if !self.choose(ways.clone(), |habits| &mut habits.reasoning, has_thought) {
             // Others show it only at the end of a transcript, from which the output format is found.
-            self.choose(ways, |habits| &mut habits.reasoning, Self::ends_with_thought);
+            self.choose(
+                ways,
+                |habits| &mut habits.reasoning,
+                Self::ends_with_thought,
+            );
         }
 
-        let talkative = [user(1), Message { content: vec![word(2)], ..reasoned(calls(&[3])) }, result(3, 4)];
-        let ways = [TextWithCalls::Content, TextWithCalls::JoinsReasoning, TextWithCalls::TurnBefore];
-        self.choose(ways, |habits| &mut habits.text_with_calls, |p| p.render(&talkative).is_some());
+        let talkative = [
+            user(1),
+            Message {
+                content: vec![word(2)],
+                ..reasoned(calls(&[3]))
+            },
+            result(3, 4),
+        ];
+        let ways = [
+            TextWithCalls::Content,
+            TextWithCalls::JoinsReasoning,
+            TextWithCalls::TurnBefore,
+        ];
+        self.choose(
+            ways,
+            |habits| &mut habits.text_with_calls,
+            |p| p.render(&talkative).is_some(),
+        );
     }
 
     fn ends_with_thought(&self) -> bool {
-        let conversation = Conversation { messages: vec![user(1), reasoned(answer(2))], ..Conversation::default() };
-        self.template.render_transcript(&conversation, &self.habits, None).is_ok_and(|text| has_plain(&text, THOUGHT))
+        let conversation = Conversation {
+            messages: vec![user(1), reasoned(answer(2))],
+            ..Conversation::default()
+        };
+        self.template
+            .render_transcript(&conversation, &self.habits, None)
+            .is_ok_and(|text| has_plain(&text, THOUGHT))
     }
 
     fn order_of_turns(&mut self) {
         let repeats = [user(1), user(2), answer(3), answer(4), user(5)];
-        self.choose([false, true], |habits| &mut habits.alternates, |p| p.shows(&repeats));
+        self.choose(
+            [false, true],
+            |habits| &mut habits.alternates,
+            |p| p.shows(&repeats),
+        );
         let interrupted = [user(1), calls(&[2]), result(2, 3), user(4)];
-        self.choose([false, true], |habits| &mut habits.user_joins_result, |p| p.shows(&interrupted));
+        self.choose(
+            [false, true],
+            |habits| &mut habits.user_joins_result,
+            |p| p.shows(&interrupted),
+        );
     }
 
     fn instructions(&mut self) {
         let system = || say(Role::System, 9);
-        let probes = [vec![system(), user(1)], vec![system(), user(1), calls(&[2]), result(2, 3)]];
-        let ways = [SystemPrompt::Message, SystemPrompt::MessageIfUserIsLast, SystemPrompt::InFirstUserMessage];
-        self.choose(ways, |habits| &mut habits.system, |p| probes.iter().all(|probe| p.shows(probe)));
+        let probes = [
+            vec![system(), user(1)],
+            vec![system(), user(1), calls(&[2]), result(2, 3)],
+        ];
+        let ways = [
+            SystemPrompt::Message,
+            SystemPrompt::MessageIfUserIsLast,
+            SystemPrompt::InFirstUserMessage,
+        ];
+        self.choose(
+            ways,
+            |habits| &mut habits.system,
+            |p| probes.iter().all(|probe| p.shows(probe)),
+        );
 
         self.habits.late_system = LateInstruction::Folded;
         let ways = [Role::System, Role::User].map(LateInstruction::As);
-        self.choose(ways, |habits| &mut habits.late_system, |p| p.keeps_in_place(Role::System));
+        self.choose(
+            ways,
+            |habits| &mut habits.late_system,
+            |p| p.keeps_in_place(Role::System),
+        );
 
         // A template that prints any role it is given has not thereby been trained on this one.
         self.habits.late_developer = self.habits.late_system;
         if self.template.quotes("developer") {
             let ways = [LateInstruction::As(Role::Developer)];
-            self.choose(ways, |habits| &mut habits.late_developer, |p| p.keeps_in_place(Role::Developer));
+            self.choose(
+                ways,
+                |habits| &mut habits.late_developer,
+                |p| p.keeps_in_place(Role::Developer),
+            );
         }
     }
 
@@ -127,22 +224,56 @@ impl Prober<'_> {
     fn keeps_in_place(&self, role: Role) -> bool {
         let note = |number| say(role, number);
         let lead = || say(Role::System, 0);
-        let looping = [lead(), user(1), reasoned(calls(&[2])), result(2, 3), note(4)];
-        let chatting = [user(1), note(2), answer(3), note(4), user(5), calls(&[6]), result(6, 7), note(8), answer(9)];
-        let (Some(with), Some(without)) = (self.shown(&looping), self.render(&looping[..4])) else { return false };
+        let looping = [
+            lead(),
+            user(1),
+            reasoned(calls(&[2])),
+            result(2, 3),
+            note(4),
+        ];
+        let chatting = [
+            user(1),
+            note(2),
+            answer(3),
+            note(4),
+            user(5),
+            calls(&[6]),
+            result(6, 7),
+            note(8),
+            answer(9),
+        ];
+        let (Some(with), Some(without)) = (self.shown(&looping), self.render(&looping[..4])) else {
+            return false;
+        };
         let ending = |text: &str| text.chars().rev().take(10).collect::<String>();
-        let endings = [ending(&without), ending(&self.render(&[user(1)]).unwrap_or_default())];
+        let endings = [
+            ending(&without),
+            ending(&self.render(&[user(1)]).unwrap_or_default()),
+        ];
         let between_results = [user(1), calls(&[2, 3]), result(2, 4), note(5), result(3, 6)];
         self.shows(&chatting)
-            && self.render(&between_results).is_some_and(|text| text.contains(&word(5)))
+            && self
+                .render(&between_results)
+                .is_some_and(|text| text.contains(&word(5)))
             && with.contains(THOUGHT) == without.contains(THOUGHT)
             && endings.contains(&ending(&with))
     }
 
     fn parts(&mut self) {
         for role in [Role::System, Role::User, Role::Assistant, Role::Tool] {
-            let mut probe = [say(Role::System, 0), user(1), calls(&[2]), result(2, 3), answer(4), user(5)];
-            for (message, number) in probe.iter_mut().zip(10..).filter(|(m, _)| m.role == role && m.calls.is_empty()) {
+            let mut probe = [
+                say(Role::System, 0),
+                user(1),
+                calls(&[2]),
+                result(2, 3),
+                answer(4),
+                user(5),
+            ];
+            for (message, number) in probe
+                .iter_mut()
+                .zip(10..)
+                .filter(|(m, _)| m.role == role && m.calls.is_empty())
+            {
                 message.content.push(word(number));
             }
             let shows_texts = |p: &Self| {
@@ -174,20 +305,28 @@ impl Prober<'_> {
     }
 
     fn render(&self, messages: &[Message]) -> Option<String> {
-        let mut conversation = Conversation { messages: messages.to_vec(), ..Conversation::default() };
+        let mut conversation = Conversation {
+            messages: messages.to_vec(),
+            ..Conversation::default()
+        };
         if messages.iter().any(|message| !message.calls.is_empty()) {
             let city = json!({"type": "string", "description": "A city."});
-            let parameters = json!({"type": "object", "properties": {"city": city}, "required": ["city"]});
-            let function = json!({"name": "look_up", "description": "Looks up.", "parameters": parameters});
+            let parameters =
+                json!({"type": "object", "properties": {"city": city}, "required": ["city"]});
+            let function =
+                json!({"name": "look_up", "description": "Looks up.", "parameters": parameters});
             conversation.tools = vec![json!({"type": "function", "function": function})];
         }
-        self.template.render(&conversation, &self.habits, &Guard::off(), None).ok()
+        self.template
+            .render(&conversation, &self.habits, &Guard::off(), None)
+            .ok()
     }
 
     /// The rendering, if it has every message's words in their order.
     fn shown(&self, messages: &[Message]) -> Option<String> {
         let text = self.render(messages)?;
-        self.words(messages).try_fold(text.as_str(), |rest, word| Some(rest.split_once(word)?.1))?;
+        self.words(messages)
+            .try_fold(text.as_str(), |rest, word| Some(rest.split_once(word)?.1))?;
         Some(text)
     }
 
@@ -199,14 +338,20 @@ impl Prober<'_> {
     fn words<'m>(&self, messages: &'m [Message]) -> impl Iterator<Item = &'m str> {
         messages.iter().flat_map(|message| {
             let calls = message.calls.iter().filter(|_| self.shows_calls);
-            message.content.iter().map(String::as_str).chain(calls.filter_map(|call| call.arguments.split('"').nth(3)))
+            message
+                .content
+                .iter()
+                .map(String::as_str)
+                .chain(calls.filter_map(|call| call.arguments.split('"').nth(3)))
         })
     }
 }
 
 /// Whether the word shows as text, and not inside a dump of the part that holds it.
 fn has_plain(text: &str, word: &str) -> bool {
-    text.contains(word) && !text.contains("'type': 'thinking'") && !text.contains(r#""type": "thinking""#)
+    text.contains(word)
+        && !text.contains("'type': 'thinking'")
+        && !text.contains(r#""type": "thinking""#)
 }
 
 fn word(number: u8) -> String {
@@ -226,7 +371,10 @@ fn answer(number: u8) -> Message {
 }
 
 fn reasoned(message: Message) -> Message {
-    Message { reasoning: Some(THOUGHT.to_owned()), ..message }
+    Message {
+        reasoning: Some(THOUGHT.to_owned()),
+        ..message
+    }
 }
 
 fn calls(numbers: &[u8]) -> Message {
@@ -235,11 +383,17 @@ fn calls(numbers: &[u8]) -> Message {
         name: "look_up".to_owned(),
         arguments: format!(r#"{{"city": "{}"}}"#, word(number)),
     };
-    Message { calls: numbers.iter().map(call).collect(), ..Message::new(Role::Assistant, Vec::new()) }
+    Message {
+        calls: numbers.iter().map(call).collect(),
+        ..Message::new(Role::Assistant, Vec::new())
+    }
 }
 
 fn result(call: u8, number: u8) -> Message {
-    Message { call_id: Some(call_id(call)), ..say(Role::Tool, number) }
+    Message {
+        call_id: Some(call_id(call)),
+        ..say(Role::Tool, number)
+    }
 }
 
 /// An id that every template takes.

@@ -10,7 +10,12 @@ use crate::{Conversation, Effort};
 
 type Setting = (&'static str, Value);
 
-const EFFORT_VARIABLES: [&str; 4] = ["reasoning_effort", "thinking_effort", "reasoning_strength", "thinking_level"];
+const EFFORT_VARIABLES: [&str; 4] = [
+    "reasoning_effort",
+    "thinking_effort",
+    "reasoning_strength",
+    "thinking_level",
+];
 const EFFORTS: [(Effort, &str); 6] = [
     (Effort::Minimal, "minimal"),
     (Effort::Low, "low"),
@@ -48,14 +53,18 @@ impl Thinking {
         let mut thinking = Self::default();
         let switch = switches().into_iter().find(|(name, on, off)| {
             let with = |value: &Value| render(template, [(*name, value.clone())]);
-            template.source.contains(name) && with(on).zip(with(off)).is_some_and(|(on, off)| on != off)
+            template.source.contains(name)
+                && with(on).zip(with(off)).is_some_and(|(on, off)| on != off)
         });
         if let Some((name, on, off)) = switch {
             (thinking.on, thinking.off) = (Some((name, on)), Some((name, off)));
         }
-        let named = EFFORT_VARIABLES.into_iter().filter(|name| template.source.contains(name));
-        if let Some((name, efforts)) =
-            named.filter_map(|name| Some((name, thinking.find_efforts(template, name)?))).next()
+        let named = EFFORT_VARIABLES
+            .into_iter()
+            .filter(|name| template.source.contains(name));
+        if let Some((name, efforts)) = named
+            .filter_map(|name| Some((name, thinking.find_efforts(template, name)?)))
+            .next()
         {
             thinking.efforts = efforts;
             if thinking.off.is_none() {
@@ -63,28 +72,47 @@ impl Thinking {
             }
         } else if template.source.contains("low_effort") {
             let setting = |is_low: bool| ("low_effort", is_low.into());
-            thinking.efforts = vec![(Effort::Low, setting(true)), (Effort::Medium, setting(false))];
+            thinking.efforts = vec![
+                (Effort::Low, setting(true)),
+                (Effort::Medium, setting(false)),
+            ];
         }
         thinking
     }
 
     /// The efforts that the template takes in this variable, unless they all come to the same.
-    fn find_efforts(&self, template: &Variant, name: &'static str) -> Option<Vec<(Effort, Setting)>> {
-        let with = |word: &str| render(template, self.on.clone().into_iter().chain([(name, word.into())]));
+    fn find_efforts(
+        &self,
+        template: &Variant,
+        name: &'static str,
+    ) -> Option<Vec<(Effort, Setting)>> {
+        let with = |word: &str| {
+            render(
+                template,
+                self.on.clone().into_iter().chain([(name, word.into())]),
+            )
+        };
         // A template that prints any word it is given knows the usual three, and those that it names.
         let prints_anything = with("Qeffort").is_some_and(|text| text.contains("Qeffort"));
         let plausible = EFFORTS.into_iter().filter(|(effort, word)| {
-            !prints_anything || (Effort::Low..=Effort::High).contains(effort) || template.quotes(word)
+            !prints_anything
+                || (Effort::Low..=Effort::High).contains(effort)
+                || template.quotes(word)
         });
-        let (efforts, texts): (_, HashSet<_>) =
-            plausible.filter_map(|(effort, word)| Some(((effort, (name, word.into())), with(word)?))).unzip();
+        let (efforts, texts): (_, HashSet<_>) = plausible
+            .filter_map(|(effort, word)| Some(((effort, (name, word.into())), with(word)?)))
+            .unzip();
         (texts.len() > 1).then_some(efforts)
     }
 
     /// With no switch, off is an effort of its own, or else the least.
     fn switch_by_effort(&mut self, template: &Variant, name: &'static str) {
-        let mut words = ["none", "no_think", "off"].into_iter().filter(|word| template.quotes(word));
-        let Some((off, text)) = words.find_map(|off| Some((off, render(template, [(name, off.into())])?))) else {
+        let mut words = ["none", "no_think", "off"]
+            .into_iter()
+            .filter(|word| template.quotes(word));
+        let Some((off, text)) =
+            words.find_map(|off| Some((off, render(template, [(name, off.into())])?)))
+        else {
             self.off = self.nearest(Effort::Minimal);
             return;
         };
@@ -99,20 +127,43 @@ impl Thinking {
         match thinking.or(effort.map(|effort| effort != Effort::None)) {
             None => Vec::new(),
             Some(false) => Vec::from_iter(self.off.clone()),
-            Some(true) => self.on.clone().into_iter().chain(effort.and_then(|effort| self.nearest(effort))).collect(),
+            Some(true) => self
+                .on
+                .clone()
+                .into_iter()
+                .chain(effort.and_then(|effort| self.nearest(effort)))
+                .collect(),
         }
     }
 
     /// The nearest effort, and in a tie the higher.
     fn nearest(&self, wanted: Effort) -> Option<Setting> {
-        let nearest = self.efforts.iter().rev().min_by_key(|(effort, _)| (*effort as u8).abs_diff(wanted as u8));
+        let nearest = self
+            .efforts
+            .iter()
+            .rev()
+            .min_by_key(|(effort, _)| (*effort as u8).abs_diff(wanted as u8));
         nearest.map(|(_, setting)| setting.clone())
     }
 }
 
 fn render(template: &Variant, settings: impl IntoIterator<Item = Setting>) -> Option<String> {
-    let template_variables = settings.into_iter().map(|(name, value)| (name.to_owned(), value)).collect();
-    let conversation = Conversation { messages: vec![probe::user(1)], template_variables, ..Conversation::default() };
+    let template_variables = settings
+        .into_iter()
+        .map(|(name, value)| (name.to_owned(), value))
+        .collect();
+    let conversation = Conversation {
+        messages: vec![probe::user(1)],
+        template_variables,
+        ..Conversation::default()
+    };
     // The time is fixed, since renderings are compared.
-    template.render(&conversation, &template.habits, &Guard::off(), Some(Default::default())).ok()
+    template
+        .render(
+            &conversation,
+            &template.habits,
+            &Guard::off(),
+            Some(Default::default()),
+        )
+        .ok()
 }

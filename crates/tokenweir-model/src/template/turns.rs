@@ -32,7 +32,14 @@ pub(super) struct Call<'a> {
 
 impl<'a> Turn<'a> {
     fn new(role: Role) -> Self {
-        Self { role, parts: Vec::new(), name: None, reasoning: None, calls: Vec::new(), call_id: None }
+        Self {
+            role,
+            parts: Vec::new(),
+            name: None,
+            reasoning: None,
+            calls: Vec::new(),
+            call_id: None,
+        }
     }
 
     /// The content as one string.
@@ -76,7 +83,10 @@ impl<'a> Turn<'a> {
 
 pub(super) fn arrange<'a>(messages: &'a [Message], habits: &Habits) -> Vec<Turn<'a>> {
     let mut turns = borrow(messages, habits);
-    let leading = turns.iter().take_while(|turn| turn.is_instruction()).count();
+    let leading = turns
+        .iter()
+        .take_while(|turn| turn.is_instruction())
+        .count();
     let system = turns.drain(..leading).reduce(|mut system, next| {
         system.add_paragraph(&next.text());
         system
@@ -99,21 +109,30 @@ fn borrow<'a>(messages: &'a [Message], habits: &Habits) -> Vec<Turn<'a>> {
         let mut turn = Turn::new(message.role);
         turn.parts = message.content.iter().map(Cow::from).collect();
         turn.name = message.name.as_deref();
-        turn.reasoning = message.reasoning.as_deref().filter(|text| !text.is_empty()).map(Cow::from);
+        turn.reasoning = message
+            .reasoning
+            .as_deref()
+            .filter(|text| !text.is_empty())
+            .map(Cow::from);
         for call in &message.calls {
             let id = history_id(&call.id, &call.name, count, habits);
             known_calls.insert(&call.id, (id.clone(), &call.name));
-            turn.calls.push(Call { id, name: &call.name, arguments: &call.arguments });
+            turn.calls.push(Call {
+                id,
+                name: &call.name,
+                arguments: &call.arguments,
+            });
             count += 1;
         }
         if let Some(given) = message.call_id.as_deref() {
             let call = known_calls.get(given);
-            turn.call_id =
-                Some(call.map_or_else(
-                    || history_id(given, turn.name.unwrap_or_default(), count, habits),
-                    |(id, _)| id.clone(),
-                ));
-            turn.name = turn.name.or(call.map(|&(_, name)| name).filter(|_| habits.names_results));
+            turn.call_id = Some(call.map_or_else(
+                || history_id(given, turn.name.unwrap_or_default(), count, habits),
+                |(id, _)| id.clone(),
+            ));
+            turn.name = turn
+                .name
+                .or(call.map(|&(_, name)| name).filter(|_| habits.names_results));
         }
         turn
     });
@@ -121,10 +140,15 @@ fn borrow<'a>(messages: &'a [Message], habits: &Habits) -> Vec<Turn<'a>> {
 }
 
 fn history_id<'a>(given: &'a str, name: &str, index: usize, habits: &Habits) -> Cow<'a, str> {
-    let id =
-        habits.format.as_ref().map_or(Cow::from(given), |format| format.history_call_id(given, name, index).into());
+    let id = habits.format.as_ref().map_or(Cow::from(given), |format| {
+        format.history_call_id(given, name, index).into()
+    });
     let is_short = id.len() == 9 && id.bytes().all(|byte| byte.is_ascii_alphanumeric());
-    if habits.short_ids && !is_short { format!("{index:09}").into() } else { id }
+    if habits.short_ids && !is_short {
+        format!("{index:09}").into()
+    } else {
+        id
+    }
 }
 
 fn place_late_instructions<'a>(turns: Vec<Turn<'a>>, habits: &Habits) -> Vec<Turn<'a>> {
@@ -133,13 +157,21 @@ fn place_late_instructions<'a>(turns: Vec<Turn<'a>>, habits: &Habits) -> Vec<Tur
     let mut turns = turns.into_iter().peekable();
     while let Some(mut turn) = turns.next() {
         if turn.is_instruction() {
-            let way = if turn.role == Role::System { habits.late_system } else { habits.late_developer };
+            let way = if turn.role == Role::System {
+                habits.late_system
+            } else {
+                habits.late_developer
+            };
             if let LateInstruction::As(role) = way {
                 turn.role = role;
-            } else if let Some(previous) = placed.last_mut().filter(|previous| takes_instructions(previous)) {
+            } else if let Some(previous) = placed
+                .last_mut()
+                .filter(|previous| takes_instructions(previous))
+            {
                 previous.add_paragraph(&turn.text());
                 continue;
-            } else if let Some(next) = turns.peek_mut().filter(|next| next.role != Role::Assistant) {
+            } else if let Some(next) = turns.peek_mut().filter(|next| next.role != Role::Assistant)
+            {
                 next.put_after(turn);
                 continue;
             } else {
@@ -159,11 +191,17 @@ fn place_text_with_calls(turns: Vec<Turn<'_>>, way: TextWithCalls) -> Vec<Turn<'
             TextWithCalls::Content => {}
             TextWithCalls::JoinsReasoning => {
                 if let Some(reasoning) = turn.reasoning.take() {
-                    turn.put_after(Turn { parts: vec![reasoning], ..Turn::new(Role::Assistant) });
+                    turn.put_after(Turn {
+                        parts: vec![reasoning],
+                        ..Turn::new(Role::Assistant)
+                    });
                 }
             }
             TextWithCalls::TurnBefore => {
-                let calls = Turn { calls: mem::take(&mut turn.calls), ..Turn::new(Role::Assistant) };
+                let calls = Turn {
+                    calls: mem::take(&mut turn.calls),
+                    ..Turn::new(Role::Assistant)
+                };
                 placed.push(mem::replace(&mut turn, calls));
             }
         }
@@ -177,7 +215,10 @@ fn separate_calls(turns: Vec<Turn<'_>>, way: Calls) -> Vec<Turn<'_>> {
     let stays_whole = |turn: &Turn| match way {
         Calls::Together => true,
         Calls::OnePerTurn => turn.calls.len() < 2,
-        Calls::OneToolPerTurn => turn.calls.iter().all(|call| call.name == turn.calls[0].name),
+        Calls::OneToolPerTurn => turn
+            .calls
+            .iter()
+            .all(|call| call.name == turn.calls[0].name),
     };
     let mut separated = Vec::with_capacity(turns.len());
     let mut turns = turns.into_iter().peekable();
@@ -186,14 +227,31 @@ fn separate_calls(turns: Vec<Turn<'_>>, way: Calls) -> Vec<Turn<'_>> {
             separated.push(turn);
             continue;
         }
-        let places: HashMap<_, _> = turn.calls.iter().map(|call| call.id.clone()).zip(0..).collect();
+        let places: HashMap<_, _> = turn
+            .calls
+            .iter()
+            .map(|call| call.id.clone())
+            .zip(0..)
+            .collect();
         let mut waiting: BTreeMap<_, _> = (0..).zip(mem::take(&mut turn.calls)).collect();
         let mut first = Some(turn);
-        let mut turn_of = |call| Turn { calls: vec![call], ..first.take().unwrap_or(Turn::new(Role::Assistant)) };
-        while let Some(next) = turns.next_if(|next| !waiting.is_empty() && next.role != Role::Assistant) {
+        let mut turn_of = |call| Turn {
+            calls: vec![call],
+            ..first.take().unwrap_or(Turn::new(Role::Assistant))
+        };
+        while let Some(next) =
+            turns.next_if(|next| !waiting.is_empty() && next.role != Role::Assistant)
+        {
             if next.role == Role::Tool {
-                let answered = next.call_id.as_ref().and_then(|id| waiting.remove(places.get(id)?));
-                separated.extend(answered.or_else(|| Some(waiting.pop_first()?.1)).map(&mut turn_of));
+                let answered = next
+                    .call_id
+                    .as_ref()
+                    .and_then(|id| waiting.remove(places.get(id)?));
+                separated.extend(
+                    answered
+                        .or_else(|| Some(waiting.pop_first()?.1))
+                        .map(&mut turn_of),
+                );
             } else if !turns.peek().is_some_and(|after| after.role == Role::Tool) {
                 separated.extend(mem::take(&mut waiting).into_values().map(&mut turn_of));
             }
@@ -208,7 +266,10 @@ fn join_neighbours<'a>(turns: Vec<Turn<'a>>, habits: &Habits) -> Vec<Turn<'a>> {
     let mut joined: Vec<Turn> = Vec::with_capacity(turns.len());
     for mut turn in turns {
         if turn.role == Role::Tool && habits.results_as_user {
-            turn = Turn { parts: turn.parts, ..Turn::new(Role::User) };
+            turn = Turn {
+                parts: turn.parts,
+                ..Turn::new(Role::User)
+            };
         }
         let joins = |previous: &Turn| match (previous.role, turn.role) {
             (Role::User, Role::User) => habits.alternates,
@@ -229,11 +290,19 @@ fn join_neighbours<'a>(turns: Vec<Turn<'a>>, habits: &Habits) -> Vec<Turn<'a>> {
 fn place_system_prompt<'a>(system: Turn<'a>, turns: &mut Vec<Turn<'a>>, way: SystemPrompt) {
     let is_message = match way {
         SystemPrompt::Message => true,
-        SystemPrompt::MessageIfUserIsLast => turns.last().is_some_and(|last| last.role == Role::User),
+        SystemPrompt::MessageIfUserIsLast => {
+            turns.last().is_some_and(|last| last.role == Role::User)
+        }
         SystemPrompt::InFirstUserMessage => false,
     };
     match turns.first_mut() {
         Some(first) if !is_message && first.role == Role::User => first.put_after(system),
-        _ => turns.insert(0, Turn { role: if is_message { Role::System } else { Role::User }, ..system }),
+        _ => turns.insert(
+            0,
+            Turn {
+                role: if is_message { Role::System } else { Role::User },
+                ..system
+            },
+        ),
     }
 }

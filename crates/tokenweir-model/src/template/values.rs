@@ -27,14 +27,22 @@ impl<'a> Values<'a> {
             Role::Tool => "tool",
         };
         let mut fields = vec![("role", role.into())];
-        fields.extend(turn.call_id.as_ref().map(|id| ("tool_call_id", self.guard.name(id).into())));
+        fields.extend(
+            turn.call_id
+                .as_ref()
+                .map(|id| ("tool_call_id", self.guard.name(id).into())),
+        );
         fields.extend(turn.name.map(|name| ("name", self.guard.name(name).into())));
         fields.extend(self.content(turn).map(|content| ("content", content)));
-        if let (Some(reasoning), Reasoning::Field(field)) = (&turn.reasoning, self.habits.reasoning) {
+        if let (Some(reasoning), Reasoning::Field(field)) = (&turn.reasoning, self.habits.reasoning)
+        {
             fields.push((field, self.guard.text(reasoning).into()));
         }
         if !turn.calls.is_empty() {
-            fields.push(("tool_calls", turn.calls.iter().map(|call| self.call(call)).collect()));
+            fields.push((
+                "tool_calls",
+                turn.calls.iter().map(|call| self.call(call)).collect(),
+            ));
         }
         Value::from_pairs(fields)
     }
@@ -44,7 +52,10 @@ impl<'a> Values<'a> {
             Role::Assistant => Value::from(self.guard.answer(text)),
             _ => Value::from(self.guard.text(text)),
         };
-        let thought = turn.reasoning.as_ref().filter(|_| self.habits.reasoning == Reasoning::Part);
+        let thought = turn
+            .reasoning
+            .as_ref()
+            .filter(|_| self.habits.reasoning == Reasoning::Part);
         if !turn.calls.is_empty() && !turn.has_text() && thought.is_none() {
             match self.habits.no_text {
                 NoText::Empty => {}
@@ -56,8 +67,12 @@ impl<'a> Values<'a> {
         if !keeps_parts && thought.is_none() && !self.habits.needs_parts.contains(&turn.role) {
             return Some(text(&turn.text()));
         }
-        let thought = thought.map(|thought| context! { type => "thinking", thinking => self.guard.text(thought) });
-        let parts = turn.parts.iter().map(|part| context! { type => "text", text => text(part) });
+        let thought = thought
+            .map(|thought| context! { type => "thinking", thinking => self.guard.text(thought) });
+        let parts = turn
+            .parts
+            .iter()
+            .map(|part| context! { type => "text", text => text(part) });
         Some(thought.into_iter().chain(parts).collect())
     }
 
@@ -67,9 +82,15 @@ impl<'a> Values<'a> {
     }
 
     fn arguments(&self, text: &str) -> Value {
-        let text = if matches!(text.trim(), "" | "null") { "{}" } else { text };
+        let text = if matches!(text.trim(), "" | "null") {
+            "{}"
+        } else {
+            text
+        };
         match serde_json::from_str(text) {
-            Ok(object @ Json::Object(_)) if self.habits.arguments == Arguments::Object => self.guard.json(&object),
+            Ok(object @ Json::Object(_)) if self.habits.arguments == Arguments::Object => {
+                self.guard.json(&object)
+            }
             Ok(Json::Object(_)) => self.guard.text(text).into(),
             _ if !self.habits.wraps_broken_arguments => self.guard.text(text).into(),
             _ => self.arguments(&serde_json::json!({ "INVALID_JSON": text }).to_string()),

@@ -31,10 +31,18 @@ impl AddedTokens {
             normalizer => normalizer.is_some(),
         };
         // Tokens that are matched before normalizing go first, and could claim the end of one matched after.
-        let first_pass: HashSet<_> =
-            all.values().filter(|t| !t.normalized).flat_map(|t| t.content.chars().next()).collect();
+        let first_pass: HashSet<_> = all
+            .values()
+            .filter(|t| !t.normalized)
+            .flat_map(|t| t.content.chars().next())
+            .collect();
         let is_cut = |token: &AddedToken| {
-            let may_lose = changes_text || token.content.chars().skip(1).any(|c| first_pass.contains(&c));
+            let may_lose = changes_text
+                || token
+                    .content
+                    .chars()
+                    .skip(1)
+                    .any(|c| first_pass.contains(&c));
             let looks_around = token.lstrip || token.single_word || (token.normalized && may_lose);
             is_control(token) && !looks_around
         };
@@ -45,15 +53,25 @@ impl AddedTokens {
             is_plain: !(token.normalized || token.lstrip || token.rstrip || token.single_word),
         };
         let tokens: Vec<_> = all.iter().map(added).collect();
-        let finder =
-            AhoCorasick::builder().match_kind(MatchKind::LeftmostLongest).build(tokens.iter().map(|t| &t.text));
-        let control_ids = all.iter().filter(|(_, token)| is_control(token)).map(|(&id, _)| id).collect();
+        let finder = AhoCorasick::builder()
+            .match_kind(MatchKind::LeftmostLongest)
+            .build(tokens.iter().map(|t| &t.text));
+        let control_ids = all
+            .iter()
+            .filter(|(_, token)| is_control(token))
+            .map(|(&id, _)| id)
+            .collect();
         let is_normal: fn(&str) -> bool = match library.get_normalizer() {
             _ if !changes_text => |_| true,
             Some(NormalizerWrapper::NFC(_)) => str::is_ascii,
             _ => |_| false,
         };
-        Self { finder: finder.expect("the library has built the same"), tokens, control_ids, is_normal }
+        Self {
+            finder: finder.expect("the library has built the same"),
+            tokens,
+            control_ids,
+            is_normal,
+        }
     }
 
     /// The runs of ordinary text, each with the id of the token after it, if that is all the library would find.
@@ -76,24 +94,37 @@ impl AddedTokens {
     }
 
     pub(crate) fn control_tokens(&self) -> impl Iterator<Item = &str> {
-        self.tokens.iter().filter(|token| self.is_control(token.id)).map(|token| token.text.as_str())
+        self.tokens
+            .iter()
+            .filter(|token| self.is_control(token.id))
+            .map(|token| token.text.as_str())
     }
 
     /// The ids of the control tokens that a text spells, in order.
     pub(crate) fn control_ids_in<'a>(&'a self, text: &'a str) -> impl Iterator<Item = u32> + 'a {
-        self.finder.find_iter(text).map(|found| self.tokens[found.pattern()].id).filter(|&id| self.is_control(id))
+        self.finder
+            .find_iter(text)
+            .map(|found| self.tokens[found.pattern()].id)
+            .filter(|&id| self.is_control(id))
     }
 
     /// Cuts a text into sections whose ids, each encoded alone, join to those of the whole.
     pub(crate) fn sections<'a>(&'a self, text: &'a str) -> impl Iterator<Item = &'a str> {
-        let cuts = self.finder.find_iter(text).filter(|found| self.tokens[found.pattern()].is_cut);
+        let cuts = self
+            .finder
+            .find_iter(text)
+            .filter(|found| self.tokens[found.pattern()].is_cut);
         let ends = cuts.map(|found| found.start()).chain([text.len()]);
-        ends.scan(0, |start, end| Some(&text[std::mem::replace(start, end)..end]))
+        ends.scan(0, |start, end| {
+            Some(&text[std::mem::replace(start, end)..end])
+        })
     }
 }
 
 /// Tokens that are not flagged special count too, such as `<tool_call>`, unless they are words or whitespace.
 fn is_control(token: &AddedToken) -> bool {
-    let is_markup = token.content.starts_with(|c: char| !c.is_alphanumeric() && !c.is_whitespace() && c != '▁');
+    let is_markup = token
+        .content
+        .starts_with(|c: char| !c.is_alphanumeric() && !c.is_whitespace() && c != '▁');
     (token.special || is_markup) && token.content.chars().count() > 1
 }

@@ -27,10 +27,16 @@ const BYTES: [Option<u8>; 0x144] = {
 };
 
 pub(super) fn spell(bytes: &[u8]) -> String {
-    bytes.iter().map(|&byte| LETTERS[usize::from(byte)]).collect()
+    bytes
+        .iter()
+        .map(|&byte| LETTERS[usize::from(byte)])
+        .collect()
 }
 
 /// The bytes that a token spells, unless it has other characters, as an added token may.
 pub(super) fn read(token: &str) -> Option<Vec<u8>> {
-    token.chars().map(|letter| *BYTES.get(letter as usize)?).collect()
+    token
+        .chars()
+        .map(|letter| *BYTES.get(letter as usize)?)
+        .collect()
 }

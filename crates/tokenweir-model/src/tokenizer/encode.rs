@@ -6,7 +6,8 @@ use std::ops::Range;
 use ahash::AHashMap;
 use tokenizers::pre_tokenizers::split::Split;
 use tokenizers::{
-    Model, OffsetReferential, OffsetType, PreTokenizedString, PreTokenizer, PreTokenizerWrapper, SplitDelimiterBehavior,
+    Model, OffsetReferential, OffsetType, PreTokenizedString, PreTokenizer, PreTokenizerWrapper,
+    SplitDelimiterBehavior,
 };
 
 use super::{Tokenizer, byte_level};
@@ -31,21 +32,33 @@ pub(crate) struct Encoder<'a> {
 
 impl<'a> Encoder<'a> {
     pub(crate) fn new(tokenizer: &'a Tokenizer) -> Self {
-        Self { tokenizer, has_breaks: false, words: AHashMap::new(), word_ids: Vec::new() }
+        Self {
+            tokenizer,
+            has_breaks: false,
+            words: AHashMap::new(),
+            word_ids: Vec::new(),
+        }
     }
 
     pub(crate) fn with_breaks(tokenizer: &'a Tokenizer) -> Self {
-        Self { has_breaks: true, ..Self::new(tokenizer) }
+        Self {
+            has_breaks: true,
+            ..Self::new(tokenizer)
+        }
     }
 
     /// Appends the ids of a text.
     pub(crate) fn encode(&mut self, text: &str, ids: &mut Vec<u32>) -> Result<(), PromptError> {
-        self.run(text, ids).map_err(|cause| PromptError::Tokenizer(cause.to_string()))
+        self.run(text, ids)
+            .map_err(|cause| PromptError::Tokenizer(cause.to_string()))
     }
 
     fn run(&mut self, text: &str, ids: &mut Vec<u32>) -> Result<(), Cause> {
         if has_long_run(text) {
-            return Err(format!("it has more than {MAX_RUN} letters, digits, symbols or spaces in a row").into());
+            return Err(format!(
+                "it has more than {MAX_RUN} letters, digits, symbols or spaces in a row"
+            )
+            .into());
         }
         let Tokenizer { library, added, .. } = self.tokenizer;
         let words = word_split(library);
@@ -62,11 +75,15 @@ impl<'a> Encoder<'a> {
         if text.len() > MAX_PIPELINE_BYTES {
             return Err(format!("it has more than {MAX_PIPELINE_BYTES} bytes in one piece").into());
         }
-        let mut pieces = library.get_added_vocabulary().extract_and_normalize(library.get_normalizer(), text);
+        let mut pieces = library
+            .get_added_vocabulary()
+            .extract_and_normalize(library.get_normalizer(), text);
         if self.has_breaks {
             pieces.normalize(|piece| piece.replace(BREAK, ""))?;
         }
-        let Some(words) = words else { return self.tokenize(steps(library), pieces, ids) };
+        let Some(words) = words else {
+            return self.tokenize(steps(library), pieces, ids);
+        };
         for (text, _, added) in pieces.get_splits(OffsetReferential::Normalized, OffsetType::None) {
             match added {
                 Some(added) => ids.extend(added.iter().map(|token| token.id)),
@@ -76,7 +93,12 @@ impl<'a> Encoder<'a> {
         Ok(())
     }
 
-    fn encode_words(&mut self, text: &str, (split, steps): WordSplit, ids: &mut Vec<u32>) -> Result<(), Cause> {
+    fn encode_words(
+        &mut self,
+        text: &str,
+        (split, steps): WordSplit,
+        ids: &mut Vec<u32>,
+    ) -> Result<(), Cause> {
         let words: &mut dyn Iterator<Item = Range<usize>> = match &self.tokenizer.word_finder {
             Some(finder) => &mut finder.find_iter(split, text),
             None => &mut split.regex.find_iter(text).map(|(start, end)| start..end),
@@ -92,7 +114,12 @@ impl<'a> Encoder<'a> {
         Ok(())
     }
 
-    fn encode_word(&mut self, word: &str, steps: &[PreTokenizerWrapper], ids: &mut Vec<u32>) -> Result<(), Cause> {
+    fn encode_word(
+        &mut self,
+        word: &str,
+        steps: &[PreTokenizerWrapper],
+        ids: &mut Vec<u32>,
+    ) -> Result<(), Cause> {
         if word.is_empty() {
             return Ok(());
         }
@@ -131,9 +158,20 @@ impl<'a> Encoder<'a> {
     }
 
     fn run_model(&self, text: &str, ids: &mut Vec<u32>) -> Result<(), Cause> {
-        let Tokenizer { library, added, whole_words, .. } = self.tokenizer;
-        let (model, is_forbidden) = (library.get_model(), |id| self.has_breaks && added.is_control(id));
-        if let Some(id) = whole_words.as_ref().and_then(|whole| whole.id(model, text)).filter(|&id| !is_forbidden(id)) {
+        let Tokenizer {
+            library,
+            added,
+            whole_words,
+            ..
+        } = self.tokenizer;
+        let (model, is_forbidden) = (library.get_model(), |id| {
+            self.has_breaks && added.is_control(id)
+        });
+        if let Some(id) = whole_words
+            .as_ref()
+            .and_then(|whole| whole.id(model, text))
+            .filter(|&id| !is_forbidden(id))
+        {
             ids.push(id);
             return Ok(());
         }
@@ -141,7 +179,12 @@ impl<'a> Encoder<'a> {
             // SentencePiece vocabularies hold their control tokens too, where merges can reach them.
             if is_forbidden(token.id) && text.contains(&token.value) {
                 for letter in token.value.chars() {
-                    ids.extend(model.tokenize(letter.encode_utf8(&mut [0; 4]))?.iter().map(|token| token.id));
+                    ids.extend(
+                        model
+                            .tokenize(letter.encode_utf8(&mut [0; 4]))?
+                            .iter()
+                            .map(|token| token.id),
+                    );
                 }
             } else {
                 ids.push(token.id);
@@ -162,7 +205,14 @@ fn has_long_run(text: &str) -> bool {
     ];
     (MAX_RUN..text.len()).step_by(MAX_RUN).any(|place| {
         let (before, after) = text.split_at(text.floor_char_boundary(place));
-        let run = |kind| before.chars().rev().take_while(kind).chain(after.chars().take_while(kind)).nth(MAX_RUN);
+        let run = |kind| {
+            before
+                .chars()
+                .rev()
+                .take_while(kind)
+                .chain(after.chars().take_while(kind))
+                .nth(MAX_RUN)
+        };
         kinds.into_iter().any(|kind| run(kind).is_some())
     })
 }
@@ -181,8 +231,15 @@ pub(super) fn word_split(library: &tokenizers::Tokenizer) -> Option<WordSplit<'_
     use PreTokenizerWrapper::{ByteLevel, Digits, Split};
     use SplitDelimiterBehavior::{Isolated, Removed};
 
-    let [Split(split), rest @ ..] = steps(library) else { return None };
-    let keeps_matches = matches!((split.behavior, split.invert), (Isolated, _) | (Removed, true));
-    let is_local = rest.iter().all(|step| matches!(step, Split(_) | Digits(_) | ByteLevel(_)));
+    let [Split(split), rest @ ..] = steps(library) else {
+        return None;
+    };
+    let keeps_matches = matches!(
+        (split.behavior, split.invert),
+        (Isolated, _) | (Removed, true)
+    );
+    let is_local = rest
+        .iter()
+        .all(|step| matches!(step, Split(_) | Digits(_) | ByteLevel(_)));
     (keeps_matches && is_local).then_some((split, rest))
 }

@@ -6,8 +6,8 @@ use std::path::{Path, PathBuf};
 use serde_json::Value;
 use tokenizers::models::bpe::BPE;
 use tokenizers::{
-    AddedToken, DecoderWrapper, ModelWrapper, NormalizerWrapper, PostProcessorWrapper, PreTokenizerWrapper, Tokenizer,
-    TokenizerImpl,
+    AddedToken, DecoderWrapper, ModelWrapper, NormalizerWrapper, PostProcessorWrapper,
+    PreTokenizerWrapper, Tokenizer, TokenizerImpl,
 };
 
 use super::tiktoken;
@@ -25,42 +25,64 @@ pub(super) fn library(
     let (mut library, path) = if let Some(path) = checkpoint.file("tokenizer.json")? {
         (read_tokenizer(&path)?, path)
     } else if let Some(path) = checkpoint.file("tiktoken.model")? {
-        (tiktoken::convert(&read_text(&path)?, &declared).map_err(|cause| LoadError::file(&path, cause))?, path)
+        (
+            tiktoken::convert(&read_text(&path)?, &declared)
+                .map_err(|cause| LoadError::file(&path, cause))?,
+            path,
+        )
     } else {
         return Err(checkpoint.missing("tokenizer.json or tiktoken.model"));
     };
-    add_tokens(&mut library, declared, special_tokens).map_err(|cause| LoadError::file(&path, cause))?;
+    add_tokens(&mut library, declared, special_tokens)
+        .map_err(|cause| LoadError::file(&path, cause))?;
     lighten_model(&mut library);
     Ok((library, path))
 }
 
 /// Not told the kind of model, the library first reads it into three trees, which take several times its own memory.
 fn read_tokenizer(path: &Path) -> Result<Tokenizer, LoadError> {
-    type BpeTokenizer =
-        TokenizerImpl<BPE, NormalizerWrapper, PreTokenizerWrapper, PostProcessorWrapper, DecoderWrapper>;
+    type BpeTokenizer = TokenizerImpl<
+        BPE,
+        NormalizerWrapper,
+        PreTokenizerWrapper,
+        PostProcessorWrapper,
+        DecoderWrapper,
+    >;
     let text = read_text(path)?;
     let bpe = serde_json::from_str::<BpeTokenizer>(&text).map(Tokenizer::from);
-    bpe.or_else(|_| serde_json::from_str(&text)).map_err(|error| LoadError::file(path, error))
+    bpe.or_else(|_| serde_json::from_str(&text))
+        .map_err(|error| LoadError::file(path, error))
 }
 
 /// The tokens that the configuration names, such as `bos_token`.
-pub(super) fn special_tokens(checkpoint: &Checkpoint, config: &Value) -> Result<BTreeMap<String, String>, LoadError> {
+pub(super) fn special_tokens(
+    checkpoint: &Checkpoint,
+    config: &Value,
+) -> Result<BTreeMap<String, String>, LoadError> {
     // transformers reads the older file only where the newer key is absent, and then lets it win.
     let older = match config.get("added_tokens_decoder") {
         Some(_) => Value::Null,
         None => checkpoint.config("special_tokens_map.json")?,
     };
-    let entries = [config, &config["extra_special_tokens"], &older].into_iter().filter_map(Value::as_object).flatten();
-    let named = entries.filter(|(name, _)| name.ends_with("_token")).filter_map(|(name, token)| {
-        let text = token.get("content").unwrap_or(token).as_str()?;
-        Some((name.clone(), text.to_owned()))
-    });
+    let entries = [config, &config["extra_special_tokens"], &older]
+        .into_iter()
+        .filter_map(Value::as_object)
+        .flatten();
+    let named = entries
+        .filter(|(name, _)| name.ends_with("_token"))
+        .filter_map(|(name, token)| {
+            let text = token.get("content").unwrap_or(token).as_str()?;
+            Some((name.clone(), text.to_owned()))
+        });
     Ok(named.collect())
 }
 
 /// The added tokens of `tokenizer_config.json`, by id.
 fn declared_tokens(config: &Value) -> BTreeMap<u32, AddedToken> {
-    let entries = config["added_tokens_decoder"].as_object().into_iter().flatten();
+    let entries = config["added_tokens_decoder"]
+        .as_object()
+        .into_iter()
+        .flatten();
     let tokens = entries.filter_map(|(id, token)| {
         let flag = |name: &str| token[name] == true;
         let added = AddedToken::from(token["content"].as_str()?, flag("special"))
@@ -81,7 +103,9 @@ fn add_tokens(
 ) -> Result<(), Cause> {
     library.add_tokens(declared.into_values())?;
     let added = library.get_added_vocabulary().get_vocab();
-    let named = special_tokens.values().filter(|&token| !added.contains_key(token));
+    let named = special_tokens
+        .values()
+        .filter(|&token| !added.contains_key(token));
     let named: Vec<_> = named.map(|token| AddedToken::from(token, true)).collect();
     library.add_tokens(named)?;
     Ok(())
@@ -94,7 +118,10 @@ fn lighten_model(library: &mut Tokenizer) {
     model.resize_cache(0);
     if let ModelWrapper::BPE(bpe) = &mut model {
         // The library would join an empty affix to every letter.
-        for affix in [&mut bpe.continuing_subword_prefix, &mut bpe.end_of_word_suffix] {
+        for affix in [
+            &mut bpe.continuing_subword_prefix,
+            &mut bpe.end_of_word_suffix,
+        ] {
             affix.take_if(|affix| affix.is_empty());
         }
     }

@@ -39,8 +39,13 @@ impl Tokenizer {
         let special_tokens = files::special_tokens(checkpoint, &config)?;
         let (library, path) = files::library(checkpoint, &config, &special_tokens)?;
         let mut end_ids = defaults::end_ids(checkpoint)?;
-        end_ids.extend(special_tokens.get("eos_token").and_then(|token| library.token_to_id(token)));
-        let vocabulary = vocabulary::build(&library, &end_ids).map_err(|cause| LoadError::file(path, cause))?;
+        end_ids.extend(
+            special_tokens
+                .get("eos_token")
+                .and_then(|token| library.token_to_id(token)),
+        );
+        let vocabulary =
+            vocabulary::build(&library, &end_ids).map_err(|cause| LoadError::file(path, cause))?;
         let split = encode::word_split(&library).map(|(split, _)| split);
         Ok(Self {
             added: AddedTokens::new(&library),
@@ -61,15 +66,24 @@ impl Tokenizer {
 
     /// Puts the tokens around `ids` that the tokenizer adds to a text with no chat template, such as a first BOS.
     pub fn add_special_tokens(&self, ids: Vec<u32>) -> Result<Vec<u32>, PromptError> {
-        let Some(processor) = self.library.get_post_processor() else { return Ok(ids) };
-        let text = ids.into_iter().map(|id| (id, String::new(), (0, 0), None, 0)).collect();
-        let framed = processor.process(text, None, true).map_err(|error| PromptError::Tokenizer(error.to_string()))?;
+        let Some(processor) = self.library.get_post_processor() else {
+            return Ok(ids);
+        };
+        let text = ids
+            .into_iter()
+            .map(|id| (id, String::new(), (0, 0), None, 0))
+            .collect();
+        let framed = processor
+            .process(text, None, true)
+            .map_err(|error| PromptError::Tokenizer(error.to_string()))?;
         Ok(framed.get_ids().to_vec())
     }
 
     /// The text of these ids, control tokens included. Bytes that are not UTF-8 read as U+FFFD.
     pub fn decode(&self, ids: &[u32]) -> String {
-        self.library.decode(ids, false).expect("the decoder was run on every token at load")
+        self.library
+            .decode(ids, false)
+            .expect("the decoder was run on every token at load")
     }
 
     /// Every token's bytes and kind.
@@ -89,6 +103,8 @@ impl Tokenizer {
 
 impl fmt::Debug for Tokenizer {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Tokenizer").field("tokens", &self.vocabulary.len()).finish_non_exhaustive()
+        f.debug_struct("Tokenizer")
+            .field("tokens", &self.vocabulary.len())
+            .finish_non_exhaustive()
     }
 }

@@ -23,18 +23,34 @@ const WORD: &str = concat!(
 );
 const RESERVED_IDS: u32 = 256;
 
-pub(super) fn convert(file: &str, declared: &BTreeMap<u32, AddedToken>) -> Result<Tokenizer, Cause> {
+pub(super) fn convert(
+    file: &str,
+    declared: &BTreeMap<u32, AddedToken>,
+) -> Result<Tokenizer, Cause> {
     let ranks = read_ranks(file)?;
-    let vocab: Vocab = ranks.iter().map(|(bytes, &rank)| (spell(bytes), rank)).collect();
-    let model = BPE::builder().vocab_and_merges(vocab, merges(&ranks)).ignore_merges(true).build()?;
-    let words = Split::new(SplitPattern::Regex(WORD.to_owned()), SplitDelimiterBehavior::Isolated, false)?;
+    let vocab: Vocab = ranks
+        .iter()
+        .map(|(bytes, &rank)| (spell(bytes), rank))
+        .collect();
+    let model = BPE::builder()
+        .vocab_and_merges(vocab, merges(&ranks))
+        .ignore_merges(true)
+        .build()?;
+    let words = Split::new(
+        SplitPattern::Regex(WORD.to_owned()),
+        SplitDelimiterBehavior::Isolated,
+        false,
+    )?;
     let bytes = ByteLevel::new(false, false, false);
 
     let mut tokenizer = Tokenizer::new(model);
-    tokenizer.with_pre_tokenizer(Some(Sequence::new(vec![words.into(), bytes.into()]))).with_decoder(Some(bytes));
+    tokenizer
+        .with_pre_tokenizer(Some(Sequence::new(vec![words.into(), bytes.into()])))
+        .with_decoder(Some(bytes));
     let first = u32::try_from(ranks.len())?;
     let reserved = |id| AddedToken::from(format!("<|reserved_token_{id}|>"), true);
-    let control = (first..first + RESERVED_IDS).map(|id| declared.get(&id).cloned().unwrap_or_else(|| reserved(id)));
+    let control = (first..first + RESERVED_IDS)
+        .map(|id| declared.get(&id).cloned().unwrap_or_else(|| reserved(id)));
     tokenizer.add_tokens(control)?;
     Ok(tokenizer)
 }
@@ -44,8 +60,15 @@ fn read_ranks(file: &str) -> Result<HashMap<Vec<u8>, u32>, String> {
         let (token, rank) = line.trim().split_once(' ')?;
         Some((BASE64_STANDARD.decode(token).ok()?, rank.parse().ok()?))
     };
-    let lines = file.lines().zip(1..).filter(|(line, _)| !line.trim().is_empty());
-    lines.map(|(line, number)| read(line).ok_or_else(|| format!("line {number} is not `BASE64 RANK`"))).collect()
+    let lines = file
+        .lines()
+        .zip(1..)
+        .filter(|(line, _)| !line.trim().is_empty());
+    lines
+        .map(|(line, number)| {
+            read(line).ok_or_else(|| format!("line {number} is not `BASE64 RANK`"))
+        })
+        .collect()
 }
 
 /// tiktoken joins whichever two neighbours make the token of lowest rank, so every cut of a token is a merge.
@@ -59,5 +82,8 @@ fn merges(ranks: &HashMap<Vec<u8>, u32>) -> Merges {
         }
     }
     merges.sort_unstable();
-    merges.into_iter().map(|(.., left, right)| (spell(left), spell(right))).collect()
+    merges
+        .into_iter()
+        .map(|(.., left, right)| (spell(left), spell(right)))
+        .collect()
 }

@@ -14,14 +14,18 @@ const RARE_TEXT: &str = "a  b\n\tZürich 龘 𓀀 🦀 .";
 const MAX_ID: u32 = 1 << 24;
 
 pub(super) fn build(library: &Tokenizer, end_ids: &[u32]) -> Result<Vocabulary, Cause> {
-    let decoder = library.get_decoder().ok_or("the tokenizer has no decoder")?;
+    let decoder = library
+        .get_decoder()
+        .ok_or("the tokenizer has no decoder")?;
     let added = library.get_added_vocabulary().get_added_tokens_decoder();
     let last = library.get_vocab(true).into_values().max().unwrap_or(0);
     if last > MAX_ID {
         return Err(format!("the id {last} is past the limit of {MAX_ID}").into());
     }
     let row = |id| {
-        let bytes = library.id_to_token(id).map_or(Ok(Vec::new()), |token| token_bytes(decoder, token))?;
+        let bytes = library
+            .id_to_token(id)
+            .map_or(Ok(Vec::new()), |token| token_bytes(decoder, token))?;
         let kind = match added.get(&id) {
             _ if end_ids.contains(&id) => TokenKind::End,
             Some(token) if token.special => TokenKind::Special,
@@ -36,11 +40,15 @@ pub(super) fn build(library: &Tokenizer, end_ids: &[u32]) -> Result<Vocabulary, 
 
 fn token_bytes(decoder: &DecoderWrapper, token: String) -> Result<Vec<u8>, Cause> {
     // The library decodes only to text, so tokens that may be part of a character are read here.
-    if has_step(decoder, &|step| matches!(step, DecoderWrapper::ByteLevel(_))) {
+    if has_step(decoder, &|step| {
+        matches!(step, DecoderWrapper::ByteLevel(_))
+    }) {
         return Ok(byte_level::read(&token).unwrap_or_else(|| token.into_bytes()));
     }
     if let Some(byte) = fallback_byte(&token)
-        && has_step(decoder, &|step| matches!(step, DecoderWrapper::ByteFallback(_)))
+        && has_step(decoder, &|step| {
+            matches!(step, DecoderWrapper::ByteFallback(_))
+        })
     {
         return Ok(vec![byte]);
     }
@@ -50,26 +58,38 @@ fn token_bytes(decoder: &DecoderWrapper, token: String) -> Result<Vec<u8>, Cause
 
 fn has_step(decoder: &DecoderWrapper, is_wanted: &impl Fn(&DecoderWrapper) -> bool) -> bool {
     match decoder {
-        DecoderWrapper::Sequence(steps) => steps.get_decoders().iter().any(|step| has_step(step, is_wanted)),
+        DecoderWrapper::Sequence(steps) => steps
+            .get_decoders()
+            .iter()
+            .any(|step| has_step(step, is_wanted)),
         step => is_wanted(step),
     }
 }
 
 /// The byte that a token such as `<0x0A>` stands for.
 fn fallback_byte(token: &str) -> Option<u8> {
-    let digits = token.strip_prefix("<0x")?.strip_suffix('>').filter(|digits| digits.len() == 2)?;
+    let digits = token
+        .strip_prefix("<0x")?
+        .strip_suffix('>')
+        .filter(|digits| digits.len() == 2)?;
     u8::from_str_radix(digits, 16).ok()
 }
 
 /// Fails unless joining the table's rows gives what the library decodes.
 fn check(library: &Tokenizer, vocabulary: &Vocabulary) -> Result<(), Cause> {
     let lead = library.token_to_id(LEAD);
-    let whole: Vec<_> = (0..vocabulary.len() as u32).filter(|&id| vocabulary.text(id).is_some()).collect();
+    let whole: Vec<_> = (0..vocabulary.len() as u32)
+        .filter(|&id| vocabulary.text(id).is_some())
+        .collect();
     // A toy vocabulary may not cover this text, and is then checked on its own tokens alone.
     let rare = library.encode_fast(RARE_TEXT, false).unwrap_or_default();
     for run in whole.chunks(256).chain([rare.get_ids()]) {
         let ids: Vec<_> = lead.into_iter().chain(run.iter().copied()).collect();
-        let joined: Vec<_> = ids.iter().flat_map(|&id| vocabulary.bytes(id)).copied().collect();
+        let joined: Vec<_> = ids
+            .iter()
+            .flat_map(|&id| vocabulary.bytes(id))
+            .copied()
+            .collect();
         if library.decode(&ids, false)? != String::from_utf8_lossy(&joined) {
             return Err("its decoder makes a token's text depend on its neighbours, which cannot be streamed".into());
         }

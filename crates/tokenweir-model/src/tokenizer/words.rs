@@ -21,24 +21,40 @@ pub(super) struct WordFinder {
 impl WordFinder {
     /// `None` if an automaton might read this regex differently.
     pub(super) fn new(split: &Split) -> Option<Self> {
-        let SplitPattern::Regex(regex) = &split.pattern else { return None };
-        let words = regex.strip_suffix(SPACES_BUT_ONE).filter(|_| !is_possessive(regex))?;
+        let SplitPattern::Regex(regex) = &split.pattern else {
+            return None;
+        };
+        let words = regex
+            .strip_suffix(SPACES_BUT_ONE)
+            .filter(|_| !is_possessive(regex))?;
         let ascii_only = (0x80..=0xff).fold(DFA::config(), |config, byte| config.quit(byte, true));
-        let dfa = DFA::builder().configure(ascii_only).build_many(&[words, SPACES]).ok()?;
+        let dfa = DFA::builder()
+            .configure(ascii_only)
+            .build_many(&[words, SPACES])
+            .ok()?;
         if dfa.get_nfa().has_empty() || !dfa.get_nfa().look_set_any().is_empty() {
             return None;
         }
         let for_caches = dfa.clone();
-        Some(Self { dfa, caches: Pool::new(Box::new(move || for_caches.create_cache())) })
+        Some(Self {
+            dfa,
+            caches: Pool::new(Box::new(move || for_caches.create_cache())),
+        })
     }
 
     /// The matches of `split`, from which this was made.
-    pub(super) fn find_iter<'a>(&'a self, split: &'a Split, text: &'a str) -> impl Iterator<Item = Range<usize>> {
+    pub(super) fn find_iter<'a>(
+        &'a self,
+        split: &'a Split,
+        text: &'a str,
+    ) -> impl Iterator<Item = Range<usize>> {
         let (mut cache, mut position) = (self.caches.get(), 0);
         std::iter::from_fn(move || {
             let rest = &text[position..];
             let length = self.first_word_length(&mut cache, rest);
-            let (start, end) = length.map(|length| (0, length)).or_else(|| split.regex.find_iter(rest).next())?;
+            let (start, end) = length
+                .map(|length| (0, length))
+                .or_else(|| split.regex.find_iter(rest).next())?;
             let word = position + start..position + end;
             position = word.end;
             Some(word)
@@ -46,16 +62,24 @@ impl WordFinder {
     }
 
     fn first_word_length(&self, cache: &mut Cache, text: &str) -> Option<usize> {
-        let found = self.dfa.try_search_fwd(cache, &Input::new(text).anchored(Anchored::Yes)).ok()??;
-        let leaves_a_space = found.pattern() != PatternID::ZERO && (2..text.len()).contains(&found.offset());
+        let found = self
+            .dfa
+            .try_search_fwd(cache, &Input::new(text).anchored(Anchored::Yes))
+            .ok()??;
+        let leaves_a_space =
+            found.pattern() != PatternID::ZERO && (2..text.len()).contains(&found.offset());
         Some(found.offset() - usize::from(leaves_a_space))
     }
 }
 
 /// The library's engine reads a `+` after a repetition as possessive, and the automaton as another repetition.
 fn is_possessive(regex: &str) -> bool {
-    let has_plus_after_repetition =
-        |bytes: &[u8]| matches!(bytes, [_, b'?' | b'*' | b'+', b'+'] | [b'0'..=b'9' | b',', b'}', b'+']);
+    let has_plus_after_repetition = |bytes: &[u8]| {
+        matches!(
+            bytes,
+            [_, b'?' | b'*' | b'+', b'+'] | [b'0'..=b'9' | b',', b'}', b'+']
+        )
+    };
     regex.as_bytes().windows(3).any(has_plus_after_repetition)
 }
 
@@ -74,11 +98,16 @@ mod tests {
 
     #[test]
     fn it_finds_the_words_that_the_library_finds() {
-        let contractions = r"(?i:'s|'ll)|[^\r\n\p{L}\p{N}]?\p{L}+|\p{N}{1,3}| ?[^\s\p{L}\p{N}]+[\r\n]*|\s*[\r\n]+";
+        let contractions =
+            r"(?i:'s|'ll)|[^\r\n\p{L}\p{N}]?\p{L}+|\p{N}{1,3}| ?[^\s\p{L}\p{N}]+[\r\n]*|\s*[\r\n]+";
         let with_gaps = r"\p{Lu}*\p{Ll}+| ?[\p{P}\p{S}]+";
         for split in [split(contractions), split(with_gaps)] {
             let finder = WordFinder::new(&split).unwrap();
-            let config = ProptestConfig { rng_seed: RngSeed::Fixed(1), cases: 1000, ..ProptestConfig::default() };
+            let config = ProptestConfig {
+                rng_seed: RngSeed::Fixed(1),
+                cases: 1000,
+                ..ProptestConfig::default()
+            };
             proptest!(config, |(text in r"([\x00-\x7f]|[ \n]{1,3}|'[sLſ]|[aZ1é\u{a0}中]{1,4}){0,12}")| {
                 let expected = split.regex.find_iter(&text).map(|(start, end)| start..end);
                 prop_assert_eq!(Vec::from_iter(finder.find_iter(&split, &text)), Vec::from_iter(expected));

@@ -5,7 +5,9 @@ use serde_json::{Value, json};
 use tokenweir_core::Format;
 use tokenweir_model::{Checkpoint, LoadOptions, Model, Prompt};
 
-use crate::fixtures::{CONTROL, GPT2_TOKENS, byte_level, checkpoint, folder, seeded, sentencepiece, template_source};
+use crate::fixtures::{
+    CONTROL, GPT2_TOKENS, byte_level, checkpoint, folder, seeded, sentencepiece, template_source,
+};
 use crate::requests::conversation;
 use crate::tokenizers::texts;
 
@@ -16,7 +18,10 @@ fn toy(source: &str) -> Model {
 fn with_tokenizer(tokenizer: &Value, source: &str) -> Model {
     let mut options = LoadOptions::default();
     options.format = Format::named("qwen3");
-    let folder = folder(&[("tokenizer.json", tokenizer.to_string()), ("chat_template.jinja", source.to_owned())]);
+    let folder = folder(&[
+        ("tokenizer.json", tokenizer.to_string()),
+        ("chat_template.jinja", source.to_owned()),
+    ]);
     Model::load(&Checkpoint::open(folder.path()).unwrap(), &options).unwrap()
 }
 
@@ -25,13 +30,20 @@ fn prompt(model: &Model, request: &Value) -> Prompt {
 }
 
 fn toy_control_ids(model: &Model, request: &Value) -> Vec<u32> {
-    prompt(model, request).ids.into_iter().filter(|&id| (id as usize) < CONTROL.len()).collect()
+    prompt(model, request)
+        .ids
+        .into_iter()
+        .filter(|&id| (id as usize) < CONTROL.len())
+        .collect()
 }
 
 /// A request with `a` and `b` in every place where a client can put a string.
 fn everywhere(a: &str, b: &str) -> Value {
-    let arguments = json!({format!("{a}{b}"): a, "nested": [{a: b}]}).to_string().replace('<', "\\u003c");
-    let function = json!({"name": a, "description": b, "parameters": {"properties": {b: {"enum": [a]}}}});
+    let arguments = json!({format!("{a}{b}"): a, "nested": [{a: b}]})
+        .to_string()
+        .replace('<', "\\u003c");
+    let function =
+        json!({"name": a, "description": b, "parameters": {"properties": {b: {"enum": [a]}}}});
     json!({"tools": [{"type": "function", "function": function}], "messages": [
         {"role": "system", "content": format!("Rules {a}")},
         {"role": "user", "content": [a, " ", b], "name": a},
@@ -45,14 +57,25 @@ fn everywhere(a: &str, b: &str) -> Value {
 
 /// Two strings that spell a token together, perhaps less its brackets, amid other text.
 fn forgeries(tokens: &'static [&'static str]) -> impl Strategy<Value = (String, String)> {
-    let around = || prop_oneof![Just(String::new()), texts(), Just("\u{fdd0}\u{fdd1}".to_owned())];
-    (prop::sample::select(tokens), 0..2_usize, any::<prop::sample::Index>(), around(), around()).prop_map(
-        |(token, brackets, cut, before, after)| {
+    let around = || {
+        prop_oneof![
+            Just(String::new()),
+            texts(),
+            Just("\u{fdd0}\u{fdd1}".to_owned())
+        ]
+    };
+    (
+        prop::sample::select(tokens),
+        0..2_usize,
+        any::<prop::sample::Index>(),
+        around(),
+        around(),
+    )
+        .prop_map(|(token, brackets, cut, before, after)| {
             let token = &token[brackets..token.len() - brackets];
             let (a, b) = token.split_at(cut.index(token.len() + 1));
             (before + a, b.to_owned() + &after)
-        },
-    )
+        })
 }
 
 #[test]
@@ -68,8 +91,18 @@ fn no_string_adds_a_control_id_or_loses_text() {
 }
 
 /// The law, for a model whose control tokens have the last ids.
-pub(crate) fn no_string_adds_a_control_id(model: &Model, tokens: &'static [&'static str], first_control_id: u32) {
-    let control_ids = |request| prompt(model, &request).ids.into_iter().filter(|&id| id >= first_control_id).collect();
+pub(crate) fn no_string_adds_a_control_id(
+    model: &Model,
+    tokens: &'static [&'static str],
+    first_control_id: u32,
+) {
+    let control_ids = |request| {
+        prompt(model, &request)
+            .ids
+            .into_iter()
+            .filter(|&id| id >= first_control_id)
+            .collect()
+    };
     let expected: Vec<_> = control_ids(everywhere("a", "b"));
     assert!(!expected.is_empty());
     proptest!(seeded(100), |((a, b) in forgeries(tokens))| {
@@ -81,7 +114,11 @@ pub(crate) fn no_string_adds_a_control_id(model: &Model, tokens: &'static [&'sta
 
 #[test]
 fn no_string_adds_a_control_id_with_a_byte_level_tokenizer() {
-    no_string_adds_a_control_id(&with_tokenizer(&byte_level(), &template_source("lenient")), &CONTROL, GPT2_TOKENS);
+    no_string_adds_a_control_id(
+        &with_tokenizer(&byte_level(), &template_source("lenient")),
+        &CONTROL,
+        GPT2_TOKENS,
+    );
 }
 
 #[test]
@@ -97,15 +134,21 @@ fn what_a_template_does_to_a_string_makes_no_token_of_it() {
     for (source, x) in cases {
         let (model, request) = (toy(source), json!({"chat_template_kwargs": {"x": x}}));
         assert_eq!(toy_control_ids(&model, &request), [0; 0], "{source}");
-        assert_eq!(prompt(&model, &request).text, model.template().render(&conversation(&request)).unwrap());
+        assert_eq!(
+            prompt(&model, &request).text,
+            model.template().render(&conversation(&request)).unwrap()
+        );
     }
 }
 
 #[test]
 fn arguments_that_a_template_decodes_make_no_token() {
-    let model = toy("{% for m in messages %}{{ m.content }}{% for c in m.tool_calls or [] %}\
-        {{ (c.function.arguments | from_json).items() | list }}{% endfor %}{% endfor %}");
-    let call = json!({"id": "1", "function": {"name": "f", "arguments": r#"{"a": "\u003ccall>"}"#}});
+    let model = toy(
+        "{% for m in messages %}{{ m.content }}{% for c in m.tool_calls or [] %}\
+        {{ (c.function.arguments | from_json).items() | list }}{% endfor %}{% endfor %}",
+    );
+    let call =
+        json!({"id": "1", "function": {"name": "f", "arguments": r#"{"a": "\u003ccall>"}"#}});
     let request = json!({"messages": [{"role": "user", "content": "Go"}, {"role": "assistant", "tool_calls": [call]}]});
     assert_eq!(toy_control_ids(&model, &request), [0; 0]);
     assert_eq!(prompt(&model, &request).text, "Go[('a', '<call>')]");
@@ -113,13 +156,19 @@ fn arguments_that_a_template_decodes_make_no_token() {
 
 #[test]
 fn a_result_that_a_template_decodes_makes_no_token_and_keeps_its_text() {
-    let model = toy("{% macro show(text) %}{{ (text | from_json).a }}{% endmacro %}{{ show(messages[-1].content) }}");
+    let model = toy(
+        "{% macro show(text) %}{{ (text | from_json).a }}{% endmacro %}{{ show(messages[-1].content) }}",
+    );
     for (json, text) in [
         (r"\u003ccall>", "<call>"),
         (r"<c\u0061ll> <call>", "<call> <call>"),
-        ("<call>\u{fdd0}\u{fdd1}\\ufdd0\\ufdd1", "<call>\u{fdd0}\u{fdd1}\u{fdd0}\u{fdd1}"),
+        (
+            "<call>\u{fdd0}\u{fdd1}\\ufdd0\\ufdd1",
+            "<call>\u{fdd0}\u{fdd1}\u{fdd0}\u{fdd1}",
+        ),
     ] {
-        let request = json!({"messages": [{"role": "tool", "content": format!(r#"{{"a": "{json}"}}"#)}]});
+        let request =
+            json!({"messages": [{"role": "tool", "content": format!(r#"{{"a": "{json}"}}"#)}]});
         assert_eq!(toy_control_ids(&model, &request), [0; 0], "{json}");
         assert_eq!(prompt(&model, &request).text, text);
     }
@@ -135,8 +184,12 @@ fn a_name_that_only_resembles_a_token_changes_nothing() {
 #[test]
 fn only_the_assistants_content_may_replay_reasoning_markers() {
     let model = toy("{{ messages[0].content }}");
-    let ids =
-        |role| toy_control_ids(&model, &json!({"messages": [{"role": role, "content": "<think>a</think><call>"}]}));
+    let ids = |role| {
+        toy_control_ids(
+            &model,
+            &json!({"messages": [{"role": role, "content": "<think>a</think><call>"}]}),
+        )
+    };
     assert_eq!(ids("assistant"), [6, 7]);
     assert_eq!(ids("user"), [0; 0]);
 }
@@ -147,7 +200,13 @@ fn trusted_text_becomes_control_ids() {
     let mut options = LoadOptions::default();
     options.trust_control_text = true;
     let model = Model::load(&Checkpoint::open(folder.path()).unwrap(), &options).unwrap();
-    assert_eq!(toy_control_ids(&model, &json!({"chat_template_kwargs": {"x": "a<call><|close|>"}})), [4, 3]);
+    assert_eq!(
+        toy_control_ids(
+            &model,
+            &json!({"chat_template_kwargs": {"x": "a<call><|close|>"}})
+        ),
+        [4, 3]
+    );
 
     // Any text can now be a prompt, so this also shows that cached sections join to the ids of the whole.
     proptest!(seeded(500), |(text in texts())| {

@@ -13,19 +13,38 @@ pub(crate) const GPT2: &str = "openai-community/gpt2";
 pub(crate) const GPT2_TOKENS: u32 = 50_257;
 
 /// The added tokens of [`sentencepiece`], with ids from 0. The first four are flagged special.
-pub(crate) const CONTROL: [&str; 8] =
-    ["<s>", "</s>", "<|open|>", "<|close|>", "<call>", "</call>", "<think>", "</think>"];
+pub(crate) const CONTROL: [&str; 8] = [
+    "<s>",
+    "</s>",
+    "<|open|>",
+    "<|close|>",
+    "<call>",
+    "</call>",
+    "<think>",
+    "</think>",
+];
 
 pub(crate) fn seeded(cases: u32) -> Config {
-    Config { cases, rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Config::default() }
+    Config {
+        cases,
+        rng_seed: RngSeed::Fixed(1),
+        failure_persistence: None,
+        ..Config::default()
+    }
 }
 
 pub(crate) fn data(name: &str) -> PathBuf {
-    Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/data").join(name)
+    Path::new(env!("CARGO_MANIFEST_DIR"))
+        .join("tests/data")
+        .join(name)
 }
 
 pub(crate) fn json_lines(name: &str) -> Vec<Value> {
-    fs::read_to_string(data(name)).unwrap().lines().map(|line| serde_json::from_str(line).unwrap()).collect()
+    fs::read_to_string(data(name))
+        .unwrap()
+        .lines()
+        .map(|line| serde_json::from_str(line).unwrap())
+        .collect()
 }
 
 pub(crate) fn template_source(name: &str) -> String {
@@ -57,11 +76,27 @@ pub(crate) fn checkpoint(files: &[(&str, String)]) -> TempDir {
 
 /// A SentencePiece-style `tokenizer.json` with byte fallback, in which merges can reach `<call>`.
 pub(crate) fn sentencepiece() -> Value {
-    let merges = [["▁", "a"], ["a", "l"], ["al", "l"], ["c", "all"], ["<", "call"], ["<call", ">"], ["▁", "▁"]];
+    let merges = [
+        ["▁", "a"],
+        ["a", "l"],
+        ["al", "l"],
+        ["c", "all"],
+        ["<", "call"],
+        ["<call", ">"],
+        ["▁", "▁"],
+    ];
     let bytes = (0..=255).map(|byte| format!("<0x{byte:02X}>"));
     let letters = ('!'..='~').chain(['▁', 'é']).map(String::from);
-    let joined = merges.iter().map(|pair| pair.concat()).filter(|token| token != "<call>");
-    let tokens = CONTROL.map(String::from).into_iter().chain(bytes).chain(letters).chain(joined);
+    let joined = merges
+        .iter()
+        .map(|pair| pair.concat())
+        .filter(|token| token != "<call>");
+    let tokens = CONTROL
+        .map(String::from)
+        .into_iter()
+        .chain(bytes)
+        .chain(letters)
+        .chain(joined);
     let vocab: BTreeMap<_, _> = tokens.zip(0..).collect();
     let added = CONTROL.iter().zip(0..).map(|(content, id)| {
         json!({"id": id, "content": content, "special": id < 4, "normalized": false, "single_word": false,
@@ -87,7 +122,11 @@ pub(crate) fn byte_level() -> Value {
         r"(?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?\p{L}+|\p{N}{1,3}",
         r"| ?[^\s\p{L}\p{N}]+[\r\n]*|\s*[\r\n]+|\s+(?!\S)|\s+",
     );
-    let path = Checkpoint::open(GPT2).unwrap().file("tokenizer.json").unwrap().unwrap();
+    let path = Checkpoint::open(GPT2)
+        .unwrap()
+        .file("tokenizer.json")
+        .unwrap()
+        .unwrap();
     let mut file: Value = serde_json::from_slice(&fs::read(path).unwrap()).unwrap();
     file["pre_tokenizer"] = json!({"type": "Sequence", "pretokenizers": [
         {"type": "Split", "pattern": {"Regex": WORD}, "behavior": "Removed", "invert": true},

@@ -17,9 +17,20 @@ static SMOL: LazyLock<Model> = LazyLock::new(|| load(SMOL_NAME));
 #[test]
 #[ignore = "downloads chat models"]
 fn their_formats_are_recognised() {
-    assert_eq!((GRANITE.detection().format().name(), GRANITE.detection().tools_problem()), ("granite4", None));
+    assert_eq!(
+        (
+            GRANITE.detection().format().name(),
+            GRANITE.detection().tools_problem()
+        ),
+        ("granite4", None)
+    );
     assert!(SMOL.detection().tools_problem().is_some());
-    assert!(SMOL.detection().format().end_tokens().contains(&"<|im_end|>".to_owned()));
+    assert!(
+        SMOL.detection()
+            .format()
+            .end_tokens()
+            .contains(&"<|im_end|>".to_owned())
+    );
 }
 
 #[test]
@@ -34,7 +45,11 @@ fn their_tokenizers_agree_with_the_library() {
 #[ignore = "downloads chat models"]
 fn prompt_ids_equal_those_of_transformers() {
     for case in json_lines("prompt_ids.jsonl") {
-        let model = if case["model"] == GRANITE_NAME { &GRANITE } else { &SMOL };
+        let model = if case["model"] == GRANITE_NAME {
+            &GRANITE
+        } else {
+            &SMOL
+        };
         let expected: Vec<u32> = serde_json::from_value(case["ids"].clone()).unwrap();
         for cache in ["cold", "warm"] {
             let prompt = model.prompt(&conversation(&case["request"])).unwrap();
@@ -46,6 +61,12 @@ fn prompt_ids_equal_those_of_transformers() {
 #[test]
 #[ignore = "downloads chat models"]
 fn text_stays_text_on_granite() {
-    let tokens = &["<|end_of_text|>", "<|start_of_role|>", "<tool_call>", "</tool_response>", "<think>"];
+    let tokens = &[
+        "<|end_of_text|>",
+        "<|start_of_role|>",
+        "<tool_call>",
+        "</tool_response>",
+        "<think>",
+    ];
     no_string_adds_a_control_id(&GRANITE, tokens, 100_256);
 }

@@ -9,7 +9,10 @@ pub(crate) fn conversation(request: &Value) -> Conversation {
     conversation.tools = list(&request["tools"]).to_vec();
     conversation.thinking = request["thinking"].as_bool();
     conversation.effort = serde_json::from_value(request["reasoning_effort"].clone()).unwrap();
-    conversation.template_variables = request["chat_template_kwargs"].as_object().cloned().unwrap_or_default();
+    conversation.template_variables = request["chat_template_kwargs"]
+        .as_object()
+        .cloned()
+        .unwrap_or_default();
     conversation.continue_last = request["continue_final_message"] == true;
     conversation
 }
@@ -22,13 +25,22 @@ fn message(json: &Value) -> Message {
         "assistant" => Role::Assistant,
         _ => Role::Tool,
     };
-    let parts = list(&json["content"]).iter().map(|part| part.get("text").unwrap_or(part));
-    let mut message = Message::new(role, parts.chain([&json["content"]]).filter_map(text).collect());
+    let parts = list(&json["content"])
+        .iter()
+        .map(|part| part.get("text").unwrap_or(part));
+    let mut message = Message::new(
+        role,
+        parts.chain([&json["content"]]).filter_map(text).collect(),
+    );
     message.name = text(&json["name"]);
     message.reasoning = text(&json["reasoning_content"]);
     message.call_id = text(&json["tool_call_id"]);
     let call = |call: &Value| {
-        let fields = [&call["id"], &call["function"]["name"], &call["function"]["arguments"]];
+        let fields = [
+            &call["id"],
+            &call["function"]["name"],
+            &call["function"]["arguments"],
+        ];
         let [id, name, arguments] = fields.map(|field| text(field).unwrap());
         PastCall::new(id, name, arguments)
     };

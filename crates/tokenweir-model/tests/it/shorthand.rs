@@ -15,7 +15,9 @@ pub(crate) fn template(turn: &str) -> String {
         ("KEY", "{{ k }}"),
         ("RAW", "{{ v if v is string else v | tojson }}"),
     ];
-    let turn = pieces.iter().fold(turn.to_owned(), |turn, (word, jinja)| turn.replace(word, jinja));
+    let turn = pieces.iter().fold(turn.to_owned(), |turn, (word, jinja)| {
+        turn.replace(word, jinja)
+    });
     format!(
         "{{% if tools %}}<|turn|>system\n{{{{ tools | tojson }}}}<|done|>{{% endif %}}\
          {{% for m in messages %}}<|turn|>{{{{ m.role ~ '\\n' }}}}\

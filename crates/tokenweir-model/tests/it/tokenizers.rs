@@ -24,13 +24,23 @@ fn load(checkpoint: impl AsRef<Path>) -> Tokenizer {
 }
 
 fn joined(tokenizer: &Tokenizer, ids: &[u32]) -> Vec<u8> {
-    ids.iter().flat_map(|&id| tokenizer.vocabulary().bytes(id)).copied().collect()
+    ids.iter()
+        .flat_map(|&id| tokenizer.vocabulary().bytes(id))
+        .copied()
+        .collect()
 }
 
 pub(crate) fn agrees_with_library(ours: &Tokenizer, checkpoint: impl AsRef<Path>) {
-    let file = Checkpoint::open(checkpoint).unwrap().file("tokenizer.json").unwrap().unwrap();
+    let file = Checkpoint::open(checkpoint)
+        .unwrap()
+        .file("tokenizer.json")
+        .unwrap()
+        .unwrap();
     let library = tokenizers::Tokenizer::from_file(file).unwrap();
-    let (size, lead) = (ours.vocabulary().len() as u32, library.token_to_id("a").unwrap());
+    let (size, lead) = (
+        ours.vocabulary().len() as u32,
+        library.token_to_id("a").unwrap(),
+    );
     let has_fallback = library.token_to_id("<0xFF>").is_some();
     proptest!(seeded(300), |(text in texts(), random in prop::collection::vec(prop_oneof![0..400_u32, 0..size], 0..20))| {
         let ids = ours.encode(&text).unwrap();
@@ -79,18 +89,29 @@ fn a_rank_file_agrees_with_tiktoken() {
     // GPT-2's ids are the ranks of a tiktoken vocabulary.
     let gpt2 = load(GPT2);
     let ranks = (0..RANKS).map(|rank| (gpt2.vocabulary().bytes(rank).to_vec(), rank));
-    let lines = ranks.clone().map(|(bytes, rank)| format!("{} {rank}\r\n", BASE64_STANDARD.encode(bytes)));
+    let lines = ranks
+        .clone()
+        .map(|(bytes, rank)| format!("{} {rank}\r\n", BASE64_STANDARD.encode(bytes)));
     let config = json!({"eos_token": "<|im_end|>", "added_tokens_decoder": {
         "8002": {"content": "<|im_end|>", "special": true},
         "8005": {"content": "<tool_call>", "special": false},
     }});
-    let folder = folder(&[("tiktoken.model", lines.collect()), ("tokenizer_config.json", config.to_string())]);
+    let folder = folder(&[
+        ("tiktoken.model", lines.collect()),
+        ("tokenizer_config.json", config.to_string()),
+    ]);
     let ours = load(folder.path());
-    let control = [("<|im_end|>".to_owned(), 8002), ("<tool_call>".to_owned(), 8005)];
+    let control = [
+        ("<|im_end|>".to_owned(), 8002),
+        ("<tool_call>".to_owned(), 8005),
+    ];
     let tiktoken = CoreBPE::new(ranks.collect(), control.into_iter().collect(), WORD).unwrap();
 
     let kinds = [8001, 8002, 8005].map(|id| ours.vocabulary().kind(id));
-    assert_eq!(kinds, [TokenKind::Special, TokenKind::End, TokenKind::Ordinary]);
+    assert_eq!(
+        kinds,
+        [TokenKind::Special, TokenKind::End, TokenKind::Ordinary]
+    );
     proptest!(seeded(300), |(text in texts(), ids in prop::collection::vec(0..RANKS, 0..20))| {
         prop_assert_eq!(ours.encode(&text).unwrap(), tiktoken.encode_with_special_tokens(&text));
         let bytes = tiktoken.decode_bytes(&ids).unwrap();
@@ -102,19 +123,29 @@ fn a_rank_file_agrees_with_tiktoken() {
 #[test]
 fn a_run_too_long_for_the_regex_engine_is_refused() {
     let folder = folder(&[("tokenizer.json", byte_level().to_string())]);
-    let error = load(folder.path()).encode(&" \u{3000}".repeat(500_001)).unwrap_err();
+    let error = load(folder.path())
+        .encode(&" \u{3000}".repeat(500_001))
+        .unwrap_err();
     assert!(error.to_string().contains("more than 1000000"), "{error}");
 }
 
 #[test]
 fn every_stated_end_id_ends_a_turn() {
     let folder = checkpoint(&[
-        ("generation_config.json", json!({"eos_token_id": [3, 5]}).to_string()),
+        (
+            "generation_config.json",
+            json!({"eos_token_id": [3, 5]}).to_string(),
+        ),
         ("config.json", json!({"eos_token_id": 0}).to_string()),
-        ("special_tokens_map.json", json!({"eos_token": {"content": "</s>"}}).to_string()),
+        (
+            "special_tokens_map.json",
+            json!({"eos_token": {"content": "</s>"}}).to_string(),
+        ),
     ]);
     let tokenizer = load(folder.path());
-    let ends: Vec<_> = (0..300).filter(|&id| tokenizer.vocabulary().kind(id) == TokenKind::End).collect();
+    let ends: Vec<_> = (0..300)
+        .filter(|&id| tokenizer.vocabulary().kind(id) == TokenKind::End)
+        .collect();
     assert_eq!(ends, [1, 3, 5]);
 }
 
@@ -123,7 +154,9 @@ fn a_decoder_that_cannot_be_streamed_is_refused() {
     let mut file = sentencepiece();
     file["decoder"] = json!({"type": "BPEDecoder", "suffix": "▁"});
     let folder = folder(&[("tokenizer.json", file.to_string())]);
-    let error = Tokenizer::load(&Checkpoint::open(folder.path()).unwrap()).unwrap_err().to_string();
+    let error = Tokenizer::load(&Checkpoint::open(folder.path()).unwrap())
+        .unwrap_err()
+        .to_string();
     assert!(error.contains("cannot be streamed"), "{error}");
 }
 
@@ -133,7 +166,10 @@ fn a_text_that_would_take_gigabytes_is_refused() {
     let refusal = |text: String| tokenizer.encode(&text).unwrap_err().to_string();
     for (lead, run) in [(0, "aa"), (999_999, " \n"), (1_000_000, "12"), (1, "?—")] {
         let text = "x.".repeat(lead)[..lead].to_owned() + &run.repeat(500_001);
-        assert!(refusal(text).contains("1000000 letters, digits, symbols or spaces"), "{run}");
+        assert!(
+            refusal(text).contains("1000000 letters, digits, symbols or spaces"),
+            "{run}"
+        );
     }
     assert!(refusal("a b ".repeat(3 << 20)).contains("8388608 bytes"));
 }

@@ -29,8 +29,14 @@ const FRAME_HEADER_BYTES: usize = 5;
 
 pub(crate) fn routes() -> (Routes, Routes) {
     let health = async |State(shared): State<Arc<Shared>>| {
-        let status = if shared.is_healthy.load(SeqCst) { "OK" } else { "Executor is unhealthy" };
-        unary(&HealthCheckResponse { status: status.into() })
+        let status = if shared.is_healthy.load(SeqCst) {
+            "OK"
+        } else {
+            "Executor is unhealthy"
+        };
+        unary(&HealthCheckResponse {
+            status: status.into(),
+        })
     };
     let model_info = async |State(shared): State<Arc<Shared>>| {
         unary(&GetModelInfoResponse {
@@ -43,7 +49,10 @@ pub(crate) fn routes() -> (Routes, Routes) {
     let about = Router::new()
         .route("/trtllm.TrtllmService/HealthCheck", post(health))
         .route("/trtllm.TrtllmService/GetModelInfo", post(model_info));
-    (Router::new().route("/trtllm.TrtllmService/Generate", post(generate)), about)
+    (
+        Router::new().route("/trtllm.TrtllmService/Generate", post(generate)),
+        about,
+    )
 }
 
 async fn generate(State(shared): State<Arc<Shared>>, headers: HeaderMap, body: Bytes) -> Response {
@@ -51,7 +60,10 @@ async fn generate(State(shared): State<Arc<Shared>>, headers: HeaderMap, body: B
     let request = GenerateRequest::decode(body).expect("a GenerateRequest");
     let sampling = request.sampling_config.unwrap_or_default();
     let bias = &request.embedding_bias;
-    assert!(bias.is_empty() || bias.len() == shared.config.vocabulary.len(), "a bias must cover the vocabulary");
+    assert!(
+        bias.is_empty() || bias.len() == shared.config.vocabulary.len(),
+        "a bias must cover the vocabulary"
+    );
     let asked = Asked {
         request_id: request.request_id,
         prompt: request.tokenized.unwrap_or_default().input_token_ids,
@@ -59,8 +71,14 @@ async fn generate(State(shared): State<Arc<Shared>>, headers: HeaderMap, body: B
         min_tokens: sampling.min_tokens(),
         stop_token_ids: request.stop_token_ids,
         ignore_eos: request.ignore_eos,
-        logprobs: request.output_config.and_then(|output| output.logprobs).map(i32::cast_unsigned),
-        logit_bias: (0..).zip(request.embedding_bias).filter(|&(_, bias)| bias != 0.0).collect(),
+        logprobs: request
+            .output_config
+            .and_then(|output| output.logprobs)
+            .map(i32::cast_unsigned),
+        logit_bias: (0..)
+            .zip(request.embedding_bias)
+            .filter(|&(_, bias)| bias != 0.0)
+            .collect(),
         seed: sampling.seed,
         top_k: sampling.top_k().cast_unsigned(),
         settings: [
@@ -79,15 +97,22 @@ struct Trtllm;
 
 impl Writer for Trtllm {
     const IS_GRPC: bool = true;
-    const TOO_LONG: &'static str = "The sum of prompt length and query length should not exceed max_num_tokens";
+    const TOO_LONG: &'static str =
+        "The sum of prompt length and query length should not exceed max_num_tokens";
 
     fn write(&mut self, beat: &Beat<'_>) -> Vec<Message> {
         let response = |chunk, complete| {
             Message::Protobuf(
-                GenerateResponse { request_id: beat.asked.request_id.clone(), chunk, complete }.encode_to_vec(),
+                GenerateResponse {
+                    request_id: beat.asked.request_id.clone(),
+                    chunk,
+                    complete,
+                }
+                .encode_to_vec(),
             )
         };
-        let (prompt_tokens, completion_tokens) = (beat.asked.prompt.len() as u32, beat.generated as u32);
+        let (prompt_tokens, completion_tokens) =
+            (beat.asked.prompt.len() as u32, beat.generated as u32);
         let chunk = GenerateStreamChunk {
             token_ids: beat.new.to_vec(),
             prompt_tokens,
@@ -112,7 +137,10 @@ impl Writer for Trtllm {
                 logprobs: logprobs(beat.asked, beat.ids),
                 matched_token_id,
             };
-            messages.extend([response(None, Some(complete)), Message::Trailers(trailers(0, ""))]);
+            messages.extend([
+                response(None, Some(complete)),
+                Message::Trailers(trailers(0, "")),
+            ]);
         }
         messages
     }
@@ -129,28 +157,45 @@ impl Writer for Trtllm {
 }
 
 fn logprobs(asked: &Asked, ids: &[u32]) -> Vec<TokenLogprob> {
-    let Some(top) = asked.logprobs else { return Vec::new() };
+    let Some(top) = asked.logprobs else {
+        return Vec::new();
+    };
     let position = |&id: &u32| {
-        let top =
-            top_logprobs(top).chain([(id, logprob(id))]).map(|(token_id, logprob)| TopLogprob { token_id, logprob });
-        TokenLogprob { token_id: id, logprob: logprob(id), top_logprobs: top.collect() }
+        let top = top_logprobs(top)
+            .chain([(id, logprob(id))])
+            .map(|(token_id, logprob)| TopLogprob { token_id, logprob });
+        TokenLogprob {
+            token_id: id,
+            logprob: logprob(id),
+            top_logprobs: top.collect(),
+        }
     };
     ids.iter().map(position).collect()
 }
 
 pub(crate) fn framed(message: &[u8]) -> Bytes {
-    [&[0][..], &(message.len() as u32).to_be_bytes(), message].concat().into()
+    [&[0][..], &(message.len() as u32).to_be_bytes(), message]
+        .concat()
+        .into()
 }
 
 fn trailers(code: u16, message: &str) -> HeaderMap {
     let mut trailers = HeaderMap::new();
     trailers.insert("grpc-status", code.into());
-    trailers.insert("grpc-message", HeaderValue::from_str(message).expect("a message in ASCII"));
+    trailers.insert(
+        "grpc-message",
+        HeaderValue::from_str(message).expect("a message in ASCII"),
+    );
     trailers
 }
 
 fn unary(message: &impl prost::Message) -> Response {
-    let frames = [Frame::data(framed(&message.encode_to_vec())), Frame::trailers(trailers(0, ""))];
-    let body = Body::new(StreamBody::new(stream::iter(frames.map(Ok::<_, Infallible>))));
+    let frames = [
+        Frame::data(framed(&message.encode_to_vec())),
+        Frame::trailers(trailers(0, "")),
+    ];
+    let body = Body::new(StreamBody::new(stream::iter(
+        frames.map(Ok::<_, Infallible>),
+    )));
     ([(CONTENT_TYPE, "application/grpc")], body).into_response()
 }

@@ -59,7 +59,8 @@ impl Dialect {
             Place::Postgres(url) => Ok((&POSTGRES, url.to_string())),
             Place::Sqlite(path) => {
                 create_private(path)?;
-                let url = Url::from_file_path(path).map_err(|()| Error::Location("the path is not valid".into()))?;
+                let url = Url::from_file_path(path)
+                    .map_err(|()| Error::Location("the path is not valid".into()))?;
                 Ok((&SQLITE, format!("sqlite://{}", url.path())))
             }
         }

@@ -44,7 +44,9 @@ impl Database {
                 .max_connections(size)
                 .acquire_timeout(CONNECT_TIMEOUT)
                 .test_before_acquire(dialect.is_remote)
-                .after_connect(|connection, _| Box::pin(async { connection.execute(dialect.session).await.map(drop) }))
+                .after_connect(|connection, _| {
+                    Box::pin(async { connection.execute(dialect.session).await.map(drop) })
+                })
                 // Each connection would otherwise keep room for the largest response that it ever carried.
                 .after_release(|connection, _| {
                     connection.shrink_buffers();
@@ -55,11 +57,18 @@ impl Database {
         };
         let (readers, writers) = (pool(dialect.readers)?, pool(dialect.writers)?);
         let writer = Writer::spawn(writers.clone(), dialect);
-        Ok(Self { dialect, readers, writers, writer, migrated: OnceCell::new() })
+        Ok(Self {
+            dialect,
+            readers,
+            writers,
+            writer,
+            migrated: OnceCell::new(),
+        })
     }
 
     pub(crate) async fn rows<R: Row>(&self, statement: Statement) -> Result<Vec<R>> {
-        self.in_time(async { statement.rows(&self.readers).await }).await
+        self.in_time(async { statement.rows(&self.readers).await })
+            .await
     }
 
     /// Commits the statements together. The first is a guard: if it changes no row, the rest are left out, and the
@@ -75,7 +84,10 @@ impl Database {
 
     /// Begins a transaction while no other of its kind is open on any server. Use it [`in_time`](Self::in_time).
     pub(crate) async fn exclusive(&self) -> Result<Transaction<'static, Any>> {
-        self.writers.begin_with(self.dialect.begin_exclusive).await.map_err(Error::database)
+        self.writers
+            .begin_with(self.dialect.begin_exclusive)
+            .await
+            .map_err(Error::database)
     }
 
     /// Does work on a database that is migrated, and gives up on one that hangs.
@@ -83,7 +95,9 @@ impl Database {
         within_timeout(async {
             if !self.migrated.initialized() {
                 self.probe().await.map_err(Error::database)?;
-                self.migrated.get_or_try_init(|| schema::migrate(self)).await?;
+                self.migrated
+                    .get_or_try_init(|| schema::migrate(self))
+                    .await?;
             }
             work.await
         })
@@ -108,5 +122,7 @@ impl Database {
 
 async fn within_timeout<T>(work: impl Future<Output = Result<T>>) -> Result<T> {
     let too_slow = |_| Error::Unavailable(format!("no answer in {} s", TIMEOUT.as_secs()));
-    tokio::time::timeout(TIMEOUT, work).await.map_err(too_slow)?
+    tokio::time::timeout(TIMEOUT, work)
+        .await
+        .map_err(too_slow)?
 }

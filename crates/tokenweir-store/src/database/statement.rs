@@ -30,20 +30,38 @@ pub(crate) enum Argument {
 
 impl Statement {
     /// Returns whether it changed any row.
-    pub(crate) async fn run<'c>(&self, executor: impl Executor<'c, Database = Any>) -> Result<bool> {
-        Ok(self.query().execute(executor).await.map_err(Error::database)?.rows_affected() > 0)
+    pub(crate) async fn run<'c>(
+        &self,
+        executor: impl Executor<'c, Database = Any>,
+    ) -> Result<bool> {
+        Ok(self
+            .query()
+            .execute(executor)
+            .await
+            .map_err(Error::database)?
+            .rows_affected()
+            > 0)
     }
 
-    pub(crate) async fn rows<'c, R: Row>(&self, executor: impl Executor<'c, Database = Any>) -> Result<Vec<R>> {
-        self.query().try_map(|row| R::from_row(&row)).fetch_all(executor).await.map_err(Error::database)
+    pub(crate) async fn rows<'c, R: Row>(
+        &self,
+        executor: impl Executor<'c, Database = Any>,
+    ) -> Result<Vec<R>> {
+        self.query()
+            .try_map(|row| R::from_row(&row))
+            .fetch_all(executor)
+            .await
+            .map_err(Error::database)
     }
 
     fn query(&self) -> Query<'static, Any, AnyArguments> {
-        self.arguments.iter().fold(sqlx::query(self.text), |query, argument| match argument {
-            Argument::Text(text) => query.bind(text.clone()),
-            Argument::Integer(integer) => query.bind(*integer),
-            Argument::Blob(blob) => query.bind(blob.clone()),
-        })
+        self.arguments
+            .iter()
+            .fold(sqlx::query(self.text), |query, argument| match argument {
+                Argument::Text(text) => query.bind(text.clone()),
+                Argument::Integer(integer) => query.bind(*integer),
+                Argument::Blob(blob) => query.bind(blob.clone()),
+            })
     }
 }
 

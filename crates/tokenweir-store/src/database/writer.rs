@@ -46,17 +46,22 @@ impl Writer {
     pub(super) async fn write(&self, statements: Vec<Statement>) -> Result<bool> {
         let (done, result) = oneshot::channel();
         _ = self.0.send(Write { statements, done }).await;
-        result.await.unwrap_or_else(|_| Err(Error::Failed("the store is closed".into())))
+        result
+            .await
+            .unwrap_or_else(|_| Err(Error::Failed("the store is closed".into())))
     }
 }
 
 async fn settle(mut batch: Vec<Write>, pool: &AnyPool, dialect: &Dialect) {
     batch.retain(Write::is_awaited);
     match commit(&batch, pool, dialect).await {
-        Ok(results) => batch.into_iter().zip(results).for_each(|(write, result)| _ = write.done.send(Ok(result))),
-        Err(error) if error.is_transient() => {
-            batch.into_iter().for_each(|write| _ = write.done.send(Err(error.clone())))
-        }
+        Ok(results) => batch
+            .into_iter()
+            .zip(results)
+            .for_each(|(write, result)| _ = write.done.send(Ok(result))),
+        Err(error) if error.is_transient() => batch
+            .into_iter()
+            .for_each(|write| _ = write.done.send(Err(error.clone()))),
         // One write must not fail the others. This also retries a write that lost a race with a removal.
         Err(_) => {
             for write in batch {
@@ -69,11 +74,16 @@ async fn settle(mut batch: Vec<Write>, pool: &AnyPool, dialect: &Dialect) {
 
 async fn commit(batch: &[Write], pool: &AnyPool, dialect: &Dialect) -> Result<Vec<bool>> {
     within_timeout(async {
-        let mut transaction = pool.begin_with(dialect.begin).await.map_err(Error::database)?;
+        let mut transaction = pool
+            .begin_with(dialect.begin)
+            .await
+            .map_err(Error::database)?;
         let mut results = Vec::with_capacity(batch.len());
         for write in batch {
             // Its caller may have given up while a connection was made.
-            results.push(write.is_awaited() && run_guarded(&write.statements, &mut transaction).await?);
+            results.push(
+                write.is_awaited() && run_guarded(&write.statements, &mut transaction).await?,
+            );
         }
         transaction.commit().await.map_err(Error::database)?;
         Ok(results)

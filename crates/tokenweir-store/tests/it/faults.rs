@@ -21,28 +21,48 @@ fn last_event(events: &str) -> Value {
 #[tokio::test]
 async fn the_response_of_a_server_that_is_gone_reads_as_failed() {
     for database in Database::all().await {
-        let (maker, other) = (database.open_with(short_lease).await, database.open_with(short_lease).await);
+        let (maker, other) = (
+            database.open_with(short_lease).await,
+            database.open_with(short_lease).await,
+        );
         let (sample, unwanted) = (Sample::new("a", None), Sample::new("b", None));
         let recordings = [sample.begin(&maker).await, unwanted.begin(&maker).await];
         recordings[0].append(sample.event(0).as_bytes());
-        Box::pin(other.follow(OWNER, "a", 0).await.unwrap()).next().await;
+        Box::pin(other.follow(OWNER, "a", 0).await.unwrap())
+            .next()
+            .await;
         tokio::time::sleep(Duration::from_millis(1500)).await;
-        assert_eq!(status_of(&other, "a").await, "in_progress", "its server is alive");
+        assert_eq!(
+            status_of(&other, "a").await,
+            "in_progress",
+            "its server is alive"
+        );
 
         // As if its server died before it could act on a cancellation.
-        database.execute("UPDATE responses SET cancel_asked = 1 WHERE id = 'b'").await;
+        database
+            .execute("UPDATE responses SET cancel_asked = 1 WHERE id = 'b'")
+            .await;
         maker.close().await;
         let events = events_of(&other, "a", 0).await;
         assert!(events.starts_with(&sample.event(0)));
         let ending = last_event(&events);
-        assert_eq!((&ending["type"], &ending["sequence_number"]), (&"response.failed".into(), &1.into()));
+        assert_eq!(
+            (&ending["type"], &ending["sequence_number"]),
+            (&"response.failed".into(), &1.into())
+        );
         assert_eq!(ending["response"]["error"]["code"], "server_error");
         assert_eq!(ending["response"].to_string(), text_of(&other, "a").await);
-        assert_eq!(last_event(&events_of(&other, "a", 9).await)["sequence_number"], 9);
+        assert_eq!(
+            last_event(&events_of(&other, "a", 9).await)["sequence_number"],
+            9
+        );
 
         other.cancel(OWNER, "b").await.unwrap();
         assert_eq!(status_of(&other, "b").await, "cancelled");
-        assert_eq!(last_event(&events_of(&other, "b", 0).await)["code"], "response_cancelled");
+        assert_eq!(
+            last_event(&events_of(&other, "b", 0).await)["code"],
+            "response_cancelled"
+        );
     }
 }
 
@@ -61,7 +81,9 @@ async fn a_response_that_was_given_up_stays_failed() {
         let store = database.open().await;
         let sample = Sample::new("a", None);
         let recording = sample.begin(&store).await;
-        database.execute("UPDATE responses SET state = 'abandoned'").await;
+        database
+            .execute("UPDATE responses SET state = 'abandoned'")
+            .await;
         assert_matches!(sample.finish(&recording).await, Err(Error::Abandoned));
         assert_eq!(status_of(&store, "a").await, "failed");
     }
@@ -74,7 +96,10 @@ async fn a_locked_sqlite_file_fails_writes_until_it_is_free() {
     let sample = Sample::new("a", None).save(&store).await;
     let mut locker = database.connect().await;
     locker.execute("BEGIN IMMEDIATE").await.unwrap();
-    assert_matches!(Sample::new("b", None).try_begin(&store).await.map(drop), Err(Error::Unavailable(_)));
+    assert_matches!(
+        Sample::new("b", None).try_begin(&store).await.map(drop),
+        Err(Error::Unavailable(_))
+    );
     assert_eq!(text_of(&store, "a").await, sample.last());
     locker.execute("ROLLBACK").await.unwrap();
     Sample::new("c", None).save(&store).await;
@@ -87,7 +112,11 @@ async fn a_write_that_was_given_up_is_not_made_once_the_database_is_free() {
     let mut locker = database.connect().await;
     locker.execute("BEGIN IMMEDIATE").await.unwrap();
     let sample = Sample::new("a", None);
-    assert!(tokio::time::timeout(Duration::from_millis(200), sample.try_begin(&store)).await.is_err());
+    assert!(
+        tokio::time::timeout(Duration::from_millis(200), sample.try_begin(&store))
+            .await
+            .is_err()
+    );
     locker.execute("ROLLBACK").await.unwrap();
     Sample::new("b", None).save(&store).await;
     assert_matches!(store.get(OWNER, "a").await, Err(Error::NotFound));
@@ -99,7 +128,9 @@ fn relay(listener: TcpListener, server: String) -> JoinSet<()> {
         let mut connections = JoinSet::new();
         while let Ok((mut client, _)) = listener.accept().await {
             let mut server = TcpStream::connect(&server).await.unwrap();
-            connections.spawn(async move { tokio::io::copy_bidirectional(&mut client, &mut server).await });
+            connections.spawn(async move {
+                tokio::io::copy_bidirectional(&mut client, &mut server).await
+            });
         }
     }])
 }
@@ -113,7 +144,9 @@ fn bind(address: SocketAddr) -> TcpSocket {
 
 #[tokio::test]
 async fn postgres_may_be_down_at_the_start_and_restart_later() {
-    let Some(mut database) = Database::postgres().await else { return };
+    let Some(mut database) = Database::postgres().await else {
+        return;
+    };
     let url = url::Url::parse(&database.url).unwrap();
     let server = url[url::Position::BeforeHost..url::Position::AfterPort].to_owned();
     // Bound but not listening, so the port stays ours and refuses connections.
@@ -122,9 +155,15 @@ async fn postgres_may_be_down_at_the_start_and_restart_later() {
     database.url = database.url.replace(&server, &address.to_string());
     let start = || relay(bind(address).listen(64).unwrap(), server.clone());
 
-    let (store, other) = tokio::join!(database.open_with(short_lease), database.open_with(short_lease));
+    let (store, other) = tokio::join!(
+        database.open_with(short_lease),
+        database.open_with(short_lease)
+    );
     let sample = Sample::new("a", None);
-    assert_matches!(sample.try_begin(&store).await.map(drop), Err(Error::Unavailable(_)));
+    assert_matches!(
+        sample.try_begin(&store).await.map(drop),
+        Err(Error::Unavailable(_))
+    );
 
     let mut running = start();
     let recording = sample.begin(&store).await;
@@ -135,8 +174,14 @@ async fn postgres_may_be_down_at_the_start_and_restart_later() {
         tokio::time::sleep(Duration::from_secs(4)).await;
         start()
     };
-    let (finished, followed, _running) =
-        tokio::join!(sample.finish(&recording), futures_util::TryStreamExt::try_concat(followed), restart);
+    let (finished, followed, _running) = tokio::join!(
+        sample.finish(&recording),
+        futures_util::TryStreamExt::try_concat(followed),
+        restart
+    );
     finished.unwrap();
-    assert_eq!(followed.unwrap(), (sample.event(0) + &sample.terminal_event()).as_bytes());
+    assert_eq!(
+        followed.unwrap(),
+        (sample.event(0) + &sample.terminal_event()).as_bytes()
+    );
 }

@@ -11,7 +11,11 @@ async fn followers_get_every_event_once_from_wherever_they_start() {
     for database in Database::all().await {
         let (maker, follower) = (database.open().await, database.open().await);
         let sample = Sample::new("a", None);
-        let events = Vec::from_iter((0..300).map(|number| sample.event(number)).chain([sample.terminal_event()]));
+        let events = Vec::from_iter(
+            (0..300)
+                .map(|number| sample.event(number))
+                .chain([sample.terminal_event()]),
+        );
         let recording = sample.begin(&maker).await;
         let make = async {
             let mut random = StdRng::seed_from_u64(2);
@@ -21,11 +25,18 @@ async fn followers_get_every_event_once_from_wherever_they_start() {
             }
             sample.finish(&recording).await.unwrap();
         };
-        let (_, whole, late) = tokio::join!(make, events_of(&follower, "a", 0), events_of(&follower, "a", 200));
+        let (_, whole, late) = tokio::join!(
+            make,
+            events_of(&follower, "a", 0),
+            events_of(&follower, "a", 200)
+        );
         assert_eq!((whole, late), (events.concat(), events[200..].concat()));
 
         for first in (0..=301).step_by(43).chain([299, 300]) {
-            assert_eq!(events_of(&follower, "a", first as u64).await, events[first..].concat());
+            assert_eq!(
+                events_of(&follower, "a", first as u64).await,
+                events[first..].concat()
+            );
         }
         assert_eq!(events_of(&follower, "a", u64::MAX).await, "");
     }
@@ -38,9 +49,14 @@ async fn events_are_saved_together_while_the_response_runs() {
         let sample = Sample::new("a", None);
         let recording = sample.begin(&maker).await;
         let events = Vec::from_iter((0..1000).map(|number| sample.event(number)));
-        events.iter().for_each(|event| recording.append(event.as_bytes()));
+        events
+            .iter()
+            .for_each(|event| recording.append(event.as_bytes()));
         let mut stream = Box::pin(follower.follow(OWNER, "a", 0).await.unwrap());
-        assert_eq!(stream.next().await.unwrap().unwrap(), events.concat().as_bytes());
+        assert_eq!(
+            stream.next().await.unwrap().unwrap(),
+            events.concat().as_bytes()
+        );
         assert_eq!(database.number("SELECT count(*) FROM events").await, 1);
     }
 }
@@ -54,9 +70,14 @@ async fn an_ending_may_be_repeated_but_not_replaced() {
         recording.append(sample.event(0).as_bytes());
         sample.finish(&recording).await.unwrap();
         sample.finish(&recording).await.unwrap();
-        let other = recording.finish(br#"{"status":"failed","output":[]}"#, b"data: {}\n\n").await;
+        let other = recording
+            .finish(br#"{"status":"failed","output":[]}"#, b"data: {}\n\n")
+            .await;
         assert_matches!(other, Err(Error::Abandoned));
         assert_eq!(text_of(&store, "a").await, sample.last());
-        assert_eq!(events_of(&store, "a", 0).await, sample.event(0) + &sample.terminal_event());
+        assert_eq!(
+            events_of(&store, "a", 0).await,
+            sample.event(0) + &sample.terminal_event()
+        );
     }
 }

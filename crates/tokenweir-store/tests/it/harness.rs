@@ -16,20 +16,29 @@ pub(crate) struct Database {
 impl Database {
     pub(crate) fn sqlite() -> Self {
         let folder = tempfile::tempdir().unwrap();
-        Self { url: format!("sqlite://{}/store.db", folder.path().display()), folder }
+        Self {
+            url: format!("sqlite://{}/store.db", folder.path().display()),
+            folder,
+        }
     }
 
     pub(crate) async fn postgres() -> Option<Self> {
         let server = std::env::var("TOKENWEIR_TEST_POSTGRES").ok()?;
         let schema = format!("test_{}", rand::random::<u64>());
         let url = format!("{server}?options=-csearch_path%3D{schema}");
-        let database = Self { url, folder: tempfile::tempdir().unwrap() };
+        let database = Self {
+            url,
+            folder: tempfile::tempdir().unwrap(),
+        };
         database.execute(&format!("CREATE SCHEMA {schema}")).await;
         Some(database)
     }
 
     pub(crate) async fn all() -> Vec<Self> {
-        [Self::sqlite()].into_iter().chain(Self::postgres().await).collect()
+        [Self::sqlite()]
+            .into_iter()
+            .chain(Self::postgres().await)
+            .collect()
     }
 
     pub(crate) async fn open(&self) -> Store {
@@ -39,7 +48,9 @@ impl Database {
     pub(crate) async fn open_with(&self, change: impl FnOnce(&mut Settings)) -> Store {
         let mut settings = Settings::default();
         change(&mut settings);
-        Store::open(&self.url.parse().unwrap(), settings).await.unwrap()
+        Store::open(&self.url.parse().unwrap(), settings)
+            .await
+            .unwrap()
     }
 
     pub(crate) async fn connect(&self) -> AnyConnection {
@@ -48,11 +59,18 @@ impl Database {
     }
 
     pub(crate) async fn execute(&self, sql: &str) {
-        self.connect().await.execute(AssertSqlSafe(sql)).await.unwrap();
+        self.connect()
+            .await
+            .execute(AssertSqlSafe(sql))
+            .await
+            .unwrap();
     }
 
     pub(crate) async fn number(&self, sql: &str) -> i64 {
-        sqlx::query_scalar(AssertSqlSafe(sql)).fetch_one(&mut self.connect().await).await.unwrap()
+        sqlx::query_scalar(AssertSqlSafe(sql))
+            .fetch_one(&mut self.connect().await)
+            .await
+            .unwrap()
     }
 
     /// The bytes of all the JSON in it.
@@ -74,12 +92,12 @@ pub(crate) struct Sample {
     pub(crate) output: Vec<Value>,
 }
 
-pub(crate) const ODD_TEXT: &str = "nul \0 marks \u{1}\u{10}\u{11} \\u0000 '; DROP TABLE turns; -- \n\n 🦭 \u{ffff}";
+pub(crate) const ODD_TEXT: &str =
+    "nul \0 marks \u{1}\u{10}\u{11} \\u0000 '; DROP TABLE turns; -- \n\n 🦭 \u{ffff}";
 
 impl Sample {
     pub(crate) fn new(id: &str, previous: Option<&str>) -> Self {
-        let item =
-            |role: &str| json!({"id": format!("{role}_{id}"), "role": role, "content": format!("{id} {ODD_TEXT}")});
+        let item = |role: &str| json!({"id": format!("{role}_{id}"), "role": role, "content": format!("{id} {ODD_TEXT}")});
         Self {
             id: id.into(),
             previous: previous.map(Into::into),
@@ -89,7 +107,10 @@ impl Sample {
     }
 
     fn body(&self, status: &str, output: &[Value]) -> String {
-        let (instructions, tools) = (json!(ODD_TEXT.repeat(100)), json!(vec![json!({"name": "tool"}); 500]));
+        let (instructions, tools) = (
+            json!(ODD_TEXT.repeat(100)),
+            json!(vec![json!({"name": "tool"}); 500]),
+        );
         // Written by hand, with what no JSON library would write back the same way.
         format!(
             r#"{{"id":"{}", "top_p":1.50e0,"instructions":{instructions},"tools":{tools},"status":"{status}","output":{}}}"#,
@@ -108,15 +129,25 @@ impl Sample {
 
     /// Event number `number`. The first repeats the echoes, as `response.created` does.
     pub(crate) fn event(&self, number: usize) -> String {
-        let response = if number == 0 { self.first() } else { "null".into() };
+        let response = if number == 0 {
+            self.first()
+        } else {
+            "null".into()
+        };
         format!("event: e\ndata: {{\"response\":{response},\"sequence_number\":{number}}}\n\n")
     }
 
     pub(crate) fn terminal_event(&self) -> String {
-        format!("event: response.completed\ndata: {{\"response\":{}}}\n\n", self.last())
+        format!(
+            "event: response.completed\ndata: {{\"response\":{}}}\n\n",
+            self.last()
+        )
     }
 
-    pub(crate) async fn try_begin(&self, store: &Store) -> Result<Recording, tokenweir_store::Error> {
+    pub(crate) async fn try_begin(
+        &self,
+        store: &Store,
+    ) -> Result<Recording, tokenweir_store::Error> {
         let first = self.first();
         let mut new = NewResponse::new(OWNER, &self.id, first.as_bytes());
         (new.input, new.previous, new.keeps_events) = (&self.input, self.previous.as_deref(), true);
@@ -128,7 +159,9 @@ impl Sample {
     }
 
     pub(crate) async fn finish(&self, recording: &Recording) -> Result<(), tokenweir_store::Error> {
-        recording.finish(self.last().as_bytes(), self.terminal_event().as_bytes()).await
+        recording
+            .finish(self.last().as_bytes(), self.terminal_event().as_bytes())
+            .await
     }
 
     pub(crate) async fn save(self, store: &Store) -> Self {
@@ -140,7 +173,12 @@ impl Sample {
 }
 
 pub(crate) fn items_of<'a>(chain: impl IntoIterator<Item = &'a Sample>) -> Vec<Value> {
-    chain.into_iter().flat_map(|sample| [&sample.input, &sample.output]).flatten().cloned().collect()
+    chain
+        .into_iter()
+        .flat_map(|sample| [&sample.input, &sample.output])
+        .flatten()
+        .cloned()
+        .collect()
 }
 
 pub(crate) async fn text_of(store: &Store, id: &str) -> String {
@@ -152,7 +190,8 @@ pub(crate) async fn status_of(store: &Store, id: &str) -> Value {
 }
 
 pub(crate) async fn events_of(store: &Store, id: &str, first: u64) -> String {
-    let frames = futures_util::TryStreamExt::try_concat(store.follow(OWNER, id, first).await.unwrap());
+    let frames =
+        futures_util::TryStreamExt::try_concat(store.follow(OWNER, id, first).await.unwrap());
     String::from_utf8(frames.await.unwrap()).unwrap()
 }
 

@@ -10,13 +10,22 @@ async fn another_server_reads_a_response_byte_for_byte() {
         let sample = Sample::new("a", None);
         let recording = sample.begin(&maker).await;
         assert_eq!(text_of(&reader, "a").await, sample.first());
-        assert_matches!(reader.conversation(OWNER, "a").await, Err(Error::InProgress));
+        assert_matches!(
+            reader.conversation(OWNER, "a").await,
+            Err(Error::InProgress)
+        );
 
         sample.finish(&recording).await.unwrap();
         assert_eq!(text_of(&reader, "a").await, sample.last());
         assert_eq!(reader.input(OWNER, "a").await.unwrap(), sample.input);
-        let found = reader.items(OWNER, &["assistant_a", "unknown"]).await.unwrap();
-        assert_eq!(Vec::from_iter(found), [("assistant_a".to_owned(), sample.output[0].clone())]);
+        let found = reader
+            .items(OWNER, &["assistant_a", "unknown"])
+            .await
+            .unwrap();
+        assert_eq!(
+            Vec::from_iter(found),
+            [("assistant_a".to_owned(), sample.output[0].clone())]
+        );
     }
 }
 
@@ -25,14 +34,28 @@ async fn only_its_owner_reaches_a_response() {
     for database in Database::all().await {
         let store = database.open().await;
         let sample = Sample::new("a", None).save(&store).await;
-        for (owner, id) in [("mallory", "a"), (OWNER, "b"), (OWNER, "a\0"), (OWNER, "' OR ''='")] {
+        for (owner, id) in [
+            ("mallory", "a"),
+            (OWNER, "b"),
+            (OWNER, "a\0"),
+            (OWNER, "' OR ''='"),
+        ] {
             assert_matches!(store.get(owner, id).await, Err(Error::NotFound));
             assert_matches!(store.input(owner, id).await, Err(Error::NotFound));
             assert_matches!(store.conversation(owner, id).await, Err(Error::NotFound));
-            assert_matches!(store.follow(owner, id, 0).await.map(drop), Err(Error::NotFound));
+            assert_matches!(
+                store.follow(owner, id, 0).await.map(drop),
+                Err(Error::NotFound)
+            );
             assert_matches!(store.cancel(owner, id).await, Err(Error::NotFound));
             assert_matches!(store.delete(owner, id).await, Err(Error::NotFound));
-            assert!(store.items(owner, &[&format!("assistant_{id}")]).await.unwrap().is_empty());
+            assert!(
+                store
+                    .items(owner, &[&format!("assistant_{id}")])
+                    .await
+                    .unwrap()
+                    .is_empty()
+            );
         }
         assert_eq!(text_of(&store, "a").await, sample.last());
     }
@@ -79,10 +102,19 @@ async fn another_server_cancels_and_deletes_a_running_response() {
 async fn a_response_without_events_cannot_be_followed() {
     for database in Database::all().await {
         let store = database.open().await;
-        let recording = store.begin(NewResponse::new(OWNER, "a", b"{}")).await.unwrap();
+        let recording = store
+            .begin(NewResponse::new(OWNER, "a", b"{}"))
+            .await
+            .unwrap();
         recording.append(b"data: {}\n\n");
-        recording.finish(br#"{"output":[]}"#, b"data: {}\n\n").await.unwrap();
-        assert_matches!(store.follow(OWNER, "a", 0).await.map(drop), Err(Error::NoEvents));
+        recording
+            .finish(br#"{"output":[]}"#, b"data: {}\n\n")
+            .await
+            .unwrap();
+        assert_matches!(
+            store.follow(OWNER, "a", 0).await.map(drop),
+            Err(Error::NoEvents)
+        );
         assert_eq!(database.number("SELECT count(*) FROM events").await, 0);
     }
 }

@@ -12,8 +12,14 @@ use super::files::BOM;
 use super::source::{Loaded, Overrides, Source};
 
 /// Answers each line of standard input. A line that names no format and no template uses `default`.
-pub(super) fn answer_each(default: Source, answer: impl Fn(Value, &mut Loaded) -> Result<Value>) -> Result<()> {
-    let mut sources = Sources { default, loaded: HashMap::new() };
+pub(super) fn answer_each(
+    default: Source,
+    answer: impl Fn(Value, &mut Loaded) -> Result<Value>,
+) -> Result<()> {
+    let mut sources = Sources {
+        default,
+        loaded: HashMap::new(),
+    };
     let mut stdout = io::stdout().lock();
     for (number, line) in (1..).zip(io::stdin().lock().split(b'\n')) {
         let line = line.context("cannot read standard input")?;
@@ -23,12 +29,17 @@ pub(super) fn answer_each(default: Source, answer: impl Fn(Value, &mut Loaded) -
         }
         let case = serde_json::from_slice::<Map<_, _>>(line).map(Value::Object);
         let id = case.as_ref().map_or(Value::Null, |case| case["id"].clone());
-        let result = case.with_context(|| format!("line {number} is not a JSON object")).and_then(|case| {
-            let loaded = sources.for_case(&case)?;
-            answer(case, loaded)
-        });
+        let result = case
+            .with_context(|| format!("line {number} is not a JSON object"))
+            .and_then(|case| {
+                let loaded = sources.for_case(&case)?;
+                answer(case, loaded)
+            });
         let mut result = result.unwrap_or_else(|error| json!({"error": format!("{error:#}")}));
-        result.as_object_mut().expect("a result is an object").shift_insert(0, "id".into(), id);
+        result
+            .as_object_mut()
+            .expect("a result is an object")
+            .shift_insert(0, "id".into(), id);
         stdout.write_all(format!("{result}\n").as_bytes())?;
     }
     Ok(())
@@ -54,15 +65,26 @@ struct SourceKeys {
 
 /// The source that a case names, or else `default`.
 pub(super) fn source_of(case: &Value, default: &Source) -> Result<Source> {
-    let SourceKeys { format, template, special_tokens } = read_keys(case)?;
+    let SourceKeys {
+        format,
+        template,
+        special_tokens,
+    } = read_keys(case)?;
     let mut source = match (format, template) {
         (None, None) => default.clone(),
-        (format, chat_template) => {
-            Source { overrides: Overrides { format, chat_template, ..Overrides::default() }, ..Source::default() }
-        }
+        (format, chat_template) => Source {
+            overrides: Overrides {
+                format,
+                chat_template,
+                ..Overrides::default()
+            },
+            ..Source::default()
+        },
     };
     let special_tokens = special_tokens.into_iter().flatten();
-    source.special_tokens = special_tokens.filter_map(|(name, token)| Some((name, token?))).collect();
+    source.special_tokens = special_tokens
+        .filter_map(|(name, token)| Some((name, token?)))
+        .collect();
     Ok(source)
 }
 

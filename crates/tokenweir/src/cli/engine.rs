@@ -16,7 +16,12 @@ use crate::server::{Backend, parse_seconds};
 pub(super) struct Args {
     /// A worker that runs the model, of kind vllm, sglang, trtllm or llama.cpp. Repeat it for more [default: the
     /// embedded engine]
-    #[arg(long, env = "TOKENWEIR_ENGINE", value_name = "KIND=URL", value_delimiter = ',')]
+    #[arg(
+        long,
+        env = "TOKENWEIR_ENGINE",
+        value_name = "KIND=URL",
+        value_delimiter = ','
+    )]
     engine: Vec<EngineAddress>,
 
     /// A file of workers, one KIND=URL a line, which is read again when it changes
@@ -24,16 +29,31 @@ pub(super) struct Args {
     engines_file: Option<PathBuf>,
 
     /// The API key that the workers ask for
-    #[arg(long, env = "TOKENWEIR_ENGINE_API_KEY", value_name = "KEY", hide_env_values = true)]
+    #[arg(
+        long,
+        env = "TOKENWEIR_ENGINE_API_KEY",
+        value_name = "KEY",
+        hide_env_values = true
+    )]
     engine_api_key: Option<String>,
 
     /// How long a worker may take to its first token, queue included
-    #[arg(long, env = "TOKENWEIR_FIRST_TOKEN_TIMEOUT", value_name = "SECONDS", default_value = "300")]
+    #[arg(
+        long,
+        env = "TOKENWEIR_FIRST_TOKEN_TIMEOUT",
+        value_name = "SECONDS",
+        default_value = "300"
+    )]
     #[arg(value_parser = parse_seconds)]
     first_token_timeout: Duration,
 
     /// How long a worker may take to each further token
-    #[arg(long, env = "TOKENWEIR_NEXT_TOKEN_TIMEOUT", value_name = "SECONDS", default_value = "60")]
+    #[arg(
+        long,
+        env = "TOKENWEIR_NEXT_TOKEN_TIMEOUT",
+        value_name = "SECONDS",
+        default_value = "60"
+    )]
     #[arg(value_parser = parse_seconds)]
     next_token_timeout: Duration,
 }
@@ -45,7 +65,8 @@ pub(super) async fn start(
     context_length: Option<u32>,
 ) -> Result<Backend> {
     if args.engine.is_empty() && args.engines_file.is_none() {
-        return tokio::task::block_in_place(|| embedded(checkpoint, lexicon, context_length)).map(Backend::Embedded);
+        return tokio::task::block_in_place(|| embedded(checkpoint, lexicon, context_length))
+            .map(Backend::Embedded);
     }
     let mut options = PoolOptions::default();
     options.engines = args.engine;
@@ -53,12 +74,22 @@ pub(super) async fn start(
     options.api_key = args.engine_api_key;
     options.first_token_timeout = args.first_token_timeout;
     options.next_token_timeout = args.next_token_timeout;
-    Ok(Backend::Pool(Pool::start(lexicon.vocabulary().clone(), lexicon.end_ids(), options).await?))
+    Ok(Backend::Pool(
+        Pool::start(lexicon.vocabulary().clone(), lexicon.end_ids(), options).await?,
+    ))
 }
 
 #[cfg(feature = "embedded")]
-fn embedded(checkpoint: &Checkpoint, lexicon: &Lexicon, context_length: Option<u32>) -> Result<Box<dyn Engine>> {
-    Ok(Box::new(tokenweir_embedded::Embedded::load(checkpoint, lexicon, context_length)?))
+fn embedded(
+    checkpoint: &Checkpoint,
+    lexicon: &Lexicon,
+    context_length: Option<u32>,
+) -> Result<Box<dyn Engine>> {
+    Ok(Box::new(tokenweir_embedded::Embedded::load(
+        checkpoint,
+        lexicon,
+        context_length,
+    )?))
 }
 
 #[cfg(not(feature = "embedded"))]

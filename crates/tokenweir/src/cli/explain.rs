@@ -48,8 +48,8 @@ pub(super) fn run(args: Args) -> Result<()> {
 impl Args {
     fn explain(&self) -> Result<Explanation> {
         if self.case {
-            let line: Map<_, _> =
-                serde_json::from_str(&read_stdin()?).context("the input is not one line of a case file")?;
+            let line: Map<_, _> = serde_json::from_str(&read_stdin()?)
+                .context("the input is not one line of a case file")?;
             let line = Value::Object(line);
             let loaded = source_of(&line, &self.reading.source)?.load()?;
             return Ok(Explanation::of_text(&loaded.lexicon, &Case::read(line)?));
@@ -58,8 +58,13 @@ impl Args {
             Some(model) => self.explain_tokens(&model),
             None if self.ids => bail!("--ids needs a model, whose tokenizer knows them"),
             None => {
-                let Loaded { lexicon, template, .. } = self.reading.source.load()?;
-                Ok(Explanation::of_text(&lexicon, &self.reading.read_case(template.as_ref())?))
+                let Loaded {
+                    lexicon, template, ..
+                } = self.reading.source.load()?;
+                Ok(Explanation::of_text(
+                    &lexicon,
+                    &self.reading.read_case(template.as_ref())?,
+                ))
             }
         }
     }
@@ -69,7 +74,8 @@ impl Args {
         if !self.ids {
             return Ok(Explanation::of_tokenized(model, &case)?);
         }
-        let ids: Vec<u32> = serde_json::from_str(&case.chunks.concat()).context("the input is not a list of ids")?;
+        let ids: Vec<u32> = serde_json::from_str(&case.chunks.concat())
+            .context("the input is not a list of ids")?;
         let size = model.lexicon().vocabulary().len();
         if let Some(id) = ids.iter().find(|&&id| id as usize >= size) {
             bail!("token id {id} is beyond the model's {size} tokens");

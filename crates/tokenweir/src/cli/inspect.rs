@@ -18,8 +18,21 @@ pub(super) fn run(args: Args) -> Result<()> {
     let format = loaded.lexicon.format();
     let mut out = io::stdout().lock();
     if let Some(detection) = &loaded.detection {
-        writeln!(out, "# Format:    {} ({})", format.name(), detection.reason())?;
-        writeln!(out, "# Reasoning: {}", if format.has_reasoning() { "yes" } else { "none found" })?;
+        writeln!(
+            out,
+            "# Format:    {} ({})",
+            format.name(),
+            detection.reason()
+        )?;
+        writeln!(
+            out,
+            "# Reasoning: {}",
+            if format.has_reasoning() {
+                "yes"
+            } else {
+                "none found"
+            }
+        )?;
         match detection.tools_problem() {
             Some(problem) => writeln!(out, "# Tools:     refused, since {problem}")?,
             None => writeln!(out, "# Tools:     yes")?,

@@ -23,7 +23,12 @@ use crate::explain::harmless;
 
 /// An OpenAI- and Anthropic-compatible server for open models, with one streaming decoder.
 #[derive(Parser)]
-#[command(name = "tokenweir", bin_name = "tokenweir", version, max_term_width = 120)]
+#[command(
+    name = "tokenweir",
+    bin_name = "tokenweir",
+    version,
+    max_term_width = 120
+)]
 enum Command {
     /// Serve a model through Chat Completions, Responses and Messages
     Serve(Box<serve::Args>),
@@ -83,7 +88,9 @@ impl Command {
 
 /// Whether the reader of our output has all that it wants, as `head` soon does.
 fn is_broken_pipe(error: &anyhow::Error) -> bool {
-    error.downcast_ref::<io::Error>().is_some_and(|error| error.kind() == io::ErrorKind::BrokenPipe)
+    error
+        .downcast_ref::<io::Error>()
+        .is_some_and(|error| error.kind() == io::ErrorKind::BrokenPipe)
 }
 
 #[cfg(test)]
@@ -93,7 +100,10 @@ mod tests {
     #[test]
     fn every_flag_has_help_and_a_variable_named_after_it() {
         Command::command().debug_assert();
-        for flag in Command::command().get_subcommands().flat_map(|command| command.get_arguments()) {
+        for flag in Command::command()
+            .get_subcommands()
+            .flat_map(|command| command.get_arguments())
+        {
             assert!(flag.get_help().is_some(), "{flag:?} has no help");
             if let Some(name) = flag.get_long() {
                 let variable = format!("TOKENWEIR_{}", name.to_uppercase().replace('-', "_"));

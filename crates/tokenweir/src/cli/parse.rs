@@ -50,8 +50,15 @@ pub(super) struct Reading {
 impl Reading {
     pub(super) fn read_case(&self, template: Option<&ChatTemplate>) -> Result<Case> {
         Ok(Case {
-            options: self.tools.as_deref().map_or_else(|| Ok(any_tool()), read_tools)?,
-            prompt: self.prompt.clone().or_else(|| template?.sample_prompt()).unwrap_or_default(),
+            options: self
+                .tools
+                .as_deref()
+                .map_or_else(|| Ok(any_tool()), read_tools)?,
+            prompt: self
+                .prompt
+                .clone()
+                .or_else(|| template?.sample_prompt())
+                .unwrap_or_default(),
             chunks: vec![read_stdin()?],
             finish: self.finish.into(),
         })
@@ -62,7 +69,9 @@ pub(super) fn run(args: Args) -> Result<()> {
     if args.jsonl {
         return answer_each(args.reading.source, parse_case);
     }
-    let Loaded { lexicon, template, .. } = args.reading.source.load()?;
+    let Loaded {
+        lexicon, template, ..
+    } = args.reading.source.load()?;
     let (output, outcome) = args.reading.read_case(template.as_ref())?.decode(&lexicon);
     Ok(show(&output, &outcome, &mut io::stdout().lock())?)
 }
@@ -97,15 +106,22 @@ fn read_tools(path: &Path) -> Result<Options> {
 fn show(output: &Output, outcome: &Outcome, out: &mut impl Write) -> io::Result<()> {
     let mut section = |title: &str, text: &str| {
         writeln!(out, "{}:", harmless(title))?;
-        text.lines().try_for_each(|line| writeln!(out, "  {}", harmless(line)))
+        text.lines()
+            .try_for_each(|line| writeln!(out, "  {}", harmless(line)))
     };
-    for (title, text) in [("reasoning", &output.reasoning), ("content", &output.content)] {
+    for (title, text) in [
+        ("reasoning", &output.reasoning),
+        ("content", &output.content),
+    ] {
         if !text.is_empty() {
             section(title, text)?;
         }
     }
     for call in &output.calls {
-        section(&format!("call to {} ({})", call.name, call.status.as_str()), &call.arguments)?;
+        section(
+            &format!("call to {} ({})", call.name, call.status.as_str()),
+            &call.arguments,
+        )?;
     }
     writeln!(out, "finish_reason: {}", outcome.reason.as_str())
 }

@@ -34,7 +34,8 @@ pub(super) fn run(args: Args) -> Result<()> {
         return answer_each(args.source, render_case);
     }
     let mut loaded = args.source.load()?;
-    let request = serde_json::from_str(&read_stdin()?).context("standard input is not a JSON request")?;
+    let request =
+        serde_json::from_str(&read_stdin()?).context("standard input is not a JSON request")?;
     let mut stdout = io::stdout();
     stdout.write_all(render(request, None, &mut loaded)?.as_bytes())?;
     Ok(stdout.flush()?)
@@ -43,12 +44,18 @@ pub(super) fn run(args: Args) -> Result<()> {
 fn render_case(case: Value, loaded: &mut Loaded) -> Result<Value> {
     let Case { request, now } = read_keys(&case)?;
     // The template sees the time on the clock, in whatever zone it was given.
-    let now = now.map(|now| now.trim_end_matches('Z').parse()).transpose().context("now")?;
+    let now = now
+        .map(|now| now.trim_end_matches('Z').parse())
+        .transpose()
+        .context("now")?;
     Ok(json!({"prompt": render(request, now, loaded)?}))
 }
 
 fn render(request: Value, now: Option<DateTime>, loaded: &mut Loaded) -> Result<String> {
-    let template = loaded.template.as_mut().context("a format has no prompts: name a model or a chat template")?;
+    let template = loaded
+        .template
+        .as_mut()
+        .context("a format has no prompts: name a model or a chat template")?;
     template.set_time(now);
     Ok(template.render(&read_conversation(request)?)?)
 }

@@ -19,7 +19,10 @@ const BACKLOG: u32 = 8192;
 #[derive(clap::Args)]
 pub(super) struct Args {
     /// The model's Hugging Face name, or its folder
-    #[arg(env = "TOKENWEIR_MODEL", default_value = "ibm-granite/granite-4.0-350m")]
+    #[arg(
+        env = "TOKENWEIR_MODEL",
+        default_value = "ibm-granite/granite-4.0-350m"
+    )]
     model: String,
 
     /// The address to listen on
@@ -63,17 +66,33 @@ pub(super) fn run(mut args: Args) -> Result<()> {
     let socket = bind(&args.host, args.port).with_context(cannot_listen)?;
     let checkpoint = Checkpoint::open(&args.model)?;
     let model = Model::load(&checkpoint, &options)?;
-    model.detection().notes().iter().for_each(|note| tracing::warn!("{note}"));
+    model
+        .detection()
+        .notes()
+        .iter()
+        .for_each(|note| tracing::warn!("{note}"));
     if args.config.served_model_name.is_empty() {
         args.config.served_model_name.push(args.model);
     }
 
     tokio::runtime::Runtime::new()?.block_on(async {
         let store = args.store.open().await?;
-        let backend = engine::start(args.engine, &checkpoint, model.lexicon(), args.config.context_length).await?;
+        let backend = engine::start(
+            args.engine,
+            &checkpoint,
+            model.lexicon(),
+            args.config.context_length,
+        )
+        .await?;
         let listener = socket.listen(BACKLOG).with_context(cannot_listen)?;
         let address = listener.local_addr()?;
-        let server = Arc::new(Server::new(args.config, model, backend, store.clone(), address));
+        let server = Arc::new(Server::new(
+            args.config,
+            model,
+            backend,
+            store.clone(),
+            address,
+        ));
         let signals = server::Signals::new()?;
         // Loading a tokenizer leaves several times its size in freed memory.
         mimalloc::collect(true);
@@ -87,29 +106,65 @@ pub(super) fn run(mut args: Args) -> Result<()> {
 }
 
 fn bind(host: &str, port: u16) -> io::Result<TcpSocket> {
-    let address = (host, port).to_socket_addrs()?.next().ok_or(io::ErrorKind::AddrNotAvailable)?;
-    let socket = if address.is_ipv4() { TcpSocket::new_v4() } else { TcpSocket::new_v6() }?;
+    let address = (host, port)
+        .to_socket_addrs()?
+        .next()
+        .ok_or(io::ErrorKind::AddrNotAvailable)?;
+    let socket = if address.is_ipv4() {
+        TcpSocket::new_v4()
+    } else {
+        TcpSocket::new_v6()
+    }?;
     socket.set_reuseaddr(cfg!(unix))?;
     socket.bind(address)?;
     Ok(socket)
 }
 
 fn announce(server: &Server, address: SocketAddr) -> io::Result<()> {
-    let local = if address.ip().is_unspecified() { (Ipv4Addr::LOCALHOST, address.port()).into() } else { address };
-    let key = if server.asks_for_key() { r#" -H "Authorization: Bearer $API_KEY""# } else { "" };
-    let request = json!({"model": server.name(), "messages": [{"role": "user", "content": "Hello!"}]});
+    let local = if address.ip().is_unspecified() {
+        (Ipv4Addr::LOCALHOST, address.port()).into()
+    } else {
+        address
+    };
+    let key = if server.asks_for_key() {
+        r#" -H "Authorization: Bearer $API_KEY""#
+    } else {
+        ""
+    };
+    let request =
+        json!({"model": server.name(), "messages": [{"role": "user", "content": "Hello!"}]});
     let mut out = io::stdout().lock();
     writeln!(out, "Serving {} at http://{address}", server.name())?;
     let detection = server.model.detection();
-    writeln!(out, "  format:  {} ({})", detection.format().name(), detection.reason())?;
+    writeln!(
+        out,
+        "  format:  {} ({})",
+        detection.format().name(),
+        detection.reason()
+    )?;
     if let Some(problem) = detection.tools_problem() {
         writeln!(out, "  tools:   refused, since {problem}")?;
     }
     writeln!(out, "  engine:  {}", server.backend)?;
-    let proviso = if server.backend.engine().is_ready() { "" } else { ", until a worker is up to tell its own" };
-    writeln!(out, "  context: {} tokens{proviso}", server.context_length())?;
+    let proviso = if server.backend.engine().is_ready() {
+        ""
+    } else {
+        ", until a worker is up to tell its own"
+    };
+    writeln!(
+        out,
+        "  context: {} tokens{proviso}",
+        server.context_length()
+    )?;
     writeln!(out, "  page:    http://{local}/")?;
     writeln!(out, "Try it:")?;
-    writeln!(out, "  curl http://{local}/v1/chat/completions -H 'Content-Type: application/json'{key} \\")?;
-    writeln!(out, "    -d '{}'", request.to_string().replace('\'', r"'\''"))
+    writeln!(
+        out,
+        "  curl http://{local}/v1/chat/completions -H 'Content-Type: application/json'{key} \\"
+    )?;
+    writeln!(
+        out,
+        "    -d '{}'",
+        request.to_string().replace('\'', r"'\''")
+    )
 }

@@ -15,7 +15,12 @@ pub(super) struct Overrides {
     pub(super) format: Option<String>,
 
     /// How calls are written, by vLLM's or SGLang's name for it; the rest is still found from the model's files
-    #[arg(long, env = "TOKENWEIR_TOOL_CALL_PARSER", value_name = "NAME", conflicts_with = "format")]
+    #[arg(
+        long,
+        env = "TOKENWEIR_TOOL_CALL_PARSER",
+        value_name = "NAME",
+        conflicts_with = "format"
+    )]
     pub(super) tool_call_parser: Option<String>,
 
     /// How reasoning is written, by vLLM's or SGLang's name for it [default: found from the model's files]
@@ -68,7 +73,9 @@ pub(super) struct Loaded {
 impl Source {
     /// The model, if a whole one is named.
     pub(super) fn load_model(&self) -> Result<Option<Model>> {
-        let Some(name) = &self.model else { return Ok(None) };
+        let Some(name) = &self.model else {
+            return Ok(None);
+        };
         ensure!(
             !names_format(name),
             "`{0}` is a format, and not a model or a template: use --format {0}",
@@ -84,23 +91,38 @@ impl Source {
     pub(super) fn load(&self) -> Result<Loaded> {
         if let Some(model) = self.load_model()? {
             let (lexicon, detection) = (model.lexicon().clone(), Some(model.detection().clone()));
-            return Ok(Loaded { lexicon, template: Some(model.into_template()), detection });
+            return Ok(Loaded {
+                lexicon,
+                template: Some(model.into_template()),
+                detection,
+            });
         }
         let options = self.overrides.load_options()?;
         let Some(path) = options.chat_template.as_ref().or(self.model.as_ref()) else {
-            let format = options.given_format().context("name a model, a chat template or a format")?;
-            return Ok(Loaded { lexicon: format.into(), template: None, detection: None });
+            let format = options
+                .given_format()
+                .context("name a model, a chat template or a format")?;
+            return Ok(Loaded {
+                lexicon: format.into(),
+                template: None,
+                detection: None,
+            });
         };
         let mut template = ChatTemplate::from_file(path, &self.special_tokens)?;
         let detection = Detection::of_template(&template, &options);
         let format = detection.format().clone();
         template.set_format(&format);
-        Ok(Loaded { lexicon: format.into(), template: Some(template), detection: Some(detection) })
+        Ok(Loaded {
+            lexicon: format.into(),
+            template: Some(template),
+            detection: Some(detection),
+        })
     }
 }
 
 /// A format's file would pass for a template, and its name would be looked up on the hub.
 fn names_format(name: &Path) -> bool {
-    name.extension().is_some_and(|extension| extension.eq_ignore_ascii_case("toml"))
+    name.extension()
+        .is_some_and(|extension| extension.eq_ignore_ascii_case("toml"))
         || !name.exists() && name.to_str().and_then(Format::named).is_some()
 }

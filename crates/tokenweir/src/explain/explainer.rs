@@ -42,7 +42,10 @@ impl Explainer {
             self.decoder.push_lost(&lost.bytes, &mut self.record);
         }
         let start = self.record.len();
-        self.record.push(self.describe(token), self.lexicon.vocabulary().bytes(token.id));
+        self.record.push(
+            self.describe(token),
+            self.lexicon.vocabulary().bytes(token.id),
+        );
         self.decoder.push_token(token.id, &mut self.record);
         if !was_done {
             let is_end = self.decoder.is_done() && self.lexicon.end_ids().contains(&token.id);
@@ -59,7 +62,13 @@ impl Explainer {
         Token {
             id: Some(token.id),
             logprob: token.logprobs.as_ref().map(|logprobs| logprobs.logprob),
-            top_logprobs: top.map(|&(id, logprob)| Candidate { id, text: text(id), logprob }).collect(),
+            top_logprobs: top
+                .map(|&(id, logprob)| Candidate {
+                    id,
+                    text: text(id),
+                    logprob,
+                })
+                .collect(),
             ..Token::default()
         }
     }
@@ -75,14 +84,28 @@ impl Explainer {
     }
 
     pub(crate) fn finish(mut self, finish: Finish) -> Explanation {
-        let finish = if self.case_len < self.record.len() { Finish::Stop } else { finish };
+        let finish = if self.case_len < self.record.len() {
+            Finish::Stop
+        } else {
+            finish
+        };
         self.record.last_release.get_or_insert(Release::End);
         let outcome = self.decoder.finish(finish, &mut self.record);
         self.record.drop_unread();
 
         let chunks = self.record.chunks(self.case_len);
-        let case = Case { options: self.options, prompt: self.prompt, chunks, finish };
-        let Record { tokens, output, mends, .. } = self.record;
+        let case = Case {
+            options: self.options,
+            prompt: self.prompt,
+            chunks,
+            finish,
+        };
+        let Record {
+            tokens,
+            output,
+            mends,
+            ..
+        } = self.record;
         let format = self.lexicon.format();
         let (line, case_passes) = report::case_line(format, &case, &output, &outcome);
         let calls = output.calls.iter().zip(mends).map(|(call, mends)| Call {

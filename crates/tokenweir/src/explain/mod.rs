@@ -118,7 +118,11 @@ impl Explanation {
 
     /// Explains a case's text in the tokens that the model's tokenizer gives it.
     pub(crate) fn of_tokenized(model: &Model, case: &Case) -> Result<Self, PromptError> {
-        Ok(Self::of_ids(model.lexicon(), case, &model.tokenizer().encode(&case.chunks.concat())?))
+        Ok(Self::of_ids(
+            model.lexicon(),
+            case,
+            &model.tokenizer().encode(&case.chunks.concat())?,
+        ))
     }
 
     /// Explains these ids in place of the case's text.

@@ -6,7 +6,10 @@ use std::iter;
 pub(super) fn cut(mut text: &str) -> impl Iterator<Item = &str> {
     let class = |c: char| (c.is_whitespace(), c.is_alphanumeric() || c == '_');
     iter::from_fn(move || {
-        let body = text.strip_prefix(' ').filter(|body| !body.is_empty()).unwrap_or(text);
+        let body = text
+            .strip_prefix(' ')
+            .filter(|body| !body.is_empty())
+            .unwrap_or(text);
         let first = class(body.chars().next()?);
         let rest = body.trim_start_matches(|c| class(c) == first);
         let piece = &text[..text.len() - rest.len()];

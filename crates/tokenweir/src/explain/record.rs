@@ -59,12 +59,19 @@ impl Record {
     /// The first `len` bytes as text, cut where the tokens end but never inside a character.
     pub(super) fn chunks(&self, len: usize) -> Vec<String> {
         let ends = self.ends.iter().take_while(|&&end| end <= len);
-        let cuts = Vec::from_iter([0].into_iter().chain(ends.map(|&end| self.floor_to_character(end, &(0..len)))));
-        cuts.windows(2).filter(|cut| cut[0] < cut[1]).map(|cut| self.text(cut[0]..cut[1])).collect()
+        let cuts = Vec::from_iter(
+            [0].into_iter()
+                .chain(ends.map(|&end| self.floor_to_character(end, &(0..len)))),
+        );
+        cuts.windows(2)
+            .filter(|cut| cut[0] < cut[1])
+            .map(|cut| self.text(cut[0]..cut[1]))
+            .collect()
     }
 
     fn release(&self) -> Release {
-        self.last_release.unwrap_or(Release::Token(self.tokens.len().saturating_sub(1)))
+        self.last_release
+            .unwrap_or(Release::Token(self.tokens.len().saturating_sub(1)))
     }
 
     /// The index of the first token that goes on after `offset`.
@@ -86,7 +93,11 @@ impl Record {
                 fate,
                 sent_as: rewritten.map(|text| if index == last { text } else { "" }.to_owned()),
                 held_until: was_held.then_some(release),
-                mends: if index == last { mem::take(&mut self.coming_mends) } else { Vec::new() },
+                mends: if index == last {
+                    mem::take(&mut self.coming_mends)
+                } else {
+                    Vec::new()
+                },
             };
             self.tokens[index].add(part);
             start = end;
@@ -96,7 +107,9 @@ impl Record {
     /// Moves an offset in `span` back to the start of the character that it cuts, if it cuts one.
     fn floor_to_character(&self, offset: usize, span: &Range<usize>) -> usize {
         let starts_character = |&at: &usize| at == span.end || self.bytes[at] & 0xC0 != 0x80;
-        (span.start.max(offset.saturating_sub(3))..=offset).rfind(starts_character).unwrap_or(offset)
+        (span.start.max(offset.saturating_sub(3))..=offset)
+            .rfind(starts_character)
+            .unwrap_or(offset)
     }
 
     fn text(&self, span: Range<usize>) -> String {
@@ -107,10 +120,15 @@ impl Record {
 impl Token {
     /// Joins the part to the one before it if they fared alike.
     fn add(&mut self, part: Part) {
-        let is_alike = |last: &&mut Part| (last.fate, last.held_until) == (part.fate, part.held_until);
-        let Some(last) = self.parts.last_mut().filter(is_alike) else { return self.parts.push(part) };
+        let is_alike =
+            |last: &&mut Part| (last.fate, last.held_until) == (part.fate, part.held_until);
+        let Some(last) = self.parts.last_mut().filter(is_alike) else {
+            return self.parts.push(part);
+        };
         if last.sent_as.is_some() || part.sent_as.is_some() {
-            last.sent_as.get_or_insert_with(|| last.text.clone()).push_str(part.sent());
+            last.sent_as
+                .get_or_insert_with(|| last.text.clone())
+                .push_str(part.sent());
         }
         last.text.push_str(&part.text);
         last.mends.extend(part.mends);
@@ -130,8 +148,16 @@ impl Sink for Record {
                 let from_header = event.span.is_empty().then_some(name);
                 self.share_out(event.span, Fate::Name { call }, from_header);
             }
-            EventKind::Arguments(text) => self.share_out(event.span, Fate::Arguments { call }, Some(text)),
-            EventKind::Dropped(reason) => self.share_out(event.span, Fate::Dropped { why: reason.as_str() }, None),
+            EventKind::Arguments(text) => {
+                self.share_out(event.span, Fate::Arguments { call }, Some(text))
+            }
+            EventKind::Dropped(reason) => self.share_out(
+                event.span,
+                Fate::Dropped {
+                    why: reason.as_str(),
+                },
+                None,
+            ),
             EventKind::Mended(mend) => {
                 self.mends[call].push(mend.as_str());
                 self.coming_mends.push(mend.as_str());

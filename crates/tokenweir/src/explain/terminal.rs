@@ -28,22 +28,55 @@ struct Row {
 impl Explanation {
     /// Writes the table and the result, with ANSI styles.
     pub(crate) fn write_table(&self, out: &mut impl Write) -> io::Result<()> {
-        let unit = if self.tokens.iter().any(|token| token.id.is_some()) { "tokens" } else { "pieces" };
-        writeln!(out, "format: {}, {unit}: {}\n", harmless(&self.format), self.tokens.len())?;
+        let unit = if self.tokens.iter().any(|token| token.id.is_some()) {
+            "tokens"
+        } else {
+            "pieces"
+        };
+        writeln!(
+            out,
+            "format: {}, {unit}: {}\n",
+            harmless(&self.format),
+            self.tokens.len()
+        )?;
         let rows = rows(&self.tokens);
         let header = [unit, "became", "held until"].map(str::to_owned);
         let labels: Vec<_> = rows.iter().map(Row::labels).collect();
-        let [a, b, c] = [0, 1, 2].map(|i| labels.iter().map(|row| row[i].len()).fold(header[i].len(), usize::max));
+        let [a, b, c] = [0, 1, 2].map(|i| {
+            labels
+                .iter()
+                .map(|row| row[i].len())
+                .fold(header[i].len(), usize::max)
+        });
 
-        writeln!(out, "{HEADING}{:a$}  {:b$}  {:c$}  text{HEADING:#}", header[0], header[1], header[2])?;
+        writeln!(
+            out,
+            "{HEADING}{:a$}  {:b$}  {:c$}  text{HEADING:#}",
+            header[0], header[1], header[2]
+        )?;
         for (row, [tokens, became, held]) in rows.iter().zip(&labels) {
             let style = style(row.fate);
-            let texts = Vec::from_iter(row.texts.iter().map(|text| format!("{style}{}{style:#}", harmless(text))));
+            let texts = Vec::from_iter(
+                row.texts
+                    .iter()
+                    .map(|text| format!("{style}{}{style:#}", harmless(text))),
+            );
             let text = texts.join(&format!("{FAINT}│{FAINT:#}"));
-            writeln!(out, "{tokens:a$}  {style}{became:b$}{style:#}  {NOTICE}{held:c$}{NOTICE:#}  {text}")?;
+            writeln!(
+                out,
+                "{tokens:a$}  {style}{became:b$}{style:#}  {NOTICE}{held:c$}{NOTICE:#}  {text}"
+            )?;
             let notes = (row.sent != row.texts.concat()).then(|| ("sent as", harmless(&row.sent)));
-            for (label, note) in notes.into_iter().chain(row.mends.iter().map(|&mend| ("mended", mend.to_owned()))) {
-                writeln!(out, "{:a$}  {NOTICE}{label:>width$}  {note}{NOTICE:#}", "", width = b + 2 + c)?;
+            for (label, note) in notes
+                .into_iter()
+                .chain(row.mends.iter().map(|&mend| ("mended", mend.to_owned())))
+            {
+                writeln!(
+                    out,
+                    "{:a$}  {NOTICE}{label:>width$}  {note}{NOTICE:#}",
+                    "",
+                    width = b + 2 + c
+                )?;
             }
         }
         writeln!(out)?;
@@ -57,15 +90,27 @@ impl Explanation {
             }
         }
         for call in &self.calls {
-            let style = if call.status == "complete" { Style::new() } else { FAULT };
+            let style = if call.status == "complete" {
+                Style::new()
+            } else {
+                FAULT
+            };
             let mends = String::from_iter(call.mends.iter().map(|mend| format!(", mended {mend}")));
             let (name, arguments) = (harmless(&call.name), harmless(&call.arguments));
-            writeln!(out, "{HEADING}call to {name}{HEADING:#} ({style}{}{style:#}{mends}): {arguments}", call.status)?;
+            writeln!(
+                out,
+                "{HEADING}call to {name}{HEADING:#} ({style}{}{style:#}{mends}): {arguments}",
+                call.status
+            )?;
         }
         if let Some(stop) = &self.matched_stop {
             writeln!(out, "{HEADING}matched_stop:{HEADING:#} {}", harmless(stop))?;
         }
-        writeln!(out, "{HEADING}finish_reason:{HEADING:#} {}", self.finish_reason)
+        writeln!(
+            out,
+            "{HEADING}finish_reason:{HEADING:#} {}",
+            self.finish_reason
+        )
     }
 }
 
@@ -97,7 +142,8 @@ impl Row {
 
     /// A row of held text takes in the token that released it, and ends there.
     fn takes(&self, token: usize, part: &Part) -> bool {
-        let is_released_together = self.held_until == Some(part.held_until.unwrap_or(Release::Token(token)));
+        let is_released_together =
+            self.held_until == Some(part.held_until.unwrap_or(Release::Token(token)));
         let length: usize = self.texts.iter().map(|text| text.chars().count() + 1).sum();
         part.fate == self.fate
             && (part.held_until == self.held_until || is_released_together)
@@ -117,7 +163,11 @@ impl Row {
 
     fn labels(&self) -> [String; 3] {
         let (first, last) = (self.first_token, self.last_token);
-        let tokens = if first == last { first.to_string() } else { format!("{first}-{last}") };
+        let tokens = if first == last {
+            first.to_string()
+        } else {
+            format!("{first}-{last}")
+        };
         let became = match self.fate {
             Fate::Reasoning => "reasoning".into(),
             Fate::Content => "content".into(),
@@ -162,7 +212,11 @@ pub(crate) fn harmless_json(value: &impl serde::Serialize) -> serde_json::Result
     let mut shown = String::new();
     for c in serde_json::to_string(value)?.chars() {
         if is_unseen(c) {
-            shown.extend(c.encode_utf16(&mut [0; 2]).iter().map(|unit| format!("\\u{unit:04x}")));
+            shown.extend(
+                c.encode_utf16(&mut [0; 2])
+                    .iter()
+                    .map(|unit| format!("\\u{unit:04x}")),
+            );
         } else {
             shown.push(c);
         }
@@ -173,6 +227,9 @@ pub(crate) fn harmless_json(value: &impl serde::Serialize) -> serde_json::Result
 /// Controls, changes of direction, and characters without width that no script needs.
 fn is_unseen(c: char) -> bool {
     c.is_control()
-        || matches!(c, '\u{61c}' | '\u{200b}' | '\u{200e}' | '\u{200f}' | '\u{feff}')
+        || matches!(
+            c,
+            '\u{61c}' | '\u{200b}' | '\u{200e}' | '\u{200f}' | '\u{feff}'
+        )
         || matches!(c, '\u{2028}'..='\u{202e}' | '\u{2060}'..='\u{2069}' | '\u{e0000}'..='\u{e007f}')
 }

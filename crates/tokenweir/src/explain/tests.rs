@@ -16,18 +16,32 @@ fn case(chunks: &[&str]) -> Case {
     let mut options = Options::default();
     options.tools = [Tool::new("f", Value::Null)].into();
     let chunks = chunks.iter().map(|&chunk| chunk.into()).collect();
-    Case { options, prompt: String::new(), chunks, finish: Finish::Stop }
+    Case {
+        options,
+        prompt: String::new(),
+        chunks,
+        finish: Finish::Stop,
+    }
 }
 
 fn explain(format: &str, case: &Case) -> Value {
-    json!(Explanation::of_text(&Format::named(format).unwrap().into(), case))
+    json!(Explanation::of_text(
+        &Format::named(format).unwrap().into(),
+        case
+    ))
 }
 
 /// Qwen3's format, with a token for each byte and two special ones.
 fn byte_lexicon() -> Lexicon {
     let bytes = (0..=255).map(|byte| (vec![byte], TokenKind::Ordinary));
-    let special = [(b"<|im_end|>".to_vec(), TokenKind::End), (b"<|pad|>".to_vec(), TokenKind::Special)];
-    Lexicon::new(Format::named("qwen3").unwrap(), Arc::new(Vocabulary::from_iter(bytes.chain(special))))
+    let special = [
+        (b"<|im_end|>".to_vec(), TokenKind::End),
+        (b"<|pad|>".to_vec(), TokenKind::Special),
+    ];
+    Lexicon::new(
+        Format::named("qwen3").unwrap(),
+        Arc::new(Vocabulary::from_iter(bytes.chain(special))),
+    )
 }
 
 fn explain_ids(ids: &[u32]) -> Value {
@@ -35,7 +49,12 @@ fn explain_ids(ids: &[u32]) -> Value {
 }
 
 fn parts(explanation: &Value) -> Value {
-    explanation["tokens"].as_array().unwrap().iter().map(|token| token["parts"].clone()).collect()
+    explanation["tokens"]
+        .as_array()
+        .unwrap()
+        .iter()
+        .map(|token| token["parts"].clone())
+        .collect()
 }
 
 #[test]
@@ -45,17 +64,26 @@ fn a_part_names_the_push_that_released_it() {
         [{"text": "s", "became": "content"}],
         [{"text": "<to", "became": "content", "held_until": "end"}],
     ]);
-    assert_eq!(parts(&explain("qwen3", &case(&["Hi<tool", "s", "<to"]))), expected);
+    assert_eq!(
+        parts(&explain("qwen3", &case(&["Hi<tool", "s", "<to"]))),
+        expected
+    );
 }
 
 #[test]
 fn a_mend_shows_in_its_call_and_on_its_part() {
-    let chunks = [r#"<tool_call>{"name": "f"}</tool_call><tool_call>{"name": "f", "arguments":{"a":"#, "None", "}}"];
+    let chunks = [
+        r#"<tool_call>{"name": "f"}</tool_call><tool_call>{"name": "f", "arguments":{"a":"#,
+        "None",
+        "}}",
+    ];
     let explanation = explain("qwen3", &case(&chunks));
     let mends = |call: usize| &explanation["calls"][call]["mends"];
-    assert_eq!((mends(0), mends(1)), (&json!([]), &json!(["python_literal"])));
-    let expected =
-        json!({"text": "}", "became": "arguments", "call": 1, "sent_as": "null}", "mends": ["python_literal"]});
+    assert_eq!(
+        (mends(0), mends(1)),
+        (&json!([]), &json!(["python_literal"]))
+    );
+    let expected = json!({"text": "}", "became": "arguments", "call": 1, "sent_as": "null}", "mends": ["python_literal"]});
     assert_eq!(parts(&explanation)[2][0], expected);
 }
 
@@ -80,14 +108,20 @@ fn an_end_token_releases_what_is_held_and_stays_out_of_the_case() {
         [{"text": "x", "became": "dropped", "why": "after_end"}],
     ]);
     assert_eq!(parts(&explanation), expected);
-    assert_eq!((&explanation["case"]["chunks"], &explanation["case_passes"]), (&json!(["<"]), &json!(true)));
+    assert_eq!(
+        (&explanation["case"]["chunks"], &explanation["case_passes"]),
+        (&json!(["<"]), &json!(true))
+    );
 }
 
 #[test]
 fn bytes_whose_ids_were_lost_are_a_piece_of_their_own() {
     let mut explainer = Explainer::new(&byte_lexicon(), &Options::default(), "");
     let mut token = tokenweir_model::Token::from(u32::from(b'c'));
-    token.lost = Some(Box::new(LostTokens { count: 2, bytes: b"ab".into() }));
+    token.lost = Some(Box::new(LostTokens {
+        count: 2,
+        bytes: b"ab".into(),
+    }));
     explainer.push_token(&token);
     let expected = json!([
         {"parts": [{"text": "ab", "became": "content"}]},
@@ -99,7 +133,10 @@ fn bytes_whose_ids_were_lost_are_a_piece_of_their_own() {
 #[test]
 fn it_says_when_text_cannot_give_what_the_ids_gave() {
     let explanation = explain_ids(&[b'a'.into(), PAD]);
-    assert_eq!((&explanation["content"], &explanation["case_passes"]), (&json!("a"), &json!(false)));
+    assert_eq!(
+        (&explanation["content"], &explanation["case_passes"]),
+        (&json!("a"), &json!(false))
+    );
 }
 
 #[test]
@@ -107,7 +144,10 @@ fn a_case_names_a_built_in_format_only_if_that_reads_it_alike() {
     let edited = Lexicon::from(Format::parse("name = \"qwen3\"\n").unwrap());
     for (text, format) in [("a", json!("qwen3")), ("<think>a", Value::Null)] {
         let explanation = Explanation::of_text(&edited, &case(&[text]));
-        assert_eq!((&explanation.case["format"], explanation.case_passes), (&format, true));
+        assert_eq!(
+            (&explanation.case["format"], explanation.case_passes),
+            (&format, true)
+        );
     }
 }
 
@@ -119,7 +159,13 @@ fn damaged_case(format: &Format, rng: &mut StdRng) -> Case {
     let mut text = Vec::from_iter(format.write(&output).chars());
     let start = rng.random_range(0..text.len());
     let end = rng.random_range(start..=text.len().min(start + 6));
-    text.splice(start..end, ["", "'", ",", "\n", "}", "True"].choose(rng).unwrap().chars());
+    text.splice(
+        start..end,
+        ["", "'", ",", "\n", "}", "True"]
+            .choose(rng)
+            .unwrap()
+            .chars(),
+    );
     text.truncate(rng.random_range(0..3 * text.len()));
 
     let mut case = case(&[&String::from_iter(text)]);
@@ -137,13 +183,30 @@ fn the_parts_spell_the_output_and_every_field_and_the_case_passes() {
         let case = damaged_case(format, &mut rng);
         let explanation = Explanation::of_text(&format.clone().into(), &case);
         let parts = || explanation.tokens.iter().flat_map(|token| &token.parts);
-        let sent = |fate| -> String { parts().filter(|part| part.fate == fate).map(Part::sent).collect() };
+        let sent = |fate| -> String {
+            parts()
+                .filter(|part| part.fate == fate)
+                .map(Part::sent)
+                .collect()
+        };
         let context = format!("{}: {:?}", format.name(), case.chunks);
-        assert_eq!(String::from_iter(parts().map(|part| &*part.text)), case.chunks[0], "{context}");
+        assert_eq!(
+            String::from_iter(parts().map(|part| &*part.text)),
+            case.chunks[0],
+            "{context}"
+        );
         let (output, _) = case.decode(&format.clone().into());
-        assert_eq!([sent(Fate::Reasoning), sent(Fate::Content)], [output.reasoning, output.content], "{context}");
+        assert_eq!(
+            [sent(Fate::Reasoning), sent(Fate::Content)],
+            [output.reasoning, output.content],
+            "{context}"
+        );
         for (call, expected) in output.calls.iter().enumerate() {
-            assert_eq!(sent(Fate::Arguments { call }), expected.arguments, "{context}");
+            assert_eq!(
+                sent(Fate::Arguments { call }),
+                expected.arguments,
+                "{context}"
+            );
         }
         assert!(explanation.case_passes, "{context}");
     }

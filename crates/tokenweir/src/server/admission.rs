@@ -67,11 +67,19 @@ impl FromRequest<Arc<Server>> for Incoming {
         let (mut head, body) = request.into_parts();
         let (arrived, place) = (Instant::now(), server.admission.take_place()?);
         let patience = server.config.limits.client_timeout;
-        let (body, memory) = timeout(patience, server.admission.receive(body)).await.map_err(|_| {
-            ApiError::new(ErrorKind::RequestTimeout, format!("the body did not arrive within {patience:?}"))
-        })??;
+        let (body, memory) = timeout(patience, server.admission.receive(body))
+            .await
+            .map_err(|_| {
+                ApiError::new(
+                    ErrorKind::RequestTimeout,
+                    format!("the body did not arrive within {patience:?}"),
+                )
+            })??;
         let caller = Caller {
-            owner: head.extensions.remove().expect("the gate has named the owner"),
+            owner: head
+                .extensions
+                .remove()
+                .expect("the gate has named the owner"),
             trace: TraceContext::from_headers(&head.headers),
             arrived,
             input_bytes: body.len(),
@@ -92,7 +100,10 @@ impl Incoming {
         reader: impl FnOnce(&[u8], &Settings) -> Result<T, ApiError>,
     ) -> Result<(Caller, T), ApiError> {
         self.caller.turn = server.admission.take_turn(self.body.len()).await;
-        let read = server.admission.compute(self.body.len(), || reader(&self.body, &server.settings)).await?;
+        let read = server
+            .admission
+            .compute(self.body.len(), || reader(&self.body, &server.settings))
+            .await?;
         Ok((self.caller, read))
     }
 }
@@ -133,7 +144,11 @@ impl Admission {
     }
 
     pub(super) fn check_open(&self) -> Result<(), ApiError> {
-        if self.is_closed.load(Relaxed) { Err(shutting_down()) } else { Ok(()) }
+        if self.is_closed.load(Relaxed) {
+            Err(shutting_down())
+        } else {
+            Ok(())
+        }
     }
 
     /// Waits until no request is open. Waiting for all the places would take them, and so count them as open.
@@ -146,19 +161,28 @@ impl Admission {
     fn take_place(&self) -> Result<OwnedSemaphorePermit, ApiError> {
         self.check_open()?;
         self.places.clone().try_acquire_owned().map_err(|_| {
-            ApiError::new(ErrorKind::RateLimited, format!("over the limit of {} open requests", self.max_open))
+            ApiError::new(
+                ErrorKind::RateLimited,
+                format!("over the limit of {} open requests", self.max_open),
+            )
         })
     }
 
     async fn take_turn(&self, body_bytes: usize) -> Option<OwnedSemaphorePermit> {
-        if body_bytes <= SHORT_INPUT_BYTES { None } else { self.turns.clone().acquire_owned().await.ok() }
+        if body_bytes <= SHORT_INPUT_BYTES {
+            None
+        } else {
+            self.turns.clone().acquire_owned().await.ok()
+        }
     }
 
     /// Memory is taken as bytes arrive, so that announcing a large body reserves none.
     async fn receive(&self, body: Body) -> Result<(Vec<u8>, OwnedSemaphorePermit), ApiError> {
         self.check_size(body.size_hint().lower())?;
         let (mut bytes, mut memory) = (Vec::new(), self.take_memory(0)?);
-        let mut chunks = body.into_data_stream().map_err(|_| ApiError::invalid("the body broke off"));
+        let mut chunks = body
+            .into_data_stream()
+            .map_err(|_| ApiError::invalid("the body broke off"));
         while let Some(chunk) = chunks.try_next().await? {
             self.check_size((bytes.len() + chunk.len()) as u64)?;
             memory.merge(self.take_memory(chunk.len() as u32)?);
@@ -169,18 +193,26 @@ impl Admission {
 
     fn check_size(&self, bytes: u64) -> Result<(), ApiError> {
         if bytes > self.max_body_bytes as u64 {
-            let problem = format!("the body is over the limit of {} bytes", self.max_body_bytes);
+            let problem = format!(
+                "the body is over the limit of {} bytes",
+                self.max_body_bytes
+            );
             return Err(ApiError::new(ErrorKind::TooLarge, problem));
         }
         Ok(())
     }
 
     fn take_memory(&self, bytes: u32) -> Result<OwnedSemaphorePermit, ApiError> {
-        self.body_bytes.clone().try_acquire_many_owned(bytes).map_err(|_| {
-            let problem =
-                format!("over the limit of {} bytes in all bodies that are being read", self.max_bytes_at_once);
-            ApiError::new(ErrorKind::RateLimited, problem)
-        })
+        self.body_bytes
+            .clone()
+            .try_acquire_many_owned(bytes)
+            .map_err(|_| {
+                let problem = format!(
+                    "over the limit of {} bytes in all bodies that are being read",
+                    self.max_bytes_at_once
+                );
+                ApiError::new(ErrorKind::RateLimited, problem)
+            })
     }
 }
 
@@ -201,7 +233,10 @@ mod tests {
         let _others = admission.take_memory((1 << 30) - 10).unwrap();
         let first = admission.receive("123456".into()).await.unwrap();
         let refusal = admission.receive("12345".into()).await.unwrap_err();
-        assert!(refusal.status() == 429 && refusal.to_string().contains("limit of 1073741824 bytes"), "{refusal}");
+        assert!(
+            refusal.status() == 429 && refusal.to_string().contains("limit of 1073741824 bytes"),
+            "{refusal}"
+        );
         drop(admission.receive("1234".into()).await.unwrap());
         drop(first);
         drop(admission.receive("1234567890".into()).await.unwrap());

@@ -55,17 +55,35 @@ impl<A: Api> Answer<A> {
         request: Request,
         api: A,
     ) -> Result<Self, ApiError> {
-        server.admission.compute(caller.input_bytes, || Self::new(server, caller, request, api)).await
+        server
+            .admission
+            .compute(caller.input_bytes, || {
+                Self::new(server, caller, request, api)
+            })
+            .await
     }
 
-    fn new(server: &Arc<Server>, mut caller: Caller, mut request: Request, api: A) -> Result<Self, ApiError> {
+    fn new(
+        server: &Arc<Server>,
+        mut caller: Caller,
+        mut request: Request,
+        api: A,
+    ) -> Result<Self, ApiError> {
         let prompt = server.prompt(&caller, &mut request)?;
         let steering = constraint::steer(&caller.owner, &mut request, &prompt)?;
         (caller.memory, caller.turn) = (None, None);
         let (trace, cache_salt) = (caller.trace.take(), caller.owner.cache_salt());
         let mut answer = Self {
-            reply: Reply::new(api, &request, prompt.lexicon, &prompt.text, prompt.ids.len()),
-            witness: caller.wants_witness.then(|| Box::new(Witness::new(&request, &prompt))),
+            reply: Reply::new(
+                api,
+                &request,
+                prompt.lexicon,
+                &prompt.text,
+                prompt.ids.len(),
+            ),
+            witness: caller
+                .wants_witness
+                .then(|| Box::new(Witness::new(&request, &prompt))),
             generations: Generations::default(),
             phase: Phase::Generating,
             events: Vec::new(),
@@ -79,7 +97,8 @@ impl<A: Api> Answer<A> {
             Ok(max_tokens) => {
                 let for_choice = |choice| {
                     let sampling = request.sampling(server.model.sampling_defaults(), choice);
-                    let mut asked = tokenweir_engine::Request::new(prompt.ids.clone(), max_tokens, sampling);
+                    let mut asked =
+                        tokenweir_engine::Request::new(prompt.ids.clone(), max_tokens, sampling);
                     (asked.trace, asked.cache_salt) = (trace.clone(), cache_salt);
                     constraint::apply(&steering, &mut asked);
                     asked
@@ -152,7 +171,16 @@ impl<A: Api> Answer<A> {
         progress
     }
 
-    fn decode(&mut self, choice: usize, Step { tokens, cached_tokens, finish, .. }: Step) {
+    fn decode(
+        &mut self,
+        choice: usize,
+        Step {
+            tokens,
+            cached_tokens,
+            finish,
+            ..
+        }: Step,
+    ) {
         self.meter.note_tokens(choice, &tokens);
         if let Some(witness) = &mut self.witness {
             witness.note(&tokens, finish);
@@ -184,7 +212,9 @@ impl<A: Api> Answer<A> {
     /// If those of a success are withheld, as when it cannot be stored, the answer may still be interrupted and closed
     /// again.
     pub(super) fn close(&mut self) -> (Bytes, Result<(), ApiError>) {
-        let Phase::Over(result) = &self.phase else { return (self.take_events(), Ok(())) };
+        let Phase::Over(result) = &self.phase else {
+            return (self.take_events(), Ok(()));
+        };
         let result = result.clone();
         match &result {
             Ok(()) => self.reply.finish(&mut self.events),
@@ -208,7 +238,11 @@ impl<A: Api> Answer<A> {
 
 impl<A: Api> Drop for Answer<A> {
     fn drop(&mut self) {
-        let result = if let Phase::Over(result) = &self.phase { Some(result) } else { None };
+        let result = if let Phase::Over(result) = &self.phase {
+            Some(result)
+        } else {
+            None
+        };
         self.span.in_scope(|| self.meter.end(&self.reply, result));
     }
 }
@@ -222,7 +256,11 @@ struct Silence {
 
 impl Silence {
     fn new(limit: Duration) -> Self {
-        Self { limit, since: Instant::now(), timer: Box::pin(sleep(limit)) }
+        Self {
+            limit,
+            since: Instant::now(),
+            timer: Box::pin(sleep(limit)),
+        }
     }
 
     fn poll_too_long(&mut self, cx: &mut Context<'_>) -> Poll<()> {

@@ -27,9 +27,16 @@ impl Backend {
 
 impl fmt::Display for Backend {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let Self::Pool(pool) = self else { return f.write_str("embedded, on the CPU") };
-        let describe = |worker: &WorkerStatus| format!("{} ({})", worker.address, worker.state.name());
+        let Self::Pool(pool) = self else {
+            return f.write_str("embedded, on the CPU");
+        };
+        let describe =
+            |worker: &WorkerStatus| format!("{} ({})", worker.address, worker.state.name());
         let workers: Vec<_> = pool.workers().iter().map(describe).collect();
-        if workers.is_empty() { f.write_str("no workers yet") } else { f.write_str(&workers.join(", ")) }
+        if workers.is_empty() {
+            f.write_str("no workers yet")
+        } else {
+            f.write_str(&workers.join(", "))
+        }
     }
 }

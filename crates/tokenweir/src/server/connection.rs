@@ -40,11 +40,18 @@ pub(crate) async fn serve(server: Arc<Server>, mut listener: TcpListener, signal
     }
     drop(listener);
     closing.cancel();
-    let _stalled_clients_are_left =
-        timeout(LAST_WORDS, async { while connections.join_next().await.is_some() {} }).await;
+    let _stalled_clients_are_left = timeout(LAST_WORDS, async {
+        while connections.join_next().await.is_some() {}
+    })
+    .await;
 }
 
-async fn converse(stream: TcpStream, router: Router, patience: Duration, closing: CancellationToken) {
+async fn converse(
+    stream: TcpStream,
+    router: Router,
+    patience: Duration,
+    closing: CancellationToken,
+) {
     let _only_fails_once_closed = stream.set_nodelay(true);
     let mut stream = TimeoutWriter::new(stream);
     stream.set_timeout(Some(patience));
@@ -53,7 +60,9 @@ async fn converse(stream: TcpStream, router: Router, patience: Duration, closing
         return tracing::debug!(%error, "connection ended");
     }
     // A client may still be sending a body that was refused. Closing on it would reset the connection, refusal and all.
-    closing.run_until_cancelled(timeout(patience, io::copy(&mut stream, &mut io::sink()))).await;
+    closing
+        .run_until_cancelled(timeout(patience, io::copy(&mut stream, &mut io::sink())))
+        .await;
 }
 
 async fn exchange(

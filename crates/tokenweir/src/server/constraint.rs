@@ -11,14 +11,31 @@ use super::prompt::Prompt;
 const BANNED: f32 = -100.0;
 
 /// Finds the means to enforce the request's constraint, and tells its decoder of a grammar.
-pub(super) fn steer(owner: &Owner, request: &mut Request, prompt: &Prompt) -> Result<Steering, ApiError> {
-    let steering = prompt.grammars.steer_for(owner.id(), &request.constraint, &request.options, &prompt.text);
+pub(super) fn steer(
+    owner: &Owner,
+    request: &mut Request,
+    prompt: &Prompt,
+) -> Result<Steering, ApiError> {
+    let steering = prompt.grammars.steer_for(
+        owner.id(),
+        &request.constraint,
+        &request.options,
+        &prompt.text,
+    );
     let steering = steering.map_err(refusal)?;
     if let Steering::Grammar(_) = steering {
-        let Sampling { min_tokens, ignore_eos, .. } = request.sampling(&Sampling::default(), 0);
+        let Sampling {
+            min_tokens,
+            ignore_eos,
+            ..
+        } = request.sampling(&Sampling::default(), 0);
         if min_tokens > 0 || ignore_eos {
             let problem = "cannot be set for constrained output, which ends where its grammar does";
-            return Err(ApiError::invalid(problem).in_field(if ignore_eos { "ignore_eos" } else { "min_tokens" }));
+            return Err(ApiError::invalid(problem).in_field(if ignore_eos {
+                "ignore_eos"
+            } else {
+                "min_tokens"
+            }));
         }
         request.options.constrained = true;
     }
@@ -29,8 +46,14 @@ pub(super) fn apply(steering: &Steering, asked: &mut tokenweir_engine::Request) 
     match steering {
         Steering::Free => {}
         Steering::Ban(ids) => {
-            asked.sampling.logit_bias.retain(|(id, _)| !ids.contains(id));
-            asked.sampling.logit_bias.extend(ids.iter().map(|&id| (id, BANNED)));
+            asked
+                .sampling
+                .logit_bias
+                .retain(|(id, _)| !ids.contains(id));
+            asked
+                .sampling
+                .logit_bias
+                .extend(ids.iter().map(|&id| (id, BANNED)));
         }
         Steering::Grammar(grammar) => asked.grammar = Some(grammar.clone()),
     }

@@ -30,9 +30,11 @@ pub(super) fn routes() -> Router<Arc<Server>> {
 
 /// The served model's format and the built-in ones, each with an output to try.
 async fn formats(State(server): State<Arc<Server>>) -> Json<Value> {
-    let describe =
-        |format: &Format| json!({"name": format.name(), "has_calls": format.has_calls(), "example": example(format)});
-    let (served, built_in) = (server.model.lexicon().format(), Vec::from_iter(Format::all().iter().map(describe)));
+    let describe = |format: &Format| json!({"name": format.name(), "has_calls": format.has_calls(), "example": example(format)});
+    let (served, built_in) = (
+        server.model.lexicon().format(),
+        Vec::from_iter(Format::all().iter().map(describe)),
+    );
     Json(json!({"model": server.name(), "served": describe(served), "built_in": built_in}))
 }
 
@@ -42,7 +44,9 @@ fn example(format: &Format) -> String {
         output.reasoning = "The user wants the weather, and there is a tool for that.".into();
     }
     if format.has_calls() {
-        output.calls.push(Call::new("get_weather", r#"{"city": "Paris"}"#));
+        output
+            .calls
+            .push(Call::new("get_weather", r#"{"city": "Paris"}"#));
     } else {
         output.content = "It is sunny in Paris.".into();
     }
@@ -51,7 +55,9 @@ fn example(format: &Format) -> String {
 
 /// Explains a line of a case file.
 async fn output(State(server): State<Arc<Server>>, incoming: Incoming) -> Result<Response> {
-    let explain = |body: &[u8], _: &_| Ok(serde_json::to_vec(&explain_case(&server, body)?).expect("it is JSON"));
+    let explain = |body: &[u8], _: &_| {
+        Ok(serde_json::to_vec(&explain_case(&server, body)?).expect("it is JSON"))
+    };
     let (_caller, explanation) = incoming.read(&server, explain).await?;
     Ok(respond::json(explanation))
 }
@@ -59,17 +65,24 @@ async fn output(State(server): State<Arc<Server>>, incoming: Incoming) -> Result
 /// Unlike on the command line, no key of the case can name a file.
 fn explain_case(server: &Server, body: &[u8]) -> std::result::Result<Explanation, ApiError> {
     if body.len() > MAX_CASE_BYTES {
-        let problem = format!("the case is over the limit of {MAX_CASE_BYTES} bytes; use `tokenweir explain`");
+        let problem = format!(
+            "the case is over the limit of {MAX_CASE_BYTES} bytes; use `tokenweir explain`"
+        );
         return Err(ApiError::new(ErrorKind::TooLarge, problem));
     }
     let line = Value::Object(super::tokens::read_json(body)?);
     let format = match &line["format"] {
         Value::Null => None,
         name => Some(name.as_str().and_then(Format::named).ok_or_else(|| {
-            ApiError::invalid(format!("{:.100} is not a built-in format", name.to_string())).in_field("format")
+            ApiError::invalid(format!(
+                "{:.100} is not a built-in format",
+                name.to_string()
+            ))
+            .in_field("format")
         })?),
     };
-    let case = Case::read(line).map_err(|error| ApiError::invalid(format!("{:.300}", error.to_string())))?;
+    let case = Case::read(line)
+        .map_err(|error| ApiError::invalid(format!("{:.300}", error.to_string())))?;
     match format {
         Some(format) => Ok(Explanation::of_text(&format.into(), &case)),
         None => Explanation::of_tokenized(&server.model, &case).map_err(super::prompt::refusal),

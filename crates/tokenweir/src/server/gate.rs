@@ -16,7 +16,11 @@ use super::{Server, access, page, routes};
 
 const MAX_REQUEST_ID_BYTES: usize = 128;
 
-pub(super) async fn pass(State(server): State<Arc<Server>>, request: Request, next: Next) -> Response {
+pub(super) async fn pass(
+    State(server): State<Arc<Server>>,
+    request: Request,
+    next: Next,
+) -> Response {
     let id = request_id(request.headers());
     // Unlike the path, the route is none of the client's text, and there are few of them.
     let route = request.extensions().get::<MatchedPath>().cloned();
@@ -25,7 +29,10 @@ pub(super) async fn pass(State(server): State<Arc<Server>>, request: Request, ne
     let dialect = dialect(&request);
     let origin = server.access.allowed_origin(request.headers());
 
-    let mut response = admit(&server, request, next).instrument(span.clone()).await.into_response();
+    let mut response = admit(&server, request, next)
+        .instrument(span.clone())
+        .await
+        .into_response();
     let status = response.status().as_u16();
     match response.extensions_mut().remove::<ApiError>() {
         Some(error) => {
@@ -64,16 +71,26 @@ async fn admit(server: &Server, mut request: Request, next: Next) -> Result<Resp
 fn request_id(headers: &HeaderMap) -> String {
     let is_plain = |id: &&str| {
         (1..=MAX_REQUEST_ID_BYTES).contains(&id.len())
-            && id.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"-_.:".contains(&byte))
+            && id
+                .bytes()
+                .all(|byte| byte.is_ascii_alphanumeric() || b"-_.:".contains(&byte))
     };
-    let given = headers.get("x-request-id").and_then(|id| id.to_str().ok()).filter(is_plain);
-    given.map_or_else(|| format!("req_{:016x}", rand::random::<u64>()), str::to_owned)
+    let given = headers
+        .get("x-request-id")
+        .and_then(|id| id.to_str().ok())
+        .filter(is_plain);
+    given.map_or_else(
+        || format!("req_{:016x}", rand::random::<u64>()),
+        str::to_owned,
+    )
 }
 
 fn dialect(request: &Request) -> Dialect {
     let path = request.uri().path();
     let serves_both = path.starts_with("/v1/models");
-    if path.starts_with("/v1/messages") || serves_both && request.headers().contains_key("anthropic-version") {
+    if path.starts_with("/v1/messages")
+        || serves_both && request.headers().contains_key("anthropic-version")
+    {
         Dialect::Anthropic
     } else {
         Dialect::OpenAi

@@ -36,7 +36,11 @@ impl Generations {
 
     /// Ready once the engine has accepted or refused one of them. They differ only in their seeds.
     pub(super) fn poll_accepted(&mut self, cx: &mut Context<'_>) -> Poll<Result<(), ApiError>> {
-        let mut accepted = if self.0.is_empty() { Poll::Ready(Ok(())) } else { Poll::Pending };
+        let mut accepted = if self.0.is_empty() {
+            Poll::Ready(Ok(()))
+        } else {
+            Poll::Pending
+        };
         for lane in &mut self.0 {
             if lane.poll_started(cx).map_err(api_error)?.is_ready() {
                 accepted = Poll::Ready(Ok(()));
@@ -45,7 +49,11 @@ impl Generations {
         accepted
     }
 
-    pub(super) fn poll_step(&mut self, choice: usize, cx: &mut Context<'_>) -> Poll<Result<Step, ApiError>> {
+    pub(super) fn poll_step(
+        &mut self,
+        choice: usize,
+        cx: &mut Context<'_>,
+    ) -> Poll<Result<Step, ApiError>> {
         self.0[choice].poll_step(cx).map_err(api_error)
     }
 
@@ -65,9 +73,13 @@ impl Lane {
 
     fn poll_step(&mut self, cx: &mut Context<'_>) -> Poll<Result<Step, EngineError>> {
         ready!(self.poll_started(cx))?;
-        let Self::Running(generation) = self else { return Poll::Pending };
+        let Self::Running(generation) = self else {
+            return Poll::Pending;
+        };
         let step = ready!(generation.poll_next_unpin(cx));
-        Poll::Ready(step.unwrap_or_else(|| Err(EngineError::Failed("the generation broke off".into()))))
+        Poll::Ready(
+            step.unwrap_or_else(|| Err(EngineError::Failed("the generation broke off".into()))),
+        )
     }
 }
 
@@ -75,7 +87,10 @@ fn api_error(error: EngineError) -> ApiError {
     let kind = match &error {
         // Claude Code compacts its history on these words.
         EngineError::PromptTooLong(cause) => {
-            return ApiError::new(ErrorKind::PromptTooLong, format!("prompt is too long: {cause}"));
+            return ApiError::new(
+                ErrorKind::PromptTooLong,
+                format!("prompt is too long: {cause}"),
+            );
         }
         EngineError::Refused(_) => ErrorKind::Invalid,
         EngineError::Unavailable(_) => ErrorKind::Unavailable,

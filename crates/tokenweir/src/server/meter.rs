@@ -20,13 +20,24 @@ pub(super) struct Meter {
 }
 
 impl Meter {
-    pub(super) fn new(server: &Arc<Server>, caller: Caller, request: &Request, prompt: &str) -> Self {
+    pub(super) fn new(
+        server: &Arc<Server>,
+        caller: Caller,
+        request: &Request,
+        prompt: &str,
+    ) -> Self {
         let mut outputs = Vec::new();
         if server.config.log_content {
             tracing::info!(text = prompt, "prompt");
             outputs.resize(request.choices, Vec::new());
         }
-        Self { server: server.clone(), caller, has_started: false, first_token: None, outputs }
+        Self {
+            server: server.clone(),
+            caller,
+            has_started: false,
+            first_token: None,
+            outputs,
+        }
     }
 
     pub(super) fn start(&mut self) {
@@ -36,7 +47,10 @@ impl Meter {
     pub(super) fn note_tokens(&mut self, choice: usize, tokens: &[Token]) {
         if self.first_token.is_none() && !tokens.is_empty() {
             let waited = *self.first_token.insert(self.caller.arrived.elapsed());
-            self.server.metrics.time_to_first_token.observe(waited.as_secs_f64());
+            self.server
+                .metrics
+                .time_to_first_token
+                .observe(waited.as_secs_f64());
         }
         if let Some(output) = self.outputs.get_mut(choice) {
             for token in tokens {
@@ -60,14 +74,18 @@ impl Meter {
         };
         let (usage, elapsed) = (reply.usage(), self.caller.arrived.elapsed());
         self.server.metrics.count_answer(outcome, usage, elapsed);
-        reply.tallies().for_each(|tally| self.server.metrics.count_decoding(tally));
+        reply
+            .tallies()
+            .for_each(|tally| self.server.metrics.count_decoding(tally));
         for (choice, output) in self.outputs.iter().enumerate() {
             tracing::info!(choice, text = &*String::from_utf8_lossy(output), "output");
         }
         tracing::info!(
             outcome,
             // The message may quote the prompt or the output.
-            cause = error.filter(|_| self.server.config.log_content).map(ApiError::to_string),
+            cause = error
+                .filter(|_| self.server.config.log_content)
+                .map(ApiError::to_string),
             prompt_tokens = usage.prompt_tokens,
             cached_tokens = usage.cached_tokens,
             output_tokens = usage.output_tokens,

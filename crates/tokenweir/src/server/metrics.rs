@@ -40,20 +40,62 @@ impl Metrics {
         let seconds = || Histogram::new(exponential_buckets(0.001, 2.0, 21));
         let to = &mut registry;
         Self {
-            requests: add(to, "requests", "HTTP requests, by route and status", Family::default()),
-            answers: add(to, "answers", "Answers that were begun, by how they ended", Family::default()),
-            tokens: add(to, "tokens", "Tokens of the answers that have ended, by kind", Family::default()),
-            calls: add(to, "tool_calls", "Tool calls, by how they ended", Family::default()),
-            mends: add(to, "mends", "Slips in arguments that were put right, by kind", Family::default()),
-            dropped_bytes: add(to, "dropped_bytes", "Output that reached no field, by reason", Family::default()),
-            time_to_first_token: add(to, "time_to_first_token_seconds", "From request to first token", seconds()),
-            answer_duration: add(to, "answer_duration_seconds", "From request to the end of its answer", seconds()),
+            requests: add(
+                to,
+                "requests",
+                "HTTP requests, by route and status",
+                Family::default(),
+            ),
+            answers: add(
+                to,
+                "answers",
+                "Answers that were begun, by how they ended",
+                Family::default(),
+            ),
+            tokens: add(
+                to,
+                "tokens",
+                "Tokens of the answers that have ended, by kind",
+                Family::default(),
+            ),
+            calls: add(
+                to,
+                "tool_calls",
+                "Tool calls, by how they ended",
+                Family::default(),
+            ),
+            mends: add(
+                to,
+                "mends",
+                "Slips in arguments that were put right, by kind",
+                Family::default(),
+            ),
+            dropped_bytes: add(
+                to,
+                "dropped_bytes",
+                "Output that reached no field, by reason",
+                Family::default(),
+            ),
+            time_to_first_token: add(
+                to,
+                "time_to_first_token_seconds",
+                "From request to first token",
+                seconds(),
+            ),
+            answer_duration: add(
+                to,
+                "answer_duration_seconds",
+                "From request to the end of its answer",
+                seconds(),
+            ),
             registry,
         }
     }
 
     pub(super) fn count_request(&self, route: &str, status: u16) {
-        self.requests.get_or_create(&[("route", route.to_owned()), ("status", status.to_string())]).inc();
+        self.requests
+            .get_or_create(&[("route", route.to_owned()), ("status", status.to_string())])
+            .inc();
     }
 
     pub(super) fn count_answer(&self, outcome: &'static str, usage: Usage, duration: Duration) {
@@ -88,7 +130,8 @@ fn count(counters: &Counters, label: (&'static str, &'static str), amount: u64) 
 
 pub(super) async fn scrape(State(server): State<Arc<Server>>) -> impl IntoResponse {
     let mut text = String::new();
-    let written = encode_registry(&mut text, &server.metrics.registry).and_then(|()| encode(&mut text, &now(&server)));
+    let written = encode_registry(&mut text, &server.metrics.registry)
+        .and_then(|()| encode(&mut text, &now(&server)));
     written.expect("a string takes any text");
     ([(CONTENT_TYPE, OPEN_METRICS)], text)
 }
@@ -97,16 +140,40 @@ pub(super) async fn scrape(State(server): State<Arc<Server>>) -> impl IntoRespon
 fn now(server: &Server) -> Registry {
     let mut registry = Registry::with_prefix(PREFIX);
     let to = &mut registry;
-    to.register("open_requests", "Requests that are open", ConstGauge::new(server.admission.open_requests() as i64));
-    let states: Labelled<2, Gauge> = add(to, "worker_state", "1 for the state that a worker is in", Family::default());
-    let running: Labelled<1, Gauge> = add(to, "worker_running", "Generations on a worker now", Family::default());
-    let started: Labelled<1, Counter> =
-        add(to, "worker_generations", "Generations sent to a worker", Family::default());
-    let failed: Labelled<1, Counter> =
-        add(to, "worker_failures", "Generations that a worker failed", Family::default());
+    to.register(
+        "open_requests",
+        "Requests that are open",
+        ConstGauge::new(server.admission.open_requests() as i64),
+    );
+    let states: Labelled<2, Gauge> = add(
+        to,
+        "worker_state",
+        "1 for the state that a worker is in",
+        Family::default(),
+    );
+    let running: Labelled<1, Gauge> = add(
+        to,
+        "worker_running",
+        "Generations on a worker now",
+        Family::default(),
+    );
+    let started: Labelled<1, Counter> = add(
+        to,
+        "worker_generations",
+        "Generations sent to a worker",
+        Family::default(),
+    );
+    let failed: Labelled<1, Counter> = add(
+        to,
+        "worker_failures",
+        "Generations that a worker failed",
+        Family::default(),
+    );
     for status in server.backend.workers() {
         let worker = [("worker", status.address.to_string())];
-        states.get_or_create(&[worker[0].clone(), ("state", status.state.name().to_owned())]).set(1);
+        states
+            .get_or_create(&[worker[0].clone(), ("state", status.state.name().to_owned())])
+            .set(1);
         running.get_or_create(&worker).set(status.running as i64);
         started.get_or_create(&worker).inc_by(status.started);
         failed.get_or_create(&worker).inc_by(status.failed);

@@ -108,7 +108,15 @@ impl Server {
 
     /// The most tokens in a prompt and its output. It can change as workers come and go.
     pub(crate) fn context_length(&self) -> u32 {
-        let given = [self.config.context_length, self.backend.engine().context_length()].into_iter().flatten().min();
-        given.or(self.model.context_length()).unwrap_or(FALLBACK_CONTEXT_LENGTH)
+        let given = [
+            self.config.context_length,
+            self.backend.engine().context_length(),
+        ]
+        .into_iter()
+        .flatten()
+        .min();
+        given
+            .or(self.model.context_length())
+            .unwrap_or(FALLBACK_CONTEXT_LENGTH)
     }
 }

@@ -13,10 +13,15 @@ use super::respond::Result;
 pub(super) async fn list(State(server): State<Arc<Server>>) -> Json<Value> {
     let names = &server.config.served_model_name;
     let data: Vec<_> = names.iter().map(|name| describe(&server, name)).collect();
-    Json(json!({"object": "list", "data": data, "has_more": false, "first_id": names.first(), "last_id": names.last()}))
+    Json(
+        json!({"object": "list", "data": data, "has_more": false, "first_id": names.first(), "last_id": names.last()}),
+    )
 }
 
-pub(super) async fn retrieve(State(server): State<Arc<Server>>, Path(name): Path<String>) -> Result<Json<Value>> {
+pub(super) async fn retrieve(
+    State(server): State<Arc<Server>>,
+    Path(name): Path<String>,
+) -> Result<Json<Value>> {
     server.check_model(&name)?;
     Ok(Json(describe(&server, &name)))
 }
@@ -41,7 +46,10 @@ impl Server {
         if names.iter().any(|served| served == name) {
             return Ok(());
         }
-        let problem = format!("`{name:.200}` is not served here; use `{}`", names.join("` or `"));
+        let problem = format!(
+            "`{name:.200}` is not served here; use `{}`",
+            names.join("` or `")
+        );
         Err(ApiError::new(ErrorKind::ModelNotFound, problem).in_field("model"))
     }
 }

@@ -21,7 +21,11 @@ pub(super) struct Prompt<'a> {
 
 impl Server {
     /// Checks that a request is one for this model, and makes its prompt, which uses its input up.
-    pub(super) fn prompt(&self, caller: &Caller, request: &mut Request) -> Result<Prompt<'_>, ApiError> {
+    pub(super) fn prompt(
+        &self,
+        caller: &Caller,
+        request: &mut Request,
+    ) -> Result<Prompt<'_>, ApiError> {
         self.check_model(&request.model)?;
         request.check_ids(self.model.lexicon().vocabulary())?;
         let plain = |text, ids: Vec<u32>| Prompt {
@@ -43,9 +47,20 @@ impl Server {
         }
     }
 
-    pub(super) fn render(&self, caller: &Caller, mut conversation: Conversation) -> Result<Prompt<'_>, ApiError> {
-        conversation.template_defaults = self.config.default_chat_template_kwargs.clone().unwrap_or_default();
-        let prompt = self.model.prompt_for(caller.owner.id(), &conversation).map_err(refusal)?;
+    pub(super) fn render(
+        &self,
+        caller: &Caller,
+        mut conversation: Conversation,
+    ) -> Result<Prompt<'_>, ApiError> {
+        conversation.template_defaults = self
+            .config
+            .default_chat_template_kwargs
+            .clone()
+            .unwrap_or_default();
+        let prompt = self
+            .model
+            .prompt_for(caller.owner.id(), &conversation)
+            .map_err(refusal)?;
         Ok(Prompt {
             text: prompt.text,
             ids: prompt.ids.into(),
@@ -54,19 +69,40 @@ impl Server {
         })
     }
 
-    pub(super) fn encode(&self, text: &str, add_special_tokens: bool) -> Result<Vec<u32>, ApiError> {
+    pub(super) fn encode(
+        &self,
+        text: &str,
+        add_special_tokens: bool,
+    ) -> Result<Vec<u32>, ApiError> {
         let tokenizer = self.model.tokenizer();
         let ids = tokenizer.encode(text).map_err(refusal)?;
-        if add_special_tokens { tokenizer.add_special_tokens(ids).map_err(refusal) } else { Ok(ids) }
+        if add_special_tokens {
+            tokenizer.add_special_tokens(ids).map_err(refusal)
+        } else {
+            Ok(ids)
+        }
     }
 
     /// The size of a request's prompt, even beyond the context.
-    pub(super) async fn count_tokens(&self, caller: &Caller, mut request: Request) -> Result<usize, ApiError> {
-        self.admission.compute(caller.input_bytes, || Ok(self.prompt(caller, &mut request)?.ids.len())).await
+    pub(super) async fn count_tokens(
+        &self,
+        caller: &Caller,
+        mut request: Request,
+    ) -> Result<usize, ApiError> {
+        self.admission
+            .compute(caller.input_bytes, || {
+                Ok(self.prompt(caller, &mut request)?.ids.len())
+            })
+            .await
     }
 
     fn check_tools(&self, conversation: &Conversation) -> Result<(), ApiError> {
-        match self.model.detection().tools_problem().filter(|_| !conversation.tools.is_empty()) {
+        match self
+            .model
+            .detection()
+            .tools_problem()
+            .filter(|_| !conversation.tools.is_empty())
+        {
             Some(problem) => Err(ApiError::invalid(problem).in_field("tools")),
             None => Ok(()),
         }

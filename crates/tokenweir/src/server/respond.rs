@@ -30,7 +30,8 @@ impl From<ApiError> for Refusal {
 
 impl IntoResponse for Refusal {
     fn into_response(self) -> Response {
-        let status = StatusCode::from_u16(self.0.status()).expect("every kind of error has a valid status");
+        let status =
+            StatusCode::from_u16(self.0.status()).expect("every kind of error has a valid status");
         (status, Extension(self.0)).into_response()
     }
 }
@@ -56,7 +57,9 @@ pub(super) async fn respond<A: Api>(
 fn events<A: Api>(answer: Answer<A>) -> impl Stream<Item = Bytes> {
     let mut open = Some(answer);
     stream::poll_fn(move |cx| {
-        let Some(answer) = &mut open else { return Poll::Ready(None) };
+        let Some(answer) = &mut open else {
+            return Poll::Ready(None);
+        };
         let events = ready!(answer.poll_events(cx));
         Poll::Ready(events.or_else(|| Some(open.take()?.close().0)))
     })
@@ -65,7 +68,11 @@ fn events<A: Api>(answer: Answer<A>) -> impl Stream<Item = Bytes> {
 /// A response of server-sent events. Those that are ready together go out in one write.
 pub(super) fn event_stream(events: impl Stream<Item = Bytes> + Send + 'static) -> Response {
     let no_proxy_buffering = (HeaderName::from_static("x-accel-buffering"), "no");
-    let headers = [(CONTENT_TYPE, "text/event-stream"), (CACHE_CONTROL, "no-cache"), no_proxy_buffering];
+    let headers = [
+        (CONTENT_TYPE, "text/event-stream"),
+        (CACHE_CONTROL, "no-cache"),
+        no_proxy_buffering,
+    ];
     (headers, Body::from_stream(events.map(Ok::<_, Infallible>))).into_response()
 }
 

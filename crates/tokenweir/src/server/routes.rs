@@ -22,7 +22,10 @@ pub(super) fn router(server: Arc<Server>) -> Router {
         .route("/v1/chat/completions", post(generate::<Chat>))
         .route("/v1/completions", post(generate::<Completions>))
         .route("/v1/messages", post(generate::<Messages>))
-        .route("/v1/messages/count_tokens", post(tokens::count_for_messages))
+        .route(
+            "/v1/messages/count_tokens",
+            post(tokens::count_for_messages),
+        )
         .merge(responses::routes())
         .route("/v1/models", get(models::list))
         .route("/v1/models/{*name}", get(models::retrieve))
@@ -39,7 +42,10 @@ pub(super) fn router(server: Arc<Server>) -> Router {
         .with_state(server)
 }
 
-pub(super) async fn generate<A: Api>(State(server): State<Arc<Server>>, incoming: Incoming) -> Result<Response> {
+pub(super) async fn generate<A: Api>(
+    State(server): State<Arc<Server>>,
+    incoming: Incoming,
+) -> Result<Response> {
     let (caller, (request, api)) = incoming.read(&server, A::read).await?;
     respond(&server, caller, request, api).await
 }
@@ -53,9 +59,16 @@ async fn readiness(State(server): State<Arc<Server>>) -> Result<StatusCode> {
 }
 
 async fn no_route(uri: Uri) -> Refusal {
-    ApiError::new(ErrorKind::NotFound, format!("there is no route {:.200}", uri.path())).into()
+    ApiError::new(
+        ErrorKind::NotFound,
+        format!("there is no route {:.200}", uri.path()),
+    )
+    .into()
 }
 
 async fn wrong_method(method: Method) -> (StatusCode, Refusal) {
-    (StatusCode::METHOD_NOT_ALLOWED, ApiError::invalid(format!("this route does not take {method}")).into())
+    (
+        StatusCode::METHOD_NOT_ALLOWED,
+        ApiError::invalid(format!("this route does not take {method}")).into(),
+    )
 }

@@ -21,7 +21,12 @@ pub(crate) struct Signals {
 #[cfg(unix)]
 impl Signals {
     pub(crate) fn new() -> io::Result<Self> {
-        Ok(Self { signals: [signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?] })
+        Ok(Self {
+            signals: [
+                signal(SignalKind::terminate())?,
+                signal(SignalKind::interrupt())?,
+            ],
+        })
     }
 
     async fn next(&mut self) {
@@ -40,7 +45,9 @@ impl Signals {
     }
 
     async fn next(&mut self) {
-        tokio::signal::ctrl_c().await.expect("Ctrl-C can be listened for");
+        tokio::signal::ctrl_c()
+            .await
+            .expect("Ctrl-C can be listened for");
     }
 }
 
@@ -50,13 +57,20 @@ pub(super) async fn drain(server: &Server, mut signals: Signals) {
     signals.next().await;
     server.admission.close();
     let deadline = server.config.limits.shutdown_timeout;
-    tracing::info!(open_requests = server.admission.open_requests(), ?deadline, "shutting down");
+    tracing::info!(
+        open_requests = server.admission.open_requests(),
+        ?deadline,
+        "shutting down"
+    );
     tokio::select! {
         () = server.admission.idle() => return,
         () = sleep(deadline) => {}
         () = signals.next() => {}
     }
-    tracing::warn!(open_requests = server.admission.open_requests(), "cutting off the open requests");
+    tracing::warn!(
+        open_requests = server.admission.open_requests(),
+        "cutting off the open requests"
+    );
     server.cut_off.cancel();
     let _stalled_clients_are_left = timeout(LAST_WORDS, server.admission.idle()).await;
 }

@@ -41,19 +41,35 @@ struct Detokenize {
     tokens: Vec<u32>,
 }
 
-pub(super) async fn count_for_messages(State(server): State<Arc<Server>>, incoming: Incoming) -> Result<Json<Value>> {
+pub(super) async fn count_for_messages(
+    State(server): State<Arc<Server>>,
+    incoming: Incoming,
+) -> Result<Json<Value>> {
     let (caller, request) = incoming.read(&server, Messages::read_for_counting).await?;
-    Ok(Json(json!({"input_tokens": server.count_tokens(&caller, request).await?})))
+    Ok(Json(
+        json!({"input_tokens": server.count_tokens(&caller, request).await?}),
+    ))
 }
 
-pub(super) async fn tokenize(State(server): State<Arc<Server>>, incoming: Incoming) -> Result<Response> {
+pub(super) async fn tokenize(
+    State(server): State<Arc<Server>>,
+    incoming: Incoming,
+) -> Result<Response> {
     let (caller, (asked, input)) = incoming.read(&server, read_tokenize).await?;
     server.check_model(asked.model.as_deref().unwrap_or(server.name()))?;
-    server.admission.compute(caller.input_bytes, || tokenized(&server, &caller, &asked, input)).await
+    server
+        .admission
+        .compute(caller.input_bytes, || {
+            tokenized(&server, &caller, &asked, input)
+        })
+        .await
 }
 
 /// The body has a `prompt`, or else is that of a Chat Completions request.
-fn read_tokenize(body: &[u8], settings: &Settings) -> std::result::Result<(Tokenize, Input), ApiError> {
+fn read_tokenize(
+    body: &[u8],
+    settings: &Settings,
+) -> std::result::Result<(Tokenize, Input), ApiError> {
     let mut asked: Tokenize = read_json(body)?;
     let input = match asked.prompt.take() {
         Some(text) => Input::Text(text),
@@ -70,18 +86,35 @@ fn tokenized(server: &Server, caller: &Caller, asked: &Tokenize, input: Input) -
         Input::Ids(ids) => ids,
     };
     let spell = |&id| String::from_utf8_lossy(vocabulary.bytes(id)).into_owned();
-    let spell_all = || check_spelling(vocabulary, &tokens).map(|()| tokens.iter().map(spell).collect());
-    let token_strs = (asked.return_token_strs == Some(true)).then(spell_all).transpose()?;
-    let tokenized = Tokenized { count: tokens.len(), max_model_len: server.context_length(), tokens, token_strs };
-    Ok(respond::json(serde_json::to_vec(&tokenized).expect("numbers and strings are JSON")))
+    let spell_all =
+        || check_spelling(vocabulary, &tokens).map(|()| tokens.iter().map(spell).collect());
+    let token_strs = (asked.return_token_strs == Some(true))
+        .then(spell_all)
+        .transpose()?;
+    let tokenized = Tokenized {
+        count: tokens.len(),
+        max_model_len: server.context_length(),
+        tokens,
+        token_strs,
+    };
+    Ok(respond::json(
+        serde_json::to_vec(&tokenized).expect("numbers and strings are JSON"),
+    ))
 }
 
-pub(super) async fn detokenize(State(server): State<Arc<Server>>, incoming: Incoming) -> Result<Json<Value>> {
-    let (caller, Detokenize { model, tokens }) = incoming.read(&server, |body, _| read_json(body)).await?;
+pub(super) async fn detokenize(
+    State(server): State<Arc<Server>>,
+    incoming: Incoming,
+) -> Result<Json<Value>> {
+    let (caller, Detokenize { model, tokens }) =
+        incoming.read(&server, |body, _| read_json(body)).await?;
     server.check_model(model.as_deref().unwrap_or(server.name()))?;
     let tokenizer = server.model.tokenizer();
     check_spelling(tokenizer.vocabulary(), &tokens).map_err(|error| error.in_field("tokens"))?;
-    let text = server.admission.compute(caller.input_bytes, || tokenizer.decode(&tokens)).await;
+    let text = server
+        .admission
+        .compute(caller.input_bytes, || tokenizer.decode(&tokens))
+        .await;
     Ok(Json(json!({"prompt": text})))
 }
 
@@ -89,8 +122,16 @@ fn check_spelling(vocabulary: &Vocabulary, ids: &[u32]) -> std::result::Result<(
     let problem = if ids.len() > MAX_SPELLED_TOKENS {
         format!("over the limit of {MAX_SPELLED_TOKENS} tokens to turn into text")
     } else if let Some(id) = ids.iter().find(|&&id| id as usize >= vocabulary.len()) {
-        format!("token id {id} is beyond the model's {} tokens", vocabulary.len())
-    } else if ids.iter().map(|&id| vocabulary.bytes(id).len()).sum::<usize>() > MAX_SPELLED_BYTES {
+        format!(
+            "token id {id} is beyond the model's {} tokens",
+            vocabulary.len()
+        )
+    } else if ids
+        .iter()
+        .map(|&id| vocabulary.bytes(id).len())
+        .sum::<usize>()
+        > MAX_SPELLED_BYTES
+    {
         format!("over the limit of {MAX_SPELLED_BYTES} bytes of text")
     } else {
         return Ok(());

@@ -27,7 +27,11 @@ pub(super) struct Witness {
 impl Witness {
     pub(super) fn new(request: &Request, prompt: &Prompt<'_>) -> Self {
         let mut events = Vec::new();
-        write_event(&mut events, "prompt", &json!({"tokens": prompt.ids.len(), "parts": prompt_parts(prompt)}));
+        write_event(
+            &mut events,
+            "prompt",
+            &json!({"tokens": prompt.ids.len(), "parts": prompt_parts(prompt)}),
+        );
         Self {
             explainer: Explainer::new(prompt.lexicon, &request.options, &prompt.text),
             stop_token_ids: request.sampling(&Sampling::default(), 0).stop_token_ids,
@@ -65,7 +69,11 @@ impl Witness {
 
     /// The last event, with the whole explanation. An output that broke off counts as cut off.
     pub(super) fn conclude(mut self) -> Bytes {
-        write_event(&mut self.events, "explanation", &self.explainer.finish(self.finish.unwrap_or(Finish::Length)));
+        write_event(
+            &mut self.events,
+            "explanation",
+            &self.explainer.finish(self.finish.unwrap_or(Finish::Length)),
+        );
         self.events.into()
     }
 }
@@ -82,9 +90,16 @@ fn prompt_parts(prompt: &Prompt<'_>) -> Vec<PromptPart> {
     let is_control = |&id: &u32| vocabulary.kind(id) != TokenKind::Ordinary;
     let part = |ids: &[u32]| {
         let bytes = Vec::from_iter(ids.iter().flat_map(|&id| vocabulary.bytes(id)).copied());
-        PromptPart { text: String::from_utf8_lossy(&bytes).into_owned(), is_control: is_control(&ids[0]) }
+        PromptPart {
+            text: String::from_utf8_lossy(&bytes).into_owned(),
+            is_control: is_control(&ids[0]),
+        }
     };
-    prompt.ids.chunk_by(|a, b| !is_control(a) && !is_control(b)).map(part).collect()
+    prompt
+        .ids
+        .chunk_by(|a, b| !is_control(a) && !is_control(b))
+        .map(part)
+        .collect()
 }
 
 fn write_event(out: &mut Vec<u8>, name: &str, data: &impl Serialize) {

@@ -9,7 +9,12 @@ use crate::model::TestModel;
 use crate::rig::Rig;
 
 async fn post_with(rig: &Rig, api: &str, name: &str, value: &str) -> Response {
-    rig.request(Method::POST, api).header(name, value).json(&request(api, json!({}))).send().await.unwrap()
+    rig.request(Method::POST, api)
+        .header(name, value)
+        .json(&request(api, json!({})))
+        .send()
+        .await
+        .unwrap()
 }
 
 #[tokio::test]
@@ -24,21 +29,42 @@ async fn all_but_the_health_checks_need_a_key() {
             ("authorization", "first", 401),
             ("x-api-key", "", 401),
         ] {
-            assert_eq!(post_with(&rig, api, name, value).await.status(), status, "{name}: {value}");
+            assert_eq!(
+                post_with(&rig, api, name, value).await.status(),
+                status,
+                "{name}: {value}"
+            );
         }
     }
-    for (path, status) in [("/health", 200), ("/health/live", 200), ("/metrics", 401), ("/v1/models", 401), ("/x", 401)]
-    {
+    for (path, status) in [
+        ("/health", 200),
+        ("/health/live", 200),
+        ("/metrics", 401),
+        ("/v1/models", 401),
+        ("/x", 401),
+    ] {
         assert_eq!(rig.get(path).await.status(), status, "{path}");
     }
-    assert_eq!(body(rig.post(MESSAGES, &json!({})).await, 401).await["error"]["type"], "authentication_error");
-    assert_eq!(body(rig.post(CHAT, &json!({})).await, 401).await["error"]["code"], "invalid_api_key");
+    assert_eq!(
+        body(rig.post(MESSAGES, &json!({})).await, 401).await["error"]["type"],
+        "authentication_error"
+    );
+    assert_eq!(
+        body(rig.post(CHAT, &json!({})).await, 401).await["error"]["code"],
+        "invalid_api_key"
+    );
 }
 
 #[tokio::test]
 async fn each_key_has_its_own_part_of_an_engines_cache() {
     for dialect in [Dialect::Vllm, Dialect::VllmStock, Dialect::Sglang] {
-        let rig = Rig::of(TestModel::tiny(), "qwen3", dialect, &["--api-key", "first,second"]).await;
+        let rig = Rig::of(
+            TestModel::tiny(),
+            "qwen3",
+            dialect,
+            &["--api-key", "first,second"],
+        )
+        .await;
         let salt = async |key| {
             body(post_with(&rig, CHAT, "x-api-key", key).await, 200).await;
             let sent: Value = serde_json::from_slice(&rig.last_exchange().body).unwrap();
@@ -67,7 +93,11 @@ async fn a_foreign_page_cannot_reach_an_open_server() {
     ] {
         let response = post_with(&rig, CHAT, name, value).await;
         assert_eq!(response.status(), status, "{name}: {value}");
-        assert!(!response.headers().contains_key("access-control-allow-origin"));
+        assert!(
+            !response
+                .headers()
+                .contains_key("access-control-allow-origin")
+        );
     }
 }
 
@@ -77,15 +107,33 @@ async fn only_an_allowed_origin_gets_cors_headers() {
     let preflight = async |origin| {
         let request = rig.request(Method::OPTIONS, CHAT).header("origin", origin);
         let request = request.header("access-control-request-method", "POST");
-        request.header("access-control-request-headers", "authorization").send().await.unwrap()
+        request
+            .header("access-control-request-headers", "authorization")
+            .send()
+            .await
+            .unwrap()
     };
     let allowed = preflight("https://page.test").await;
     assert_eq!(allowed.status(), 204);
-    assert_eq!(allowed.headers()["access-control-allow-origin"], "https://page.test");
-    assert_eq!(allowed.headers()["access-control-allow-headers"], "authorization");
-    assert!(!preflight("https://other.test").await.headers().contains_key("access-control-allow-origin"));
+    assert_eq!(
+        allowed.headers()["access-control-allow-origin"],
+        "https://page.test"
+    );
+    assert_eq!(
+        allowed.headers()["access-control-allow-headers"],
+        "authorization"
+    );
+    assert!(
+        !preflight("https://other.test")
+            .await
+            .headers()
+            .contains_key("access-control-allow-origin")
+    );
 
     let without_key = post_with(&rig, CHAT, "origin", "https://page.test").await;
     assert_eq!(without_key.status(), 401);
-    assert_eq!(without_key.headers()["access-control-allow-origin"], "https://page.test");
+    assert_eq!(
+        without_key.headers()["access-control-allow-origin"],
+        "https://page.test"
+    );
 }

@@ -11,7 +11,8 @@ pub(crate) const RESPONSES: &str = "/v1/responses";
 pub(crate) const MESSAGES: &str = "/v1/messages";
 pub(crate) const APIS: [&str; 3] = [CHAT, RESPONSES, MESSAGES];
 
-pub(crate) const CALL: &str = "<tool_call>\n{\"name\": \"weather\", \"arguments\": {\"city\": \"Oslo\"}}\n</tool_call>";
+pub(crate) const CALL: &str =
+    "<tool_call>\n{\"name\": \"weather\", \"arguments\": {\"city\": \"Oslo\"}}\n</tool_call>";
 
 /// The same request in each API: a user's text, and the tool `weather`.
 pub(crate) fn asking(api: &str, text: &str, more: Value) -> Value {
@@ -19,7 +20,9 @@ pub(crate) fn asking(api: &str, text: &str, more: Value) -> Value {
     let schema = json!({"type": "object", "properties": {"city": {"type": "string"}}});
     let function = json!({"name": "weather", "description": "Tells the weather in a city.", "parameters": schema});
     let request = match api {
-        CHAT => json!({"messages": messages, "tools": [{"type": "function", "function": function}]}),
+        CHAT => {
+            json!({"messages": messages, "tools": [{"type": "function", "function": function}]})
+        }
         RESPONSES => {
             json!({"input": messages, "tools": [with(&function, json!({"type": "function", "strict": false}))]})
         }
@@ -39,7 +42,10 @@ pub(crate) fn streamed(api: &str) -> Value {
 
 pub(crate) fn with(object: &Value, more: Value) -> Value {
     let mut object = object.clone();
-    object.as_object_mut().unwrap().extend(more.as_object().unwrap().clone());
+    object
+        .as_object_mut()
+        .unwrap()
+        .extend(more.as_object().unwrap().clone());
     object
 }
 
@@ -51,7 +57,10 @@ pub(crate) async fn body(response: Response, status: u16) -> Value {
 
 /// The message of a refusal with this status.
 pub(crate) async fn refusal(response: Response, status: u16) -> String {
-    body(response, status).await["error"]["message"].as_str().unwrap().to_owned()
+    body(response, status).await["error"]["message"]
+        .as_str()
+        .unwrap()
+        .to_owned()
 }
 
 /// The data of the events that are left in a stream. `[DONE]` is a string.
@@ -59,7 +68,14 @@ pub(crate) async fn events(response: Response) -> Vec<Value> {
     assert_eq!(response.headers()["content-type"], "text/event-stream");
     let text = timeout(PATIENCE, response.text()).await.unwrap().unwrap();
     let data = text.lines().filter_map(|line| line.strip_prefix("data: "));
-    data.map(|data| if data == "[DONE]" { json!(data) } else { serde_json::from_str(data).unwrap() }).collect()
+    data.map(|data| {
+        if data == "[DONE]" {
+            json!(data)
+        } else {
+            serde_json::from_str(data).unwrap()
+        }
+    })
+    .collect()
 }
 
 /// Reads a stream until it has had this text so many times.
@@ -104,18 +120,28 @@ impl Choice {
         self.content += &text(&message["content"]);
         for call in message["tool_calls"].as_array().into_iter().flatten() {
             if call["id"].is_string() {
-                self.calls.push([text(&call["function"]["name"]), String::new()]);
+                self.calls
+                    .push([text(&call["function"]["name"]), String::new()]);
             }
             self.calls.last_mut().unwrap()[1] += &text(&call["function"]["arguments"]);
         }
-        self.logprobs.extend(choice["logprobs"]["content"].as_array().into_iter().flatten().cloned());
+        self.logprobs.extend(
+            choice["logprobs"]["content"]
+                .as_array()
+                .into_iter()
+                .flatten()
+                .cloned(),
+        );
         self.finish_reason += &text(&choice["finish_reason"]);
         self.matched_stop += &text(&choice["matched_stop"]);
     }
 
     /// The text that its logprobs cover.
     pub(crate) fn covered(&self) -> String {
-        let bytes = self.logprobs.iter().flat_map(|entry| entry["bytes"].as_array().unwrap());
+        let bytes = self
+            .logprobs
+            .iter()
+            .flat_map(|entry| entry["bytes"].as_array().unwrap());
         String::from_utf8(bytes.map(|byte| byte.as_u64().unwrap() as u8).collect()).unwrap()
     }
 }
@@ -129,14 +155,23 @@ pub(crate) struct Completion {
 impl Completion {
     pub(crate) fn fold(chunks: &[Value]) -> Self {
         let mut completion = Self::default();
-        for choice in chunks.iter().filter_map(|chunk| chunk["choices"].as_array()).flatten() {
+        for choice in chunks
+            .iter()
+            .filter_map(|chunk| chunk["choices"].as_array())
+            .flatten()
+        {
             let index = choice["index"].as_u64().unwrap() as usize;
             if index == completion.choices.len() {
                 completion.choices.push(Choice::default());
             }
             completion.choices[index].add(choice);
         }
-        completion.usage = chunks.iter().rev().find_map(|chunk| chunk.get("usage")).cloned().unwrap_or_default();
+        completion.usage = chunks
+            .iter()
+            .rev()
+            .find_map(|chunk| chunk.get("usage"))
+            .cloned()
+            .unwrap_or_default();
         completion
     }
 }
@@ -145,7 +180,10 @@ impl Server {
     /// Sends a Chat Completions request streamed and not, and asserts that both come to the same.
     pub(crate) async fn chat(&self, request: &Value) -> Completion {
         let whole = Completion::fold(&[body(self.post(CHAT, request).await, 200).await]);
-        let streamed = with(request, json!({"stream": true, "stream_options": {"include_usage": true}}));
+        let streamed = with(
+            request,
+            json!({"stream": true, "stream_options": {"include_usage": true}}),
+        );
         let chunks = events(self.post(CHAT, &streamed).await).await;
         assert_eq!(chunks.last().unwrap(), "[DONE]");
         assert_eq!(Completion::fold(&chunks), whole);

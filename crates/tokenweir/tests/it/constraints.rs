@@ -11,7 +11,11 @@ use crate::model::TestModel;
 use crate::rig::{Rig, Server, eventually};
 
 fn forced(api: &str, more: Value) -> Value {
-    let choice = if api == MESSAGES { json!({"type": "any"}) } else { json!("required") };
+    let choice = if api == MESSAGES {
+        json!({"type": "any"})
+    } else {
+        json!("required")
+    };
     with(&request(api, json!({"tool_choice": choice})), more)
 }
 
@@ -30,8 +34,13 @@ async fn each_engine_gets_a_grammar_only_when_there_is_something_to_enforce() {
             body(rig.post(api, &request(api, json!({}))).await, 200).await;
             assert!(!has_grammar(&rig.last_exchange().body), "{dialect:?} {api}");
         }
-        rig.chat(&request(CHAT, json!({"tool_choice": "none"}))).await;
-        assert_eq!(rig.last_exchange().asked.logit_bias, [(rig.model.turn("<tool_call>")[0], -100.0)], "{dialect:?}");
+        rig.chat(&request(CHAT, json!({"tool_choice": "none"})))
+            .await;
+        assert_eq!(
+            rig.last_exchange().asked.logit_bias,
+            [(rig.model.turn("<tool_call>")[0], -100.0)],
+            "{dialect:?}"
+        );
     }
 }
 
@@ -39,10 +48,26 @@ async fn each_engine_gets_a_grammar_only_when_there_is_something_to_enforce() {
 async fn a_forced_call_that_does_not_come_is_an_error() {
     let rig = Rig::start(&[]).await;
     for api in APIS {
-        assert!(refusal(rig.post(api, &forced(api, json!({}))).await, 502).await.contains("tool_choice"));
-        assert!(failure(api, rig.post(api, &forced(api, json!({"stream": true}))).await).await.contains("tool_choice"));
+        assert!(
+            refusal(rig.post(api, &forced(api, json!({}))).await, 502)
+                .await
+                .contains("tool_choice")
+        );
+        assert!(
+            failure(
+                api,
+                rig.post(api, &forced(api, json!({"stream": true}))).await
+            )
+            .await
+            .contains("tool_choice")
+        );
     }
-    let cut_off = body(rig.post(CHAT, &forced(CHAT, json!({"max_tokens": 1}))).await, 200).await;
+    let cut_off = body(
+        rig.post(CHAT, &forced(CHAT, json!({"max_tokens": 1})))
+            .await,
+        200,
+    )
+    .await;
     assert_eq!(cut_off["choices"][0]["finish_reason"], "length");
 
     rig.say(&CALL.replace("weather", "time"));
@@ -53,7 +78,8 @@ async fn a_forced_call_that_does_not_come_is_an_error() {
 #[tokio::test]
 async fn what_cannot_be_enforced_is_refused_by_name() {
     let rig = Rig::start(&[]).await;
-    let schema = json!({"type": "object", "properties": {"ids": {"type": "array", "uniqueItems": true}}});
+    let schema =
+        json!({"type": "object", "properties": {"ids": {"type": "array", "uniqueItems": true}}});
     let chat = |strict| json!({"response_format": {"type": "json_schema", "json_schema": {"schema": schema, "strict": strict}}});
     let table = [
         (CHAT, chat(true), "uniqueItems"),
@@ -62,11 +88,24 @@ async fn what_cannot_be_enforced_is_refused_by_name() {
             json!({"text": {"format": {"type": "json_schema", "schema": schema, "strict": true}}}),
             "uniqueItems",
         ),
-        (MESSAGES, json!({"tools": [{"name": "f", "input_schema": schema, "strict": true}]}), "uniqueItems"),
-        (CHAT, json!({"tool_choice": "required", "min_tokens": 5}), "min_tokens"),
+        (
+            MESSAGES,
+            json!({"tools": [{"name": "f", "input_schema": schema, "strict": true}]}),
+            "uniqueItems",
+        ),
+        (
+            CHAT,
+            json!({"tool_choice": "required", "min_tokens": 5}),
+            "min_tokens",
+        ),
     ];
     for (api, more, name) in table {
-        assert!(refusal(rig.post(api, &request(api, more)).await, 400).await.contains(name), "{api}");
+        assert!(
+            refusal(rig.post(api, &request(api, more)).await, 400)
+                .await
+                .contains(name),
+            "{api}"
+        );
     }
     body(rig.post(CHAT, &request(CHAT, chat(false))).await, 200).await;
 }
@@ -83,15 +122,32 @@ async fn a_worker_is_replaced_in_the_reasoning_but_not_in_the_call() {
                 false => Script::new(turn.clone()).failing(after, Fault::Cut),
                 true => Script::new(turn[after..].to_vec()),
             };
-            workers
-                .push(StandIn::start(Config::new(Dialect::Vllm, model.vocabulary.clone(), model.end_id), script).await);
+            workers.push(
+                StandIn::start(
+                    Config::new(Dialect::Vllm, model.vocabulary.clone(), model.end_id),
+                    script,
+                )
+                .await,
+            );
         }
-        let (folder, [first, second]) = (model.folder.path().to_str().unwrap(), [0, 1].map(|at| workers[at].address()));
-        let server = Server::start(&[folder, "--format", "qwen3", "--engine", &first, "--engine", &second]).await;
+        let (folder, [first, second]) = (
+            model.folder.path().to_str().unwrap(),
+            [0, 1].map(|at| workers[at].address()),
+        );
+        let server = Server::start(&[
+            folder, "--format", "qwen3", "--engine", &first, "--engine", &second,
+        ])
+        .await;
         eventually(async || server.get("/health").await.status() == 200).await;
 
         body(server.post(CHAT, &forced(CHAT, json!({}))).await, status).await;
         let exchanges: Vec<_> = workers.iter().flat_map(StandIn::exchanges).collect();
-        assert_eq!(exchanges.iter().filter(|exchange| has_grammar(&exchange.body)).count(), times_asked);
+        assert_eq!(
+            exchanges
+                .iter()
+                .filter(|exchange| has_grammar(&exchange.body))
+                .count(),
+            times_asked
+        );
     }
 }

@@ -22,15 +22,24 @@ async fn the_table_needs_no_colour() {
         "{\"n\": None}", "}",
     ]});
     let expected = include_str!("explain_table.txt");
-    assert_eq!(run(&["explain", "--case"], case.to_string()).await.unwrap(), expected);
+    assert_eq!(
+        run(&["explain", "--case"], case.to_string()).await.unwrap(),
+        expected
+    );
 }
 
 #[tokio::test]
 async fn colour_is_for_those_who_want_it() {
     let has_colour = async |variables: &[(&str, &str)]| {
         let mut command = tokenweir();
-        command.args(["explain", "--format", "qwen3"]).env_remove("NO_COLOR").env_remove("CLICOLOR_FORCE");
-        finish(command.envs(variables.iter().copied()), "Hello").await.unwrap().contains('\x1b')
+        command
+            .args(["explain", "--format", "qwen3"])
+            .env_remove("NO_COLOR")
+            .env_remove("CLICOLOR_FORCE");
+        finish(command.envs(variables.iter().copied()), "Hello")
+            .await
+            .unwrap()
+            .contains('\x1b')
     };
     assert!(!has_colour(&[]).await);
     assert!(has_colour(&[("CLICOLOR_FORCE", "1")]).await);
@@ -42,25 +51,61 @@ async fn a_models_text_cannot_steer_the_terminal() {
     for command in ["explain", "parse"] {
         let shown = run(&[command, "--format", "qwen3"], HOSTILE).await.unwrap();
         assert!(shown.contains(r"a␛]0;title␇\u{9b}2J␍\u{202e}b"), "{shown}");
-        assert!(!shown.contains(['\x1b', '\x07', '\u{9b}', '\r', '\u{202e}']), "{shown}");
+        assert!(
+            !shown.contains(['\x1b', '\x07', '\u{9b}', '\r', '\u{202e}']),
+            "{shown}"
+        );
     }
-    let line = run(&["explain", "--format", "qwen3", "--json"], HOSTILE).await.unwrap();
-    assert!(line.trim_end().chars().all(|c| c.is_ascii_graphic()), "{line}");
-    assert_eq!(serde_json::from_str::<Value>(&line).unwrap()["content"], HOSTILE);
+    let line = run(&["explain", "--format", "qwen3", "--json"], HOSTILE)
+        .await
+        .unwrap();
+    assert!(
+        line.trim_end().chars().all(|c| c.is_ascii_graphic()),
+        "{line}"
+    );
+    assert_eq!(
+        serde_json::from_str::<Value>(&line).unwrap()["content"],
+        HOSTILE
+    );
 }
 
 #[tokio::test]
 async fn a_model_gives_tokens_for_text_and_text_for_ids() {
     let model = TestModel::tiny();
-    let args = ["explain", model.folder.path().to_str().unwrap(), "--format", "qwen3", "--json"];
+    let args = [
+        "explain",
+        model.folder.path().to_str().unwrap(),
+        "--format",
+        "qwen3",
+        "--json",
+    ];
     let ids = model.turn("Hi");
     let from_text = results(&args, "Hi<|im_end|>").await;
-    assert_eq!(Vec::from_iter(from_text[0]["tokens"].as_array().unwrap().iter().map(|token| token["id"].clone())), ids);
+    assert_eq!(
+        Vec::from_iter(
+            from_text[0]["tokens"]
+                .as_array()
+                .unwrap()
+                .iter()
+                .map(|token| token["id"].clone())
+        ),
+        ids
+    );
 
     let args = [&args[..], &["--ids"]].concat();
     assert_eq!(results(&args, json!(ids).to_string()).await, from_text);
-    assert!(run(&args, "[99999]").await.unwrap_err().contains("99999 is beyond"));
-    assert!(run(&["explain", "--format", "qwen3", "--ids"], "[1]").await.unwrap_err().contains("needs a model"));
+    assert!(
+        run(&args, "[99999]")
+            .await
+            .unwrap_err()
+            .contains("99999 is beyond")
+    );
+    assert!(
+        run(&["explain", "--format", "qwen3", "--ids"], "[1]")
+            .await
+            .unwrap_err()
+            .contains("needs a model")
+    );
 }
 
 fn streamed(more: Value) -> Value {
@@ -73,10 +118,22 @@ async fn a_chat_is_explained_as_the_api_answered_it() {
     let output = format!("<think>\nHm</think>\n\nHello é\n{CALL} world STOP more");
     let cut = Script::new(rig.model.ids(&output)[..30].to_vec());
     for (script, more) in [
-        (Script::new(rig.model.turn(&output)), json!({"logprobs": true})),
-        (Script::new(rig.model.turn(&output)), json!({"stop": "STOP"})),
-        (Script::new(rig.model.turn(&output)), json!({"stop_token_ids": [b'O'], "tool_choice": "none"})),
-        (cut, json!({"chat_template_kwargs": {"enable_thinking": true}})),
+        (
+            Script::new(rig.model.turn(&output)),
+            json!({"logprobs": true}),
+        ),
+        (
+            Script::new(rig.model.turn(&output)),
+            json!({"stop": "STOP"}),
+        ),
+        (
+            Script::new(rig.model.turn(&output)),
+            json!({"stop_token_ids": [b'O'], "tool_choice": "none"}),
+        ),
+        (
+            cut,
+            json!({"chat_template_kwargs": {"enable_thinking": true}}),
+        ),
     ] {
         rig.play(script);
         let answer = body(rig.post(CHAT, &request(CHAT, more.clone())).await, 200).await;
@@ -84,19 +141,45 @@ async fn a_chat_is_explained_as_the_api_answered_it() {
         let (prompt, explanation) = (&events[0], events.last().unwrap());
 
         let parts = prompt["parts"].as_array().unwrap();
-        assert_eq!(String::from_iter(parts.iter().map(|part| part["text"].as_str().unwrap())), rig.last_prompt());
-        assert_eq!(parts[0], json!({"text": "<|im_start|>", "is_control": true}));
+        assert_eq!(
+            String::from_iter(parts.iter().map(|part| part["text"].as_str().unwrap())),
+            rig.last_prompt()
+        );
+        assert_eq!(
+            parts[0],
+            json!({"text": "<|im_start|>", "is_control": true})
+        );
 
-        let (choice, tokens) = (&answer["choices"][0], explanation["tokens"].as_array().unwrap());
-        assert_eq!(explanation["reasoning"], choice["message"]["reasoning_content"], "{more}");
-        assert_eq!(explanation["content"], choice["message"]["content"], "{more}");
-        assert_eq!(explanation["calls"][0]["arguments"], choice["message"]["tool_calls"][0]["function"]["arguments"]);
-        assert_eq!(explanation["finish_reason"], choice["finish_reason"], "{more}");
-        let first_logprob = more.get("logprobs").map(|_| logprob(rig.model.ids(&output)[0]));
+        let (choice, tokens) = (
+            &answer["choices"][0],
+            explanation["tokens"].as_array().unwrap(),
+        );
+        assert_eq!(
+            explanation["reasoning"], choice["message"]["reasoning_content"],
+            "{more}"
+        );
+        assert_eq!(
+            explanation["content"], choice["message"]["content"],
+            "{more}"
+        );
+        assert_eq!(
+            explanation["calls"][0]["arguments"],
+            choice["message"]["tool_calls"][0]["function"]["arguments"]
+        );
+        assert_eq!(
+            explanation["finish_reason"], choice["finish_reason"],
+            "{more}"
+        );
+        let first_logprob = more
+            .get("logprobs")
+            .map(|_| logprob(rig.model.ids(&output)[0]));
         assert_eq!(tokens[0]["logprob"], json!(first_logprob));
 
         let parsed = results(&["parse", "--jsonl"], explanation["case"].to_string()).await;
-        assert_eq!((&parsed[0]["content"], &explanation["case_passes"]), (&explanation["content"], &json!(true)));
+        assert_eq!(
+            (&parsed[0]["content"], &explanation["case_passes"]),
+            (&explanation["content"], &json!(true))
+        );
     }
 }
 
@@ -105,9 +188,15 @@ async fn a_chat_that_breaks_off_is_explained_as_cut_off() {
     let rig = Rig::start(&[]).await;
     rig.play(Script::new(rig.model.turn("Hello world")).failing(1, Fault::Error(400, "no more")));
     let events = events(rig.post(EXPLAIN_CHAT, &streamed(json!({}))).await).await;
-    assert!(events.iter().any(|event| event["error"].is_object()), "{events:?}");
+    assert!(
+        events.iter().any(|event| event["error"].is_object()),
+        "{events:?}"
+    );
     let explanation = events.last().unwrap();
-    assert_eq!((&explanation["content"], &explanation["finish_reason"]), (&json!("Hello"), &json!("length")));
+    assert_eq!(
+        (&explanation["content"], &explanation["finish_reason"]),
+        (&json!("Hello"), &json!("length"))
+    );
 }
 
 #[tokio::test]
@@ -115,13 +204,38 @@ async fn what_cannot_be_explained_is_refused() {
     let rig = Rig::start(&[]).await;
     let file = rig.model.folder.path().join("tokenizer.json");
     for (path, request, status, cause) in [
-        (EXPLAIN_CHAT, request(CHAT, json!({})), 400, "a stream of one choice"),
-        (EXPLAIN_CHAT, streamed(json!({"n": 2})), 400, "a stream of one choice"),
-        (EXPLAIN_OUTPUT, json!({"format": file, "text": "a"}), 400, "not a built-in format"),
+        (
+            EXPLAIN_CHAT,
+            request(CHAT, json!({})),
+            400,
+            "a stream of one choice",
+        ),
+        (
+            EXPLAIN_CHAT,
+            streamed(json!({"n": 2})),
+            400,
+            "a stream of one choice",
+        ),
+        (
+            EXPLAIN_OUTPUT,
+            json!({"format": file, "text": "a"}),
+            400,
+            "not a built-in format",
+        ),
         (EXPLAIN_OUTPUT, json!({"format": "qwen3"}), 400, "no `text`"),
-        (EXPLAIN_OUTPUT, json!({"text": "a", "finish": "never"}), 400, "finish"),
+        (
+            EXPLAIN_OUTPUT,
+            json!({"text": "a", "finish": "never"}),
+            400,
+            "finish",
+        ),
         (EXPLAIN_OUTPUT, json!([]), 400, "expected a map"),
-        (EXPLAIN_OUTPUT, json!({"text": "a".repeat(256 << 10)}), 413, "262144 bytes"),
+        (
+            EXPLAIN_OUTPUT,
+            json!({"text": "a".repeat(256 << 10)}),
+            413,
+            "262144 bytes",
+        ),
     ] {
         let message = refusal(rig.post(path, &request).await, status).await;
         assert!(message.contains(cause), "{message}");
@@ -134,11 +248,21 @@ async fn the_page_needs_no_key_and_its_data_does() {
     for path in ["/", "/page/main.js"] {
         let file = rig.get(path).await;
         assert_eq!(file.status(), 200);
-        assert!(file.headers()["content-security-policy"].to_str().unwrap().starts_with("default-src 'none';"));
+        assert!(
+            file.headers()["content-security-policy"]
+                .to_str()
+                .unwrap()
+                .starts_with("default-src 'none';")
+        );
     }
     assert_eq!(rig.get("/explain/formats").await.status(), 401);
     for path in [EXPLAIN_CHAT, EXPLAIN_OUTPUT] {
-        assert_eq!(rig.post(path, &streamed(json!({"text": "a"}))).await.status(), 401);
+        assert_eq!(
+            rig.post(path, &streamed(json!({"text": "a"})))
+                .await
+                .status(),
+            401
+        );
     }
 }
 
@@ -146,10 +270,29 @@ async fn the_page_needs_no_key_and_its_data_does() {
 async fn the_pages_data_is_under_the_servers_guards() {
     let rig = Rig::start(&["--max-body-bytes", "1000"]).await;
     for path in [EXPLAIN_CHAT, EXPLAIN_OUTPUT] {
-        let post = |text: &str| rig.request(Method::POST, path).json(&streamed(json!({"text": text})));
+        let post = |text: &str| {
+            rig.request(Method::POST, path)
+                .json(&streamed(json!({"text": text})))
+        };
         assert_eq!(post("a").send().await.unwrap().status(), 200);
-        assert_eq!(post("a").header("origin", "https://other.example").send().await.unwrap().status(), 403);
-        assert_eq!(post("a").header("host", "other.example").send().await.unwrap().status(), 403);
+        assert_eq!(
+            post("a")
+                .header("origin", "https://other.example")
+                .send()
+                .await
+                .unwrap()
+                .status(),
+            403
+        );
+        assert_eq!(
+            post("a")
+                .header("host", "other.example")
+                .send()
+                .await
+                .unwrap()
+                .status(),
+            403
+        );
         assert_eq!(post(&"a".repeat(1000)).send().await.unwrap().status(), 413);
     }
 }

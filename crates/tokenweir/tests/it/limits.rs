@@ -17,7 +17,10 @@ const HEAD: &str = "POST /v1/chat/completions HTTP/1.1\r\nHost: localhost\r\n";
 /// All that the server says before it closes a connection.
 async fn last_words(mut stream: TcpStream) -> String {
     let mut said = String::new();
-    timeout(PATIENCE, stream.read_to_string(&mut said)).await.unwrap().unwrap();
+    timeout(PATIENCE, stream.read_to_string(&mut said))
+        .await
+        .unwrap()
+        .unwrap();
     said
 }
 
@@ -25,27 +28,51 @@ async fn last_words(mut stream: TcpStream) -> String {
 async fn a_body_over_the_limit_is_refused_before_it_has_all_come() {
     let rig = Rig::start(&["--max-body-bytes", "1000"]).await;
     let announced = format!("{HEAD}Connection: close\r\nContent-Length: 99999999999\r\n\r\n");
-    let chunked = format!("{HEAD}Connection: close\r\nTransfer-Encoding: chunked\r\n\r\n3e9\r\n{:1001}\r\n", "");
+    let chunked = format!(
+        "{HEAD}Connection: close\r\nTransfer-Encoding: chunked\r\n\r\n3e9\r\n{:1001}\r\n",
+        ""
+    );
     for request in [announced, chunked] {
         let said = last_words(rig.connect(&request).await).await;
-        assert!(said.starts_with("HTTP/1.1 413") && said.contains("limit of 1000 bytes"), "{said}");
+        assert!(
+            said.starts_with("HTTP/1.1 413") && said.contains("limit of 1000 bytes"),
+            "{said}"
+        );
     }
     let full = format!("{:1000}", request(CHAT, json!({})).to_string());
-    body(rig.request(Method::POST, CHAT).body(full).send().await.unwrap(), 200).await;
+    body(
+        rig.request(Method::POST, CHAT)
+            .body(full)
+            .send()
+            .await
+            .unwrap(),
+        200,
+    )
+    .await;
 }
 
 #[tokio::test]
 async fn a_client_that_reads_only_after_sending_a_large_body_gets_its_refusal() {
     let rig = Rig::start(&["--max-body-bytes", "1000"]).await;
-    let request = format!("{HEAD}Connection: close\r\nContent-Length: 20000000\r\n\r\n{}", " ".repeat(20_000_000));
-    assert!(last_words(rig.connect(&request).await).await.starts_with("HTTP/1.1 413"));
+    let request = format!(
+        "{HEAD}Connection: close\r\nContent-Length: 20000000\r\n\r\n{}",
+        " ".repeat(20_000_000)
+    );
+    assert!(
+        last_words(rig.connect(&request).await)
+            .await
+            .starts_with("HTTP/1.1 413")
+    );
 }
 
 #[tokio::test]
 async fn requests_beyond_those_open_get_a_429_until_one_ends() {
     let rig = Rig::start(&["--max-open-requests", "2"]).await;
     rig.say_and_hang("Hello");
-    let mut open = vec![rig.post(CHAT, &streamed(CHAT)).await, rig.post(MESSAGES, &streamed(MESSAGES)).await];
+    let mut open = vec![
+        rig.post(CHAT, &streamed(CHAT)).await,
+        rig.post(MESSAGES, &streamed(MESSAGES)).await,
+    ];
     let refused = rig.post(CHAT, &streamed(CHAT)).await;
     assert_eq!(refused.headers()["retry-after"], "1");
     assert!(refusal(refused, 429).await.contains("2 open requests"));
@@ -61,7 +88,11 @@ async fn long_requests_wait_for_each_others_prompts_but_not_for_their_answers() 
     let rig = Rig::start(&[]).await;
     rig.say_and_hang("Hello");
     let mut open = Vec::new();
-    for api in APIS.into_iter().cycle().take(8 * available_parallelism().unwrap().get()) {
+    for api in APIS
+        .into_iter()
+        .cycle()
+        .take(8 * available_parallelism().unwrap().get())
+    {
         let long = asking(api, &"word ".repeat(1000), json!({"stream": true}));
         open.push(timeout(PATIENCE, rig.post(api, &long)).await.unwrap());
     }
@@ -72,9 +103,17 @@ async fn long_requests_wait_for_each_others_prompts_but_not_for_their_answers() 
 async fn ids_are_not_turned_into_more_text_than_a_limit() {
     let rig = Rig::start(&[]).await;
     let longest = rig.model.ids(r#"er", "arguments": {"ci"#)[0];
-    for (id, count, limit) in [(0, 2_000_001, "2000000 tokens"), (longest, 1_600_000, "33554432 bytes")] {
+    for (id, count, limit) in [
+        (0, 2_000_001, "2000000 tokens"),
+        (longest, 1_600_000, "33554432 bytes"),
+    ] {
         let body = format!(r#"{{"tokens": [{}0]}}"#, format!("{id},").repeat(count - 1));
-        let refused = rig.request(Method::POST, "/detokenize").body(body).send().await.unwrap();
+        let refused = rig
+            .request(Method::POST, "/detokenize")
+            .body(body)
+            .send()
+            .await
+            .unwrap();
         assert!(refusal(refused, 400).await.contains(limit));
     }
 }
@@ -83,8 +122,17 @@ async fn ids_are_not_turned_into_more_text_than_a_limit() {
 async fn a_connection_serves_one_request_after_another() {
     let rig = Rig::start(&[]).await;
     let body = streamed(CHAT).to_string();
-    let asking = |connection| format!("{HEAD}Connection: {connection}\r\nContent-Length: {}\r\n\r\n{body}", body.len());
-    let said = last_words(rig.connect(&(asking("keep-alive") + &asking("close"))).await).await;
+    let asking = |connection| {
+        format!(
+            "{HEAD}Connection: {connection}\r\nContent-Length: {}\r\n\r\n{body}",
+            body.len()
+        )
+    };
+    let said = last_words(
+        rig.connect(&(asking("keep-alive") + &asking("close")))
+            .await,
+    )
+    .await;
     assert_eq!(said.matches("data: [DONE]").count(), 2, "{said}");
 }
 
@@ -92,8 +140,13 @@ async fn a_connection_serves_one_request_after_another() {
 async fn silent_and_slow_clients_are_let_go() {
     let rig = Rig::start(&["--client-timeout", "1"]).await;
     let (silent, half_a_head) = (rig.connect("").await, rig.connect(HEAD).await);
-    let half_a_body = rig.connect(&format!("{HEAD}Content-Length: 100\r\n\r\n{{")).await;
-    assert_eq!([last_words(silent).await, last_words(half_a_head).await], ["", ""]);
+    let half_a_body = rig
+        .connect(&format!("{HEAD}Content-Length: 100\r\n\r\n{{"))
+        .await;
+    assert_eq!(
+        [last_words(silent).await, last_words(half_a_head).await],
+        ["", ""]
+    );
     assert!(last_words(half_a_body).await.starts_with("HTTP/1.1 408"));
 }
 
@@ -102,7 +155,10 @@ const FLOOD_TOKENS: usize = 1_000_000;
 /// Asks for far more than a socket holds, and reads none of it.
 async fn stall(rig: &Rig) -> TcpStream {
     rig.play(Script::new(vec![u32::from(b'a'); FLOOD_TOKENS]));
-    let verbose = request(CHAT, json!({"stream": true, "logprobs": true, "top_logprobs": 20}));
+    let verbose = request(
+        CHAT,
+        json!({"stream": true, "logprobs": true, "top_logprobs": 20}),
+    );
     let stalled = rig.connect_and_post(CHAT, &verbose).await;
     eventually(async || !rig.engine.exchanges().is_empty()).await;
     stalled
@@ -113,7 +169,10 @@ async fn a_client_that_stops_reading_holds_up_no_other() {
     let rig = Rig::start(&["--client-timeout", "600"]).await;
     let _stalled = stall(&rig).await;
     rig.say("Hello");
-    assert_eq!(rig.chat(&request(CHAT, json!({}))).await.choices[0].content, "Hello");
+    assert_eq!(
+        rig.chat(&request(CHAT, json!({}))).await.choices[0].content,
+        "Hello"
+    );
     rig.until_running(1).await;
 }
 
@@ -123,7 +182,11 @@ async fn a_client_that_stops_reading_holds_its_generation_back_and_is_let_go() {
     let _stalled = stall(&rig).await;
     // The flood keeps the test's thread busy, so a request during it could itself be too slow.
     rig.until_running(0).await;
-    eventually(async || rig.metric(r#"answers_total{outcome="disconnected"}"#).await == Some(1.0)).await;
+    eventually(async || rig.metric(r#"answers_total{outcome="disconnected"}"#).await == Some(1.0))
+        .await;
     let taken = rig.metric(r#"tokens_total{kind="output"}"#).await.unwrap();
-    assert!(taken < FLOOD_TOKENS as f64 / 10.0, "{taken} tokens were taken for a client that read none");
+    assert!(
+        taken < FLOOD_TOKENS as f64 / 10.0,
+        "{taken} tokens were taken for a client that read none"
+    );
 }

@@ -57,8 +57,12 @@ impl TestModel {
 
     /// A model that encodes text byte by byte. Its first special token ends a turn, and its last starts a plain text.
     pub(crate) fn new(ordinary: BTreeMap<u32, Vec<u8>>, special: &[(u32, &str)]) -> Self {
-        let ordinary = ordinary.iter().map(|(&id, bytes)| (bytes.iter().copied().map(spell).collect(), id));
-        let ids: BTreeMap<String, u32> = ordinary.chain(special.iter().map(|&(id, text)| (text.into(), id))).collect();
+        let ordinary = ordinary
+            .iter()
+            .map(|(&id, bytes)| (bytes.iter().copied().map(spell).collect(), id));
+        let ids: BTreeMap<String, u32> = ordinary
+            .chain(special.iter().map(|&(id, text)| (text.into(), id)))
+            .collect();
         let added = special.iter().map(|(id, text)| {
             json!({"id": id, "content": text, "special": true, "normalized": false, "single_word": false,
                    "lstrip": false, "rstrip": false})
@@ -75,17 +79,31 @@ impl TestModel {
 
         let folder = TempDir::new().unwrap();
         fs::write(folder.path().join("tokenizer.json"), tokenizer.to_string()).unwrap();
-        fs::write(folder.path().join("tokenizer_config.json"), config.to_string()).unwrap();
-        let vocabulary = Tokenizer::load(&Checkpoint::open(folder.path()).unwrap()).unwrap().vocabulary().clone();
-        Self { folder, vocabulary, end_id: special[0].0 }
+        fs::write(
+            folder.path().join("tokenizer_config.json"),
+            config.to_string(),
+        )
+        .unwrap();
+        let vocabulary = Tokenizer::load(&Checkpoint::open(folder.path()).unwrap())
+            .unwrap()
+            .vocabulary()
+            .clone();
+        Self {
+            folder,
+            vocabulary,
+            end_id: special[0].0,
+        }
     }
 
     /// The longest tokens that spell a text.
     pub(crate) fn ids(&self, text: &str) -> Vec<u32> {
         let (mut ids, mut rest) = (Vec::new(), text.as_bytes());
         while !rest.is_empty() {
-            let fitting = (0..self.vocabulary.len() as u32).filter(|&id| rest.starts_with(self.vocabulary.bytes(id)));
-            let id = fitting.max_by_key(|&id| self.vocabulary.bytes(id).len()).unwrap();
+            let fitting = (0..self.vocabulary.len() as u32)
+                .filter(|&id| rest.starts_with(self.vocabulary.bytes(id)));
+            let id = fitting
+                .max_by_key(|&id| self.vocabulary.bytes(id).len())
+                .unwrap();
             rest = &rest[self.vocabulary.bytes(id).len()..];
             ids.push(id);
         }
@@ -98,13 +116,24 @@ impl TestModel {
     }
 
     pub(crate) fn text(&self, ids: &[u32]) -> String {
-        String::from_utf8(ids.iter().flat_map(|&id| self.vocabulary.bytes(id)).copied().collect()).unwrap()
+        String::from_utf8(
+            ids.iter()
+                .flat_map(|&id| self.vocabulary.bytes(id))
+                .copied()
+                .collect(),
+        )
+        .unwrap()
     }
 }
 
 /// The character that a byte-level tokenizer's file has for a byte.
 fn spell(byte: u8) -> char {
     let is_visible = |byte: &u8| matches!(byte, b'!'..=b'~' | 0xA1..=0xAC | 0xAE..);
-    let moved = || char::from_u32(256 + (0..byte).filter(|byte| !is_visible(byte)).count() as u32).unwrap();
-    if is_visible(&byte) { byte.into() } else { moved() }
+    let moved =
+        || char::from_u32(256 + (0..byte).filter(|byte| !is_visible(byte)).count() as u32).unwrap();
+    if is_visible(&byte) {
+        byte.into()
+    } else {
+        moved()
+    }
 }

@@ -17,11 +17,20 @@ async fn metrics_count_requests_tokens_workers_and_what_the_decoder_did() {
     rig.get("/some/path").await;
     let worker = format!("worker=\"{}\"", rig.engine.address());
     for (name, expected) in [
-        (r#"requests_total{route="/v1/chat/completions",status="200"}"#, 2),
+        (
+            r#"requests_total{route="/v1/chat/completions",status="200"}"#,
+            2,
+        ),
         (r#"requests_total{route="unknown",status="404"}"#, 1),
         (r#"answers_total{outcome="completed"}"#, 2),
-        (r#"tokens_total{kind="prompt"}"#, 2 * rig.last_exchange().asked.prompt.len()),
-        (r#"tokens_total{kind="output"}"#, 2 * rig.model.turn(output).len()),
+        (
+            r#"tokens_total{kind="prompt"}"#,
+            2 * rig.last_exchange().asked.prompt.len(),
+        ),
+        (
+            r#"tokens_total{kind="output"}"#,
+            2 * rig.model.turn(output).len(),
+        ),
         (r#"tool_calls_total{status="complete"}"#, 2),
         (r#"tool_calls_total{status="truncated"}"#, 2),
         (r#"mends_total{kind="trailing_comma"}"#, 2),
@@ -32,33 +41,61 @@ async fn metrics_count_requests_tokens_workers_and_what_the_decoder_did() {
     ] {
         assert_eq!(rig.metric(name).await, Some(expected as f64), "{name}");
     }
-    let dropped = rig.metric(r#"dropped_bytes_total{reason="control_token"}"#).await.unwrap();
+    let dropped = rig
+        .metric(r#"dropped_bytes_total{reason="control_token"}"#)
+        .await
+        .unwrap();
     assert!(dropped >= (2 * "<|pad|>".len()) as f64);
 }
 
 #[tokio::test]
 async fn the_log_has_request_ids_and_has_content_only_if_asked() {
     for logs_content in [false, true] {
-        let flags = ["--log-format", "json", "--log", "trace", "--api-key", "the-key", "--log-content"];
+        let flags = [
+            "--log-format",
+            "json",
+            "--log",
+            "trace",
+            "--api-key",
+            "the-key",
+            "--log-content",
+        ];
         let rig = Rig::start(&flags[..flags.len() - usize::from(!logs_content)]).await;
         let send = async |id, request: Value| {
-            let request = rig.request(Method::POST, CHAT).bearer_auth("the-key").json(&request);
+            let request = rig
+                .request(Method::POST, CHAT)
+                .bearer_auth("the-key")
+                .json(&request);
             request.header("x-request-id", id).send().await.unwrap()
         };
         rig.say("the-output");
-        assert_eq!(send("id-1", asking(CHAT, "the-prompt", json!({}))).await.headers()["x-request-id"], "id-1");
+        assert_eq!(
+            send("id-1", asking(CHAT, "the-prompt", json!({})))
+                .await
+                .headers()["x-request-id"],
+            "id-1"
+        );
         rig.play(Script::new([]).failing(0, Fault::Error(400, "the-quote")));
         let refused = send("not \"plain\"", request(CHAT, json!({}))).await;
         let new_id = refused.headers()["x-request-id"].to_str().unwrap();
         assert!(new_id.starts_with("req_"));
 
         let log = rig.log();
-        let lines = Vec::<Value>::from_iter(log.lines().filter_map(|line| serde_json::from_str(line).ok()));
-        let line =
-            |message, id| lines.iter().find(|line| line["message"] == message && line["span"]["request_id"] == id);
+        let lines = Vec::<Value>::from_iter(
+            log.lines()
+                .filter_map(|line| serde_json::from_str(line).ok()),
+        );
+        let line = |message, id| {
+            lines
+                .iter()
+                .find(|line| line["message"] == message && line["span"]["request_id"] == id)
+        };
         assert_eq!(line("answered", "id-1").unwrap()["output_tokens"], 11);
         assert_eq!(line("refused", new_id).unwrap()["status"], 400);
-        assert_eq!(["the-prompt", "the-output", "the-quote"].map(|text| log.contains(text)), [logs_content; 3]);
+        assert_eq!(
+            ["the-prompt", "the-output", "the-quote"].map(|text| log.contains(text)),
+            [logs_content; 3]
+        );
         assert!(!log.contains("the-key"));
     }
 }
@@ -71,7 +108,10 @@ async fn sigterm_fails_readiness_and_lets_open_requests_finish() {
     let mut rig = Rig::start(&["--shutdown-timeout", "600"]).await;
     // The request stays open for as long as the test withholds its body.
     let body = streamed(CHAT).to_string();
-    let head = format!("POST {CHAT} HTTP/1.1\r\nHost: localhost\r\nContent-Length: {}\r\n\r\n", body.len());
+    let head = format!(
+        "POST {CHAT} HTTP/1.1\r\nHost: localhost\r\nContent-Length: {}\r\n\r\n",
+        body.len()
+    );
     let (mut open, _idle) = (rig.connect(&head).await, rig.connect("").await);
     eventually(async || rig.metric("open_requests").await == Some(1.0)).await;
 
@@ -79,7 +119,11 @@ async fn sigterm_fails_readiness_and_lets_open_requests_finish() {
     eventually(async || rig.get("/health").await.status() == 503).await;
     assert_eq!(rig.get("/health/live").await.status(), 200);
     assert_eq!(rig.metric("open_requests").await, Some(1.0));
-    assert!(refusal(rig.post(CHAT, &streamed(CHAT)).await, 503).await.contains("shutting down"));
+    assert!(
+        refusal(rig.post(CHAT, &streamed(CHAT)).await, 503)
+            .await
+            .contains("shutting down")
+    );
 
     let mut said = String::new();
     open.write_all(body.as_bytes()).await.unwrap();

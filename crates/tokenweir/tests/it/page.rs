@@ -27,22 +27,41 @@ fn parrot(model: &TestModel, prompt: &[u32]) -> Script {
 #[ignore = "needs Chromium and Python's playwright: .ci/run page"]
 async fn the_page_works_in_chromium() {
     let model = Arc::new(TestModel::tiny());
-    let (config, speaker) = (Config::new(Dialect::Vllm, model.vocabulary.clone(), model.end_id), model.clone());
+    let (config, speaker) = (
+        Config::new(Dialect::Vllm, model.vocabulary.clone(), model.end_id),
+        model.clone(),
+    );
     let engine = StandIn::start(config, move |asked| parrot(&speaker, &asked.prompt)).await;
     let folder = model.folder.path().to_str().unwrap();
-    let args = [folder, "--format", "qwen3", "--served-model-name", "tiny", "--engine", &engine.address()];
-    let (open, locked) = (Server::start(&args).await, Server::start(&[&args[..], &["--api-key", KEY]].concat()).await);
+    let args = [
+        folder,
+        "--format",
+        "qwen3",
+        "--served-model-name",
+        "tiny",
+        "--engine",
+        &engine.address(),
+    ];
+    let (open, locked) = (
+        Server::start(&args).await,
+        Server::start(&[&args[..], &["--api-key", KEY]].concat()).await,
+    );
     for server in [&open, &locked] {
         eventually(async || server.get("/health").await.status() == 200).await;
     }
 
     let mut checks = Command::new("python3");
-    checks.arg(concat!(env!("CARGO_MANIFEST_DIR"), "/../../.ci/check_page.py")).envs([
-        ("PAGE_URL", &*format!("http://{}/", open.address)),
-        ("LOCKED_PAGE_URL", &format!("http://{}/", locked.address)),
-        ("PAGE_KEY", KEY),
-        ("PROGRAM", env!("CARGO_BIN_EXE_tokenweir")),
-    ]);
+    checks
+        .arg(concat!(
+            env!("CARGO_MANIFEST_DIR"),
+            "/../../.ci/check_page.py"
+        ))
+        .envs([
+            ("PAGE_URL", &*format!("http://{}/", open.address)),
+            ("LOCKED_PAGE_URL", &format!("http://{}/", locked.address)),
+            ("PAGE_KEY", KEY),
+            ("PROGRAM", env!("CARGO_BIN_EXE_tokenweir")),
+        ]);
     assert!(checks.status().await.unwrap().success());
     // The answer that hung was stopped from the page.
     eventually(async || engine.running() == 0).await;

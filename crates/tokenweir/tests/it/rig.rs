@@ -23,7 +23,9 @@ pub(crate) const PATIENCE: Duration = Duration::from_secs(60);
 /// The program, with none of the user's settings for it.
 pub(crate) fn tokenweir() -> Command {
     let mut command = Command::new(env!("CARGO_BIN_EXE_tokenweir"));
-    for (name, _) in std::env::vars_os().filter(|(name, _)| name.to_string_lossy().starts_with("TOKENWEIR_")) {
+    for (name, _) in
+        std::env::vars_os().filter(|(name, _)| name.to_string_lossy().starts_with("TOKENWEIR_"))
+    {
         command.env_remove(name);
     }
     command.kill_on_drop(true);
@@ -54,22 +56,51 @@ impl Server {
     pub(crate) async fn start(args: &[&str]) -> Self {
         let home = TempDir::new().unwrap();
         let mut command = tokenweir();
-        command.arg("serve").args(args).args(["--port", "0"]).env("XDG_DATA_HOME", home.path());
+        command
+            .arg("serve")
+            .args(args)
+            .args(["--port", "0"])
+            .env("XDG_DATA_HOME", home.path());
         let log = File::create(home.path().join("log")).unwrap();
         let mut process = command.stdout(Stdio::piped()).stderr(log).spawn().unwrap();
-        let (mut stdout, mut greeting) = (BufReader::new(process.stdout.take().unwrap()), String::new());
+        let (mut stdout, mut greeting) = (
+            BufReader::new(process.stdout.take().unwrap()),
+            String::new(),
+        );
         while !greeting.contains(" -d ") {
             let has_ended = stdout.read_line(&mut greeting).await.unwrap() == 0;
-            assert!(!has_ended, "{}", fs::read_to_string(home.path().join("log")).unwrap());
+            assert!(
+                !has_ended,
+                "{}",
+                fs::read_to_string(home.path().join("log")).unwrap()
+            );
         }
-        let address = greeting.lines().next().unwrap().split_once("http://").unwrap().1.to_owned();
+        let address = greeting
+            .lines()
+            .next()
+            .unwrap()
+            .split_once("http://")
+            .unwrap()
+            .1
+            .to_owned();
         // A kept connection could be one that the server is just closing, as idle or at a shutdown.
-        let client = reqwest::Client::builder().no_proxy().pool_max_idle_per_host(0).build().unwrap();
-        Self { address, greeting, process, home, client }
+        let client = reqwest::Client::builder()
+            .no_proxy()
+            .pool_max_idle_per_host(0)
+            .build()
+            .unwrap();
+        Self {
+            address,
+            greeting,
+            process,
+            home,
+            client,
+        }
     }
 
     pub(crate) fn request(&self, method: Method, path: &str) -> RequestBuilder {
-        self.client.request(method, format!("http://{}{path}", self.address))
+        self.client
+            .request(method, format!("http://{}{path}", self.address))
     }
 
     pub(crate) async fn get(&self, path: &str) -> Response {
@@ -77,7 +108,11 @@ impl Server {
     }
 
     pub(crate) async fn post(&self, path: &str, body: &Value) -> Response {
-        self.request(Method::POST, path).json(body).send().await.unwrap()
+        self.request(Method::POST, path)
+            .json(body)
+            .send()
+            .await
+            .unwrap()
     }
 
     /// A connection on which these bytes were sent.
@@ -104,16 +139,32 @@ impl Server {
     /// The value of a metric, given by its name and labels.
     pub(crate) async fn metric(&self, name: &str) -> Option<f64> {
         let metrics = self.get("/metrics").await.text().await.unwrap();
-        metrics.lines().find_map(|line| line.strip_prefix("tokenweir_")?.strip_prefix(name)?.trim().parse().ok())
+        metrics.lines().find_map(|line| {
+            line.strip_prefix("tokenweir_")?
+                .strip_prefix(name)?
+                .trim()
+                .parse()
+                .ok()
+        })
     }
 
     pub(crate) async fn signal(&self, name: &str) {
         let kill = format!("kill -{name} {}", self.process.id().unwrap());
-        assert!(Command::new("sh").args(["-c", &kill]).status().await.unwrap().success());
+        assert!(
+            Command::new("sh")
+                .args(["-c", &kill])
+                .status()
+                .await
+                .unwrap()
+                .success()
+        );
     }
 
     pub(crate) async fn exit_status(&mut self) -> ExitStatus {
-        timeout(PATIENCE, self.process.wait()).await.unwrap().unwrap()
+        timeout(PATIENCE, self.process.wait())
+            .await
+            .unwrap()
+            .unwrap()
     }
 }
 
@@ -131,17 +182,35 @@ impl Rig {
         Self::of(TestModel::tiny(), "qwen3", Dialect::Vllm, flags).await
     }
 
-    pub(crate) async fn of(model: TestModel, format: &str, dialect: Dialect, flags: &[&str]) -> Self {
+    pub(crate) async fn of(
+        model: TestModel,
+        format: &str,
+        dialect: Dialect,
+        flags: &[&str],
+    ) -> Self {
         let script = Arc::new(Mutex::new(Script::new(model.turn("Hello world"))));
         let mut config = Config::new(dialect, model.vocabulary.clone(), model.end_id);
         config.context_length = 1 << 20;
         let shared = script.clone();
         let engine = StandIn::start(config, move |_| shared.lock().unwrap().clone()).await;
         let (folder, address) = (model.folder.path().to_str().unwrap(), engine.address());
-        let args = [folder, "--format", format, "--engine", &address, "--served-model-name", "tiny"];
+        let args = [
+            folder,
+            "--format",
+            format,
+            "--engine",
+            &address,
+            "--served-model-name",
+            "tiny",
+        ];
         let server = Server::start(&[&args, flags].concat()).await;
         eventually(async || server.get("/health").await.status() == 200).await;
-        Self { server, engine, model, script }
+        Self {
+            server,
+            engine,
+            model,
+            script,
+        }
     }
 
     /// Has the engine answer every request with this script from now on.

@@ -20,25 +20,40 @@ fn compare(snapshot: &str, lines: impl IntoIterator<Item = String>) {
     let path = folder.join("program").join(snapshot);
     let now = BTreeSet::from_iter(lines);
     if env::var("UPDATE_SURFACE").is_ok_and(|value| value == "1") {
-        fs::write(&path, String::from_iter(now.iter().map(|line| format!("{line}\n")))).unwrap();
+        fs::write(
+            &path,
+            String::from_iter(now.iter().map(|line| format!("{line}\n"))),
+        )
+        .unwrap();
     }
-    let promised = BTreeSet::from_iter(fs::read_to_string(path).unwrap().lines().map(str::to_owned));
+    let promised =
+        BTreeSet::from_iter(fs::read_to_string(path).unwrap().lines().map(str::to_owned));
     let removed = promised.difference(&now).map(|line| format!("- {line}\n"));
     let added = now.difference(&promised).map(|line| format!("+ {line}\n"));
     let changes = String::from_iter(removed.chain(added));
     let advice = fs::read_to_string(folder.join("README.md")).unwrap();
-    assert!(changes.is_empty(), "surface/program/{snapshot} differs:\n{changes}\n{advice}");
+    assert!(
+        changes.is_empty(),
+        "surface/program/{snapshot} differs:\n{changes}\n{advice}"
+    );
 }
 
 /// The first group of each match.
 fn find(pattern: &str, text: &str) -> Vec<String> {
-    Regex::new(pattern).unwrap().captures_iter(text).map(|found| found[1].to_owned()).collect()
+    Regex::new(pattern)
+        .unwrap()
+        .captures_iter(text)
+        .map(|found| found[1].to_owned())
+        .collect()
 }
 
 #[tokio::test]
 async fn commands_and_flags() {
     let mut lines = Vec::new();
-    for command in find(r"(?m)^  (\w\S*)", &run(&["-h"], "").await.unwrap()).iter().filter(|name| *name != "help") {
+    for command in find(r"(?m)^  (\w\S*)", &run(&["-h"], "").await.unwrap())
+        .iter()
+        .filter(|name| *name != "help")
+    {
         let help = run(&[command, "-h"], "").await.unwrap();
         // An entry starts with its flag, and runs on over the lines that are indented further than any flag.
         for entry in find(r"(?m)^ {2,6}([-<\[].*(?:\n {7}.*)*)", &help) {
@@ -53,21 +68,43 @@ async fn commands_and_flags() {
 }
 
 fn rust_sources(folder: &Path) -> String {
-    let paths = fs::read_dir(folder).unwrap().map(|entry| entry.unwrap().path());
-    let sources = paths.filter(|path| path.is_dir() || path.extension().is_some_and(|extension| extension == "rs"));
-    sources.map(|path| if path.is_dir() { rust_sources(&path) } else { fs::read_to_string(path).unwrap() }).collect()
+    let paths = fs::read_dir(folder)
+        .unwrap()
+        .map(|entry| entry.unwrap().path());
+    let sources = paths.filter(|path| {
+        path.is_dir() || path.extension().is_some_and(|extension| extension == "rs")
+    });
+    sources
+        .map(|path| {
+            if path.is_dir() {
+                rust_sources(&path)
+            } else {
+                fs::read_to_string(path).unwrap()
+            }
+        })
+        .collect()
 }
 
 /// axum cannot list its routes. So the paths come from the source, and the server says which methods each takes.
 #[tokio::test]
 async fn routes() {
     let rig = Rig::start(&[]).await;
-    let paths = find(r#"\.route\(\s*"(.*?)""#, &rust_sources(&Path::new(PACKAGE).join("src")));
+    let paths = find(
+        r#"\.route\(\s*"(.*?)""#,
+        &rust_sources(&Path::new(PACKAGE).join("src")),
+    );
     let mut lines = Vec::new();
     for path in paths.iter().map(String::as_str).chain(["/"]) {
         let refusal = rig.request(Method::TRACE, path).send().await.unwrap();
-        let allowed = refusal.headers().get("allow").map_or("", |methods| methods.to_str().unwrap());
-        lines.extend(find(r"(\w+)", allowed).iter().map(|method| format!("{path} {method}")));
+        let allowed = refusal
+            .headers()
+            .get("allow")
+            .map_or("", |methods| methods.to_str().unwrap());
+        lines.extend(
+            find(r"(\w+)", allowed)
+                .iter()
+                .map(|method| format!("{path} {method}")),
+        );
     }
     compare("routes.txt", lines);
 }
@@ -80,16 +117,25 @@ async fn metrics() {
     let scraped = rig.get("/metrics").await.text().await.unwrap();
     let samples = scraped.lines().filter(|line| !line.starts_with('#'));
     let without_values = Regex::new(r#"=".*?"| \S+$"#).unwrap();
-    compare("metrics.txt", samples.map(|sample| without_values.replace_all(sample, "").into_owned()));
+    compare(
+        "metrics.txt",
+        samples.map(|sample| without_values.replace_all(sample, "").into_owned()),
+    );
 }
 
 #[test]
 fn format_names() {
     let lines = Format::all().iter().flat_map(|format| {
-        let aliases = format.aliases().iter().map(|alias| format!("{} is also {alias}", format.name()));
+        let aliases = format
+            .aliases()
+            .iter()
+            .map(|alias| format!("{} is also {alias}", format.name()));
         aliases.chain([format.name().to_owned()])
     });
-    compare("formats.txt", lines.chain([Format::plain().name().to_owned()]));
+    compare(
+        "formats.txt",
+        lines.chain([Format::plain().name().to_owned()]),
+    );
 }
 
 /// The error for an unknown key or value lists the known ones.
@@ -103,7 +149,10 @@ fn format_file_keys() {
     ];
     let lines = probes.into_iter().flat_map(|(place, file)| {
         let error = Format::parse(file).unwrap_err().to_string();
-        find(r"`(\w+)`", &error).into_iter().filter(|word| word != "unknown").map(move |word| format!("{place}{word}"))
+        find(r"`(\w+)`", &error)
+            .into_iter()
+            .filter(|word| word != "unknown")
+            .map(move |word| format!("{place}{word}"))
     });
     compare("format-files.txt", lines);
 }

@@ -19,11 +19,16 @@ fn replay(api: &str, reply: &Value, result: &str) -> Vec<Value> {
         RESPONSES => {
             let id = &last(&reply["output"])["call_id"];
             let result = json!({"type": "function_call_output", "call_id": id, "output": result});
-            reply["output"].as_array().unwrap().iter().cloned().chain([result]).collect()
+            reply["output"]
+                .as_array()
+                .unwrap()
+                .iter()
+                .cloned()
+                .chain([result])
+                .collect()
         }
         _ => {
-            let result =
-                json!({"type": "tool_result", "tool_use_id": last(&reply["content"])["id"], "content": result});
+            let result = json!({"type": "tool_result", "tool_use_id": last(&reply["content"])["id"], "content": result});
             vec![
                 json!({"role": "assistant", "content": reply["content"]}),
                 json!({"role": "user", "content": [result]}),
@@ -34,7 +39,11 @@ fn replay(api: &str, reply: &Value, result: &str) -> Vec<Value> {
 
 async fn prompts_of_a_loop(rig: &Rig, api: &str, is_chained: bool) -> Vec<Vec<u32>> {
     let (mut request, mut prompts) = (request(api, json!({})), Vec::new());
-    let history = if api == RESPONSES { "input" } else { "messages" };
+    let history = if api == RESPONSES {
+        "input"
+    } else {
+        "messages"
+    };
     for turn in 0..10 {
         rig.say(&format!(
             "<think>\nTurn {turn}.\n</think>\n\nLet me look.\n{}",
@@ -44,7 +53,10 @@ async fn prompts_of_a_loop(rig: &Rig, api: &str, is_chained: bool) -> Vec<Vec<u3
         prompts.push(rig.last_exchange().asked.prompt);
         let mut new = replay(api, &reply, &format!("{turn} °C"));
         if is_chained {
-            request = with(&request, json!({"previous_response_id": reply["id"], "input": [new.pop()]}));
+            request = with(
+                &request,
+                json!({"previous_response_id": reply["id"], "input": [new.pop()]}),
+            );
         } else {
             request[history].as_array_mut().unwrap().extend(new);
         }
@@ -56,9 +68,17 @@ async fn prompts_of_a_loop(rig: &Rig, api: &str, is_chained: bool) -> Vec<Vec<u3
 async fn every_prompt_extends_the_one_before_and_is_the_same_in_every_api() {
     let rig = Rig::start(&[]).await;
     let prompts = prompts_of_a_loop(&rig, RESPONSES, true).await;
-    assert!(prompts.windows(2).all(|pair| pair[1].len() > pair[0].len() && pair[1].starts_with(&pair[0])));
+    assert!(
+        prompts
+            .windows(2)
+            .all(|pair| pair[1].len() > pair[0].len() && pair[1].starts_with(&pair[0]))
+    );
     assert!(rig.last_prompt().contains("Å8") && rig.last_prompt().contains("8 °C"));
     for api in APIS {
-        assert!(prompts_of_a_loop(&rig, api, false).await == prompts, "{api}: {}", rig.last_prompt());
+        assert!(
+            prompts_of_a_loop(&rig, api, false).await == prompts,
+            "{api}: {}",
+            rig.last_prompt()
+        );
     }
 }

@@ -42,7 +42,10 @@ impl GuidedDecodingParams {
     const STRUCTURAL_TAG: i32 = 5;
 
     pub(super) fn structural_tag(tag: &str) -> Self {
-        Self { guide_type: Self::STRUCTURAL_TAG, guide: tag.to_owned() }
+        Self {
+            guide_type: Self::STRUCTURAL_TAG,
+            guide: tag.to_owned(),
+        }
     }
 }
 
@@ -59,13 +62,17 @@ impl TokenizedInput {
         let (mut packed, mut end) = (vec![0; 5 * ids.len() + 8], 0);
         for &id in ids {
             let extra_bytes = (id | 1).ilog2() as usize / 7;
-            let groups = (0..5).fold(0, |groups, byte| groups | ((u64::from(id) & (0x7f << (7 * byte))) << byte));
+            let groups = (0..5).fold(0, |groups, byte| {
+                groups | ((u64::from(id) & (0x7f << (7 * byte))) << byte)
+            });
             let continuations = 0x80_8080_8080 & ((1 << (8 * extra_bytes)) - 1);
             packed[end..end + 8].copy_from_slice(&(groups | continuations).to_le_bytes());
             end += extra_bytes + 1;
         }
         packed.truncate(end);
-        Self { input_token_ids: packed }
+        Self {
+            input_token_ids: packed,
+        }
     }
 }
 
@@ -176,7 +183,10 @@ mod tests {
 
     #[test]
     fn ids_are_packed_as_prost_would() {
-        let ids: Vec<u32> = (0..32).flat_map(|bit| [(1 << bit) - 1, 1 << bit]).chain([u32::MAX]).collect();
+        let ids: Vec<u32> = (0..32)
+            .flat_map(|bit| [(1 << bit) - 1, 1 << bit])
+            .chain([u32::MAX])
+            .collect();
         let mut expected = Vec::new();
         prost::encoding::uint32::encode_packed(2, &ids, &mut expected);
         assert_eq!(TokenizedInput::new(&ids).encode_to_vec(), expected);

@@ -9,8 +9,8 @@ use prost::Message;
 use tokenweir_model::{Logprobs, Sampling};
 
 use self::messages::{
-    GenerateRequest, GenerateResponse, GetModelInfoResponse, GuidedDecodingParams, HealthCheckResponse, OutputConfig,
-    SamplingConfig, TokenLogprob, TokenizedInput,
+    GenerateRequest, GenerateResponse, GetModelInfoResponse, GuidedDecodingParams,
+    HealthCheckResponse, OutputConfig, SamplingConfig, TokenLogprob, TokenizedInput,
 };
 use super::{Description, End, Protocol, Reader, Reply, Report, finite, request_id};
 use crate::transport::{Grpc, unreadable};
@@ -24,15 +24,25 @@ pub(super) struct Trtllm {
 
 impl Trtllm {
     pub(super) fn new(grpc: Grpc, vocabulary_size: usize) -> Self {
-        Self { grpc, vocabulary_size: vocabulary_size.into() }
+        Self {
+            grpc,
+            vocabulary_size: vocabulary_size.into(),
+        }
     }
 
     fn dense_bias(&self, logit_bias: &[(u32, f32)]) -> Result<Vec<f32>, EngineError> {
-        let size = if logit_bias.is_empty() { 0 } else { self.vocabulary_size.load(Ordering::Relaxed) };
+        let size = if logit_bias.is_empty() {
+            0
+        } else {
+            self.vocabulary_size.load(Ordering::Relaxed)
+        };
         let mut dense = vec![0.0; size];
         for &(id, bias) in logit_bias {
-            let unknown =
-                || EngineError::Refused(format!("logit_bias names the id {id}, but its ids are below {size}"));
+            let unknown = || {
+                EngineError::Refused(format!(
+                    "logit_bias names the id {id}, but its ids are below {size}"
+                ))
+            };
             *dense.get_mut(id as usize).ok_or_else(unknown)? = bias;
         }
         Ok(dense)
@@ -43,7 +53,9 @@ impl Trtllm {
 impl Protocol for Trtllm {
     async fn check_health(&self) -> Result<(), EngineError> {
         match self.grpc.ask("/trtllm.TrtllmService/HealthCheck").await? {
-            Some(HealthCheckResponse { status }) if status != "OK" => Err(EngineError::Unavailable(status)),
+            Some(HealthCheckResponse { status }) if status != "OK" => {
+                Err(EngineError::Unavailable(status))
+            }
             _ => Ok(()),
         }
     }
@@ -57,17 +69,34 @@ impl Protocol for Trtllm {
             self.vocabulary_size.store(size, Ordering::Relaxed);
         }
         let context_length = known(info.max_seq_len).or(known(info.max_input_len));
-        Ok(Description { context_length, vocabulary_size, sample_text: None })
+        Ok(Description {
+            context_length,
+            vocabulary_size,
+            sample_text: None,
+        })
     }
 
     fn generate(&self, request: &Request) -> Result<Reply, EngineError> {
-        let Request { prompt, max_tokens, sampling, grammar, trace, cache_salt, .. } = request;
-        let logprobs = sampling.logprobs.map(|top| top.max(1).try_into().unwrap_or(i32::MAX));
+        let Request {
+            prompt,
+            max_tokens,
+            sampling,
+            grammar,
+            trace,
+            cache_salt,
+            ..
+        } = request;
+        let logprobs = sampling
+            .logprobs
+            .map(|top| top.max(1).try_into().unwrap_or(i32::MAX));
         let request = GenerateRequest {
             request_id: request_id(),
             tokenized: TokenizedInput::new(prompt),
             sampling_config: sampling_config(sampling),
-            output_config: OutputConfig { logprobs, exclude_input_from_output: true },
+            output_config: OutputConfig {
+                logprobs,
+                exclude_input_from_output: true,
+            },
             max_tokens: *max_tokens,
             streaming: true,
             guided_decoding: grammar
@@ -79,8 +108,13 @@ impl Protocol for Trtllm {
             ignore_eos: sampling.ignore_eos,
             include_stop_token_in_output: true,
         };
-        let messages = self.grpc.stream("/trtllm.TrtllmService/Generate", request, trace.as_ref());
-        Ok(Reply { messages, reader: Box::<ResponseReader>::default() })
+        let messages = self
+            .grpc
+            .stream("/trtllm.TrtllmService/Generate", request, trace.as_ref());
+        Ok(Reply {
+            messages,
+            reader: Box::<ResponseReader>::default(),
+        })
     }
 
     fn forget_connections(&self) {
@@ -123,8 +157,14 @@ impl Reader for ResponseReader {
         if let Some(complete) = complete {
             let end = End::named(&complete.finish_reason, complete.matched_token_id)?;
             // It repeats the whole output, which may go beyond the chunks.
-            let unseen = complete.output_token_ids.get(self.seen..).unwrap_or_default();
-            report.add(unseen, complete.logprobs.iter().skip(self.seen).map(logprobs));
+            let unseen = complete
+                .output_token_ids
+                .get(self.seen..)
+                .unwrap_or_default();
+            report.add(
+                unseen,
+                complete.logprobs.iter().skip(self.seen).map(logprobs),
+            );
             self.seen += unseen.len();
             report.cached_tokens = report.cached_tokens.or(Some(complete.cached_tokens));
             report.end = Some(end);
@@ -134,6 +174,13 @@ impl Reader for ResponseReader {
 }
 
 fn logprobs(position: &TokenLogprob) -> Logprobs {
-    let top = position.top_logprobs.iter().map(|top| (top.token_id, finite(Some(top.logprob)))).collect();
-    Logprobs { logprob: finite(Some(position.logprob)), top }
+    let top = position
+        .top_logprobs
+        .iter()
+        .map(|top| (top.token_id, finite(Some(top.logprob))))
+        .collect();
+    Logprobs {
+        logprob: finite(Some(position.logprob)),
+        top,
+    }
 }

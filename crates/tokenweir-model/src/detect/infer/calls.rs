@@ -12,7 +12,9 @@ const OBJECT: &str = "{call}";
 
 /// The readings of the calls in `texts`, the likeliest first.
 pub(super) fn tables(markup: &Markup, texts: Texts) -> Vec<Calls> {
-    let Some(whole) = texts(Probe::OneCall) else { return Vec::new() };
+    let Some(whole) = texts(Probe::OneCall) else {
+        return Vec::new();
+    };
     let mut tables = Vec::new();
     for Arguments { keys, written } in arguments::readings(markup, texts) {
         let with_holes = |text: &str| with_names(&text.replace(&written, "{arguments}"));
@@ -21,8 +23,17 @@ pub(super) fn tables(markup: &Markup, texts: Texts) -> Vec<Calls> {
         for layout in layouts(markup, &one, two.as_deref()) {
             for (wrapper, call) in wrappings(markup, &layout.call, whole) {
                 let section = Patterns::unless_bare(layout.section.clone(), "{calls}");
-                let (wrapper, between) = (Patterns::unless_bare(wrapper, "{call}"), layout.between.as_str().into());
-                tables.push(Calls { section, wrapper, call: call.into(), between, ..keys.clone() });
+                let (wrapper, between) = (
+                    Patterns::unless_bare(wrapper, "{call}"),
+                    layout.between.as_str().into(),
+                );
+                tables.push(Calls {
+                    section,
+                    wrapper,
+                    call: call.into(),
+                    between,
+                    ..keys.clone()
+                });
             }
         }
     }
@@ -30,27 +41,43 @@ pub(super) fn tables(markup: &Markup, texts: Texts) -> Vec<Calls> {
 }
 
 pub(super) fn with_names(text: &str) -> String {
-    let words = TOOLS.map(|name| (name, "{name}")).into_iter().chain(IDS.map(|id| (id, "{id}")));
-    words.fold(text.to_owned(), |text, (word, hole)| text.replace(word, hole))
+    let words = TOOLS
+        .map(|name| (name, "{name}"))
+        .into_iter()
+        .chain(IDS.map(|id| (id, "{id}")));
+    words.fold(text.to_owned(), |text, (word, hole)| {
+        text.replace(word, hole)
+    })
 }
 
 /// Puts a hole for a number that goes up by one from the first call to the second.
 fn with_counter(markup: &Markup, one: String, two: Option<String>) -> (String, Option<String>) {
     let Some(two) = two else { return (one, None) };
     let numbers = |text: &str| -> Vec<(usize, u8)> {
-        let words = markup.words(text).into_iter().filter(|word| word.kind == Kind::Word);
-        let last_parts = words.filter_map(|word| Some((word.end() - 1, word.text.rsplit('_').next()?.parse().ok()?)));
+        let words = markup
+            .words(text)
+            .into_iter()
+            .filter(|word| word.kind == Kind::Word);
+        let last_parts = words
+            .filter_map(|word| Some((word.end() - 1, word.text.rsplit('_').next()?.parse().ok()?)));
         last_parts.filter(|&(_, number)| number <= 2).collect()
     };
     let (in_one, in_two) = (numbers(&one), numbers(&two));
-    let [.., (_, first)] = in_one[..] else { return (one, Some(two)) };
-    let expected = [first, first + 1].into_iter().flat_map(|number| std::iter::repeat_n(number, in_one.len()));
+    let [.., (_, first)] = in_one[..] else {
+        return (one, Some(two));
+    };
+    let expected = [first, first + 1]
+        .into_iter()
+        .flat_map(|number| std::iter::repeat_n(number, in_one.len()));
     if !in_two.iter().map(|&(_, number)| number).eq(expected) {
         return (one, Some(two));
     }
     let hole = if first == 0 { "{index}" } else { "{number}" };
     let replaced = |mut text: String, numbers: Vec<(usize, u8)>| {
-        numbers.into_iter().rev().for_each(|(at, _)| text.replace_range(at..=at, hole));
+        numbers
+            .into_iter()
+            .rev()
+            .for_each(|(at, _)| text.replace_range(at..=at, hole));
         text
     };
     (replaced(one, in_one), Some(replaced(two, in_two)))
@@ -64,7 +91,9 @@ struct Layout {
 }
 
 fn layouts(markup: &Markup, one: &str, two: Option<&str>) -> Vec<Layout> {
-    let Some(core) = core(one) else { return Vec::new() };
+    let Some(core) = core(one) else {
+        return Vec::new();
+    };
     let (before, after, core) = (&one[..core.start], &one[core.end..], &one[core]);
     let later = two.and_then(|two| two.split_once(core)?.1.rsplit_once(core));
     // Some templates close the section only after a second call.
@@ -77,15 +106,28 @@ fn layouts(markup: &Markup, one: &str, two: Option<&str>) -> Vec<Layout> {
     let Some(joint) = joint else {
         // With one call to go by, only a list's brackets tell a section from a wrapper.
         let is_list = before.trim_end().ends_with('[') && after.trim_start().starts_with(']');
-        return vec![if is_list { layout(before.len(), 0, ", ") } else { layout(0, after.len(), "") }];
+        return vec![if is_list {
+            layout(before.len(), 0, ", ")
+        } else {
+            layout(0, after.len(), "")
+        }];
     };
     let shown = if is_object(core) { OBJECT } else { core };
     let text = [before, shown, joint, shown, after].concat();
     let start = before.len() + shown.len();
-    let splits = markup.splits(&text, start..start + joint.len(), before, after).into_iter();
+    let splits = markup
+        .splits(&text, start..start + joint.len(), before, after)
+        .into_iter();
     let layouts = splits.map(|separator| {
-        let (close, open) = (joint[..separator.start].trim_end(), joint[separator.end..].trim_start());
-        layout(before.len() - open.len(), close.len(), &joint[close.len()..joint.len() - open.len()])
+        let (close, open) = (
+            joint[..separator.start].trim_end(),
+            joint[separator.end..].trim_start(),
+        );
+        layout(
+            before.len() - open.len(),
+            close.len(),
+            &joint[close.len()..joint.len() - open.len()],
+        )
     });
     layouts.collect()
 }
@@ -94,8 +136,14 @@ fn layouts(markup: &Markup, one: &str, two: Option<&str>) -> Vec<Layout> {
 fn core(call: &str) -> Option<Range<usize>> {
     let holes = ["{name}", "{arguments}", "{id}", "{index}", "{number}"];
     let start = holes.iter().filter_map(|hole| call.find(hole)).min()?;
-    let end = holes.iter().filter_map(|hole| Some(call.rfind(hole)? + hole.len())).max()?;
-    let mut openers = call[..start].match_indices('{').map(|(at, _)| at).filter(|&at| is_object(&call[at..]));
+    let end = holes
+        .iter()
+        .filter_map(|hole| Some(call.rfind(hole)? + hole.len()))
+        .max()?;
+    let mut openers = call[..start]
+        .match_indices('{')
+        .map(|(at, _)| at)
+        .filter(|&at| is_object(&call[at..]));
     let object = openers.find_map(|open| {
         let mut depth = 0;
         let (len, _) = call[open..].match_indices(['{', '}']).find(|(_, brace)| {
@@ -108,7 +156,8 @@ fn core(call: &str) -> Option<Range<usize>> {
 }
 
 fn is_object(text: &str) -> bool {
-    text.strip_prefix('{').is_some_and(|members| members.trim_start().starts_with(['"', '\'']))
+    text.strip_prefix('{')
+        .is_some_and(|members| members.trim_start().starts_with(['"', '\'']))
 }
 
 /// The likeliest way to part the pattern of a whole call into its `wrapper` and `call` patterns.
@@ -118,11 +167,16 @@ pub(in crate::detect) fn wrapping(markup: &Markup, call: &str) -> Option<(String
 
 /// All such ways. `sample` is a text that holds one call.
 fn wrappings(markup: &Markup, call: &str, sample: &str) -> Vec<(String, String)> {
-    let Some(core) = core(call) else { return Vec::new() };
+    let Some(core) = core(call) else {
+        return Vec::new();
+    };
     let part = |inside: Range<usize>| {
         let trimmed = call[inside.clone()].trim();
         let start = inside.end - call[inside].trim_start().len();
-        ([&call[..start], "{call}", &call[start + trimmed.len()..]].concat(), trimmed.to_owned())
+        (
+            [&call[..start], "{call}", &call[start + trimmed.len()..]].concat(),
+            trimmed.to_owned(),
+        )
     };
     if is_object(&call[core.clone()]) {
         return vec![part(core)];
@@ -130,13 +184,21 @@ fn wrappings(markup: &Markup, call: &str, sample: &str) -> Vec<(String, String)>
     let atoms = markup.atoms(call);
     // A marker that comes again inside the call is only a piece of each tag.
     let opener = atoms.first().filter(|first| {
-        first.kind == Kind::Marker && first.end() <= core.start && sample.matches(first.text).count() == 1
+        first.kind == Kind::Marker
+            && first.end() <= core.start
+            && sample.matches(first.text).count() == 1
     });
-    let closer = atoms.last().filter(|last| last.kind == Kind::Marker && last.start >= core.end);
-    let by_marker = opener.map(|opener| part(opener.end()..closer.map_or(call.len(), |closer| closer.start)));
+    let closer = atoms
+        .last()
+        .filter(|last| last.kind == Kind::Marker && last.start >= core.end);
+    let by_marker =
+        opener.map(|opener| part(opener.end()..closer.map_or(call.len(), |closer| closer.start)));
     let by_words = (!call[..core.start].trim().is_empty()).then(|| part(core.clone()));
     let whole = Some(part(0..call.len()));
-    let in_order =
-        if atoms[0].kind == Kind::Word { [by_marker, by_words, whole] } else { [by_marker, whole, by_words] };
+    let in_order = if atoms[0].kind == Kind::Word {
+        [by_marker, by_words, whole]
+    } else {
+        [by_marker, whole, by_words]
+    };
     in_order.into_iter().flatten().collect()
 }

@@ -20,19 +20,33 @@ const MOST_TRIALS: usize = 48;
 
 /// The derived format that reads the most samples. `base` has the reasoning and content.
 pub(super) fn format(evidence: &Evidence, base: &Draft) -> Option<(Draft, Trial)> {
-    let in_blocks = calls::tables(&evidence.markup, &|probe| Some(only_calls(evidence.text(probe)?, base)))
-        .into_iter()
-        .map(|calls| Draft { calls: vec![calls], ..base.clone() });
+    let in_blocks = calls::tables(&evidence.markup, &|probe| {
+        Some(only_calls(evidence.text(probe)?, base))
+    })
+    .into_iter()
+    .map(|calls| Draft {
+        calls: vec![calls],
+        ..base.clone()
+    });
     let mut best: Option<(Draft, Trial)> = None;
-    for mut draft in messages::drafts(evidence).into_iter().chain(in_blocks).take(MOST_TRIALS) {
+    for mut draft in messages::drafts(evidence)
+        .into_iter()
+        .chain(in_blocks)
+        .take(MOST_TRIALS)
+    {
         draft.name = "inferred".to_owned();
         draft.call_id = call_id(evidence);
         evidence.fit_turns(&mut draft);
-        let Some(trial) = evidence.round_trip(&draft).filter(Trial::holds) else { continue };
+        let Some(trial) = evidence.round_trip(&draft).filter(Trial::holds) else {
+            continue;
+        };
         if trial.misread.is_empty() {
             return Some((draft, trial));
         }
-        if best.as_ref().is_none_or(|(_, best)| trial.read.len() > best.read.len()) {
+        if best
+            .as_ref()
+            .is_none_or(|(_, best)| trial.read.len() > best.read.len())
+        {
             best = Some((draft, trial));
         }
     }
@@ -43,8 +57,16 @@ pub(super) fn format(evidence: &Evidence, base: &Draft) -> Option<(Draft, Trial)
 fn only_calls<'a>(text: &'a str, base: &Draft) -> &'a str {
     let text = without_empty_blocks(without_empty_blocks(text, &base.reasoning), &base.content);
     let closers = base.turn_tokens.iter().rev().map(String::as_str);
-    let closers = closers.chain(base.content.iter().filter_map(|block| literals(block).get(1).copied()));
-    closers.fold(text, |text, closer| text.trim_end().strip_suffix(closer).unwrap_or(text)).trim()
+    let closers = closers.chain(
+        base.content
+            .iter()
+            .filter_map(|block| literals(block).get(1).copied()),
+    );
+    closers
+        .fold(text, |text, closer| {
+            text.trim_end().strip_suffix(closer).unwrap_or(text)
+        })
+        .trim()
 }
 
 /// The shape that the ids of past calls need, if the template takes no other.
@@ -56,5 +78,9 @@ fn call_id(evidence: &Evidence) -> Patterns {
     let foreign = "call_of_another_server";
     turn.calls[0].id = foreign.to_owned();
     let needs_nine = shows_ids && !shows(prober.transcript(&[turn], None).as_deref(), foreign);
-    prober.named_ids.or(needs_nine.then_some("{id}")).into_iter().collect()
+    prober
+        .named_ids
+        .or(needs_nine.then_some("{id}"))
+        .into_iter()
+        .collect()
 }

@@ -3,7 +3,9 @@
 use std::sync::Arc;
 
 use axum::Router;
-use axum::http::header::{CACHE_CONTROL, CONTENT_SECURITY_POLICY, CONTENT_TYPE, X_CONTENT_TYPE_OPTIONS};
+use axum::http::header::{
+    CACHE_CONTROL, CONTENT_SECURITY_POLICY, CONTENT_TYPE, X_CONTENT_TYPE_OPTIONS,
+};
 use axum::routing::get;
 
 use super::Server;
@@ -19,7 +21,11 @@ const SCRIPT: &str = "text/javascript; charset=utf-8";
 const FILES: [(&str, &str, &str); 11] = [
     ("/", "text/html; charset=utf-8", include_str!("index.html")),
     ("/page/icon.svg", "image/svg+xml", include_str!("icon.svg")),
-    ("/page/style.css", "text/css; charset=utf-8", include_str!("style.css")),
+    (
+        "/page/style.css",
+        "text/css; charset=utf-8",
+        include_str!("style.css"),
+    ),
     ("/page/main.js", SCRIPT, include_str!("main.js")),
     ("/page/chat.js", SCRIPT, include_str!("chat.js")),
     ("/page/dom.js", SCRIPT, include_str!("dom.js")),
@@ -31,15 +37,17 @@ const FILES: [(&str, &str, &str); 11] = [
 ];
 
 pub(super) fn routes() -> Router<Arc<Server>> {
-    FILES.into_iter().fold(Router::new(), |router, (path, content_type, text)| {
-        let headers = [
-            (CONTENT_TYPE, content_type),
-            (CONTENT_SECURITY_POLICY, POLICY),
-            (X_CONTENT_TYPE_OPTIONS, "nosniff"),
-            (CACHE_CONTROL, "no-cache"),
-        ];
-        router.route(path, get((headers, text)))
-    })
+    FILES
+        .into_iter()
+        .fold(Router::new(), |router, (path, content_type, text)| {
+            let headers = [
+                (CONTENT_TYPE, content_type),
+                (CONTENT_SECURITY_POLICY, POLICY),
+                (X_CONTENT_TYPE_OPTIONS, "nosniff"),
+                (CACHE_CONTROL, "no-cache"),
+            ];
+            router.route(path, get((headers, text)))
+        })
 }
 
 pub(super) fn has_file(path: &str) -> bool {

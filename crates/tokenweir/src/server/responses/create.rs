@@ -34,12 +34,34 @@ struct Keep {
     background: bool,
 }
 
-pub(super) async fn create(State(server): State<Arc<Server>>, incoming: Incoming) -> Result<Response> {
-    let Asked { caller, request, api, keep } = read(&server, incoming).await?;
-    let Some(keep) = keep else { return respond(&server, caller, request, api).await };
-    let (owner, mode) = (caller.owner.clone(), Mode { background: keep.background, stream: request.stream });
+pub(super) async fn create(
+    State(server): State<Arc<Server>>,
+    incoming: Incoming,
+) -> Result<Response> {
+    let Asked {
+        caller,
+        request,
+        api,
+        keep,
+    } = read(&server, incoming).await?;
+    let Some(keep) = keep else {
+        return respond(&server, caller, request, api).await;
+    };
+    let (owner, mode) = (
+        caller.owner.clone(),
+        Mode {
+            background: keep.background,
+            stream: request.stream,
+        },
+    );
     let mut answer = Answer::prepare(&server, caller, request, api).await?;
-    answer.open(if mode.background { Duration::ZERO } else { server.config.limits.keep_alive }).await?;
+    answer
+        .open(if mode.background {
+            Duration::ZERO
+        } else {
+            server.config.limits.keep_alive
+        })
+        .await?;
 
     let body = answer.reply().body();
     let mut new = NewResponse::new(owner.id(), answer.reply().api().id(), &body);
@@ -47,19 +69,37 @@ pub(super) async fn create(State(server): State<Arc<Server>>, incoming: Incoming
     new.keeps_events = mode.background && mode.stream;
     let recording = keep.store.begin(new).await.map_err(refusal_to_continue)?;
     let store = keep.into_store();
-    Run { answer, recording, mode }.respond(server, store, owner, body).await
+    Run {
+        answer,
+        recording,
+        mode,
+    }
+    .respond(server, store, owner, body)
+    .await
 }
 
-pub(super) async fn count_tokens(State(server): State<Arc<Server>>, incoming: Incoming) -> Result<Json<Value>> {
-    let Asked { caller, request, .. } = read(&server, incoming).await?;
+pub(super) async fn count_tokens(
+    State(server): State<Arc<Server>>,
+    incoming: Incoming,
+) -> Result<Json<Value>> {
+    let Asked {
+        caller, request, ..
+    } = read(&server, incoming).await?;
     let tokens = server.count_tokens(&caller, request).await?;
-    Ok(Json(json!({"object": "response.input_tokens", "input_tokens": tokens})))
+    Ok(Json(
+        json!({"object": "response.input_tokens", "input_tokens": tokens}),
+    ))
 }
 
 async fn read(server: &Server, incoming: Incoming) -> Result<Asked> {
     let Some(store) = &server.store else {
         let (caller, (request, api)) = incoming.read(server, Responses::read).await?;
-        return Ok(Asked { caller, request, api, keep: None });
+        return Ok(Asked {
+            caller,
+            request,
+            api,
+            keep: None,
+        });
     };
     let (mut caller, mut draft) = incoming.read(server, Draft::read).await?;
     let references: Vec<_> = draft.references().collect();
@@ -67,9 +107,15 @@ async fn read(server: &Server, incoming: Incoming) -> Result<Asked> {
         // A store that is down must not hold up the requests that do not need it.
         caller.turn = None;
     }
-    let mut referenced = store.items(caller.owner.id(), &references).await.map_err(refusal)?;
+    let mut referenced = store
+        .items(caller.owner.id(), &references)
+        .await
+        .map_err(refusal)?;
     let earlier = match &draft.previous_response_id {
-        Some(previous) => store.conversation(caller.owner.id(), previous).await.map_err(refusal_to_continue)?,
+        Some(previous) => store
+            .conversation(caller.owner.id(), previous)
+            .await
+            .map_err(refusal_to_continue)?,
         None => Vec::new(),
     };
     if !referenced.is_empty() || !earlier.is_empty() {
@@ -84,10 +130,20 @@ async fn read(server: &Server, incoming: Incoming) -> Result<Asked> {
             previous: draft.previous_response_id.clone(),
             background: draft.background,
         });
-        draft.complete(earlier).map(|(request, api)| (request, api, keep))
+        draft
+            .complete(earlier)
+            .map(|(request, api)| (request, api, keep))
     };
-    let (request, api, keep) = server.admission.compute(caller.input_bytes, complete).await?;
-    Ok(Asked { caller, request, api, keep })
+    let (request, api, keep) = server
+        .admission
+        .compute(caller.input_bytes, complete)
+        .await?;
+    Ok(Asked {
+        caller,
+        request,
+        api,
+        keep,
+    })
 }
 
 impl Keep {
@@ -99,7 +155,9 @@ impl Keep {
 
 fn refusal_to_continue(error: Error) -> ApiError {
     match error {
-        Error::NotFound | Error::InProgress | Error::TooLong => refusal(error).in_field("previous_response_id"),
+        Error::NotFound | Error::InProgress | Error::TooLong => {
+            refusal(error).in_field("previous_response_id")
+        }
         _ => refusal(error),
     }
 }

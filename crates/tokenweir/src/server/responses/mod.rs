@@ -20,7 +20,10 @@ pub(super) fn routes() -> Router<Arc<Server>> {
     Router::new()
         .route("/v1/responses", post(create::create))
         .route("/v1/responses/input_tokens", post(create::count_tokens))
-        .route("/v1/responses/{id}", get(stored::retrieve).delete(stored::delete))
+        .route(
+            "/v1/responses/{id}",
+            get(stored::retrieve).delete(stored::delete),
+        )
         .route("/v1/responses/{id}/cancel", post(stored::cancel))
         .route("/v1/responses/{id}/input_items", get(stored::list_input))
 }
@@ -29,10 +32,13 @@ pub(super) fn routes() -> Router<Arc<Server>> {
 fn refusal(error: Error) -> ApiError {
     match error {
         Error::NotFound => ApiError::new(ErrorKind::NotFound, error.to_string()),
-        Error::InProgress | Error::NoEvents | Error::TooLong => ApiError::invalid(error.to_string()),
+        Error::InProgress | Error::NoEvents | Error::TooLong => {
+            ApiError::invalid(error.to_string())
+        }
         _ => {
             tracing::error!(%error, "the store failed");
-            let problem = "the response store is unavailable; requests with `store: false` do not need it";
+            let problem =
+                "the response store is unavailable; requests with `store: false` do not need it";
             ApiError::new(ErrorKind::Unavailable, problem)
         }
     }

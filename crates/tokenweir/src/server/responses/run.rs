@@ -63,17 +63,29 @@ impl Run {
         first_body: Vec<u8>,
     ) -> Result<Response> {
         let (mode, id) = (self.mode, self.answer.reply().api().id().to_owned());
-        let capacity = if mode.background { WAITING_BATCHES_IN_BACKGROUND } else { WAITING_BATCHES };
-        let ((events, mut sent_events), (rest, sent_rest)) = (mpsc::channel(capacity), oneshot::channel());
-        tokio::spawn(self.make(Client { events, rest }, server.cut_off.child_token()).in_current_span());
+        let capacity = if mode.background {
+            WAITING_BATCHES_IN_BACKGROUND
+        } else {
+            WAITING_BATCHES
+        };
+        let ((events, mut sent_events), (rest, sent_rest)) =
+            (mpsc::channel(capacity), oneshot::channel());
+        tokio::spawn(
+            self.make(Client { events, rest }, server.cut_off.child_token())
+                .in_current_span(),
+        );
 
         if mode.stream {
             let rest = sent_rest.map(move |rest| match rest {
                 Ok(Rest::Events(events)) => stream::iter([events]).boxed(),
-                Ok(Rest::InStore(first)) => follow::catch_up(&server, store, owner, id, first).boxed(),
+                Ok(Rest::InStore(first)) => {
+                    follow::catch_up(&server, store, owner, id, first).boxed()
+                }
                 Ok(Rest::Body(_)) | Err(_) => stream::empty().boxed(),
             });
-            return Ok(event_stream(stream::poll_fn(move |cx| sent_events.poll_recv(cx)).chain(rest.flatten_stream())));
+            return Ok(event_stream(
+                stream::poll_fn(move |cx| sent_events.poll_recv(cx)).chain(rest.flatten_stream()),
+            ));
         }
         if mode.background {
             return Ok(json(first_body));
@@ -87,7 +99,10 @@ impl Run {
 
     async fn make(mut self, client: Client, cut_off: CancellationToken) {
         let (mut client, cancellation) = (Some(client), self.recording.cancelled());
-        let watched = client.as_ref().filter(|_| !self.mode.background).map(|client| client.events.clone());
+        let watched = client
+            .as_ref()
+            .filter(|_| !self.mode.background)
+            .map(|client| client.events.clone());
         let interruption = tokio::select! {
             () = self.generate(&mut client) => None,
             () = cancellation => Some(cancelled()),
@@ -106,9 +121,12 @@ impl Run {
             if let Some(client) = client.as_ref().filter(|_| !self.mode.background) {
                 let _room = client.events.reserve().await;
             }
-            let Some(events) = self.answer.next_events().await else { return };
+            let Some(events) = self.answer.next_events().await else {
+                return;
+            };
             self.recording.append(&events);
-            if let Some(Err(TrySendError::Full(events))) = client.as_ref().map(|client| client.events.try_send(events))
+            if let Some(Err(TrySendError::Full(events))) =
+                client.as_ref().map(|client| client.events.try_send(events))
                 && let Some((first, _)) = frames(&events).next()
                 && let Some(client) = client.take()
             {
@@ -128,7 +146,8 @@ impl Run {
         let (closing, mut result) = self.answer.close();
         let terminal_size = frames(&closing).last().map_or(0, |(_, frame)| frame.len());
         let (closing, terminal) = closing.split_at(closing.len() - terminal_size);
-        let (mut terminal, mut body) = (Bytes::copy_from_slice(terminal), self.answer.reply().body());
+        let (mut terminal, mut body) =
+            (Bytes::copy_from_slice(terminal), self.answer.reply().body());
         self.recording.append(closing);
 
         let stored = self.recording.finish(&body, &terminal).await;
@@ -142,7 +161,11 @@ impl Run {
         let failure = stored.is_err().then(|| body.clone());
         if let Some(client) = client {
             let events = || Rest::Events([closing, &terminal].concat().into());
-            _ = client.rest.send(if self.mode.stream { events() } else { Rest::Body(result.map(|()| body)) });
+            _ = client.rest.send(if self.mode.stream {
+                events()
+            } else {
+                Rest::Body(result.map(|()| body))
+            });
         }
         if let Some(body) = failure {
             // Best is to store what the client was told. Failing that, the store marks the response as failed itself.

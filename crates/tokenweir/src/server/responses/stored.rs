@@ -36,8 +36,18 @@ impl FromRequestParts<Arc<Server>> for Named {
     async fn from_request_parts(head: &mut Parts, server: &Arc<Server>) -> Result<Self> {
         let no_store = || ApiError::new(ErrorKind::NotFound, "this server stores no responses");
         let store = server.store.clone().ok_or_else(no_store)?;
-        let Path(id) = Path::from_request_parts(head, server).await.map_err(|_| Error::NotFound)?;
-        Ok(Self { store, id, owner: head.extensions.get().cloned().expect("the gate has named the owner") })
+        let Path(id) = Path::from_request_parts(head, server)
+            .await
+            .map_err(|_| Error::NotFound)?;
+        Ok(Self {
+            store,
+            id,
+            owner: head
+                .extensions
+                .get()
+                .cloned()
+                .expect("the gate has named the owner"),
+        })
     }
 }
 
@@ -73,12 +83,17 @@ pub(super) async fn retrieve(
     Named { store, owner, id }: Named,
     request: Request,
 ) -> Result<Response> {
-    let Retrieve { stream, starting_after } = read_query(request.uri())?;
+    let Retrieve {
+        stream,
+        starting_after,
+    } = read_query(request.uri())?;
     if !stream {
         return Ok(json(store.get(owner.id(), &id).await?));
     }
     let admitted = Incoming::from_request(request, &server).await?;
-    let first = starting_after.and_then(|last| u64::try_from(last).ok()).map_or(0, |last| last + 1);
+    let first = starting_after
+        .and_then(|last| u64::try_from(last).ok())
+        .map_or(0, |last| last + 1);
     let events = follow::relay(&server, store.follow(owner.id(), &id, first).await?, first);
     // The stream counts as an open request for as long as it lasts.
     Ok(event_stream(events.inspect(move |_| _ = &admitted)))
@@ -91,14 +106,22 @@ pub(super) async fn cancel(Named { store, owner, id }: Named) -> Result<Response
 
 pub(super) async fn delete(Named { store, owner, id }: Named) -> Result<Json<Value>> {
     store.delete(owner.id(), &id).await?;
-    Ok(Json(json!({"id": id, "object": "response", "deleted": true})))
+    Ok(Json(
+        json!({"id": id, "object": "response", "deleted": true}),
+    ))
 }
 
 pub(super) async fn list_input(Named { store, owner, id }: Named, uri: Uri) -> Result<Json<Value>> {
-    let Page { after, limit, order } = read_query(&uri)?;
+    let Page {
+        after,
+        limit,
+        order,
+    } = read_query(&uri)?;
     let limit = limit.unwrap_or(DEFAULT_PAGE);
     if !(1..=LARGEST_PAGE).contains(&limit) {
-        return Err(ApiError::invalid(format!("expected 1 to {LARGEST_PAGE}")).in_field("limit").into());
+        return Err(ApiError::invalid(format!("expected 1 to {LARGEST_PAGE}"))
+            .in_field("limit")
+            .into());
     }
     let mut items = store.input(owner.id(), &id).await?;
     if order != Some(Order::Asc) {
@@ -107,15 +130,21 @@ pub(super) async fn list_input(Named { store, owner, id }: Named, uri: Uri) -> R
     if let Some(after) = after {
         // Clients choose ids, and may repeat one. Going by the last, paging always ends.
         let position = items.iter().rposition(|item| item["id"] == after);
-        items.drain(..=position.ok_or_else(|| ApiError::invalid("no input item has this id").in_field("after"))?);
+        items.drain(
+            ..=position
+                .ok_or_else(|| ApiError::invalid("no input item has this id").in_field("after"))?,
+        );
     }
     let page = &items[..limit.min(items.len())];
     let [first_id, last_id] = [page.first(), page.last()].map(|item| item.map(|item| &item["id"]));
     let has_more = page.len() < items.len();
-    Ok(Json(json!({"object": "list", "data": page, "first_id": first_id, "last_id": last_id, "has_more": has_more})))
+    Ok(Json(
+        json!({"object": "list", "data": page, "first_id": first_id, "last_id": last_id, "has_more": has_more}),
+    ))
 }
 
 fn read_query<T: DeserializeOwned>(uri: &Uri) -> Result<T> {
-    let query = Query::try_from_uri(uri).map_err(|error| ApiError::invalid(format!("{:.300}", error.body_text())))?;
+    let query = Query::try_from_uri(uri)
+        .map_err(|error| ApiError::invalid(format!("{:.300}", error.body_text())))?;
     Ok(query.0)
 }

@@ -11,9 +11,20 @@ use crate::rig::eventually;
 /// Streams responses until the server dies, and gives the last that was seen of each.
 async fn stream_until_killed(rig: &Rig, completed: &AtomicUsize) -> Vec<Value> {
     let mut seen = Vec::new();
-    while let Ok(response) = rig.request(Method::POST, RESPONSES).json(&streamed(RESPONSES)).send().await {
+    while let Ok(response) = rig
+        .request(Method::POST, RESPONSES)
+        .json(&streamed(RESPONSES))
+        .send()
+        .await
+    {
         let events = Reader::new(response).all().await;
-        seen.extend(events.iter().rev().find_map(|event| event.get("response")).cloned());
+        seen.extend(
+            events
+                .iter()
+                .rev()
+                .find_map(|event| event.get("response"))
+                .cloned(),
+        );
         completed.fetch_add(1, Relaxed);
     }
     seen
@@ -32,11 +43,18 @@ async fn after_kill_9_under_load_what_was_seen_to_end_is_whole_and_the_rest_has_
             eventually(async || completed.load(Relaxed) >= 48).await;
             rig.signal("KILL").await;
         };
-        let (seen, ()) = tokio::join!(join_all((0..16).map(|_| stream_until_killed(&rig, &completed))), kill);
+        let (seen, ()) = tokio::join!(
+            join_all((0..16).map(|_| stream_until_killed(&rig, &completed))),
+            kill
+        );
 
         let restarted = database.serve(&[]).await;
         if database.url.starts_with("sqlite") {
-            assert_eq!(restarted.stored(&hanging).await["status"], "failed", "at once");
+            assert_eq!(
+                restarted.stored(&hanging).await["status"],
+                "failed",
+                "at once"
+            );
         }
         let events = restarted.follow(&hanging, "").await.all().await;
         assert_eq!(
@@ -44,7 +62,10 @@ async fn after_kill_9_under_load_what_was_seen_to_end_is_whole_and_the_rest_has_
             (&json!("Hello"), &json!("response.failed"))
         );
 
-        let (ended, cut_off): (Vec<_>, Vec<_>) = seen.iter().flatten().partition(|seen| seen["status"] == "completed");
+        let (ended, cut_off): (Vec<_>, Vec<_>) = seen
+            .iter()
+            .flatten()
+            .partition(|seen| seen["status"] == "completed");
         assert!(ended.len() >= 48);
         for response in ended {
             assert_eq!(&restarted.stored(response).await, response);
@@ -58,17 +79,31 @@ async fn after_kill_9_under_load_what_was_seen_to_end_is_whole_and_the_rest_has_
 #[tokio::test]
 async fn a_shutdown_stores_what_it_cuts_off() {
     let database = Database::sqlite();
-    let (mut rig, other) = tokio::join!(database.serve(&["--shutdown-timeout", "0.2"]), database.serve(&[]));
+    let (mut rig, other) = tokio::join!(
+        database.serve(&["--shutdown-timeout", "0.2"]),
+        database.serve(&[])
+    );
     rig.say_and_hang("Hello");
     let (response, mut stream) = rig.open(json!({"background": true})).await;
     stream.read(5).await;
     drop(stream);
     let follower = rig.follow(&response, "").await;
     rig.signal("TERM").await;
-    assert!(follower.all().await.last().unwrap().to_string().contains("shutting down"));
+    assert!(
+        follower
+            .all()
+            .await
+            .last()
+            .unwrap()
+            .to_string()
+            .contains("shutting down")
+    );
     assert!(rig.server.exit_status().await.success());
     let stored = other.stored(&response).await;
-    assert_eq!((&stored["status"], text_of(&stored["output"][0])), (&json!("failed"), "Hello"));
+    assert_eq!(
+        (&stored["status"], text_of(&stored["output"][0])),
+        (&json!("failed"), "Hello")
+    );
     assert_is_fold_of(&stored, &other.follow(&response, "").await.all().await);
 }
 
@@ -80,9 +115,19 @@ async fn a_response_that_cannot_be_stored_fails_and_others_go_on() {
         let (response, stream) = rig.open(json!({})).await;
         let events = stream.all().await;
         let failed = &events.last().unwrap()["response"];
-        assert!(failed["error"]["message"].as_str().unwrap().contains("store is unavailable"), "{failed}");
+        assert!(
+            failed["error"]["message"]
+                .as_str()
+                .unwrap()
+                .contains("store is unavailable"),
+            "{failed}"
+        );
         assert_is_fold_of(failed, &events);
-        assert!(events.iter().all(|event| event["type"] != "response.completed"));
+        assert!(
+            events
+                .iter()
+                .all(|event| event["type"] != "response.completed")
+        );
         refusal(rig.post(RESPONSES, &json!({"input": "Hi"})).await, 503).await;
         rig.create(json!({"input": "Hi", "store": false})).await;
 
@@ -102,5 +147,8 @@ async fn a_server_starts_while_its_store_is_down_and_keeps_the_password_to_itsel
     let message = refusal(rig.post(RESPONSES, &streamed(RESPONSES)).await, 503).await;
     rig.until_running(0).await;
     rig.create(json!({"input": "Hi", "store": false})).await;
-    assert!(rig.log().contains("the store is down") && !(rig.log() + &message + &rig.greeting).contains("hunter2"));
+    assert!(
+        rig.log().contains("the store is down")
+            && !(rig.log() + &message + &rig.greeting).contains("hunter2")
+    );
 }

@@ -22,14 +22,20 @@ struct Database {
 impl Database {
     fn sqlite() -> Self {
         let folder = TempDir::new().unwrap();
-        Self { url: format!("sqlite://{}/store.db", folder.path().display()), _folder: folder }
+        Self {
+            url: format!("sqlite://{}/store.db", folder.path().display()),
+            _folder: folder,
+        }
     }
 
     async fn all() -> Vec<Self> {
         let mut all = vec![Self::sqlite()];
         if let Ok(server) = std::env::var("TOKENWEIR_TEST_POSTGRES") {
             let schema = format!("test_{}", rand::random::<u64>());
-            all.push(Self { url: format!("{server}?options=-csearch_path%3D{schema}"), ..Self::sqlite() });
+            all.push(Self {
+                url: format!("{server}?options=-csearch_path%3D{schema}"),
+                ..Self::sqlite()
+            });
             all[1].execute(&format!("CREATE SCHEMA {schema}")).await;
         }
         all
@@ -41,7 +47,12 @@ impl Database {
 
     async fn execute(&self, sql: &str) {
         sqlx::any::install_default_drivers();
-        AnyConnection::connect(&self.url).await.unwrap().execute(AssertSqlSafe(sql)).await.unwrap();
+        AnyConnection::connect(&self.url)
+            .await
+            .unwrap()
+            .execute(AssertSqlSafe(sql))
+            .await
+            .unwrap();
     }
 }
 
@@ -60,20 +71,34 @@ impl Server {
     }
 
     async fn cancel(&self, response: &Value) -> Value {
-        body(self.post(&format!("{}/cancel", path(response)), &json!({})).await, 200).await
+        body(
+            self.post(&format!("{}/cancel", path(response)), &json!({}))
+                .await,
+            200,
+        )
+        .await
     }
 
     async fn delete(&self, response: &Value) -> Response {
-        self.request(Method::DELETE, &path(response)).send().await.unwrap()
+        self.request(Method::DELETE, &path(response))
+            .send()
+            .await
+            .unwrap()
     }
 
     async fn follow(&self, response: &Value, query: &str) -> Reader {
-        Reader::new(self.get(&format!("{}?stream=true{query}", path(response))).await)
+        Reader::new(
+            self.get(&format!("{}?stream=true{query}", path(response)))
+                .await,
+        )
     }
 
     /// Starts a stream, and reads its first event. Gives the response in that too.
     async fn open(&self, more: Value) -> (Value, Reader) {
-        let mut reader = Reader::new(self.post(RESPONSES, &with(&streamed(RESPONSES), more)).await);
+        let mut reader = Reader::new(
+            self.post(RESPONSES, &with(&streamed(RESPONSES), more))
+                .await,
+        );
         reader.read(1).await;
         (reader.events()[0]["response"].clone(), reader)
     }
@@ -88,13 +113,18 @@ struct Reader {
 impl Reader {
     fn new(response: Response) -> Self {
         assert_eq!(response.status(), 200);
-        Self { response, bytes: Vec::new() }
+        Self {
+            response,
+            bytes: Vec::new(),
+        }
     }
 
     /// Reads until it has this many events, or the stream ends or breaks.
     async fn read(&mut self, events: usize) {
         while events == usize::MAX || self.events().len() < events {
-            let Ok(Some(chunk)) = timeout(PATIENCE, self.response.chunk()).await.unwrap() else { return };
+            let Ok(Some(chunk)) = timeout(PATIENCE, self.response.chunk()).await.unwrap() else {
+                return;
+            };
             self.bytes.extend(chunk);
         }
     }
@@ -106,22 +136,43 @@ impl Reader {
 
     fn events(&self) -> Vec<Value> {
         let text = String::from_utf8_lossy(&self.bytes);
-        let whole = text.split_inclusive("\n\n").filter(|frame| frame.ends_with("\n\n"));
-        whole.map(|frame| serde_json::from_str(frame.split_once("\ndata: ").unwrap().1).unwrap()).collect()
+        let whole = text
+            .split_inclusive("\n\n")
+            .filter(|frame| frame.ends_with("\n\n"));
+        whole
+            .map(|frame| serde_json::from_str(frame.split_once("\ndata: ").unwrap().1).unwrap())
+            .collect()
     }
 }
 
 /// Asserts that the events are numbered without gaps, and that a response's output is what they sent.
 fn assert_is_fold_of(response: &Value, events: &[Value]) {
-    assert!(events.iter().enumerate().all(|(number, event)| event["sequence_number"] == number), "{events:#?}");
-    let done = events.iter().filter(|event| event["type"] == "response.output_item.done");
-    assert_eq!(response["output"], Value::from_iter(done.map(|event| event["item"].clone())));
+    assert!(
+        events
+            .iter()
+            .enumerate()
+            .all(|(number, event)| event["sequence_number"] == number),
+        "{events:#?}"
+    );
+    let done = events
+        .iter()
+        .filter(|event| event["type"] == "response.output_item.done");
+    assert_eq!(
+        response["output"],
+        Value::from_iter(done.map(|event| event["item"].clone()))
+    );
     for item in response["output"].as_array().unwrap() {
         let deltas = events.iter().filter(|event| event["item_id"] == item["id"]);
-        assert_eq!(String::from_iter(deltas.filter_map(|event| event["delta"].as_str())), text_of(item));
+        assert_eq!(
+            String::from_iter(deltas.filter_map(|event| event["delta"].as_str())),
+            text_of(item)
+        );
     }
 }
 
 fn text_of(item: &Value) -> &str {
-    item["arguments"].as_str().or(item["content"][0]["text"].as_str()).unwrap_or_default()
+    item["arguments"]
+        .as_str()
+        .or(item["content"][0]["text"].as_str())
+        .unwrap_or_default()
 }
