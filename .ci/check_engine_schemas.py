@@ -2,7 +2,7 @@
 
 The engines are too heavy for CI. With a Python that can import `vllm`, `sglang` and `smg_grpc_proto`, run:
 
-    ENGINE_SCHEMAS_PYTHON=python cargo test -p tokenweir-engine --test it schemas -- --ignored --nocapture
+    ENGINE_SCHEMAS_PYTHON=python cargo test -p tokenweir-engine --test it_engine schemas -- --ignored --nocapture
 
 That test records the exchanges, and gives their file to this script.
 """

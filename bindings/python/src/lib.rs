@@ -11,6 +11,10 @@ use std::io::{self, Write};
 
 use pyo3::prelude::*;
 
+/// The same allocator as the program's, since this module runs the program too.
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+
 #[pymodule]
 mod _native {
     #[pymodule_export]

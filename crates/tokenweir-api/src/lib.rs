@@ -6,7 +6,7 @@
 //! ```
 //! use tokenweir_api::{Api, ApiError, Reply, Settings};
 //! use tokenweir_core::Lexicon;
-//! use tokenweir_model::Token;
+//! use tokenweir_types::Token;
 //!
 //! fn answer<A: Api>(body: &[u8], lexicon: &Lexicon, steps: Vec<Vec<Token>>) -> Result<Vec<u8>, ApiError> {
 //!     let (request, api) = A::read(body, &Settings::new("my-model"))?;

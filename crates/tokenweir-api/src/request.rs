@@ -2,7 +2,7 @@
 
 use tokenweir_core::{Options, Vocabulary};
 use tokenweir_grammar::Constraint;
-use tokenweir_model::{Conversation, Sampling};
+use tokenweir_types::{Conversation, Sampling};
 
 use crate::read::SamplingOverrides;
 use crate::{ApiError, Result, limits};

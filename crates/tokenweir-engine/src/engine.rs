@@ -6,7 +6,7 @@ use async_trait::async_trait;
 use futures_util::stream::BoxStream;
 use tokenweir_core::Finish;
 use tokenweir_grammar::Grammar;
-use tokenweir_model::{Sampling, Token};
+use tokenweir_types::{Sampling, Token};
 
 use crate::TraceContext;
 

@@ -7,7 +7,7 @@ use crate::{Checkpoint, LoadError, Sampling};
 
 /// `generation_config.json`. People edit it, so a value of the wrong type is refused and not passed over.
 #[derive(Default, Deserialize)]
-struct Generation {
+struct GenerationConfig {
     do_sample: Option<bool>,
     temperature: Option<f32>,
     top_p: Option<f32>,
@@ -26,7 +26,7 @@ enum Ids {
     Several(Vec<Option<f64>>),
 }
 
-impl Generation {
+impl GenerationConfig {
     fn read(checkpoint: &Checkpoint) -> Result<Self, LoadError> {
         Ok(checkpoint
             .parsed("generation_config.json")?
@@ -36,32 +36,30 @@ impl Generation {
 
 /// The maker's settings, over neutral ones.
 pub(crate) fn sampling(checkpoint: &Checkpoint) -> Result<Sampling, LoadError> {
-    let (stated, neutral) = (Generation::read(checkpoint)?, Sampling::default());
-    Ok(Sampling {
-        temperature: if stated.do_sample == Some(false) {
-            0.0
-        } else {
-            stated.temperature.unwrap_or(neutral.temperature)
-        },
-        top_p: stated.top_p.unwrap_or(neutral.top_p),
-        top_k: stated.top_k.and_then(count).unwrap_or(neutral.top_k),
-        min_p: stated.min_p.unwrap_or(neutral.min_p),
-        presence_penalty: stated.presence_penalty.unwrap_or(neutral.presence_penalty),
-        frequency_penalty: stated
-            .frequency_penalty
-            .unwrap_or(neutral.frequency_penalty),
-        repetition_penalty: stated
-            .repetition_penalty
-            .unwrap_or(neutral.repetition_penalty),
-        ..neutral
-    })
+    let stated = GenerationConfig::read(checkpoint)?;
+    let mut sampling = Sampling::default();
+    sampling.temperature = match stated.do_sample {
+        Some(false) => 0.0,
+        _ => stated.temperature.unwrap_or(sampling.temperature),
+    };
+    sampling.top_k = stated.top_k.and_then(count).unwrap_or(sampling.top_k);
+    sampling.top_p = stated.top_p.unwrap_or(sampling.top_p);
+    sampling.min_p = stated.min_p.unwrap_or(sampling.min_p);
+    sampling.presence_penalty = stated.presence_penalty.unwrap_or(sampling.presence_penalty);
+    sampling.frequency_penalty = stated
+        .frequency_penalty
+        .unwrap_or(sampling.frequency_penalty);
+    sampling.repetition_penalty = stated
+        .repetition_penalty
+        .unwrap_or(sampling.repetition_penalty);
+    Ok(sampling)
 }
 
 /// The ids that end a generation.
 pub(crate) fn end_ids(checkpoint: &Checkpoint) -> Result<Vec<u32>, LoadError> {
     let model = checkpoint.config("config.json")?;
     let of_model = |config: &Value| Ids::deserialize(&config["eos_token_id"]).ok();
-    let stated = Generation::read(checkpoint)?.eos_token_id;
+    let stated = GenerationConfig::read(checkpoint)?.eos_token_id;
     Ok(
         match stated
             .or_else(|| of_model(&model))

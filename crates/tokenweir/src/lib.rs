@@ -8,7 +8,3 @@ mod explain;
 mod server;
 
 pub use cli::run;
-
-/// Reading and rendering a long conversation is mostly small allocations, which the system's allocator is slow at.
-#[global_allocator]
-static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;

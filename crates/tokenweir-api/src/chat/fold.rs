@@ -1,7 +1,7 @@
 //! The fold of a choice's chunks, which is the choice of a body.
 
 use tokenweir_core::Outcome;
-use tokenweir_model::PastCall;
+use tokenweir_types::PastCall;
 
 use super::stream::Chunk;
 use super::stream::ReasoningField;

@@ -4,7 +4,7 @@ use std::mem;
 
 use serde_json::Value;
 use tokenweir_core::Options;
-use tokenweir_model::{Conversation, Message, PastCall, Role};
+use tokenweir_types::{Conversation, Message, PastCall, Role};
 
 use super::stream::Chat;
 use crate::read::{

@@ -3,7 +3,7 @@
 use std::mem;
 
 use serde_json::Value;
-use tokenweir_model::{Conversation, Message, PastCall, Role};
+use tokenweir_types::{Conversation, Message, PastCall, Role};
 
 use super::Messages;
 use crate::read::{

@@ -1,7 +1,7 @@
 //! Messages: their roles, and their content as a string or as parts.
 
 use serde_json::Value;
-use tokenweir_model::{Message, Role};
+use tokenweir_types::{Message, Role};
 
 use super::{Fields, expected, list, not_one_of};
 use crate::{ApiError, Result};

@@ -7,7 +7,7 @@ use std::fmt::Display;
 use std::ops::RangeInclusive;
 
 use serde_json::{Map, Value};
-use tokenweir_model::Effort;
+use tokenweir_types::Effort;
 
 use crate::{ApiError, Result};
 

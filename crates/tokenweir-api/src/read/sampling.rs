@@ -1,7 +1,7 @@
 //! The sampling settings that a request gives.
 
 use serde_json::Value;
-use tokenweir_model::Sampling;
+use tokenweir_types::Sampling;
 
 use super::fields::within;
 use super::{Fields, FromJson, expected};

@@ -3,7 +3,7 @@
 use tokenweir_core::{
     Decoder, Event, EventKind, Finish, Ledger, Lexicon, Options, Outcome, Status, Vocabulary,
 };
-use tokenweir_model::{Logprobs, Token};
+use tokenweir_types::{Logprobs, Token};
 
 use super::tally::{Tally, count};
 use super::{Delta, Field, Piece, TokenLogprob};

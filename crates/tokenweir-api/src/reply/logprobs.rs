@@ -2,7 +2,7 @@
 
 use serde::Serialize;
 use tokenweir_core::Vocabulary;
-use tokenweir_model::Logprobs;
+use tokenweir_types::Logprobs;
 
 /// What OpenAI sends for minus infinity, which JSON cannot hold.
 const LEAST_LOGPROB: f32 = -9999.0;

@@ -10,7 +10,7 @@ pub(crate) use encoder::{Delta, Encoder, Field, Piece};
 pub(crate) use logprobs::{Candidate, TokenLogprob};
 pub use tally::Tally;
 use tokenweir_core::{Block, Finish, FinishReason, Lexicon};
-use tokenweir_model::Token;
+use tokenweir_types::Token;
 
 use crate::{Api, ApiError, ErrorKind, Request, Result, ToolChoice};
 

@@ -3,7 +3,7 @@
 use std::collections::HashSet;
 
 use serde_json::{Map, Value, json};
-use tokenweir_model::{Message, PastCall, Role};
+use tokenweir_types::{Message, PastCall, Role};
 
 use super::custom;
 use super::tools::ToolNames;

@@ -3,7 +3,7 @@
 use std::mem;
 
 use serde_json::{Value, json};
-use tokenweir_model::{Conversation, Message, Role};
+use tokenweir_types::{Conversation, Message, Role};
 
 use super::input::{self, read_input};
 use super::stream::Responses;

@@ -5,7 +5,7 @@ use std::sync::{Arc, LazyLock};
 use serde_json::{Value, json};
 use tokenweir_api::{Api, ApiError, Reply, Request, Settings};
 use tokenweir_core::{Finish, Format, Lexicon, TokenKind, Vocabulary};
-use tokenweir_model::{Logprobs, Token};
+use tokenweir_types::{Logprobs, Token};
 
 pub(crate) const PROMPT_TOKENS: usize = 10;
 pub(crate) const END: &str = "<|im_end|>";

@@ -6,7 +6,7 @@ use proptest::test_runner::RngSeed;
 use serde_json::{Value, json};
 use tokenweir_api::{Api, Chat, Messages, Responses};
 use tokenweir_core::Finish;
-use tokenweir_model::{LostTokens, Token};
+use tokenweir_types::{LostTokens, Token};
 
 use crate::client::{fold_chat, fold_messages, fold_responses, list, scrubbed, text};
 use crate::harness::{self, END, Exchange, VOCABULARY, call, tokenize_with};

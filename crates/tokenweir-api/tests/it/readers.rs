@@ -6,7 +6,7 @@ use tokenweir_api::{
     Api, Chat, Completions, Input, Messages, Request, ResponseFormat, Responses, Settings,
     ToolChoice,
 };
-use tokenweir_model::{Conversation, Effort, Role, Sampling};
+use tokenweir_types::{Conversation, Effort, Role, Sampling};
 
 use crate::harness::{VOCABULARY, chat, messages, read, responses};
 

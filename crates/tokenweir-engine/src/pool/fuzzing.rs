@@ -3,7 +3,7 @@
 use bytes::Bytes;
 use futures_util::{FutureExt, StreamExt, stream};
 use tokenweir_core::Vocabulary;
-use tokenweir_model::Sampling;
+use tokenweir_types::Sampling;
 
 use super::progress::Progress;
 use crate::protocol::{self, Report};

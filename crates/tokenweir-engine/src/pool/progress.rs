@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use tokenweir_core::{Finish, Vocabulary};
 use tokenweir_grammar::Grammar;
-use tokenweir_model::Token;
+use tokenweir_types::Token;
 
 use super::transcript::Transcript;
 use crate::protocol::{End, Report};

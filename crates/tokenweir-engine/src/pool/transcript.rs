@@ -4,7 +4,7 @@ use std::collections::HashMap;
 use std::sync::Arc;
 
 use tokenweir_core::{TokenKind, Vocabulary};
-use tokenweir_model::Token;
+use tokenweir_types::Token;
 
 use crate::EngineError;
 

@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use tokenweir_core::Vocabulary;
 use tokenweir_grammar::Grammar;
-use tokenweir_model::{Logprobs, LostTokens};
+use tokenweir_types::{Logprobs, LostTokens};
 
 use super::{Description, End, Protocol, Reader, Reply, Report, finite, models};
 use crate::transport::{Http, error_from_json, unreadable};

@@ -12,7 +12,7 @@ use async_trait::async_trait;
 use hyper::HeaderMap;
 use serde::Serializer;
 use tokenweir_core::Vocabulary;
-use tokenweir_model::{Logprobs, Token};
+use tokenweir_types::{Logprobs, Token};
 
 use crate::transport::{Grpc, Http, Messages};
 use crate::{EngineAddress, EngineError, EngineKind, Request};

@@ -5,7 +5,7 @@ use serde::de::IgnoredAny;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 use tokenweir_grammar::Grammar;
-use tokenweir_model::Logprobs;
+use tokenweir_types::Logprobs;
 use tokio::runtime::Handle;
 use tokio::time::{Duration, timeout};
 

@@ -7,7 +7,7 @@ use std::sync::{Arc, Mutex};
 use async_trait::async_trait;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
-use tokenweir_model::Logprobs;
+use tokenweir_types::Logprobs;
 
 use super::{
     Description, End, Protocol, Reader, Reply, Report, as_map, finite, models, request_id, stop_id,

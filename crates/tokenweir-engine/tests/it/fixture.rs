@@ -8,8 +8,8 @@ use futures_util::StreamExt;
 use futures_util::future::join_all;
 use tokenweir_core::{Finish, TokenKind, Vocabulary};
 use tokenweir_engine::{Engine, EngineError, Generation, Pool, PoolOptions, Request, WorkerState};
-use tokenweir_model::{Logprobs, Sampling};
 use tokenweir_standin::{Asked, Config, Dialect, Script, StandIn};
+use tokenweir_types::{Logprobs, Sampling};
 use tokio::time::{sleep, timeout};
 
 /// The first two bytes of an emoji. Ids below it are single bytes.

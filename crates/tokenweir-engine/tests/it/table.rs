@@ -6,8 +6,8 @@ use std::time::Duration;
 use tokenweir_core::Finish::{Length, Stop};
 use tokenweir_engine::EngineError::{Failed, PromptTooLong, Refused, Unavailable};
 use tokenweir_engine::{EngineError, Request};
-use tokenweir_model::Logprobs;
 use tokenweir_standin::{Dialect, Fault, Script, StandIn, logprob, top_logprobs};
+use tokenweir_types::Logprobs;
 
 use crate::fixture::*;
 

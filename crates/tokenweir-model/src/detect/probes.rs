@@ -163,10 +163,8 @@ impl<'a> Prober<'a> {
             Vec::from_iter(Some(content).filter(|text| !text.is_empty())),
         );
         turn.reasoning = Some(reasoning).filter(|text| !text.is_empty());
-        let past = |(index, call): (usize, Call)| PastCall {
-            id: self.call_id(index),
-            name: call.name,
-            arguments: call.arguments,
+        let past = |(index, call): (usize, Call)| {
+            PastCall::new(self.call_id(index), call.name, call.arguments)
         };
         turn.calls = calls.into_iter().enumerate().map(past).collect();
         turn
@@ -211,9 +209,10 @@ impl<'a> Prober<'a> {
                 .ok()
         };
         // Some templates refuse a turn without reasoning.
-        let reasoned = |turn: &Message| Message {
-            reasoning: Some(THOUGHT.to_owned()),
-            ..turn.clone()
+        let reasoned = |turn: &Message| {
+            let mut turn = turn.clone();
+            turn.reasoning = Some(THOUGHT.to_owned());
+            turn
         };
         let emptied =
             || Some(render(&Vec::from_iter(messages.iter().map(reasoned)))?.replace(THOUGHT, ""));
@@ -222,12 +221,10 @@ impl<'a> Prober<'a> {
 
     fn conversation(&self, messages: &[Message], thinking: Option<bool>) -> Conversation {
         let messages = [&[say(Role::User, QUESTION)], messages].concat();
-        Conversation {
-            messages,
-            tools: self.tools.clone(),
-            thinking,
-            ..Conversation::default()
-        }
+        let mut conversation = Conversation::new(messages);
+        conversation.tools = self.tools.clone();
+        conversation.thinking = thinking;
+        conversation
     }
 }
 

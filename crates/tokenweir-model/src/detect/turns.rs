@@ -4,7 +4,7 @@ use super::draft::{Draft, Patterns};
 use super::evidence::{Evidence, Sample};
 use super::markup::{Markup, between};
 use super::probes::{ANSWER, FOLLOW_UP, Probe, Prober, TOOLS, VALUES, say};
-use crate::{Message, Role};
+use crate::Role;
 
 #[derive(Debug)]
 pub(super) struct Turns {
@@ -56,10 +56,8 @@ impl Turns {
         if let Some(call) =
             sample(Probe::OneCall).filter(|call| !ends.iter().any(|end| tail(call).contains(end)))
         {
-            let result = Message {
-                call_id: Some(prober.call_id(0)),
-                ..say(Role::Tool, FOLLOW_UP)
-            };
+            let mut result = say(Role::Tool, FOLLOW_UP);
+            result.call_id = Some(prober.call_id(0));
             let answered = prober
                 .prompt(&[prober.turn(Probe::OneCall), result], None)
                 .unwrap_or_default();

@@ -3,6 +3,7 @@
 mod files;
 mod habits;
 mod probe;
+mod size;
 mod thinking;
 mod tools;
 mod turns;
@@ -99,11 +100,7 @@ impl ChatTemplate {
     #[doc(hidden)]
     pub fn sample_prompt(&self) -> Option<String> {
         let messages = vec![Message::new(Role::User, vec!["Hello".into()])];
-        self.render(&Conversation {
-            messages,
-            ..Conversation::default()
-        })
-        .ok()
+        self.render(&Conversation::new(messages)).ok()
     }
 
     /// The text of the prompt for a conversation.
@@ -176,10 +173,7 @@ impl Variant {
             thinking: Thinking::default(),
         };
         // Each of the many probes would run to the limit.
-        let greeting = Conversation {
-            messages: vec![probe::user(1)],
-            ..Conversation::default()
-        };
+        let greeting = Conversation::new(vec![probe::user(1)]);
         if let Err(error @ PromptError::Limit { .. }) =
             variant.render(&greeting, &variant.habits, &Guard::off(), None)
         {
@@ -255,7 +249,7 @@ impl Variant {
         let setting = Setting {
             now,
             guard: values.guard,
-            input_bytes: conversation.size(),
+            input_bytes: size::conversation_size(conversation),
         };
         let render = |tools: &[serde_json::Value]| {
             let switches = self

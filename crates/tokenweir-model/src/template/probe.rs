@@ -138,14 +138,7 @@ impl Prober<'_> {
             );
         }
 
-        let talkative = [
-            user(1),
-            Message {
-                content: vec![word(2)],
-                ..reasoned(calls(&[3]))
-            },
-            result(3, 4),
-        ];
+        let talkative = [user(1), with_text(2, reasoned(calls(&[3]))), result(3, 4)];
         let ways = [
             TextWithCalls::Content,
             TextWithCalls::JoinsReasoning,
@@ -159,10 +152,7 @@ impl Prober<'_> {
     }
 
     fn ends_with_thought(&self) -> bool {
-        let conversation = Conversation {
-            messages: vec![user(1), reasoned(answer(2))],
-            ..Conversation::default()
-        };
+        let conversation = Conversation::new(vec![user(1), reasoned(answer(2))]);
         self.template
             .render_transcript(&conversation, &self.habits, None)
             .is_ok_and(|text| has_plain(&text, THOUGHT))
@@ -305,10 +295,7 @@ impl Prober<'_> {
     }
 
     fn render(&self, messages: &[Message]) -> Option<String> {
-        let mut conversation = Conversation {
-            messages: messages.to_vec(),
-            ..Conversation::default()
-        };
+        let mut conversation = Conversation::new(messages.to_vec());
         if messages.iter().any(|message| !message.calls.is_empty()) {
             let city = json!({"type": "string", "description": "A city."});
             let parameters =
@@ -370,30 +357,30 @@ fn answer(number: u8) -> Message {
     say(Role::Assistant, number)
 }
 
-fn reasoned(message: Message) -> Message {
-    Message {
-        reasoning: Some(THOUGHT.to_owned()),
-        ..message
-    }
+fn reasoned(mut message: Message) -> Message {
+    message.reasoning = Some(THOUGHT.to_owned());
+    message
+}
+
+fn with_text(number: u8, mut message: Message) -> Message {
+    message.content = vec![word(number)];
+    message
 }
 
 fn calls(numbers: &[u8]) -> Message {
-    let call = |&number| PastCall {
-        id: call_id(number),
-        name: "look_up".to_owned(),
-        arguments: format!(r#"{{"city": "{}"}}"#, word(number)),
+    let call = |&number| {
+        let arguments = format!(r#"{{"city": "{}"}}"#, word(number));
+        PastCall::new(call_id(number), "look_up".to_owned(), arguments)
     };
-    Message {
-        calls: numbers.iter().map(call).collect(),
-        ..Message::new(Role::Assistant, Vec::new())
-    }
+    let mut message = Message::new(Role::Assistant, Vec::new());
+    message.calls = numbers.iter().map(call).collect();
+    message
 }
 
 fn result(call: u8, number: u8) -> Message {
-    Message {
-        call_id: Some(call_id(call)),
-        ..say(Role::Tool, number)
-    }
+    let mut message = say(Role::Tool, number);
+    message.call_id = Some(call_id(call));
+    message
 }
 
 /// An id that every template takes.

@@ -152,11 +152,8 @@ fn render(template: &Variant, settings: impl IntoIterator<Item = Setting>) -> Op
         .into_iter()
         .map(|(name, value)| (name.to_owned(), value))
         .collect();
-    let conversation = Conversation {
-        messages: vec![probe::user(1)],
-        template_variables,
-        ..Conversation::default()
-    };
+    let mut conversation = Conversation::new(vec![probe::user(1)]);
+    conversation.template_variables = template_variables;
     // The time is fixed, since renderings are compared.
     template
         .render(

@@ -19,14 +19,7 @@ impl<'a> Values<'a> {
     }
 
     pub(super) fn message(&self, turn: &Turn) -> Value {
-        let role = match turn.role {
-            Role::System => "system",
-            Role::Developer => "developer",
-            Role::User => "user",
-            Role::Assistant => "assistant",
-            Role::Tool => "tool",
-        };
-        let mut fields = vec![("role", role.into())];
+        let mut fields = vec![("role", turn.role.as_str().into())];
         fields.extend(
             turn.call_id
                 .as_ref()

@@ -6,7 +6,7 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 
 use async_trait::async_trait;
 use prost::Message;
-use tokenweir_model::{Logprobs, Sampling};
+use tokenweir_types::{Logprobs, Sampling};
 
 use self::messages::{
     GenerateRequest, GenerateResponse, GetModelInfoResponse, GuidedDecodingParams,

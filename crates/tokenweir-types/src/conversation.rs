@@ -23,26 +23,12 @@ pub struct Conversation {
 }
 
 impl Conversation {
-    /// Roughly the length of its JSON.
-    pub(crate) fn size(&self) -> usize {
-        let variables = self
-            .template_variables
-            .values()
-            .chain(self.template_defaults.values());
-        self.messages
-            .iter()
-            .map(Message::size)
-            .chain(self.tools.iter().chain(variables).map(json_size))
-            .sum()
-    }
-}
-
-fn json_size(value: &Value) -> usize {
-    8 + match value {
-        Value::String(text) => text.len(),
-        Value::Array(items) => items.iter().map(json_size).sum(),
-        Value::Object(members) => members.values().map(json_size).sum(),
-        _ => 0,
+    /// A conversation with only messages.
+    pub fn new(messages: Vec<Message>) -> Self {
+        Self {
+            messages,
+            ..Self::default()
+        }
     }
 }
 
@@ -76,15 +62,6 @@ impl Message {
             call_id: None,
         }
     }
-
-    fn size(&self) -> usize {
-        let texts = self
-            .content
-            .iter()
-            .chain(&self.reasoning)
-            .chain(self.calls.iter().map(|call| &call.arguments));
-        texts.fold(32, |size, text| size + 32 + text.len())
-    }
 }
 
 /// The speaker of a message.
@@ -101,6 +78,19 @@ pub enum Role {
     Assistant,
     /// A tool's result.
     Tool,
+}
+
+impl Role {
+    /// Its name in Chat Completions and in chat templates.
+    pub fn as_str(self) -> &'static str {
+        match self {
+            Self::System => "system",
+            Self::Developer => "developer",
+            Self::User => "user",
+            Self::Assistant => "assistant",
+            Self::Tool => "tool",
+        }
+    }
 }
 
 /// A call in the history.
