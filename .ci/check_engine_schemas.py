@@ -1,4 +1,4 @@
-"""Judges our requests, and the stand-ins' messages, by the engines' own classes.
+"""Judges our requests, and the mocks' messages, by the engines' own classes.
 
 The engines are too heavy for CI. With a Python that can import `vllm`, `sglang` and `smg_grpc_proto`, run:
 

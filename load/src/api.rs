@@ -6,17 +6,17 @@ use memchr::memchr;
 use reqwest::Response;
 use serde_json::{Value, json};
 
-use crate::sample::{Sample, TOOL, Turn};
+use crate::sample::{AnswerFields, ScriptedOutput, TOOL};
 use crate::workers::CONTEXT_LENGTH;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub(crate) enum Api {
+pub(crate) enum ClientApi {
     Chat,
     Responses,
     Messages,
 }
 
-impl Api {
+impl ClientApi {
     pub(crate) const ALL: [Self; 3] = [Self::Chat, Self::Responses, Self::Messages];
 
     pub(crate) fn path(self) -> &'static str {
@@ -28,7 +28,7 @@ impl Api {
     }
 
     /// A request that the workers answer with the sample, and that is not stored unless `more` says so.
-    pub(crate) fn request(self, sample: Sample, more: Value) -> Value {
+    pub(crate) fn request(self, sample: ScriptedOutput, more: Value) -> Value {
         let messages =
             json!([{"role": "user", "content": format!("What is answer number {}?", sample.seed)}]);
         let schema = json!({"type": "object", "properties": {"text": {"type": "string"}}});
@@ -57,7 +57,7 @@ pub(crate) fn with(mut object: Value, more: Value) -> Value {
 }
 
 #[derive(Debug, PartialEq)]
-pub(crate) enum Ending {
+pub(crate) enum HeardEnding {
     Completed,
     /// By the API's error event or error body, with this message.
     Failed(String),
@@ -66,20 +66,20 @@ pub(crate) enum Ending {
 /// What a client has made of a reply so far.
 #[derive(Default)]
 pub(crate) struct Heard {
-    pub(crate) turn: Turn,
-    pub(crate) ending: Option<Ending>,
+    pub(crate) turn: AnswerFields,
+    pub(crate) ending: Option<HeardEnding>,
     pub(crate) events: u64,
     /// The last `Response` object.
     pub(crate) response: Option<Value>,
 }
 
 /// The data of a reply's server-sent events, each of which is one line.
-pub(crate) struct Events {
+pub(crate) struct SseReader {
     response: Response,
     buffer: BytesMut,
 }
 
-impl Events {
+impl SseReader {
     pub(crate) fn new(response: Response) -> Self {
         Self {
             response,
@@ -109,9 +109,9 @@ impl Events {
 
 impl Heard {
     /// Checks that the text is the sample's: all of it if the reply completed, and else its start.
-    pub(crate) fn check_text(&self, sample: Sample) -> Result<()> {
+    pub(crate) fn check_text(&self, sample: ScriptedOutput) -> Result<()> {
         let (heard, said) = (&self.turn, sample.turn());
-        let holds = if self.ending == Some(Ending::Completed) {
+        let holds = if self.ending == Some(HeardEnding::Completed) {
             said == *heard
         } else {
             said.starts_with(heard)
@@ -126,7 +126,7 @@ impl Heard {
     }
 
     /// Reads a reply that is not streamed, or a refusal.
-    pub(crate) async fn read_body(&mut self, api: Api, response: Response) -> Result<()> {
+    pub(crate) async fn read_body(&mut self, api: ClientApi, response: Response) -> Result<()> {
         let (status, body) = (response.status(), response.text().await?.parse::<Value>()?);
         if !status.is_success() {
             ensure!(
@@ -136,27 +136,27 @@ impl Heard {
             return self.fail(&body["error"]);
         }
         match api {
-            Api::Chat => self.add_chat(&body["choices"][0]["message"]),
-            Api::Responses => {
+            ClientApi::Chat => self.add_chat(&body["choices"][0]["message"]),
+            ClientApi::Responses => {
                 self.turn = turn_of(&body);
                 return self.note_response(body);
             }
-            Api::Messages => list(&body["content"]).for_each(|block| {
+            ClientApi::Messages => list(&body["content"]).for_each(|block| {
                 self.add_block(block);
                 self.turn
                     .arguments
                     .extend(block.get("input").map(Value::to_string));
             }),
         }
-        self.ending = Some(Ending::Completed);
+        self.ending = Some(HeardEnding::Completed);
         Ok(())
     }
 
     /// Reads a stream to its close, or until it has had `most` events in all.
     pub(crate) async fn read_stream(
         &mut self,
-        api: Api,
-        events: &mut Events,
+        api: ClientApi,
+        events: &mut SseReader,
         most: u64,
     ) -> Result<()> {
         while let Some(data) = events.next().await? {
@@ -172,23 +172,23 @@ impl Heard {
         Ok(())
     }
 
-    fn add_event(&mut self, api: Api, data: &[u8]) -> Result<()> {
+    fn add_event(&mut self, api: ClientApi, data: &[u8]) -> Result<()> {
         ensure!(self.ending.is_none(), "an event came after the last");
         self.events += 1;
-        if api == Api::Chat && data == b"[DONE]" {
-            self.ending = Some(Ending::Completed);
+        if api == ClientApi::Chat && data == b"[DONE]" {
+            self.ending = Some(HeardEnding::Completed);
             return Ok(());
         }
         let event: Value = str::from_utf8(data)?.parse()?;
         match (api, text(&event["type"])) {
-            (Api::Chat, _) if event["error"].is_object() => self.fail(&event["error"])?,
-            (Api::Chat, _) => self.add_chat(&event["choices"][0]["delta"]),
-            (Api::Responses, _) => self.add_responses_event(event)?,
-            (Api::Messages, "error") => self.fail(&event["error"])?,
-            (Api::Messages, "content_block_start") => self.add_block(&event["content_block"]),
-            (Api::Messages, "content_block_delta") => self.add_block(&event["delta"]),
-            (Api::Messages, "message_stop") => self.ending = Some(Ending::Completed),
-            (Api::Messages, _) => {}
+            (ClientApi::Chat, _) if event["error"].is_object() => self.fail(&event["error"])?,
+            (ClientApi::Chat, _) => self.add_chat(&event["choices"][0]["delta"]),
+            (ClientApi::Responses, _) => self.add_responses_event(event)?,
+            (ClientApi::Messages, "error") => self.fail(&event["error"])?,
+            (ClientApi::Messages, "content_block_start") => self.add_block(&event["content_block"]),
+            (ClientApi::Messages, "content_block_delta") => self.add_block(&event["delta"]),
+            (ClientApi::Messages, "message_stop") => self.ending = Some(HeardEnding::Completed),
+            (ClientApi::Messages, _) => {}
         }
         Ok(())
     }
@@ -238,10 +238,10 @@ impl Heard {
                     turn_of(&response) == self.turn,
                     "the last object differs from the deltas"
                 );
-                self.ending = Some(Ending::Completed);
+                self.ending = Some(HeardEnding::Completed);
             }
             "failed" => self.fail(&response["error"])?,
-            "cancelled" => self.ending = Some(Ending::Failed("it was cancelled".into())),
+            "cancelled" => self.ending = Some(HeardEnding::Failed("it was cancelled".into())),
             status => bail!("the response is `{status}`"),
         }
         self.response = Some(response);
@@ -249,7 +249,7 @@ impl Heard {
     }
 
     fn fail(&mut self, error: &Value) -> Result<()> {
-        self.ending = Some(Ending::Failed(
+        self.ending = Some(HeardEnding::Failed(
             error["message"]
                 .as_str()
                 .context("an error has no message")?
@@ -259,8 +259,8 @@ impl Heard {
     }
 }
 
-fn turn_of(response: &Value) -> Turn {
-    let mut turn = Turn::default();
+fn turn_of(response: &Value) -> AnswerFields {
+    let mut turn = AnswerFields::default();
     for item in list(&response["output"]) {
         let field = if item["type"] == "reasoning" {
             &mut turn.reasoning

@@ -1,6 +1,6 @@
 //! Puts a `tokenweir` binary under load and faults, and says whether it held. It runs on Linux only.
 //!
-//! The server is a real process with a real tokenizer and template. Its workers are stand-ins, which run in this
+//! The server is a real process with a real tokenizer and template. Its workers are mocks, which run in this
 //! process with the clients. `docs/scaling.md` and `docs/limits.md` have the method and the figures.
 
 mod api;
@@ -21,7 +21,7 @@ use clap::{Parser, Subcommand};
 
 /// Puts a tokenweir binary under load and faults, and says whether it held
 #[derive(Parser)]
-struct Args {
+struct LoadArgs {
     /// The program to try
     #[arg(
         long,
@@ -32,27 +32,27 @@ struct Args {
     binary: PathBuf,
 
     #[command(subcommand)]
-    run: Run,
+    run: Scenario,
 }
 
 #[derive(Subcommand)]
-enum Run {
+enum Scenario {
     /// Holds thousands of streams at once
-    Streams(streams::Args),
+    Streams(streams::StreamsArgs),
     /// Mixes every kind of request with faults of clients, workers and PostgreSQL. Run it under .ci/postgres
-    Mixed(mixed::Args),
+    Mixed(mixed::MixedArgs),
     /// Goes past each limit, and measures how costs grow below them
-    Limits(limits::Args),
+    Limits(limits::LimitsArgs),
 }
 
 #[tokio::main]
 async fn main() -> Result<ExitCode> {
-    let Args { binary, run } = Args::parse();
+    let LoadArgs { binary, run } = LoadArgs::parse();
     rlimit::increase_nofile_limit(u64::MAX)?;
     let verdict = match run {
-        Run::Streams(args) => streams::run(&binary, args).await?,
-        Run::Mixed(args) => mixed::run(&binary, args).await?,
-        Run::Limits(args) => limits::run(&binary, args).await?,
+        Scenario::Streams(args) => streams::run(&binary, args).await?,
+        Scenario::Mixed(args) => mixed::run(&binary, args).await?,
+        Scenario::Limits(args) => limits::run(&binary, args).await?,
     };
     Ok(verdict.announce())
 }

@@ -22,14 +22,14 @@ const RULES: usize = 150_000;
 
 /// The fields of an answer.
 #[derive(Debug, Default, PartialEq)]
-pub(crate) struct Turn {
+pub(crate) struct AnswerFields {
     pub(crate) reasoning: String,
     pub(crate) content: String,
     pub(crate) tool: String,
     pub(crate) arguments: String,
 }
 
-impl Turn {
+impl AnswerFields {
     pub(crate) fn starts_with(&self, start: &Self) -> bool {
         self.fields()
             .iter()
@@ -43,7 +43,7 @@ impl Turn {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub(crate) enum Kind {
+pub(crate) enum OutputKind {
     /// Reasoning, an answer, and at times a call: about 70 tokens.
     Short,
     /// The same, but every worker fails halfway through it.
@@ -54,16 +54,21 @@ pub(crate) enum Kind {
     Flood,
 }
 
-const KINDS: [Kind; 4] = [Kind::Short, Kind::Doomed, Kind::Endless, Kind::Flood];
+const KINDS: [OutputKind; 4] = [
+    OutputKind::Short,
+    OutputKind::Doomed,
+    OutputKind::Endless,
+    OutputKind::Flood,
+];
 
 #[derive(Clone, Copy, Debug)]
-pub(crate) struct Sample {
+pub(crate) struct ScriptedOutput {
     pub(crate) seed: u64,
-    pub(crate) kind: Kind,
+    pub(crate) kind: OutputKind,
 }
 
-impl Sample {
-    pub(crate) fn nth(index: usize, kind: Kind) -> Self {
+impl ScriptedOutput {
+    pub(crate) fn nth(index: usize, kind: OutputKind) -> Self {
         Self::from_seed((index * KINDS.len() + kind as usize) as u64)
     }
 
@@ -75,14 +80,14 @@ impl Sample {
     }
 
     /// What a client must get.
-    pub(crate) fn turn(self) -> Turn {
+    pub(crate) fn turn(self) -> AnswerFields {
         let mut turn = self.opening();
         turn.content += &RULE.repeat(self.rules());
         turn
     }
 
     /// The turn, less the rules at the end of a long one.
-    fn opening(self) -> Turn {
+    fn opening(self) -> AnswerFields {
         let mut random = StdRng::seed_from_u64(self.seed);
         let has_call = self.rules() == 0 && random.random();
         let mut words = |count| {
@@ -90,10 +95,10 @@ impl Sample {
                 Vec::from_iter((0..count).map(|_| WORDS[random.random_range(0..WORDS.len())]));
             format!("So {}.", words.join(" "))
         };
-        let mut turn = Turn {
+        let mut turn = AnswerFields {
             reasoning: words(8),
             content: words(if has_call { 8 } else { 24 }),
-            ..Turn::default()
+            ..AnswerFields::default()
         };
         if has_call {
             (turn.tool, turn.arguments) = (TOOL.into(), json!({"text": words(8)}).to_string());
@@ -102,7 +107,7 @@ impl Sample {
     }
 
     fn rules(self) -> usize {
-        if matches!(self.kind, Kind::Endless | Kind::Flood) {
+        if matches!(self.kind, OutputKind::Endless | OutputKind::Flood) {
             RULES
         } else {
             0
@@ -134,8 +139,8 @@ impl Speller {
         })
     }
 
-    pub(crate) fn ids(&self, sample: Sample) -> Vec<u32> {
-        let Turn {
+    pub(crate) fn ids(&self, sample: ScriptedOutput) -> Vec<u32> {
+        let AnswerFields {
             reasoning,
             content,
             tool,

@@ -11,20 +11,24 @@ use tokio::time::{Instant, sleep};
 
 use crate::process::Process;
 use crate::sample::{FORMAT, MODEL};
-use crate::workers::Workers;
+use crate::workers::MockWorkers;
 
 /// Only a run that fails waits this long.
-pub(crate) const PATIENCE: Duration = Duration::from_secs(90);
+pub(crate) const REQUEST_TIMEOUT: Duration = Duration::from_secs(90);
 
-pub(crate) struct Server {
+pub(crate) struct ServerProcess {
     pub(crate) process: Process,
     url: String,
     client: Client,
 }
 
-impl Server {
+impl ServerProcess {
     /// It logs to our standard error, but nothing unless `TOKENWEIR_LOG` says otherwise.
-    pub(crate) async fn start(binary: &Path, workers: &Workers, flags: &[&str]) -> Result<Self> {
+    pub(crate) async fn start(
+        binary: &Path,
+        workers: &MockWorkers,
+        flags: &[&str],
+    ) -> Result<Self> {
         let mut command = Command::new(binary);
         command.args([
             "serve",
@@ -95,7 +99,7 @@ impl Server {
 
 /// Tries until it works, or gives the last error.
 pub(crate) async fn eventually<T>(attempt: impl AsyncFn() -> Result<T>) -> Result<T> {
-    let deadline = Instant::now() + PATIENCE / 2;
+    let deadline = Instant::now() + REQUEST_TIMEOUT / 2;
     loop {
         match attempt().await {
             Err(_) if Instant::now() < deadline => sleep(Duration::from_millis(250)).await,

@@ -11,17 +11,17 @@ use tokenweir_standin::Dialect;
 use tokio::task::JoinSet;
 use tokio::time::{Instant, sleep, timeout};
 
-use crate::api::{Api, Ending, Events, Heard};
-use crate::sample::{Kind, Sample};
-use crate::server::{PATIENCE, Server, eventually};
-use crate::verdict::Verdict;
-use crate::workers::{Habits, Workers};
+use crate::api::{ClientApi, Heard, HeardEnding, SseReader};
+use crate::sample::{OutputKind, ScriptedOutput};
+use crate::server::{REQUEST_TIMEOUT, ServerProcess, eventually};
+use crate::verdict::RunVerdict;
+use crate::workers::{MockWorkers, WorkerBehaviour};
 
 /// No sample has more.
 const MOST_TOKENS: u32 = 150;
 
 #[derive(clap::Args)]
-pub(crate) struct Args {
+pub(crate) struct StreamsArgs {
     /// How many
     #[arg(long, default_value_t = 5000)]
     streams: usize,
@@ -31,24 +31,27 @@ pub(crate) struct Args {
     pace: u64,
 }
 
-struct Run {
-    server: Server,
+struct StreamsRun {
+    server: ServerProcess,
     /// The streams that have begun and not ended, and the most that there were.
     open: AtomicUsize,
     most_open: AtomicUsize,
 }
 
-pub(crate) async fn run(binary: &Path, Args { streams, pace }: Args) -> Result<Verdict> {
+pub(crate) async fn run(
+    binary: &Path,
+    StreamsArgs { streams, pace }: StreamsArgs,
+) -> Result<RunVerdict> {
     let pace = Duration::from_millis(pace);
-    let workers = Workers::start(
+    let workers = MockWorkers::start(
         &Dialect::ALL,
-        Habits {
+        WorkerBehaviour {
             pace,
             fault_rate: 0.0,
         },
     )
     .await?;
-    let server = Server::start(binary, &workers, &["--store", "none"]).await?;
+    let server = ServerProcess::start(binary, &workers, &["--store", "none"]).await?;
     server.process.forget_peak()?;
     let (idle_memory, idle_cpu, start) = (
         server.process.memory()?,
@@ -56,23 +59,23 @@ pub(crate) async fn run(binary: &Path, Args { streams, pace }: Args) -> Result<V
         Instant::now(),
     );
 
-    let run = Arc::new(Run {
+    let run = Arc::new(StreamsRun {
         server,
         open: 0.into(),
         most_open: 0.into(),
     });
     let mut clients = JoinSet::new();
-    for (api, index) in Api::ALL.into_iter().cycle().zip(0..streams) {
+    for (api, index) in ClientApi::ALL.into_iter().cycle().zip(0..streams) {
         clients.spawn(timeout(
-            pace * MOST_TOKENS + PATIENCE,
+            pace * MOST_TOKENS + REQUEST_TIMEOUT,
             run.clone().stream(api, index),
         ));
-        // The stand-ins share our threads, and must go on answering their health checks.
+        // The mocks share our threads, and must go on answering their health checks.
         if index % 50 == 0 {
             sleep(Duration::from_millis(150)).await;
         }
     }
-    let verdict = Verdict::default();
+    let verdict = RunVerdict::default();
     let results = clients
         .join_all()
         .await
@@ -109,20 +112,23 @@ pub(crate) async fn run(binary: &Path, Args { streams, pace }: Args) -> Result<V
     Ok(verdict)
 }
 
-impl Run {
-    async fn stream(self: Arc<Self>, api: Api, index: usize) -> Result<()> {
-        let (sample, mut heard) = (Sample::nth(index, Kind::Short), Heard::default());
+impl StreamsRun {
+    async fn stream(self: Arc<Self>, api: ClientApi, index: usize) -> Result<()> {
+        let (sample, mut heard) = (
+            ScriptedOutput::nth(index, OutputKind::Short),
+            Heard::default(),
+        );
         let request = self
             .server
             .post_json(api.path(), &api.request(sample, json!({"stream": true})));
-        let mut events = Events::new(request.send().await?.error_for_status()?);
+        let mut events = SseReader::new(request.send().await?.error_for_status()?);
         self.most_open
             .fetch_max(self.open.fetch_add(1, Relaxed) + 1, Relaxed);
         let read = heard.read_stream(api, &mut events, u64::MAX).await;
         self.open.fetch_sub(1, Relaxed);
         read?;
         ensure!(
-            heard.ending == Some(Ending::Completed),
+            heard.ending == Some(HeardEnding::Completed),
             "a stream ended as {:?}",
             heard.ending
         );

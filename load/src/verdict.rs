@@ -10,9 +10,9 @@ const MOST_SHOWN: usize = 40;
 
 /// Counts the promises that were broken, and shows each at once.
 #[derive(Default)]
-pub(crate) struct Verdict(AtomicUsize);
+pub(crate) struct RunVerdict(AtomicUsize);
 
-impl Verdict {
+impl RunVerdict {
     pub(crate) fn check<T>(&self, result: Result<T>) -> Option<T> {
         if let Err(problem) = &result
             && self.0.fetch_add(1, Relaxed) < MOST_SHOWN

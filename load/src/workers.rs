@@ -1,4 +1,4 @@
-//! Stand-in workers that say the samples, and that can be killed and started again.
+//! Mock workers that say the samples, and that can be killed and started again.
 
 use std::net::Ipv4Addr;
 use std::sync::{Arc, Mutex};
@@ -10,7 +10,7 @@ use tokenweir_standin::{Asked, Config, Dialect, Fault, Script, StandIn};
 use tokio::net::TcpSocket;
 use tokio::time::sleep;
 
-use crate::sample::{Kind, Sample, Speller};
+use crate::sample::{OutputKind, ScriptedOutput, Speller};
 
 pub(crate) const CONTEXT_LENGTH: u32 = 1 << 21;
 
@@ -25,23 +25,23 @@ const FAULTS: [Fault; 6] = [
 
 /// How every worker behaves.
 #[derive(Clone, Copy, Default)]
-pub(crate) struct Habits {
+pub(crate) struct WorkerBehaviour {
     /// The time for each token.
     pub(crate) pace: Duration,
     /// The share of generations that it fails.
     pub(crate) fault_rate: f64,
 }
 
-pub(crate) struct Workers {
+pub(crate) struct MockWorkers {
     author: Arc<Author>,
-    pub(crate) all: Vec<Worker>,
+    pub(crate) all: Vec<MockWorker>,
 }
 
-pub(crate) struct Worker {
+pub(crate) struct MockWorker {
     config: Config,
     address: String,
     /// `None` while it is dead.
-    stand_in: Mutex<Option<StandIn>>,
+    mock: Mutex<Option<StandIn>>,
     /// Bound but not listening, so that the port stays ours meanwhile.
     _port: TcpSocket,
 }
@@ -49,15 +49,15 @@ pub(crate) struct Worker {
 /// Writes the workers' scripts.
 struct Author {
     speller: Speller,
-    habits: Habits,
+    behaviour: WorkerBehaviour,
 }
 
-impl Workers {
+impl MockWorkers {
     /// One for each dialect.
-    pub(crate) async fn start(dialects: &[Dialect], habits: Habits) -> Result<Self> {
+    pub(crate) async fn start(dialects: &[Dialect], behaviour: WorkerBehaviour) -> Result<Self> {
         let speller = tokio::task::spawn_blocking(Speller::load).await??;
         let mut workers = Self {
-            author: Arc::new(Author { speller, habits }),
+            author: Arc::new(Author { speller, behaviour }),
             all: Vec::new(),
         };
         for &dialect in dialects {
@@ -70,12 +70,12 @@ impl Workers {
             let mut config = Config::new(dialect, tokenizer.vocabulary().clone(), *end_id);
             (config.port, config.context_length, config.records) =
                 (port.local_addr()?.port(), CONTEXT_LENGTH, false);
-            let stand_in = workers.launch(&config).await;
-            let address = stand_in.address();
-            workers.all.push(Worker {
+            let mock = workers.launch(&config).await;
+            let address = mock.address();
+            workers.all.push(MockWorker {
                 config,
                 address,
-                stand_in: Some(stand_in).into(),
+                mock: Some(mock).into(),
                 _port: port,
             });
         }
@@ -93,27 +93,20 @@ impl Workers {
     }
 
     /// Breaks a worker's connections, and refuses new ones for a time.
-    pub(crate) async fn kill_for(&self, worker: &Worker, time: Duration) {
-        let Some(mut stand_in) = worker.stand_in.lock().unwrap().take() else {
+    pub(crate) async fn kill_for(&self, worker: &MockWorker, time: Duration) {
+        let Some(mut mock) = worker.mock.lock().unwrap().take() else {
             return;
         };
-        stand_in.kill().await;
+        mock.kill().await;
         sleep(time).await;
-        let stand_in = self.launch(&worker.config).await;
-        *worker.stand_in.lock().unwrap() = Some(stand_in);
+        let mock = self.launch(&worker.config).await;
+        *worker.mock.lock().unwrap() = Some(mock);
     }
 
     pub(crate) fn running(&self) -> usize {
         self.all
             .iter()
-            .filter_map(|worker| {
-                worker
-                    .stand_in
-                    .lock()
-                    .unwrap()
-                    .as_ref()
-                    .map(StandIn::running)
-            })
+            .filter_map(|worker| worker.mock.lock().unwrap().as_ref().map(StandIn::running))
             .sum()
     }
 
@@ -129,7 +122,7 @@ impl Workers {
 
 impl Author {
     fn script(&self, asked: &Asked) -> Script {
-        let Some(sample) = asked.seed.map(Sample::from_seed) else {
+        let Some(sample) = asked.seed.map(ScriptedOutput::from_seed) else {
             return Script::new([self.speller.end_id]);
         };
         let ids = self.speller.ids(sample);
@@ -140,17 +133,19 @@ impl Author {
             );
         };
         let script = Script {
-            pace: self.habits.pace,
+            pace: self.behaviour.pace,
             ..Script::new(&ids[done..])
         };
         match sample.kind {
-            Kind::Flood => Script {
+            OutputKind::Flood => Script {
                 batch: 5000,
                 pace: Duration::ZERO,
                 ..script
             },
-            Kind::Doomed => script.failing((ids.len() / 2).saturating_sub(done), Fault::Garbage),
-            _ if rand::random_bool(self.habits.fault_rate) => script.failing(
+            OutputKind::Doomed => {
+                script.failing((ids.len() / 2).saturating_sub(done), Fault::Garbage)
+            }
+            _ if rand::random_bool(self.behaviour.fault_rate) => script.failing(
                 rand::random_range(1..50),
                 *FAULTS.choose(&mut rand::rng()).expect("there are some"),
             ),

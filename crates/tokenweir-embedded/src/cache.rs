@@ -2,18 +2,18 @@
 //!
 //! Sequences that begin alike share pages. A page that nobody holds keeps its contents until its memory is needed.
 
-use crate::kernels::{PAGE_TOKENS, Page};
+use crate::kernels::{KvPage, PAGE_TOKENS};
 
 /// The pages that one sequence holds, from its first token on.
 #[derive(Default)]
-pub(crate) struct Lease {
+pub(crate) struct PageLease {
     pages: Vec<usize>,
     tokens: usize,
     /// It shares pages only with the sequences of the same salt.
     salt: Option<u64>,
 }
 
-impl Lease {
+impl PageLease {
     pub(crate) fn new(salt: Option<u64>) -> Self {
         Self {
             salt,
@@ -34,7 +34,7 @@ impl Lease {
     fn parent(&self, index: usize) -> Parent {
         self.pages[..index]
             .last()
-            .map_or(Parent::Root(self.salt), |&page| Parent::Page(page))
+            .map_or(Parent::Root(self.salt), |&page| Parent::KvPage(page))
     }
 
     /// How many more pages it takes to hold so many tokens.
@@ -48,12 +48,12 @@ enum Parent {
     /// The start of the sequences with this salt.
     Root(Option<u64>),
     /// The page of the tokens just before, which is full.
-    Page(usize),
+    KvPage(usize),
 }
 
 /// What is known of the page with the same index.
 #[derive(Clone, Default)]
-struct Node {
+struct PrefixNode {
     /// `None` while the page is empty.
     parent: Option<Parent>,
     tokens: Vec<u32>,
@@ -63,8 +63,8 @@ struct Node {
 }
 
 pub(crate) struct Cache {
-    nodes: Vec<Node>,
-    pages: Vec<Page>,
+    nodes: Vec<PrefixNode>,
+    pages: Vec<KvPage>,
     clock: u64,
 }
 
@@ -72,13 +72,13 @@ impl Cache {
     pub(crate) fn new(tokens: usize) -> Self {
         let pages = tokens.div_ceil(PAGE_TOKENS);
         Self {
-            nodes: vec![Node::default(); pages],
-            pages: vec![Page::default(); pages],
+            nodes: vec![PrefixNode::default(); pages],
+            pages: vec![KvPage::default(); pages],
             clock: 0,
         }
     }
 
-    pub(crate) fn pages_mut(&mut self) -> &mut [Page] {
+    pub(crate) fn pages_mut(&mut self) -> &mut [KvPage] {
         &mut self.pages
     }
 
@@ -88,7 +88,7 @@ impl Cache {
     }
 
     /// Extends a lease over the full pages that are cached for `tokens`.
-    pub(crate) fn share_pages(&mut self, lease: &mut Lease, tokens: &[u32]) {
+    pub(crate) fn share_pages(&mut self, lease: &mut PageLease, tokens: &[u32]) {
         while let Some((page, PAGE_TOKENS)) = self.best_continuation(lease, tokens) {
             self.hold(lease, page);
             lease.tokens += PAGE_TOKENS;
@@ -96,7 +96,7 @@ impl Cache {
     }
 
     /// Extends a lease over all that is cached for `tokens`, which may end within a page.
-    pub(crate) fn share_tokens(&mut self, lease: &mut Lease, tokens: &[u32]) {
+    pub(crate) fn share_tokens(&mut self, lease: &mut PageLease, tokens: &[u32]) {
         self.share_pages(lease, tokens);
         let Some((source, matched)) = self.best_continuation(lease, tokens) else {
             return;
@@ -113,39 +113,39 @@ impl Cache {
             self.pages[page] = self.pages[source].clone();
         }
         let tokens = tokens[lease.tokens..][..matched].to_vec();
-        self.nodes[page] = Node {
+        self.nodes[page] = PrefixNode {
             parent: Some(lease.parent(lease.pages.len())),
             tokens,
-            ..Node::default()
+            ..PrefixNode::default()
         };
         self.hold(lease, page);
         lease.tokens += matched;
     }
 
     /// Adds empty pages to a lease until it has room for so many tokens.
-    pub(crate) fn reserve(&mut self, lease: &mut Lease, tokens: usize) {
+    pub(crate) fn reserve(&mut self, lease: &mut PageLease, tokens: usize) {
         for _ in 0..lease.shortfall(tokens) {
             let page = self.stalest_page();
-            self.nodes[page] = Node::default();
+            self.nodes[page] = PrefixNode::default();
             self.pages[page].clear();
             self.hold(lease, page);
         }
     }
 
     /// Records that the lease's pages now have the keys and values of `tokens`.
-    pub(crate) fn commit(&mut self, lease: &mut Lease, tokens: &[u32]) {
+    pub(crate) fn commit(&mut self, lease: &mut PageLease, tokens: &[u32]) {
         for (index, tokens) in tokens
             .chunks(PAGE_TOKENS)
             .enumerate()
             .skip(lease.tokens / PAGE_TOKENS)
         {
             let (page, parent) = (lease.pages[index], Some(lease.parent(index)));
-            let is_twin = |node: &Node| {
+            let is_twin = |node: &PrefixNode| {
                 tokens.len() == PAGE_TOKENS && node.parent == parent && node.tokens == tokens
             };
             // Equal full pages are merged, or a search could follow the one with fewer descendants.
             if let Some(twin) = self.nodes.iter().position(is_twin) {
-                self.nodes[page] = Node::default();
+                self.nodes[page] = PrefixNode::default();
                 self.nodes[twin].holders += 1;
                 lease.pages[index] = twin;
             } else {
@@ -157,8 +157,8 @@ impl Cache {
     }
 
     /// Empties a lease. Its tokens stay cached.
-    pub(crate) fn release(&mut self, lease: &mut Lease) {
-        for page in std::mem::replace(lease, Lease::new(lease.salt))
+    pub(crate) fn release(&mut self, lease: &mut PageLease) {
+        for page in std::mem::replace(lease, PageLease::new(lease.salt))
             .pages
             .into_iter()
             .rev()
@@ -170,7 +170,7 @@ impl Cache {
     }
 
     /// The page after the lease's last that goes furthest into the rest of `tokens`, and how far.
-    fn best_continuation(&self, lease: &Lease, tokens: &[u32]) -> Option<(usize, usize)> {
+    fn best_continuation(&self, lease: &PageLease, tokens: &[u32]) -> Option<(usize, usize)> {
         if !lease.tokens.is_multiple_of(PAGE_TOKENS) {
             return None;
         }
@@ -209,7 +209,7 @@ impl Cache {
             .0
     }
 
-    fn hold(&mut self, lease: &mut Lease, page: usize) {
+    fn hold(&mut self, lease: &mut PageLease, page: usize) {
         self.nodes[page].holders += 1;
         lease.pages.push(page);
     }

@@ -9,8 +9,8 @@ use tokenweir_engine::{Engine, EngineError, Generation, Request};
 use tokenweir_model::Checkpoint;
 
 use crate::LoadError;
-use crate::cache::Lease;
-use crate::config::Config;
+use crate::cache::PageLease;
+use crate::config::ModelConfig;
 use crate::guide::Guides;
 use crate::sampler::Sampler;
 use crate::scheduler::Scheduler;
@@ -42,7 +42,7 @@ impl Embedded {
         lexicon: &Lexicon,
         context_length: Option<u32>,
     ) -> Result<Self, LoadError> {
-        let config = Config::read(checkpoint)?;
+        let config = ModelConfig::read(checkpoint)?;
         let (vocabulary_size, most) = (config.vocab_size, config.max_position_embeddings);
         let context_length = context_length.unwrap_or(DEFAULT_CONTEXT_LENGTH.min(most));
         if !(1..=most).contains(&context_length) {
@@ -133,7 +133,7 @@ impl Engine for Embedded {
             );
         }
         let (mut sequence, generation) = Sequence::new(&request.prompt, max_tokens, sampler);
-        sequence.lease = Lease::new(request.cache_salt);
+        sequence.lease = PageLease::new(request.cache_salt);
         self.inbox
             .send(sequence)
             .map_err(|_| EngineError::Unavailable("the embedded engine has stopped".into()))?;

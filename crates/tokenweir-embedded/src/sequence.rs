@@ -5,14 +5,14 @@ use tokenweir_core::Finish;
 use tokenweir_engine::{EngineError, Generation, Step};
 use tokio::sync::mpsc;
 
-use crate::cache::{Cache, Lease};
+use crate::cache::{Cache, PageLease};
 use crate::kernels::PAGE_TOKENS;
 use crate::sampler::Sampler;
 
 pub(crate) struct Sequence {
     /// The prompt, and the output so far.
     pub(crate) tokens: Vec<u32>,
-    pub(crate) lease: Lease,
+    pub(crate) lease: PageLease,
     /// The last step in which it took the turn to read its prompt.
     pub(crate) last_turn: u64,
     tokens_left: u32,
@@ -38,7 +38,7 @@ impl Sequence {
         });
         let sequence = Self {
             tokens: prompt.to_vec(),
-            lease: Lease::default(),
+            lease: PageLease::default(),
             last_turn: 0,
             tokens_left: max_tokens,
             sampler,

@@ -5,8 +5,8 @@ use candle_nn::ops::rms_norm;
 use tokenweir_model::Checkpoint;
 
 use crate::LoadError;
-use crate::config::{Architecture, Config};
-use crate::kernels::{Heads, Linear, Page, Span, add_scaled, swiglu};
+use crate::config::{Architecture, ModelConfig};
+use crate::kernels::{Heads, KvPage, Linear, Span, add_scaled, swiglu};
 use crate::rope::{Rope, Rotation};
 use crate::weights::Weights;
 
@@ -40,7 +40,7 @@ impl<'a> Batch<'a> {
 }
 
 pub(crate) struct Transformer {
-    config: Config,
+    config: ModelConfig,
     rope: Rope,
     embedding: Linear,
     layers: Vec<Layer>,
@@ -51,7 +51,7 @@ pub(crate) struct Transformer {
 
 impl Transformer {
     pub(crate) fn load(
-        config: Config,
+        config: ModelConfig,
         checkpoint: &Checkpoint,
     ) -> std::result::Result<Self, LoadError> {
         // This is the last thing that may be unsupported, so it comes before the download.
@@ -60,7 +60,7 @@ impl Transformer {
         Self::new(config, rope, &weights).map_err(|error| LoadError::Weights(error.to_string()))
     }
 
-    fn new(config: Config, rope: Rope, weights: &Weights) -> Result<Self> {
+    fn new(config: ModelConfig, rope: Rope, weights: &Weights) -> Result<Self> {
         let table = |module| weights.linear("", &[(module, config.vocab_size)], config.hidden_size);
         Ok(Self {
             // The largest tensors come first, while little else is in memory.
@@ -78,8 +78,8 @@ impl Transformer {
     }
 
     /// Writes the batch's keys and values to their pages, and returns the logits of the spans that want them.
-    pub(crate) fn forward(&self, batch: &Batch, pages: &mut [Page]) -> Result<Vec<Vec<f32>>> {
-        let Config {
+    pub(crate) fn forward(&self, batch: &Batch, pages: &mut [KvPage]) -> Result<Vec<Vec<f32>>> {
+        let ModelConfig {
             rms_norm_eps,
             residual_multiplier,
             embedding_multiplier,
@@ -120,7 +120,7 @@ struct Layer {
 }
 
 impl Layer {
-    fn load(index: usize, config: &Config, weights: &Weights) -> Result<Self> {
+    fn load(index: usize, config: &ModelConfig, weights: &Weights) -> Result<Self> {
         Ok(Self {
             attention: Attention::load(index, config, weights)?,
             mlp: Mlp::load(index, config, weights)?,
@@ -139,7 +139,7 @@ struct Attention {
 }
 
 impl Attention {
-    fn load(layer: usize, config: &Config, weights: &Weights) -> Result<Self> {
+    fn load(layer: usize, config: &ModelConfig, weights: &Weights) -> Result<Self> {
         let (heads, hidden) = (config.heads(), config.hidden_size);
         let (queries, keys) = (heads.query * heads.size, heads.key_value * heads.size);
         let prefix = format!("model.layers.{layer}.self_attn.");
@@ -167,7 +167,7 @@ impl Attention {
         epsilon: f32,
         rotation: &Rotation,
         spans: &[Span],
-        pages: &mut [Page],
+        pages: &mut [KvPage],
     ) -> Result<Tensor> {
         let heads = self.heads;
         let projected = self
@@ -197,7 +197,7 @@ struct Mlp {
 }
 
 impl Mlp {
-    fn load(layer: usize, config: &Config, weights: &Weights) -> Result<Self> {
+    fn load(layer: usize, config: &ModelConfig, weights: &Weights) -> Result<Self> {
         let (hidden, size) = (config.hidden_size, config.mlp_size());
         let (gate_and_up, down): (&[_], _) = match config.model_type {
             Architecture::GraniteMoeHybrid => (
@@ -240,12 +240,12 @@ pub(crate) mod tests {
 
     pub(crate) fn fixture(name: &str) -> Transformer {
         let checkpoint = Checkpoint::open(folder(name)).unwrap();
-        Transformer::load(Config::read(&checkpoint).unwrap(), &checkpoint).unwrap()
+        Transformer::load(ModelConfig::read(&checkpoint).unwrap(), &checkpoint).unwrap()
     }
 
     /// The logits at every position, with so many tokens in each batch.
     fn logits(model: &Transformer, prompt: &[u32], batch_size: usize) -> Vec<Vec<f32>> {
-        let mut pages = vec![Page::default(); 3];
+        let mut pages = vec![KvPage::default(); 3];
         let mut run = |start: usize| {
             let mut batch = Batch::default();
             batch.push(

@@ -8,7 +8,7 @@ use tokenweir_core::Finish;
 use tokenweir_grammar::Grammar;
 use tokenweir_types::{Sampling, Token};
 
-use crate::TraceContext;
+use crate::{EngineAddress, TraceContext};
 
 /// Token ids in, token ids out. An engine never sees text, templates or stop sequences.
 #[async_trait]
@@ -68,6 +68,8 @@ pub struct Step {
     pub cached_tokens: Option<u32>,
     /// Why the generation ended, in its last step.
     pub finish: Option<Finish>,
+    /// The worker of a [`Pool`](crate::Pool) that makes the tokens from here on, in its first step only.
+    pub worker: Option<Arc<EngineAddress>>,
 }
 
 /// Why an engine did not generate, or stopped doing so.

@@ -6,8 +6,11 @@
 //! - `transport` moves messages: server-sent events over HTTP/1.1, or gRPC.
 //! - `protocol` has one thin module for each engine, which writes its requests and reads its messages.
 //! - `pool` holds all that is the same for every engine: health, routing, ending rules and failover.
+//!
+//! [`Continuation`] makes one output of several generations, on any engine.
 
 mod address;
+mod continuation;
 mod engine;
 mod pool;
 mod protocol;
@@ -15,6 +18,7 @@ mod trace;
 mod transport;
 
 pub use address::{AddressError, EngineAddress, EngineKind};
+pub use continuation::Continuation;
 pub use engine::{Engine, EngineError, Generation, Request, Step};
 #[cfg(fuzzing)]
 pub use pool::fuzzing::check_reply;

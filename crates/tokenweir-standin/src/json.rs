@@ -12,18 +12,18 @@ use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 use tokenweir_core::Vocabulary;
 
-use crate::server::{Routes, Shared};
+use crate::server::{MockState, Routes};
 
 /// `/health`, `/v1/models` with this entry, and a `/detokenize` that answers under this key.
 pub(crate) fn common_routes(model: Value, text_key: &'static str) -> Routes {
-    let health = async |State(shared): State<Arc<Shared>>| {
+    let health = async |State(shared): State<Arc<MockState>>| {
         if shared.is_healthy.load(SeqCst) {
             StatusCode::OK
         } else {
             StatusCode::SERVICE_UNAVAILABLE
         }
     };
-    let detokenize = move |State(shared): State<Arc<Shared>>, Json(body): Json<Value>| async move {
+    let detokenize = move |State(shared): State<Arc<MockState>>, Json(body): Json<Value>| async move {
         Json(
             json!({ text_key: text(&shared.config.vocabulary, &field::<Vec<u32>>(&body, "tokens")) }),
         )
@@ -37,7 +37,7 @@ pub(crate) fn common_routes(model: Value, text_key: &'static str) -> Routes {
         .route("/detokenize", post(detokenize))
 }
 
-pub(crate) fn constant(answer: Value) -> MethodRouter<Arc<Shared>> {
+pub(crate) fn constant(answer: Value) -> MethodRouter<Arc<MockState>> {
     get(move || async move { Json(answer) })
 }
 

@@ -1,6 +1,6 @@
-//! Scripted stand-ins for vLLM, SGLang, TensorRT-LLM and llama.cpp, for tests and benchmarks.
+//! Scripted mocks for vLLM, SGLang, TensorRT-LLM and llama.cpp, for tests and benchmarks.
 //!
-//! A stand-in listens on loopback, answers each request with a [`Script`], and writes it as its engine would, quirks
+//! A mock listens on loopback, answers each request with a [`Script`], and writes it as its engine would, quirks
 //! included. It shares no code with the clients in `tokenweir-engine`, so that a mistake in one shows in the other.
 //!
 //! ```

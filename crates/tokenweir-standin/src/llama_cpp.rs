@@ -12,13 +12,13 @@ use serde_json::{Value, json};
 use tokenweir_core::{TokenKind, Vocabulary};
 
 use crate::json::{common_routes, constant, field, parse, settings};
-use crate::play::{Beat, End, Message, Writer, respond};
-use crate::server::{Routes, Shared};
+use crate::play::{Beat, ReplyWriter, ScriptEnd, WireMessage, respond};
+use crate::server::{MockState, Routes};
 use crate::{Asked, Config, Exchange, logprob, top_logprobs};
 
 pub(crate) fn routes(config: &Config) -> (Routes, Routes) {
     let about = common_routes(
-        json!({ "id": "stand-in", "meta": { "n_vocab": config.vocabulary.len() } }),
+        json!({ "id": "mock", "meta": { "n_vocab": config.vocabulary.len() } }),
         "content",
     )
     .route(
@@ -28,7 +28,11 @@ pub(crate) fn routes(config: &Config) -> (Routes, Routes) {
     (Router::new().route("/completion", post(generate)), about)
 }
 
-async fn generate(State(shared): State<Arc<Shared>>, headers: HeaderMap, body: Bytes) -> Response {
+async fn generate(
+    State(shared): State<Arc<MockState>>,
+    headers: HeaderMap,
+    body: Bytes,
+) -> Response {
     let request = parse(&body);
     let asked = Asked {
         prompt: field(&request, "prompt"),
@@ -41,7 +45,7 @@ async fn generate(State(shared): State<Arc<Shared>>, headers: HeaderMap, body: B
         settings: settings(&request, "repeat_penalty"),
         ..Asked::default()
     };
-    let writer = LlamaCpp {
+    let writer = LlamaCppWriter {
         vocabulary: shared.config.vocabulary.clone(),
         has_timings_per_token: field(&request, "timings_per_token"),
         held: Vec::new(),
@@ -49,27 +53,27 @@ async fn generate(State(shared): State<Arc<Shared>>, headers: HeaderMap, body: B
     respond(shared, Exchange::new(asked, headers, &body), writer)
 }
 
-struct LlamaCpp {
+struct LlamaCppWriter {
     vocabulary: Arc<Vocabulary>,
     has_timings_per_token: bool,
     /// The bytes of tokens that end inside a character. Their ids are never sent.
     held: Vec<u8>,
 }
 
-impl Writer for LlamaCpp {
+impl ReplyWriter for LlamaCppWriter {
     const TOO_LONG: &'static str = "request exceeds the available context size, try increasing it";
 
-    fn write(&mut self, beat: &Beat<'_>) -> Vec<Message> {
+    fn write(&mut self, beat: &Beat<'_>) -> Vec<WireMessage> {
         let timings = json!({ "cache_n": beat.cached_tokens });
         let counted = (beat.ids.len() - beat.new.len() + 1..).zip(beat.new);
         let mut messages: Vec<_> = counted
             .filter_map(|(count, &id)| self.token(beat.asked, id, count, &timings))
             .collect();
         messages.extend(beat.end.map(|end| match end {
-            End::Abort => self.error(500, "Context size has been exceeded."),
-            _ => Message::Json(json!({
+            ScriptEnd::Abort => self.error(500, "Context size has been exceeded."),
+            _ => WireMessage::Json(json!({
                 "index": 0, "content": "", "tokens": [], "stop": true,
-                "stop_type": if end == End::Length { "limit" } else { "eos" },
+                "stop_type": if end == ScriptEnd::Length { "limit" } else { "eos" },
                 "tokens_predicted": beat.generated, "tokens_evaluated": beat.asked.prompt.len(),
                 "tokens_cached": beat.asked.prompt.len() + beat.generated, "timings": timings,
             })),
@@ -77,13 +81,13 @@ impl Writer for LlamaCpp {
         messages
     }
 
-    fn error(&self, status: u16, message: &str) -> Message {
+    fn error(&self, status: u16, message: &str) -> WireMessage {
         let kind = match status {
             400 if message == Self::TOO_LONG => "exceed_context_size_error",
             400 => "invalid_request_error",
             _ => "server_error",
         };
-        Message::Json(json!({ "error": { "code": status, "message": message, "type": kind } }))
+        WireMessage::Json(json!({ "error": { "code": status, "message": message, "type": kind } }))
     }
 
     fn refuses_by_status(&self, _status: u16) -> bool {
@@ -91,8 +95,14 @@ impl Writer for LlamaCpp {
     }
 }
 
-impl LlamaCpp {
-    fn token(&mut self, asked: &Asked, id: u32, count: usize, timings: &Value) -> Option<Message> {
+impl LlamaCppWriter {
+    fn token(
+        &mut self,
+        asked: &Asked,
+        id: u32,
+        count: usize,
+        timings: &Value,
+    ) -> Option<WireMessage> {
         if self.vocabulary.kind(id) == TokenKind::Ordinary {
             self.held.extend(self.vocabulary.bytes(id));
         }
@@ -114,6 +124,6 @@ impl LlamaCpp {
             event["completion_probabilities"] =
                 json!([{ "id": id, "bytes": bytes, "logprob": logprob(id), "top_logprobs": top }]);
         }
-        Some(Message::Json(event))
+        Some(WireMessage::Json(event))
     }
 }

@@ -17,20 +17,20 @@ use hyper::body::Frame;
 use serde_json::Value;
 use tokio::time::sleep;
 
-use crate::server::{Exchange, Shared};
+use crate::server::{Exchange, MockState};
 use crate::{Asked, Fault, Script, trtllm};
 
 /// How one engine writes a reply.
-pub(crate) trait Writer: Send + 'static {
+pub(crate) trait ReplyWriter: Send + 'static {
     const IS_GRPC: bool = false;
     /// Its words for a prompt that does not fit.
     const TOO_LONG: &'static str;
 
     /// The messages for a beat.
-    fn write(&mut self, beat: &Beat<'_>) -> Vec<Message>;
+    fn write(&mut self, beat: &Beat<'_>) -> Vec<WireMessage>;
 
     /// An error in the middle of a reply.
-    fn error(&self, status: u16, message: &str) -> Message;
+    fn error(&self, status: u16, message: &str) -> WireMessage;
 
     /// Whether an error before the first token is the response's own status and body.
     fn refuses_by_status(&self, status: u16) -> bool {
@@ -48,34 +48,38 @@ pub(crate) struct Beat<'a> {
     pub(crate) new: &'a [u32],
     /// More than `ids` if the ending id is not sent.
     pub(crate) generated: usize,
-    pub(crate) end: Option<End>,
+    pub(crate) end: Option<ScriptEnd>,
 }
 
 #[derive(Clone, Copy, PartialEq)]
-pub(crate) enum End {
+pub(crate) enum ScriptEnd {
     Eos(u32),
     StopId(u32),
     Length,
     Abort,
 }
 
-pub(crate) enum Message {
+pub(crate) enum WireMessage {
     Json(Value),
     Done,
     Protobuf(Vec<u8>),
     Trailers(HeaderMap),
 }
 
-pub(crate) fn respond<W: Writer>(shared: Arc<Shared>, exchange: Exchange, writer: W) -> Response {
+pub(crate) fn respond<W: ReplyWriter>(
+    shared: Arc<MockState>,
+    exchange: Exchange,
+    writer: W,
+) -> Response {
     let asked = exchange.asked.clone();
     let mut script = (shared.script)(&asked);
     if asked.prompt.len() >= shared.config.context_length as usize {
         script = script.failing(0, Fault::Error(400, W::TOO_LONG));
     }
-    let running = Running::new(shared, exchange);
+    let running = RunningGeneration::new(shared, exchange);
     if let Some((0, Fault::Error(status, message))) = script.fault
         && writer.refuses_by_status(status)
-        && let Message::Json(error) = writer.error(status, message)
+        && let WireMessage::Json(error) = writer.error(status, message)
     {
         return (
             StatusCode::from_u16(status).expect("an HTTP status"),
@@ -95,8 +99,8 @@ pub(crate) fn respond<W: Writer>(shared: Arc<Shared>, exchange: Exchange, writer
         .into_response()
 }
 
-fn frames<W: Writer>(
-    running: Running,
+fn frames<W: ReplyWriter>(
+    running: RunningGeneration,
     asked: Asked,
     script: Script,
     mut writer: W,
@@ -112,7 +116,7 @@ fn frames<W: Writer>(
             }
             let generated = last.min(start + script.batch);
             let end = (generated == ids.len()).then_some(end);
-            let is_withheld = matches!(end, Some(End::Eos(_) | End::StopId(_))) && !script.sends_end_id;
+            let is_withheld = matches!(end, Some(ScriptEnd::Eos(_) | ScriptEnd::StopId(_))) && !script.sends_end_id;
             let ids = &ids[..generated - usize::from(is_withheld)];
             for message in writer.write(&Beat { asked: &asked, cached_tokens, ids, new: &ids[start..], generated, end }) {
                 yield Ok(running.frame(message));
@@ -122,7 +126,7 @@ fn frames<W: Writer>(
         match fault {
             Fault::Error(status, message) => yield Ok(running.frame(writer.error(status, message))),
             Fault::Abort => {
-                let (ids, end) = (&ids[..last], Some(End::Abort));
+                let (ids, end) = (&ids[..last], Some(ScriptEnd::Abort));
                 for message in writer.write(&Beat { asked: &asked, cached_tokens, ids, new: &[], generated: last, end }) {
                     yield Ok(running.frame(message));
                 }
@@ -143,27 +147,27 @@ fn frames<W: Writer>(
 }
 
 /// The script's ids as far as the engine would go, and why it would end there.
-fn output<'a>(asked: &Asked, script: &'a Script, end_id: u32) -> (&'a [u32], End) {
+fn output<'a>(asked: &Asked, script: &'a Script, end_id: u32) -> (&'a [u32], ScriptEnd) {
     let ids = &script.ids[..script.ids.len().min(asked.max_tokens as usize)];
     for (index, &id) in ids.iter().enumerate() {
         if id == end_id && !asked.ignore_eos {
-            return (&ids[..=index], End::Eos(id));
+            return (&ids[..=index], ScriptEnd::Eos(id));
         } else if asked.stop_token_ids.contains(&id) {
-            return (&ids[..=index], End::StopId(id));
+            return (&ids[..=index], ScriptEnd::StopId(id));
         }
     }
-    (ids, End::Length)
+    (ids, ScriptEnd::Length)
 }
 
 /// A generation, counted as running for as long as its response lives.
-struct Running {
-    shared: Arc<Shared>,
+struct RunningGeneration {
+    shared: Arc<MockState>,
     /// Its place among the recorded exchanges.
     index: Option<usize>,
 }
 
-impl Running {
-    fn new(shared: Arc<Shared>, exchange: Exchange) -> Self {
+impl RunningGeneration {
+    fn new(shared: Arc<MockState>, exchange: Exchange) -> Self {
         shared.running.fetch_add(1, Ordering::SeqCst);
         let index = shared.config.records.then(|| {
             let mut exchanges = shared.exchanges.lock().unwrap();
@@ -173,19 +177,19 @@ impl Running {
         Self { shared, index }
     }
 
-    fn frame(&self, message: Message) -> Frame<Bytes> {
+    fn frame(&self, message: WireMessage) -> Frame<Bytes> {
         match message {
-            Message::Json(event) => {
+            WireMessage::Json(event) => {
                 let data = event.to_string();
                 self.record(data.as_bytes());
                 Frame::data(format!("data: {data}\n\n").into())
             }
-            Message::Done => Frame::data("data: [DONE]\n\n".into()),
-            Message::Protobuf(message) => {
+            WireMessage::Done => Frame::data("data: [DONE]\n\n".into()),
+            WireMessage::Protobuf(message) => {
                 self.record(&message);
                 Frame::data(trtllm::framed(&message))
             }
-            Message::Trailers(trailers) => Frame::trailers(trailers),
+            WireMessage::Trailers(trailers) => Frame::trailers(trailers),
         }
     }
 
@@ -198,7 +202,7 @@ impl Running {
     }
 }
 
-impl Drop for Running {
+impl Drop for RunningGeneration {
     fn drop(&mut self) {
         self.shared.running.fetch_sub(1, Ordering::SeqCst);
     }

@@ -1,4 +1,4 @@
-//! What a stand-in is asked, and what it is to answer.
+//! What a mock is asked, and what it is to answer.
 
 use std::time::Duration;
 
@@ -23,7 +23,7 @@ pub struct Asked {
     pub settings: [Option<f32>; 6],
 }
 
-/// What a stand-in generates for one request.
+/// What a mock generates for one request.
 #[derive(Clone, Debug)]
 pub struct Script {
     /// It stops at an ending id that its engine would know, or at `max_tokens`. Running out counts as the latter.
@@ -79,7 +79,7 @@ pub enum Fault {
     Hang,
 }
 
-/// The logprob that a stand-in gives a token that it generates. It is below all of [`top_logprobs`].
+/// The logprob that a mock gives a token that it generates. It is below all of [`top_logprobs`].
 pub fn logprob(id: u32) -> f32 {
     -32.0 - id as f32 / 4.0
 }

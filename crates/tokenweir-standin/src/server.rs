@@ -1,4 +1,4 @@
-//! A stand-in's socket, its settings, and what a test can see of it.
+//! A mock's socket, its settings, and what a test can see of it.
 
 use std::net::Ipv4Addr;
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::SeqCst};
@@ -59,7 +59,7 @@ impl Dialect {
     }
 }
 
-/// What a stand-in is.
+/// What a mock is.
 #[derive(Clone)]
 pub struct Config {
     /// What it speaks.
@@ -81,7 +81,7 @@ pub struct Config {
 }
 
 impl Config {
-    /// A stand-in with a context of 32,768 tokens, on a free port.
+    /// A mock with a context of 32,768 tokens, on a free port.
     pub fn new(dialect: Dialect, vocabulary: Arc<Vocabulary>, end_id: u32) -> Self {
         let (context_length, tells_about_itself) = (32_768, true);
         Self {
@@ -121,14 +121,14 @@ impl Exchange {
     }
 }
 
-/// A running stand-in. Dropping it breaks all its connections, as the death of an engine does.
+/// A running mock. Dropping it breaks all its connections, as the death of an engine does.
 pub struct StandIn {
-    shared: Arc<Shared>,
+    shared: Arc<MockState>,
     port: u16,
     server: JoinSet<()>,
 }
 
-pub(crate) struct Shared {
+pub(crate) struct MockState {
     pub(crate) config: Config,
     pub(crate) script: Box<dyn Fn(&Asked) -> Script + Send + Sync>,
     pub(crate) is_healthy: AtomicBool,
@@ -138,7 +138,7 @@ pub(crate) struct Shared {
     connections: AtomicUsize,
 }
 
-pub(crate) type Routes = Router<Arc<Shared>>;
+pub(crate) type Routes = Router<Arc<MockState>>;
 
 impl StandIn {
     /// Listens on loopback, and answers each request with the script for it.
@@ -150,7 +150,7 @@ impl StandIn {
             .await
             .expect("a free port");
         let port = listener.local_addr().expect("a bound socket").port();
-        let shared = Arc::new(Shared {
+        let shared = Arc::new(MockState {
             config,
             script: Box::new(script),
             is_healthy: true.into(),
@@ -213,7 +213,7 @@ impl StandIn {
     }
 }
 
-async fn serve(listener: TcpListener, shared: Arc<Shared>) {
+async fn serve(listener: TcpListener, shared: Arc<MockState>) {
     let (generating, about) = match shared.config.dialect {
         Dialect::Vllm | Dialect::VllmStock => vllm::routes(&shared.config),
         Dialect::Sglang | Dialect::SglangCumulative => sglang::routes(&shared.config),
@@ -247,7 +247,11 @@ async fn serve(listener: TcpListener, shared: Arc<Shared>) {
     }
 }
 
-async fn demand_key(State(shared): State<Arc<Shared>>, request: Request, next: Next) -> Response {
+async fn demand_key(
+    State(shared): State<Arc<MockState>>,
+    request: Request,
+    next: Next,
+) -> Response {
     let given = request
         .headers()
         .get(AUTHORIZATION)

@@ -11,17 +11,17 @@ use bytes::Bytes;
 use serde_json::{Value, json};
 
 use crate::json::{bias_map, common_routes, constant, field, parse, settings};
-use crate::play::{Beat, End, Message, Writer, respond};
-use crate::server::{Routes, Shared};
+use crate::play::{Beat, ReplyWriter, ScriptEnd, WireMessage, respond};
+use crate::server::{MockState, Routes};
 use crate::{Asked, Config, Dialect, Exchange, logprob, top_logprobs};
 
 pub(crate) fn routes(config: &Config) -> (Routes, Routes) {
-    let abort = async |State(shared): State<Arc<Shared>>, Json(request): Json<Value>| {
+    let abort = async |State(shared): State<Arc<MockState>>, Json(request): Json<Value>| {
         shared.aborted.lock().unwrap().push(field(&request, "rid"));
     };
     // The server keeps a margin of six tokens for itself.
     let about = common_routes(
-        json!({ "id": "stand-in", "max_model_len": config.context_length + 6 }),
+        json!({ "id": "mock", "max_model_len": config.context_length + 6 }),
         "text",
     )
     .route(
@@ -36,7 +36,11 @@ pub(crate) fn routes(config: &Config) -> (Routes, Routes) {
     )
 }
 
-async fn generate(State(shared): State<Arc<Shared>>, headers: HeaderMap, body: Bytes) -> Response {
+async fn generate(
+    State(shared): State<Arc<MockState>>,
+    headers: HeaderMap,
+    body: Bytes,
+) -> Response {
     let request = parse(&body);
     let sampling = &request["sampling_params"];
     let top_k: i64 = field(sampling, "top_k");
@@ -59,22 +63,22 @@ async fn generate(State(shared): State<Arc<Shared>>, headers: HeaderMap, body: B
     respond(
         shared,
         Exchange::new(asked, headers, &body),
-        Sglang { is_cumulative },
+        SglangWriter { is_cumulative },
     )
 }
 
-struct Sglang {
+struct SglangWriter {
     is_cumulative: bool,
 }
 
-impl Writer for Sglang {
+impl ReplyWriter for SglangWriter {
     const TOO_LONG: &'static str = "Input length exceeds the maximum allowed length.";
 
-    fn write(&mut self, beat: &Beat<'_>) -> Vec<Message> {
+    fn write(&mut self, beat: &Beat<'_>) -> Vec<WireMessage> {
         let finish_reason = beat.end.map(|end| match end {
-            End::Eos(id) | End::StopId(id) => json!({ "type": "stop", "matched": id }),
-            End::Length => json!({ "type": "length", "length": beat.generated }),
-            End::Abort => json!({ "type": "abort", "message": "Aborted", "status_code": null, "err_type": null }),
+            ScriptEnd::Eos(id) | ScriptEnd::StopId(id) => json!({ "type": "stop", "matched": id }),
+            ScriptEnd::Length => json!({ "type": "length", "length": beat.generated }),
+            ScriptEnd::Abort => json!({ "type": "abort", "message": "Aborted", "status_code": null, "err_type": null }),
         });
         let mut meta_info = json!({
             "id": beat.asked.request_id, "finish_reason": finish_reason, "prompt_tokens": beat.asked.prompt.len(),
@@ -97,15 +101,16 @@ impl Writer for Sglang {
                 meta_info["output_top_logprobs"] = vec![top; ids.len()].into();
             }
         }
-        let event = Message::Json(json!({ "text": "", "output_ids": ids, "meta_info": meta_info }));
+        let event =
+            WireMessage::Json(json!({ "text": "", "output_ids": ids, "meta_info": meta_info }));
         [event]
             .into_iter()
-            .chain(beat.end.map(|_| Message::Done))
+            .chain(beat.end.map(|_| WireMessage::Done))
             .collect()
     }
 
-    fn error(&self, status: u16, message: &str) -> Message {
-        Message::Json(
+    fn error(&self, status: u16, message: &str) -> WireMessage {
+        WireMessage::Json(
             json!({ "error": { "message": message, "type": "invalid_request_error", "code": status } }),
         )
     }

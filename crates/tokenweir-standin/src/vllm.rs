@@ -12,8 +12,8 @@ use bytes::Bytes;
 use serde_json::{Map, Value, json};
 
 use crate::json::{bias_map, common_routes, field, parse, settings};
-use crate::play::{Beat, End, Message, Writer, respond};
-use crate::server::{Routes, Shared};
+use crate::play::{Beat, ReplyWriter, ScriptEnd, WireMessage, respond};
+use crate::server::{MockState, Routes};
 use crate::{Asked, Config, Dialect, Exchange, logprob, top_logprobs};
 
 pub(crate) fn routes(config: &Config) -> (Routes, Routes) {
@@ -33,13 +33,17 @@ pub(crate) fn routes(config: &Config) -> (Routes, Routes) {
     (
         generating,
         common_routes(
-            json!({ "id": "stand-in", "max_model_len": config.context_length }),
+            json!({ "id": "mock", "max_model_len": config.context_length }),
             "prompt",
         ),
     )
 }
 
-async fn generate(State(shared): State<Arc<Shared>>, headers: HeaderMap, body: Bytes) -> Response {
+async fn generate(
+    State(shared): State<Arc<MockState>>,
+    headers: HeaderMap,
+    body: Bytes,
+) -> Response {
     let is_stock = shared.config.dialect == Dialect::VllmStock;
     let request = parse(&body);
     let sampling = if is_stock {
@@ -64,28 +68,28 @@ async fn generate(State(shared): State<Arc<Shared>>, headers: HeaderMap, body: B
     respond(
         shared,
         Exchange::new(asked, headers, &body),
-        Vllm {
+        VllmWriter {
             is_stock,
             includes_usage,
         },
     )
 }
 
-struct Vllm {
+struct VllmWriter {
     is_stock: bool,
     includes_usage: bool,
 }
 
-impl Writer for Vllm {
+impl ReplyWriter for VllmWriter {
     const TOO_LONG: &'static str = "The decoder prompt is longer than the maximum model length.";
 
-    fn write(&mut self, beat: &Beat<'_>) -> Vec<Message> {
+    fn write(&mut self, beat: &Beat<'_>) -> Vec<WireMessage> {
         let (finish_reason, stop_reason) = match beat.end {
             None => (None, None),
-            Some(End::Eos(_)) => (Some("stop"), None),
-            Some(End::StopId(id)) => (Some("stop"), Some(id)),
-            Some(End::Length) => (Some("length"), None),
-            Some(End::Abort) => (Some("abort"), None),
+            Some(ScriptEnd::Eos(_)) => (Some("stop"), None),
+            Some(ScriptEnd::StopId(id)) => (Some("stop"), Some(id)),
+            Some(ScriptEnd::Length) => (Some("length"), None),
+            Some(ScriptEnd::Abort) => (Some("abort"), None),
         };
         let logprobs = beat
             .asked
@@ -110,13 +114,13 @@ impl Writer for Vllm {
                 self.includes_usage
                     .then(|| self.event(beat, json!([]), usage)),
             );
-            messages.push(Message::Done);
+            messages.push(WireMessage::Done);
         }
         messages
     }
 
-    fn error(&self, status: u16, message: &str) -> Message {
-        Message::Json(error(status, message))
+    fn error(&self, status: u16, message: &str) -> WireMessage {
+        WireMessage::Json(error(status, message))
     }
 
     fn refuses_by_status(&self, status: u16) -> bool {
@@ -124,12 +128,12 @@ impl Writer for Vllm {
     }
 }
 
-impl Vllm {
-    fn event(&self, beat: &Beat<'_>, choices: Value, usage: Value) -> Message {
+impl VllmWriter {
+    fn event(&self, beat: &Beat<'_>, choices: Value, usage: Value) -> WireMessage {
         let id = &beat.asked.request_id;
-        Message::Json(if self.is_stock {
+        WireMessage::Json(if self.is_stock {
             json!({
-                "id": format!("cmpl-{id}"), "object": "text_completion", "created": 0, "model": "stand-in",
+                "id": format!("cmpl-{id}"), "object": "text_completion", "created": 0, "model": "mock",
                 "choices": choices, "usage": usage,
             })
         } else {

@@ -14,11 +14,11 @@ use serde_json::{Value, json};
 use tokenweir_standin::Dialect;
 use tokio::time::timeout;
 
-use crate::api::{Api, with};
+use crate::api::{ClientApi, with};
 use crate::process::Process;
-use crate::server::Server;
-use crate::verdict::Verdict;
-use crate::workers::{Habits, Workers};
+use crate::server::ServerProcess;
+use crate::verdict::RunVerdict;
+use crate::workers::{MockWorkers, WorkerBehaviour};
 
 /// In MiB, beyond what the process has at rest.
 const MEMORY_CAP: f64 = 1024.0;
@@ -33,10 +33,10 @@ const NOISE: Cost = Cost {
 };
 
 #[derive(clap::Args)]
-pub(crate) struct Args {
+pub(crate) struct LimitsArgs {
     /// The tables to make
     #[arg(value_enum, default_values = ["refusals", "requests", "outputs"])]
-    tables: Vec<Table>,
+    tables: Vec<LimitsTable>,
 
     /// Only the cases with this in their name
     #[arg(long, default_value = "")]
@@ -44,17 +44,17 @@ pub(crate) struct Args {
 }
 
 #[derive(Clone, clap::ValueEnum)]
-enum Table {
+enum LimitsTable {
     Refusals,
     Requests,
     Outputs,
 }
 
-struct Run<'a> {
+struct LimitsRun<'a> {
     binary: &'a Path,
-    workers: Workers,
+    workers: MockWorkers,
     only: String,
-    verdict: Verdict,
+    verdict: RunVerdict,
 }
 
 /// CPU time, and the MiB by which memory rose at its peak.
@@ -64,46 +64,49 @@ struct Cost {
     memory: f64,
 }
 
-struct Reply {
+struct MeasuredReply {
     status: StatusCode,
     body: String,
 }
 
-pub(crate) async fn run(binary: &Path, Args { tables, only }: Args) -> Result<Verdict> {
-    let workers = Workers::start(&[Dialect::Vllm], Habits::default()).await?;
-    let run = Run {
+pub(crate) async fn run(
+    binary: &Path,
+    LimitsArgs { tables, only }: LimitsArgs,
+) -> Result<RunVerdict> {
+    let workers = MockWorkers::start(&[Dialect::Vllm], WorkerBehaviour::default()).await?;
+    let run = LimitsRun {
         binary,
         workers,
         only,
-        verdict: Verdict::default(),
+        verdict: RunVerdict::default(),
     };
     for table in tables {
         match table {
-            Table::Refusals => run.refusals().await?,
-            Table::Requests => run.requests().await,
-            Table::Outputs => run.outputs().await,
+            LimitsTable::Refusals => run.refusals().await?,
+            LimitsTable::Requests => run.requests().await,
+            LimitsTable::Outputs => run.outputs().await,
         }
     }
     Ok(run.verdict)
 }
 
-impl Run<'_> {
+impl LimitsRun<'_> {
     /// Sends one request to a new server.
     async fn ask(
         &self,
         flags: &[&str],
-        request: impl FnOnce(&Server) -> RequestBuilder,
-    ) -> Result<(Reply, Cost)> {
-        let server = Server::start(
+        request: impl FnOnce(&ServerProcess) -> RequestBuilder,
+    ) -> Result<(MeasuredReply, Cost)> {
+        let server = ServerProcess::start(
             self.binary,
             &self.workers,
             &[&["--store", "none"], flags].concat(),
         )
         .await?;
-        let (request, meter) = (request(&server), Meter::start(&server.process)?);
+        let (request, meter) = (request(&server), UsageAtStart::start(&server.process)?);
         let reply = in_time(async {
             let response = request.send().await?;
-            Ok(Reply {
+            Ok(MeasuredReply {
                 status: response.status(),
                 body: response.text().await?,
             })
@@ -134,12 +137,12 @@ impl Run<'_> {
 }
 
 /// What a process had used when a job began.
-struct Meter {
+struct UsageAtStart {
     cpu_time: Duration,
     memory: f64,
 }
 
-impl Meter {
+impl UsageAtStart {
     fn start(process: &Process) -> Result<Self> {
         process.cap_memory(MEMORY_CAP)?;
         process.forget_peak()?;
@@ -174,8 +177,8 @@ async fn in_time<T>(job: impl Future<Output = Result<T>>) -> Result<T> {
 }
 
 /// A Chat Completions request that says "Hi", unless `more` has messages.
-fn chat(server: &Server, more: Value) -> RequestBuilder {
-    server.post_json(Api::Chat.path(), &with(saying("Hi"), more))
+fn chat(server: &ServerProcess, more: Value) -> RequestBuilder {
+    server.post_json(ClientApi::Chat.path(), &with(saying("Hi"), more))
 }
 
 fn saying(text: &str) -> Value {

@@ -4,7 +4,7 @@ use anyhow::{Result, ensure};
 use serde_json::{Value, json};
 use tokio::process::Command;
 
-use super::{Cost, Meter, Run, in_time, tool};
+use super::{Cost, LimitsRun, UsageAtStart, in_time, tool};
 use crate::api::with;
 use crate::process::Process;
 
@@ -51,7 +51,7 @@ const CASES: [[&str; 4]; 14] = [
     ["Calls", "pythonic", "[", "save(),"],
 ];
 
-impl Run<'_> {
+impl LimitsRun<'_> {
     pub(super) async fn outputs(&self) {
         println!("\n| Output | 200 kB | 2 MB |\n| --- | --- | --- |");
         for [name, format, start, repeated] in CASES {
@@ -84,7 +84,7 @@ impl Run<'_> {
         let mut process = Process::spawn(Command::new(self.binary).args(["parse", "--jsonl"]))?;
         // The first case loads the format.
         answer(&mut process, &line(json!([]))).await?;
-        let (line, meter) = (line(chunks), Meter::start(&process)?);
+        let (line, meter) = (line(chunks), UsageAtStart::start(&process)?);
         in_time(answer(&mut process, &line)).await?;
         meter.stop(&process)
     }

@@ -7,23 +7,25 @@ use reqwest::RequestBuilder;
 use serde_json::{Value, json};
 use tempfile::NamedTempFile;
 
-use super::{Reply, Run, answering, chain, chat, list, object, prose, saying, stops, tool};
-use crate::api::{Api, with};
-use crate::server::Server;
+use super::{
+    LimitsRun, MeasuredReply, answering, chain, chat, list, object, prose, saying, stops, tool,
+};
+use crate::api::{ClientApi, with};
+use crate::server::ServerProcess;
 
 const MOST_MILLISECONDS: f64 = 3000.0;
 /// Just under the limit on a body.
 const BODY: usize = 31 << 20;
 
 /// Its name, the status and some words of the refusal, and the request.
-type Case = (
+type RefusalCase = (
     &'static str,
     u16,
     &'static str,
-    fn(&Server) -> RequestBuilder,
+    fn(&ServerProcess) -> RequestBuilder,
 );
 
-const CASES: [Case; 29] = [
+const CASES: [RefusalCase; 29] = [
     ("A body of 33 MiB", 413, "33554432 bytes", |server| {
         raw(server, " ".repeat(33 << 20))
     }),
@@ -102,7 +104,7 @@ const CASES: [Case; 29] = [
             100_000,
             |id| json!({"type": "item_reference", "id": id.to_string()}),
         );
-        server.post_json(Api::Responses.path(), &json!({"input": input}))
+        server.post_json(ClientApi::Responses.path(), &json!({"input": input}))
     }),
     ("`n` of a billion", 400, "128 choices", |server| {
         chat(server, json!({"n": 1_000_000_000}))
@@ -184,7 +186,7 @@ const TEMPLATE: &str = r#"{% set said = messages[-1].content %}
     {%- if said == "write" %}{{ said * 100 }}{% endif %}
 {%- endfor %}{% endfor %}{% endif %}{{ said }}"#;
 
-const TEMPLATE_CASES: [Case; 2] = [
+const TEMPLATE_CASES: [RefusalCase; 2] = [
     ("A template that loops", 400, "steps", |server| {
         chat(server, saying("loop"))
     }),
@@ -196,11 +198,11 @@ const TEMPLATE_CASES: [Case; 2] = [
     ),
 ];
 
-fn raw(server: &Server, body: String) -> RequestBuilder {
-    server.post(Api::Chat.path()).body(body)
+fn raw(server: &ServerProcess, body: String) -> RequestBuilder {
+    server.post(ClientApi::Chat.path()).body(body)
 }
 
-impl Run<'_> {
+impl LimitsRun<'_> {
     pub(super) async fn refusals(&self) -> Result<()> {
         let mut template = NamedTempFile::new()?;
         template.write_all(TEMPLATE.as_bytes())?;
@@ -217,8 +219,12 @@ impl Run<'_> {
         Ok(())
     }
 
-    async fn refusal(&self, (name, due, words, request): Case, flags: &[&str]) -> Result<()> {
-        let (Reply { status, body }, cost) = self.ask(flags, request).await?;
+    async fn refusal(
+        &self,
+        (name, due, words, request): RefusalCase,
+        flags: &[&str],
+    ) -> Result<()> {
+        let (MeasuredReply { status, body }, cost) = self.ask(flags, request).await?;
         println!("| {name} | {} | {cost} |", status.as_u16());
         ensure!(
             status == due && body.contains(words),

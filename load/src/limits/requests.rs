@@ -3,13 +3,15 @@
 use anyhow::ensure;
 use serde_json::{Value, json};
 
-use super::{Reply, Run, answering, chain, chat, list, object, prose, saying, stops, tool};
+use super::{
+    LimitsRun, MeasuredReply, answering, chain, chat, list, object, prose, saying, stops, tool,
+};
 use crate::api::with;
 
 /// Its name, which has the larger size, and the request at a scale of 1 or 10.
-type Case = (&'static str, fn(usize) -> Value);
+type GrowthCase = (&'static str, fn(usize) -> Value);
 
-const CASES: [Case; 13] = [
+const CASES: [GrowthCase; 13] = [
     ("A prompt of a million tokens", |scale| {
         saying(&prose(100_000 * scale))
     }),
@@ -63,12 +65,12 @@ fn tools(count: usize) -> Value {
     })
 }
 
-impl Run<'_> {
+impl LimitsRun<'_> {
     pub(super) async fn requests(&self) {
         println!("\n| Request | At a tenth | In full |\n| --- | --- | --- |");
         for (name, request) in CASES {
             let job = async |scale| {
-                let (Reply { status, body }, cost) =
+                let (MeasuredReply { status, body }, cost) =
                     self.ask(&[], |server| chat(server, request(scale))).await?;
                 ensure!(status.is_success(), "{status}: {body}");
                 Ok(cost)

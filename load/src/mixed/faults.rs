@@ -10,10 +10,10 @@ use futures_util::future::join_all;
 use tokio::process::Command;
 use tokio::time::{Instant, sleep, sleep_until};
 
-use super::Run;
+use super::MixedRun;
 
 /// When in the run PostgreSQL stops, how, and for how many seconds. `immediate` is a crash, and the last stop outlasts
-/// the store's patience.
+/// the store's timeout.
 const RESTARTS: [(f64, &str, u64); 3] = [
     (0.1, "fast", 0),
     (0.3, "immediate", 3),
@@ -44,7 +44,7 @@ impl Outage {
     }
 }
 
-impl Run {
+impl MixedRun {
     /// Kills one after the other, and halfway through the run all at once. Gives the number of deaths.
     pub(super) async fn kill_workers(&self) -> usize {
         let (all, mut kills, mut has_killed_all) = (&self.workers.all, 0, false);

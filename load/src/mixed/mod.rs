@@ -18,12 +18,12 @@ use tokio::time::{Instant, sleep};
 
 use self::faults::Outage;
 use self::receipts::Receipts;
-use self::visit::{Manner, Outcome, Visit};
-use crate::server::{Server, eventually};
-use crate::verdict::Verdict;
-use crate::workers::{Habits, Workers};
+use self::visit::{Manner, Visit, VisitOutcome};
+use crate::server::{ServerProcess, eventually};
+use crate::verdict::RunVerdict;
+use crate::workers::{MockWorkers, WorkerBehaviour};
 
-const HABITS: Habits = Habits {
+const BEHAVIOUR: WorkerBehaviour = WorkerBehaviour {
     pace: Duration::from_millis(60),
     fault_rate: 0.1,
 };
@@ -32,7 +32,7 @@ const CLIENT_TIMEOUT: Duration = Duration::from_secs(10);
 const MOST_GROWTH: f64 = 1.1;
 
 #[derive(clap::Args)]
-pub(crate) struct Args {
+pub(crate) struct MixedArgs {
     /// How long it runs
     #[arg(long, default_value_t = 15, value_parser = clap::value_parser!(u32).range(1..))]
     minutes: u32,
@@ -46,20 +46,20 @@ pub(crate) struct Args {
     store: String,
 }
 
-struct Run {
-    replicas: [Server; 2],
-    workers: Workers,
+struct MixedRun {
+    replicas: [ServerProcess; 2],
+    workers: MockWorkers,
     start: Instant,
     length: Duration,
     store_outage: Outage,
     workers_outage: Outage,
     receipts: Receipts,
-    outcomes: Mutex<BTreeMap<Manner, BTreeMap<Outcome, u64>>>,
-    verdict: Verdict,
+    outcomes: Mutex<BTreeMap<Manner, BTreeMap<VisitOutcome, u64>>>,
+    verdict: RunVerdict,
 }
 
-pub(crate) async fn run(binary: &Path, args: Args) -> Result<Verdict> {
-    let workers = Workers::start(&Dialect::ALL, HABITS).await?;
+pub(crate) async fn run(binary: &Path, args: MixedArgs) -> Result<RunVerdict> {
+    let workers = MockWorkers::start(&Dialect::ALL, BEHAVIOUR).await?;
     let client_timeout = CLIENT_TIMEOUT.as_secs().to_string();
     let flags = [
         "--store",
@@ -69,8 +69,8 @@ pub(crate) async fn run(binary: &Path, args: Args) -> Result<Verdict> {
         "--next-token-timeout",
         "5",
     ];
-    let replica = || Server::start(binary, &workers, &flags);
-    let run = Run {
+    let replica = || ServerProcess::start(binary, &workers, &flags);
+    let run = MixedRun {
         replicas: tokio::try_join!(replica(), replica())?.into(),
         workers,
         start: Instant::now(),
@@ -79,7 +79,7 @@ pub(crate) async fn run(binary: &Path, args: Args) -> Result<Verdict> {
         workers_outage: Outage::new(),
         receipts: Receipts::default(),
         outcomes: Mutex::default(),
-        verdict: Verdict::default(),
+        verdict: RunVerdict::default(),
     };
 
     let manners =
@@ -106,12 +106,12 @@ pub(crate) async fn run(binary: &Path, args: Args) -> Result<Verdict> {
     Ok(run.verdict)
 }
 
-impl Run {
+impl MixedRun {
     fn is_over(&self) -> bool {
         self.start.elapsed() > self.length
     }
 
-    fn any_replica(&self) -> &Server {
+    fn any_replica(&self) -> &ServerProcess {
         self.replicas
             .choose(&mut rand::rng())
             .expect("there are some")
@@ -130,7 +130,7 @@ impl Run {
             let outcome = Visit::new(self, manner).make(&mut previous).await;
             let outcome =
                 outcome.with_context(|| format!("{manner:?}, at {:.0?}", self.start.elapsed()));
-            let outcome = self.verdict.check(outcome).unwrap_or(Outcome::Broken);
+            let outcome = self.verdict.check(outcome).unwrap_or(VisitOutcome::Broken);
             *self
                 .outcomes
                 .lock()
@@ -188,7 +188,7 @@ impl Run {
     }
 
     /// It goes by the least in each span, since floods come and go, and a leak raises the floor.
-    fn judge_memory(&self, replica: &Server, memory: Vec<f64>) -> Result<()> {
+    fn judge_memory(&self, replica: &ServerProcess, memory: Vec<f64>) -> Result<()> {
         let spans = memory.chunks_exact(memory.len() / 5);
         let floors =
             Vec::from_iter(spans.map(|span| span.iter().copied().fold(f64::MAX, f64::min)));

@@ -7,16 +7,16 @@ use blake3::Hash;
 use futures_util::{StreamExt, stream};
 use serde_json::Value;
 
-use super::Run;
-use crate::api::{Api, Heard, text};
-use crate::sample::Sample;
+use super::MixedRun;
+use crate::api::{ClientApi, Heard, text};
+use crate::sample::ScriptedOutput;
 
 #[derive(Default)]
 pub(super) struct Receipts(Mutex<Vec<Receipt>>);
 
 struct Receipt {
     id: String,
-    sample: Sample,
+    sample: ScriptedOutput,
     promise: Promise,
     /// For a message.
     seen: String,
@@ -31,7 +31,7 @@ enum Promise {
 
 impl Receipts {
     /// Keeps the last `Response` object that a client saw.
-    pub(super) fn keep(&self, sample: Sample, response: &Value) {
+    pub(super) fn keep(&self, sample: ScriptedOutput, response: &Value) {
         let promise = match text(&response["status"]) {
             "in_progress" => Promise::Ends,
             _ if text(&response["error"]["message"]).contains("store") => Promise::Ends,
@@ -45,7 +45,7 @@ impl Receipts {
         });
     }
 
-    pub(super) async fn redeem(&self, run: &Run) {
+    pub(super) async fn redeem(&self, run: &MixedRun) {
         let receipts = std::mem::take(&mut *self.0.lock().unwrap());
         let read = async |receipt: &Receipt| {
             run.verdict.check(
@@ -69,11 +69,11 @@ impl Receipts {
 }
 
 impl Receipt {
-    async fn redeem(&self, run: &Run) -> Result<()> {
+    async fn redeem(&self, run: &MixedRun) -> Result<()> {
         let mut heard = Heard::default();
         heard
             .read_body(
-                Api::Responses,
+                ClientApi::Responses,
                 run.any_replica()
                     .get(&format!("/v1/responses/{}", self.id))
                     .send()

@@ -8,10 +8,10 @@ use reqwest::{RequestBuilder, Response};
 use serde_json::{Value, json};
 use tokio::time::{Instant, sleep, timeout};
 
-use super::{CLIENT_TIMEOUT, Run};
-use crate::api::{Api, Ending, Events, Heard, text};
-use crate::sample::{Kind, Sample};
-use crate::server::{PATIENCE, eventually};
+use super::{CLIENT_TIMEOUT, MixedRun};
+use crate::api::{ClientApi, Heard, HeardEnding, SseReader, text};
+use crate::sample::{OutputKind, ScriptedOutput};
+use crate::server::{REQUEST_TIMEOUT, eventually};
 
 /// Of each kind. With ever new ones the cache of prompts would be filling all through the run, and look like a leak.
 const SAMPLES: usize = 200;
@@ -33,14 +33,14 @@ pub(super) enum Manner {
     Resumed,
     /// In the background, and cancelled in the middle of the stream.
     Cancelled,
-    /// The client stops reading a flood for less than the server's patience.
+    /// The client stops reading a flood for less than the server's timeout.
     Paused,
     /// The client stops reading a flood for longer than that.
     Stalled,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub(super) enum Outcome {
+pub(super) enum VisitOutcome {
     /// It completed, with exactly the model's text.
     Exact,
     /// The start of that text, and then the API's error.
@@ -74,22 +74,22 @@ impl Manner {
     pub(super) const FLOODED: [Self; 2] = [Self::Paused, Self::Stalled];
 
     /// How it should end outside an outage.
-    pub(super) fn due(self) -> Outcome {
+    pub(super) fn due(self) -> VisitOutcome {
         match self {
             Self::Streamed | Self::Whole | Self::Polled | Self::Resumed | Self::Paused => {
-                Outcome::Exact
+                VisitOutcome::Exact
             }
-            Self::Doomed | Self::Cancelled => Outcome::Error,
-            Self::LeftStreamed | Self::LeftWhole | Self::Stalled => Outcome::Cut,
+            Self::Doomed | Self::Cancelled => VisitOutcome::Error,
+            Self::LeftStreamed | Self::LeftWhole | Self::Stalled => VisitOutcome::Cut,
         }
     }
 
-    fn kind(self) -> Kind {
+    fn kind(self) -> OutputKind {
         match self {
-            Self::Streamed | Self::Whole | Self::Polled | Self::Resumed => Kind::Short,
-            Self::Doomed => Kind::Doomed,
-            Self::LeftStreamed | Self::LeftWhole | Self::Cancelled => Kind::Endless,
-            Self::Paused | Self::Stalled => Kind::Flood,
+            Self::Streamed | Self::Whole | Self::Polled | Self::Resumed => OutputKind::Short,
+            Self::Doomed => OutputKind::Doomed,
+            Self::LeftStreamed | Self::LeftWhole | Self::Cancelled => OutputKind::Endless,
+            Self::Paused | Self::Stalled => OutputKind::Flood,
         }
     }
 
@@ -103,26 +103,26 @@ impl Manner {
 }
 
 pub(super) struct Visit<'a> {
-    run: &'a Run,
+    run: &'a MixedRun,
     manner: Manner,
-    api: Api,
+    api: ClientApi,
     is_stored: bool,
-    sample: Sample,
+    sample: ScriptedOutput,
     heard: Heard,
     start: Instant,
 }
 
 impl<'a> Visit<'a> {
-    pub(super) fn new(run: &'a Run, manner: Manner) -> Self {
+    pub(super) fn new(run: &'a MixedRun, manner: Manner) -> Self {
         let apis = if manner.is_in_background() {
-            &[Api::Responses][..]
+            &[ClientApi::Responses][..]
         } else {
-            &Api::ALL
+            &ClientApi::ALL
         };
         let api = *apis.choose(&mut rand::rng()).expect("there are some");
         let is_stored =
-            manner.is_in_background() || api == Api::Responses && rand::random_bool(0.8);
-        let sample = Sample::nth(rand::random_range(0..SAMPLES), manner.kind());
+            manner.is_in_background() || api == ClientApi::Responses && rand::random_bool(0.8);
+        let sample = ScriptedOutput::nth(rand::random_range(0..SAMPLES), manner.kind());
         Self {
             run,
             manner,
@@ -135,7 +135,7 @@ impl<'a> Visit<'a> {
     }
 
     /// `previous` is the stored response that the client may continue.
-    pub(super) async fn make(mut self, previous: &mut Option<String>) -> Result<Outcome> {
+    pub(super) async fn make(mut self, previous: &mut Option<String>) -> Result<VisitOutcome> {
         let mut more = json!({"stream": self.manner.is_streamed()});
         if self.is_stored {
             more["store"] = true.into();
@@ -146,12 +146,13 @@ impl<'a> Visit<'a> {
             .run
             .any_replica()
             .post_json(self.api.path(), &self.api.request(self.sample, more));
-        let result = timeout(PATIENCE, self.converse(request))
+        let result = timeout(REQUEST_TIMEOUT, self.converse(request))
             .await
             .unwrap_or_else(|_| Err(anyhow!("it hung")));
         if let Some(response) = self.heard.response.as_ref().filter(|_| self.is_stored) {
             self.run.receipts.keep(self.sample, response);
-            *previous = (response["status"] == "completed" && self.sample.kind == Kind::Short)
+            *previous = (response["status"] == "completed"
+                && self.sample.kind == OutputKind::Short)
                 .then(|| self.id().into());
         }
         result
@@ -159,20 +160,20 @@ impl<'a> Visit<'a> {
             .with_context(|| format!("{:?} {}", self.api, self.id()))
     }
 
-    fn judge(&self) -> Result<Outcome> {
+    fn judge(&self) -> Result<VisitOutcome> {
         self.heard.check_text(self.sample)?;
         let outcome = match &self.heard.ending {
-            Some(Ending::Completed) => Outcome::Exact,
-            Some(Ending::Failed(_)) => Outcome::Error,
-            None => Outcome::Cut,
+            Some(HeardEnding::Completed) => VisitOutcome::Exact,
+            Some(HeardEnding::Failed(_)) => VisitOutcome::Error,
+            None => VisitOutcome::Cut,
         };
         // On a busy machine a flood may come too slowly to fill the socket in time.
         if outcome == self.manner.due()
-            || self.manner == Manner::Stalled && outcome == Outcome::Exact
+            || self.manner == Manner::Stalled && outcome == VisitOutcome::Exact
         {
             Ok(outcome)
-        } else if outcome == Outcome::Error && self.is_excused() {
-            Ok(Outcome::Outage)
+        } else if outcome == VisitOutcome::Error && self.is_excused() {
+            Ok(VisitOutcome::Outage)
         } else {
             bail!(
                 "it ended as {:?} after {} events",
@@ -191,7 +192,7 @@ impl<'a> Visit<'a> {
         let wait = if self.manner == Manner::LeftWhole {
             random_time(2000)
         } else {
-            PATIENCE
+            REQUEST_TIMEOUT
         };
         let Ok(response) = timeout(wait, request.send()).await else {
             return Ok(());
@@ -201,7 +202,7 @@ impl<'a> Visit<'a> {
             self.heard.read_body(self.api, response).await?;
             return self.poll().await;
         }
-        let (mut events, some) = (Events::new(response), rand::random_range(1..20));
+        let (mut events, some) = (SseReader::new(response), rand::random_range(1..20));
         match self.manner {
             Manner::LeftStreamed => return self.read(&mut events, some).await,
             Manner::Resumed => {
@@ -224,7 +225,7 @@ impl<'a> Visit<'a> {
         self.read(&mut events, u64::MAX).await
     }
 
-    async fn read(&mut self, events: &mut Events, most: u64) -> Result<()> {
+    async fn read(&mut self, events: &mut SseReader, most: u64) -> Result<()> {
         self.heard.read_stream(self.api, events, most).await
     }
 
@@ -247,11 +248,11 @@ impl<'a> Visit<'a> {
             "?stream=true&starting_after={}",
             self.heard.events - 1
         ));
-        let mut events = Events::new(self.retry(|| self.run.any_replica().get(&path)).await?);
+        let mut events = SseReader::new(self.retry(|| self.run.any_replica().get(&path)).await?);
         self.read(&mut events, u64::MAX).await
     }
 
-    async fn cancel(&mut self, mut events: Events) -> Result<()> {
+    async fn cancel(&mut self, mut events: SseReader) -> Result<()> {
         let cancelled = self
             .retry(|| self.run.any_replica().post(&self.path("/cancel")))
             .await?;

@@ -18,9 +18,9 @@ const TASK_TOKENS: usize = 8;
 ///
 /// A key tile has a lane for each token and a value tile a row, so that attention is two plain tile products.
 #[derive(Clone, Default)]
-pub(crate) struct Page(Vec<Tile>);
+pub(crate) struct KvPage(Vec<Tile>);
 
-impl Page {
+impl KvPage {
     /// Forgets the contents, and keeps the memory.
     pub(crate) fn clear(&mut self) {
         self.0.clear();
@@ -52,7 +52,7 @@ impl Heads {
         key: &Tensor,
         value: &Tensor,
         spans: &[Span],
-        pages: &mut [Page],
+        pages: &mut [KvPage],
     ) -> Result<()> {
         let (key, value) = (values(key)?, values(value)?);
         let mut vectors = key
@@ -60,7 +60,7 @@ impl Heads {
             .zip(value.chunks_exact(self.size));
         for span in spans {
             for position in span.positions.clone() {
-                let (Page(tiles), token) =
+                let (KvPage(tiles), token) =
                     (&mut pages[span.pages[position / SIDE]], position % SIDE);
                 tiles.resize(self.tiles(self.layers, 0).start, ZERO_TILE);
                 for (head, (key, value)) in vectors.by_ref().take(self.key_value).enumerate() {
@@ -82,7 +82,7 @@ impl Heads {
         layer: usize,
         query: &Tensor,
         spans: &[Span],
-        pages: &[Page],
+        pages: &[KvPage],
     ) -> Result<Tensor> {
         let query = values(query)?;
         let mut tasks = self.tasks(spans);
@@ -167,7 +167,7 @@ struct Attend<'a, 'task> {
     heads: &'a Heads,
     layer: usize,
     query: &'a [f32],
-    pages: &'a [Page],
+    pages: &'a [KvPage],
     task: &'a mut Task<'task>,
 }
 

@@ -12,7 +12,7 @@ mod tile;
 
 use candle_core::{Result, Tensor};
 
-pub(crate) use attention::{Heads, PAGE_TOKENS, Page, Span};
+pub(crate) use attention::{Heads, KvPage, PAGE_TOKENS, Span};
 pub(crate) use linear::Linear;
 
 /// `residual + update * scale`.

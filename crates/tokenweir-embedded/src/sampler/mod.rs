@@ -15,7 +15,7 @@ use crate::guide::Guide;
 const MAX_TOP_LOGPROBS: u32 = 20;
 
 /// An id with its logit, logprob or weight.
-type Candidate = (u32, f32);
+type ScoredId = (u32, f32);
 
 /// Draws the tokens of one generation.
 pub(crate) struct Sampler {
@@ -196,16 +196,16 @@ fn check(settings: &Sampling) -> Result<(), String> {
     Ok(())
 }
 
-fn candidates(scores: &[f32]) -> impl Iterator<Item = Candidate> {
+fn candidates(scores: &[f32]) -> impl Iterator<Item = ScoredId> {
     (0..).zip(scores.iter().copied())
 }
 
-fn best_first(a: &Candidate, b: &Candidate) -> Ordering {
+fn best_first(a: &ScoredId, b: &ScoredId) -> Ordering {
     b.1.total_cmp(&a.1).then(a.0.cmp(&b.0))
 }
 
 /// Keeps so many candidates, best first.
-fn keep_best(candidates: &mut Vec<Candidate>, count: usize) {
+fn keep_best(candidates: &mut Vec<ScoredId>, count: usize) {
     if count < candidates.len() {
         candidates.select_nth_unstable_by(count, best_first);
         candidates.truncate(count);
@@ -214,7 +214,7 @@ fn keep_best(candidates: &mut Vec<Candidate>, count: usize) {
 }
 
 /// Keeps the fewest candidates that have `share` of the weight, and at least one.
-fn keep_nucleus(weights: &mut Vec<Candidate>, share: f64) {
+fn keep_nucleus(weights: &mut Vec<ScoredId>, share: f64) {
     let total: f64 = weights.iter().map(|&(_, weight)| f64::from(weight)).sum();
     // All that weigh less than this are together outside the nucleus, which saves sorting most of the vocabulary.
     let floor = (1.0 - share) * total / weights.len() as f64;

@@ -10,14 +10,14 @@ use super::*;
 use crate::sampler::Sampler;
 use crate::transformer::tests::fixture;
 
-struct Client {
+struct Listener {
     generation: Generation,
     tokens: Vec<Token>,
     cached_tokens: Option<u32>,
     has_finished: bool,
 }
 
-impl Client {
+impl Listener {
     /// Reads what has come so far.
     fn read(&mut self) -> &Self {
         while let Some(Some(step)) = self.generation.next().now_or_never() {
@@ -35,7 +35,7 @@ impl Scheduler {
         Self::new(fixture("granite4"), context_length)
     }
 
-    fn submit(&mut self, prompt: &[u32], max_tokens: u32) -> Client {
+    fn submit(&mut self, prompt: &[u32], max_tokens: u32) -> Listener {
         let mut sampling = Sampling::default();
         (sampling.seed, sampling.logprobs) = (Some(u64::from(max_tokens % 2)), Some(2));
         let (sequence, generation) = Sequence::new(
@@ -44,7 +44,7 @@ impl Scheduler {
             Sampler::new(sampling, prompt, &[]).unwrap(),
         );
         self.waiting.push_back(sequence);
-        Client {
+        Listener {
             generation,
             tokens: Vec::new(),
             cached_tokens: None,
@@ -64,7 +64,7 @@ impl Scheduler {
         }
     }
 
-    fn complete(&mut self, prompt: &[u32], max_tokens: u32) -> Client {
+    fn complete(&mut self, prompt: &[u32], max_tokens: u32) -> Listener {
         let mut client = self.submit(prompt, max_tokens);
         self.drain();
         assert!(client.read().has_finished);

@@ -17,7 +17,7 @@ const MIN_SHARED_START: usize = 128;
 
 /// Which worker has a prompt's prefix, by the id of its membership.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum Match {
+pub(super) enum PrefixMatch {
     /// The prompt continues one that this worker had.
     Conversation(u16),
     /// The prompt starts like one that this worker had, as many conversations with one system prompt do.
@@ -47,7 +47,7 @@ impl Affinity {
     }
 
     /// The best match for a prompt, and what to `remember` of it.
-    pub(super) fn find(&self, prompt: &[u32]) -> (Option<Match>, Fingerprint) {
+    pub(super) fn find(&self, prompt: &[u32]) -> (Option<PrefixMatch>, Fingerprint) {
         let slots = &**self.slots;
         let stable = &prompt[..prompt.len().saturating_sub(UNSTABLE_TAIL)];
         let (mut conversation, mut shared_start, mut entries) = (None, None, Vec::new());
@@ -69,8 +69,8 @@ impl Affinity {
         }
         (
             conversation
-                .map(Match::Conversation)
-                .or(shared_start.map(Match::SharedStart)),
+                .map(PrefixMatch::Conversation)
+                .or(shared_start.map(PrefixMatch::SharedStart)),
             Fingerprint(entries),
         )
     }
@@ -91,7 +91,7 @@ fn extend(hash: u64, id: u32) -> u64 {
 mod tests {
     use super::*;
 
-    fn after(seen: &[(&[u32], u16)], prompt: &[u32]) -> Option<Match> {
+    fn after(seen: &[(&[u32], u16)], prompt: &[u32]) -> Option<PrefixMatch> {
         let affinity = Affinity::new();
         for &(prompt, worker) in seen {
             affinity.remember(affinity.find(prompt).1, worker);
@@ -105,14 +105,14 @@ mod tests {
         let turn = |rest: &[u32]| [&system, rest].concat();
         let (a, b) = (turn(&[1, 90, 91, 92, 93]), turn(&[2, 90, 91, 92, 93]));
         let seen = [(&a[..], 7), (&b[..], 8)];
-        assert_eq!(after(&seen, &a), Some(Match::Conversation(7)));
+        assert_eq!(after(&seen, &a), Some(PrefixMatch::Conversation(7)));
         assert_eq!(
             after(&seen, &turn(&[1, 90, 5, 6, 7, 90, 91, 92, 93])),
-            Some(Match::Conversation(7))
+            Some(PrefixMatch::Conversation(7))
         );
         assert_eq!(
             after(&seen, &turn(&[3, 90, 91, 92, 93])),
-            Some(Match::SharedStart(8))
+            Some(PrefixMatch::SharedStart(8))
         );
         assert_eq!(after(&seen, &system[..100]), None);
         assert_eq!(after(&seen, &a[1..]), None);
@@ -123,7 +123,7 @@ mod tests {
         let ids: Vec<u32> = (0..90).collect();
         assert_eq!(
             after(&[(&ids[..30], 1), (&ids[..60], 2)], &ids),
-            Some(Match::Conversation(2))
+            Some(PrefixMatch::Conversation(2))
         );
     }
 }

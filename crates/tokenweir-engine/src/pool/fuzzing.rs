@@ -2,12 +2,11 @@
 
 use bytes::Bytes;
 use futures_util::{FutureExt, StreamExt, stream};
-use tokenweir_core::Vocabulary;
 use tokenweir_types::Sampling;
 
-use super::progress::Progress;
-use crate::protocol::{self, Report};
-use crate::transport::sse::Events;
+use super::collector::StepCollector;
+use crate::protocol::{self, WorkerReport};
+use crate::transport::sse::SseMessages;
 use crate::{EngineKind, Request, Step};
 
 const PROMPT: [u32; 3] = [1, 2, 3];
@@ -74,7 +73,7 @@ fn events(body: &[u8], chunk_size: usize) -> Vec<Bytes> {
         body.chunks(chunk_size)
             .map(|chunk| Ok(Bytes::copy_from_slice(chunk))),
     );
-    Events::new(chunks)
+    SseMessages::new(chunks)
         .map(Result::unwrap)
         .collect()
         .now_or_never()
@@ -95,25 +94,23 @@ fn frames(mut body: &[u8]) -> Vec<Bytes> {
 fn read(kind: EngineKind, messages: &[Bytes], max_tokens: u32) -> Option<Step> {
     let mut sampling = Sampling::default();
     sampling.logprobs = Some(TOP_LOGPROBS);
-    let mut progress = Progress::new(Request::new(PROMPT.into(), max_tokens, sampling), &[END_ID]);
-    let (mut reader, mut report) = (protocol::reader(kind), Report::default());
+    let request = Request::new(PROMPT.into(), max_tokens, sampling);
+    let mut collector = StepCollector::new(request, Default::default(), &[END_ID]);
+    let (mut reader, mut report) = (protocol::reader(kind), WorkerReport::default());
     for message in messages {
         let read = reader.read(message, &mut report);
-        progress.accept(&mut report);
+        collector.accept(&mut report);
         if let Err(error) = read {
             report.end = report.end.or(reader.excuse(&error));
             break;
         }
     }
     if let Some(end) = report.end {
-        progress.end(end);
-    } else if let Ok(prompt) = progress.prompt(&Vocabulary::default()) {
-        assert!(
-            progress.remainder(prompt, Some(100)).max_tokens > 0,
-            "another worker cannot take over"
-        );
+        collector.end(end);
+    } else if let Ok(rest) = collector.output.next_request() {
+        assert!(rest.max_tokens <= max_tokens);
     }
-    progress.take_step()
+    collector.take_step()
 }
 
 #[cfg(test)]

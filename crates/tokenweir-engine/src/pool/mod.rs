@@ -1,15 +1,14 @@
 //! Many engine servers as one engine.
 
 mod affinity;
+mod attempt;
+mod collector;
 mod engines_file;
+mod failover;
 #[cfg(any(test, fuzzing))]
 pub(crate) mod fuzzing;
-mod leg;
-mod progress;
 mod roster;
-mod run;
 mod tokenizer_check;
-mod transcript;
 mod worker;
 
 use std::path::PathBuf;
@@ -21,8 +20,8 @@ use tokenweir_core::Vocabulary;
 use tokio::task::JoinSet;
 use tokio::time::timeout;
 
+use self::failover::Failover;
 use self::roster::Roster;
-use self::run::Run;
 pub use self::worker::{WorkerState, WorkerStatus};
 use crate::{AddressError, Engine, EngineAddress, EngineError, Generation, Request};
 
@@ -48,7 +47,7 @@ pub struct Pool {
     _file_watcher: JoinSet<()>,
 }
 
-/// Which workers a [`Pool`] has, and how patient it is with them.
+/// Which workers a [`Pool`] has, and how long it waits for them.
 #[derive(Clone)]
 #[non_exhaustive]
 pub struct PoolOptions {
@@ -149,7 +148,7 @@ impl Pool {
 #[async_trait]
 impl Engine for Pool {
     async fn generate(&self, request: Request) -> Result<Generation, EngineError> {
-        Run::start(self.roster.clone(), request).await
+        Failover::start(self.roster.clone(), request).await
     }
 
     /// The shortest among the workers that are up, so that any can take over from another.

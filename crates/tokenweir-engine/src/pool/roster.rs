@@ -8,9 +8,9 @@ use hyper::header::{AUTHORIZATION, HeaderValue};
 use tokenweir_core::Vocabulary;
 use tokio::task::JoinSet;
 
-use super::affinity::{Affinity, Match};
+use super::affinity::{Affinity, PrefixMatch};
 use super::tokenizer_check::TokenizerCheck;
-use super::worker::{Lease, Membership, Worker, WorkerStatus};
+use super::worker::{Membership, Worker, WorkerLease, WorkerStatus};
 use super::{PoolError, PoolOptions};
 use crate::{EngineAddress, EngineError, protocol};
 
@@ -23,13 +23,13 @@ pub(super) struct Roster {
     pub(super) options: PoolOptions,
     headers: HeaderMap,
     tokenizer_check: Arc<TokenizerCheck>,
-    entries: RwLock<Vec<Entry>>,
+    entries: RwLock<Vec<MonitoredWorker>>,
     affinity: Affinity,
     /// Lets equally idle workers take turns.
     turn: AtomicUsize,
 }
 
-struct Entry {
+struct MonitoredWorker {
     worker: Arc<Worker>,
     _monitor: JoinSet<()>,
 }
@@ -66,20 +66,20 @@ impl Roster {
         let mut newcomers = Vec::new();
         for (index, &address) in wanted.iter().enumerate() {
             if !wanted[..index].contains(&address)
-                && !present.iter().any(|worker| worker.address == *address)
+                && !present.iter().any(|worker| *worker.address == *address)
             {
                 newcomers.push(self.entry(address)?);
             }
         }
         let mut entries = self.entries.write().unwrap();
-        for gone in entries.extract_if(.., |entry| !wanted.contains(&&entry.worker.address)) {
+        for gone in entries.extract_if(.., |entry| !wanted.contains(&&*entry.worker.address)) {
             tracing::info!(worker = %gone.worker.address, "worker is no longer listed");
         }
         entries.extend(newcomers);
         Ok(())
     }
 
-    fn entry(&self, address: &EngineAddress) -> Result<Entry, PoolError> {
+    fn entry(&self, address: &EngineAddress) -> Result<MonitoredWorker, PoolError> {
         let protocol = protocol::client(address, self.headers.clone(), &self.vocabulary)
             .map_err(|cause| PoolError::Tls(address.clone(), cause.into()))?;
         let worker = Arc::new(Worker::new(address.clone(), protocol));
@@ -89,7 +89,7 @@ impl Roster {
                 .clone()
                 .monitor(self.tokenizer_check.clone(), self.options.health_interval),
         );
-        Ok(Entry {
+        Ok(MonitoredWorker {
             worker,
             _monitor: monitor,
         })
@@ -153,7 +153,7 @@ impl Roster {
     }
 
     /// The worker for a prompt: the one with its prefix if that has room, or else the idlest.
-    pub(super) fn choose(&self, prompt: &[u32], except: &[u16]) -> Option<Lease> {
+    pub(super) fn choose(&self, prompt: &[u32], except: &[u16]) -> Option<WorkerLease> {
         // With one worker there is nothing to find, nor to remember.
         let has_choice = self.entries.read().unwrap().len() > 1;
         let (found, fingerprint) = has_choice.then(|| self.affinity.find(prompt)).unzip();
@@ -166,10 +166,12 @@ impl Roster {
         let with_prefix = candidates
             .iter()
             .find(|(worker, membership)| match found.flatten() {
-                Some(Match::Conversation(id)) => {
+                Some(PrefixMatch::Conversation(id)) => {
                     id == membership.id && worker.running() < least + least / 2 + OVERLOAD_MARGIN
                 }
-                Some(Match::SharedStart(id)) => id == membership.id && worker.running() <= least,
+                Some(PrefixMatch::SharedStart(id)) => {
+                    id == membership.id && worker.running() <= least
+                }
                 None => false,
             });
         let (worker, membership) = with_prefix.or_else(|| {
@@ -183,6 +185,6 @@ impl Roster {
         if let Some(fingerprint) = fingerprint {
             self.affinity.remember(fingerprint, membership.id);
         }
-        Some(Lease::new(worker.clone(), *membership))
+        Some(WorkerLease::new(worker.clone(), *membership))
     }
 }

@@ -2,7 +2,7 @@
 
 use tokenweir_core::{TokenKind, Vocabulary};
 
-use crate::protocol::Description;
+use crate::protocol::WorkerDescription;
 
 const SAMPLE_WORDS: usize = 32;
 
@@ -41,7 +41,7 @@ impl TokenizerCheck {
     }
 
     /// How the worker's tokenizer differs from ours, if its description shows that it does.
-    pub(super) fn mismatch(&self, description: &Description) -> Option<String> {
+    pub(super) fn mismatch(&self, description: &WorkerDescription) -> Option<String> {
         let ours = self.vocabulary_size;
         // An engine may count the padding of the model's embeddings, or leave out the added tokens.
         let slack = (ours / 50).max(128);
@@ -83,7 +83,7 @@ mod tests {
             (154_880, false),
             (128_256, false),
         ] {
-            let description = Description {
+            let description = WorkerDescription {
                 context_length: None,
                 vocabulary_size: Some(size),
                 sample_text: None,

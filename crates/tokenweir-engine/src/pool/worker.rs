@@ -75,7 +75,7 @@ enum Health {
 }
 
 pub(super) struct Worker {
-    pub(super) address: EngineAddress,
+    pub(super) address: Arc<EngineAddress>,
     pub(super) protocol: Box<dyn Protocol>,
     health: watch::Sender<Health>,
     check_now: Notify,
@@ -89,7 +89,7 @@ pub(super) struct Worker {
 impl Worker {
     pub(super) fn new(address: EngineAddress, protocol: Box<dyn Protocol>) -> Self {
         Self {
-            address,
+            address: address.into(),
             protocol,
             health: watch::Sender::new(Health::Joining),
             check_now: Notify::new(),
@@ -129,7 +129,7 @@ impl Worker {
         };
         let (started, failed) = (self.started.load(Relaxed), self.failed.load(Relaxed));
         WorkerStatus {
-            address: self.address.clone(),
+            address: (*self.address).clone(),
             state,
             running: self.running(),
             started,
@@ -222,12 +222,12 @@ impl Worker {
 }
 
 /// A worker, counted as running one more generation for as long as this lives.
-pub(super) struct Lease {
+pub(super) struct WorkerLease {
     worker: Arc<Worker>,
     pub(super) membership: Membership,
 }
 
-impl Lease {
+impl WorkerLease {
     pub(super) fn new(worker: Arc<Worker>, membership: Membership) -> Self {
         worker.running.fetch_add(1, Relaxed);
         worker.started.fetch_add(1, Relaxed);
@@ -235,7 +235,7 @@ impl Lease {
     }
 }
 
-impl Deref for Lease {
+impl Deref for WorkerLease {
     type Target = Worker;
 
     fn deref(&self) -> &Worker {
@@ -243,7 +243,7 @@ impl Deref for Lease {
     }
 }
 
-impl Drop for Lease {
+impl Drop for WorkerLease {
     fn drop(&mut self) {
         self.worker.running.fetch_sub(1, Relaxed);
     }

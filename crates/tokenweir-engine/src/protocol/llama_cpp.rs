@@ -10,7 +10,10 @@ use tokenweir_core::Vocabulary;
 use tokenweir_grammar::Grammar;
 use tokenweir_types::{Logprobs, LostTokens};
 
-use super::{Description, End, Protocol, Reader, Reply, Report, finite, models};
+use super::{
+    MessageReader, Protocol, ReportedEnd, WorkerDescription, WorkerReply, WorkerReport, finite,
+    models,
+};
 use crate::transport::{Http, error_from_json, unreadable};
 use crate::{EngineError, Request};
 
@@ -37,18 +40,18 @@ impl Protocol for LlamaCpp {
         self.http.check_health().await
     }
 
-    async fn describe(&self, sample: &[u32]) -> Result<Description, EngineError> {
+    async fn describe(&self, sample: &[u32]) -> Result<WorkerDescription, EngineError> {
         #[derive(Deserialize)]
         struct Props {
-            default_generation_settings: Slot,
+            default_generation_settings: SlotSettings,
         }
         #[derive(Deserialize)]
-        struct Slot {
+        struct SlotSettings {
             n_ctx: u32,
         }
 
         let props = self.http.look_up::<Props>("/props").await?;
-        Ok(Description {
+        Ok(WorkerDescription {
             context_length: props.map(|props| props.default_generation_settings.n_ctx),
             vocabulary_size: models::base_model(&self.http)
                 .await?
@@ -58,14 +61,14 @@ impl Protocol for LlamaCpp {
         })
     }
 
-    fn generate(&self, request: &Request) -> Result<Reply, EngineError> {
-        Ok(Reply {
+    fn generate(&self, request: &Request) -> Result<WorkerReply, EngineError> {
+        Ok(WorkerReply {
             messages: self.http.stream(
                 "/completion",
-                &Completion::new(request),
+                &LlamaCppRequest::new(request),
                 request.trace.as_ref(),
             ),
-            reader: Box::new(EventReader {
+            reader: Box::new(LlamaCppReader {
                 vocabulary: self.vocabulary.clone(),
                 seen: 0,
             }),
@@ -78,7 +81,7 @@ impl Protocol for LlamaCpp {
 }
 
 #[derive(Serialize)]
-struct Completion<'a> {
+struct LlamaCppRequest<'a> {
     prompt: &'a [u32],
     stream: bool,
     return_tokens: bool,
@@ -103,7 +106,7 @@ struct Completion<'a> {
     grammar: Option<&'a str>,
 }
 
-impl<'a> Completion<'a> {
+impl<'a> LlamaCppRequest<'a> {
     fn new(
         Request {
             prompt,
@@ -145,14 +148,14 @@ impl<'a> Completion<'a> {
 
 /// The server holds back a token that ends inside a character, and later sends its bytes but not its id.
 #[derive(Default)]
-pub(super) struct EventReader {
+pub(super) struct LlamaCppReader {
     vocabulary: Arc<Vocabulary>,
     seen: u32,
 }
 
-impl Reader for EventReader {
-    fn read(&mut self, message: &[u8], report: &mut Report) -> Result<(), EngineError> {
-        let event: Event<'_> = serde_json::from_slice(message).map_err(unreadable)?;
+impl MessageReader for LlamaCppReader {
+    fn read(&mut self, message: &[u8], report: &mut WorkerReport) -> Result<(), EngineError> {
+        let event: LlamaCppEvent<'_> = serde_json::from_slice(message).map_err(unreadable)?;
         if let Some(error) = &event.error {
             return Err(error_from_json(None, error));
         }
@@ -167,7 +170,7 @@ impl Reader for EventReader {
                     .completion_probabilities
                     .into_iter()
                     .flatten()
-                    .map(Position::logprobs),
+                    .map(LlamaCppPosition::logprobs),
             );
             let sent = self.seen.saturating_add(event.tokens.len() as u32);
             self.seen = event.tokens_predicted.max(sent);
@@ -180,19 +183,22 @@ impl Reader for EventReader {
             }
         }
         if event.stop {
-            report.end = Some(End::named(&event.stop_type.unwrap_or_default(), None)?);
+            report.end = Some(ReportedEnd::named(
+                &event.stop_type.unwrap_or_default(),
+                None,
+            )?);
         }
         Ok(())
     }
 
     /// The server gives up with a 500 on output that is not UTF-8. That cuts the output off, but fails no request.
-    fn excuse(&self, error: &EngineError) -> Option<End> {
+    fn excuse(&self, error: &EngineError) -> Option<ReportedEnd> {
         matches!(error, EngineError::Failed(why) if why.starts_with("Failed to parse input"))
-            .then_some(End::Length)
+            .then_some(ReportedEnd::Length)
     }
 }
 
-impl EventReader {
+impl LlamaCppReader {
     /// What `content` holds before the bytes of these ids. It holds none of a special token's.
     fn bytes_before<'a>(&self, ids: &[u32], content: &'a str) -> &'a [u8] {
         ids.iter().rfold(content.as_bytes(), |bytes, &id| {
@@ -205,12 +211,12 @@ impl EventReader {
 
 #[derive(Default, Deserialize)]
 #[serde(default)]
-struct Event<'a> {
+struct LlamaCppEvent<'a> {
     tokens: Vec<u32>,
     #[serde(borrow)]
     content: Cow<'a, str>,
     tokens_predicted: u32,
-    completion_probabilities: Option<Vec<Position>>,
+    completion_probabilities: Option<Vec<LlamaCppPosition>>,
     stop: bool,
     stop_type: Option<String>,
     timings: Option<Timings>,
@@ -223,19 +229,19 @@ struct Timings {
 }
 
 #[derive(Deserialize)]
-struct Position {
+struct LlamaCppPosition {
     logprob: Option<f32>,
     #[serde(default)]
-    top_logprobs: Vec<Candidate>,
+    top_logprobs: Vec<LlamaCppTopLogprob>,
 }
 
 #[derive(Deserialize)]
-struct Candidate {
+struct LlamaCppTopLogprob {
     id: u32,
     logprob: Option<f32>,
 }
 
-impl Position {
+impl LlamaCppPosition {
     fn logprobs(self) -> Logprobs {
         let top = self
             .top_logprobs

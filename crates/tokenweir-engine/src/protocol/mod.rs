@@ -14,7 +14,7 @@ use serde::Serializer;
 use tokenweir_core::Vocabulary;
 use tokenweir_types::{Logprobs, Token};
 
-use crate::transport::{Grpc, Http, Messages};
+use crate::transport::{Grpc, Http, MessageStream};
 use crate::{EngineAddress, EngineError, EngineKind, Request};
 
 /// A client of one engine server.
@@ -23,11 +23,11 @@ pub(crate) trait Protocol: Send + Sync {
     async fn check_health(&self) -> Result<(), EngineError>;
 
     /// Asks what the server serves, as it joins. `sample` is for it to detokenize.
-    async fn describe(&self, sample: &[u32]) -> Result<Description, EngineError>;
+    async fn describe(&self, sample: &[u32]) -> Result<WorkerDescription, EngineError>;
 
     /// The request's `max_tokens` is at least 1 and at least its `min_tokens`, and its `stop_token_ids` are all the
     /// ids that end the output.
-    fn generate(&self, request: &Request) -> Result<Reply, EngineError>;
+    fn generate(&self, request: &Request) -> Result<WorkerReply, EngineError>;
 
     /// Whether the engine lets the output end after `min_tokens`. If not, it never does when they are asked for.
     fn counts_min_tokens(&self) -> bool {
@@ -59,17 +59,17 @@ pub(crate) fn client(
 
 /// An engine's reader with no server behind it.
 #[cfg(any(test, fuzzing))]
-pub(crate) fn reader(kind: EngineKind) -> Box<dyn Reader> {
+pub(crate) fn reader(kind: EngineKind) -> Box<dyn MessageReader> {
     match kind {
-        EngineKind::Vllm => Box::new(vllm::EventReader),
-        EngineKind::Sglang => Box::<sglang::EventReader>::default(),
-        EngineKind::Trtllm => Box::<trtllm::ResponseReader>::default(),
-        EngineKind::LlamaCpp => Box::<llama_cpp::EventReader>::default(),
+        EngineKind::Vllm => Box::new(vllm::VllmReader),
+        EngineKind::Sglang => Box::<sglang::SglangReader>::default(),
+        EngineKind::Trtllm => Box::<trtllm::TrtllmReader>::default(),
+        EngineKind::LlamaCpp => Box::<llama_cpp::LlamaCppReader>::default(),
     }
 }
 
 /// As much as a server tells about itself.
-pub(crate) struct Description {
+pub(crate) struct WorkerDescription {
     pub(crate) context_length: Option<u32>,
     pub(crate) vocabulary_size: Option<usize>,
     /// What its tokenizer makes of the sample ids.
@@ -77,32 +77,32 @@ pub(crate) struct Description {
 }
 
 /// An engine's reply to one request. Dropping it aborts the request.
-pub(crate) struct Reply {
-    pub(crate) messages: Messages,
-    pub(crate) reader: Box<dyn Reader>,
+pub(crate) struct WorkerReply {
+    pub(crate) messages: MessageStream,
+    pub(crate) reader: Box<dyn MessageReader>,
 }
 
 /// Reads the messages of one reply.
-pub(crate) trait Reader: Send {
+pub(crate) trait MessageReader: Send {
     /// Adds what is new in a message to the report.
-    fn read(&mut self, message: &[u8], report: &mut Report) -> Result<(), EngineError>;
+    fn read(&mut self, message: &[u8], report: &mut WorkerReport) -> Result<(), EngineError>;
 
     /// The end that an error stands for, if it is the model's doing and not the engine's.
-    fn excuse(&self, _error: &EngineError) -> Option<End> {
+    fn excuse(&self, _error: &EngineError) -> Option<ReportedEnd> {
         None
     }
 }
 
 /// What an engine has reported of a generation.
 #[derive(Debug, Default)]
-pub(crate) struct Report {
+pub(crate) struct WorkerReport {
     /// Their top logprobs are in any order, and may be more than were asked for.
     pub(crate) tokens: Vec<Token>,
     pub(crate) cached_tokens: Option<u32>,
-    pub(crate) end: Option<End>,
+    pub(crate) end: Option<ReportedEnd>,
 }
 
-impl Report {
+impl WorkerReport {
     /// Adds tokens, with logprobs for as many as there are.
     fn add(&mut self, ids: &[u32], logprobs: impl IntoIterator<Item = Logprobs>) {
         let mut logprobs = logprobs.into_iter();
@@ -113,13 +113,13 @@ impl Report {
 
 /// How an engine says that it ended.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum End {
+pub(crate) enum ReportedEnd {
     /// At this id, if it says which. The id may or may not have been among the tokens.
     Stop(Option<u32>),
     Length,
 }
 
-impl End {
+impl ReportedEnd {
     /// The end for any engine's finish reason.
     fn named(reason: &str, stop_id: Option<u32>) -> Result<Self, EngineError> {
         match reason {

@@ -10,7 +10,8 @@ use tokio::runtime::Handle;
 use tokio::time::{Duration, timeout};
 
 use super::{
-    Description, End, Protocol, Reader, Reply, Report, as_map, finite, models, request_id, stop_id,
+    MessageReader, Protocol, ReportedEnd, WorkerDescription, WorkerReply, WorkerReport, as_map,
+    finite, models, request_id, stop_id,
 };
 use crate::transport::{Http, error_from_json, error_from_status, unreadable};
 use crate::{EngineError, Request};
@@ -33,7 +34,7 @@ impl Protocol for Sglang {
         self.http.check_health().await
     }
 
-    async fn describe(&self, sample: &[u32]) -> Result<Description, EngineError> {
+    async fn describe(&self, sample: &[u32]) -> Result<WorkerDescription, EngineError> {
         #[derive(Deserialize)]
         struct ServerInfo {
             /// Less than the model's context where the KV cache is smaller.
@@ -45,23 +46,23 @@ impl Protocol for Sglang {
             None => models::base_model(&self.http).await?.max_model_len,
         };
         let sample_text = models::detokenize(&self.http, sample).await;
-        Ok(Description {
+        Ok(WorkerDescription {
             context_length,
             vocabulary_size: None,
             sample_text,
         })
     }
 
-    fn generate(&self, request: &Request) -> Result<Reply, EngineError> {
+    fn generate(&self, request: &Request) -> Result<WorkerReply, EngineError> {
         let rid = request_id();
         let messages = self.http.stream(
             "/generate",
-            &Generate::new(&rid, request),
+            &SglangRequest::new(&rid, request),
             request.trace.as_ref(),
         );
-        Ok(Reply {
+        Ok(WorkerReply {
             messages,
-            reader: Box::new(EventReader {
+            reader: Box::new(SglangReader {
                 running: Some((self.http.clone(), rid)),
                 seen: 0,
             }),
@@ -70,7 +71,7 @@ impl Protocol for Sglang {
 }
 
 #[derive(Serialize)]
-struct Generate<'a> {
+struct SglangRequest<'a> {
     rid: &'a str,
     input_ids: &'a [u32],
     stream: bool,
@@ -78,11 +79,11 @@ struct Generate<'a> {
     top_logprobs_num: u32,
     #[serde(skip_serializing_if = "Option::is_none")]
     cache_salt: Option<String>,
-    sampling_params: SamplingParams<'a>,
+    sampling_params: SglangSampling<'a>,
 }
 
 #[derive(Serialize)]
-struct SamplingParams<'a> {
+struct SglangSampling<'a> {
     max_new_tokens: u32,
     min_new_tokens: u32,
     temperature: f32,
@@ -102,7 +103,7 @@ struct SamplingParams<'a> {
     structural_tag: Option<&'a str>,
 }
 
-impl<'a> Generate<'a> {
+impl<'a> SglangRequest<'a> {
     fn new(
         rid: &'a str,
         Request {
@@ -121,7 +122,7 @@ impl<'a> Generate<'a> {
             return_logprob: sampling.logprobs.is_some(),
             top_logprobs_num: sampling.logprobs.unwrap_or(0),
             cache_salt: cache_salt.map(|salt| salt.to_string()),
-            sampling_params: SamplingParams {
+            sampling_params: SglangSampling {
                 max_new_tokens: *max_tokens,
                 min_new_tokens: sampling.min_tokens,
                 temperature: sampling.temperature,
@@ -147,15 +148,15 @@ impl<'a> Generate<'a> {
 
 /// An event holds either the new ids or all so far, by a launch flag. Both end with the new ones, and give the total.
 #[derive(Default)]
-pub(super) struct EventReader {
+pub(super) struct SglangReader {
     /// The server and the request's id there, until it is through with the request.
     running: Option<(Http, String)>,
     seen: usize,
 }
 
-impl Reader for EventReader {
-    fn read(&mut self, message: &[u8], report: &mut Report) -> Result<(), EngineError> {
-        let Event {
+impl MessageReader for SglangReader {
+    fn read(&mut self, message: &[u8], report: &mut WorkerReport) -> Result<(), EngineError> {
+        let SglangEvent {
             output_ids,
             meta_info: meta,
             error,
@@ -166,7 +167,7 @@ impl Reader for EventReader {
         if let Some(error) = &error {
             return Err(error_from_json(None, error));
         }
-        let end = meta.finish_reason.map(FinishReason::end).transpose()?;
+        let end = meta.finish_reason.map(SglangFinish::end).transpose()?;
         let ids = output_ids.unwrap_or_default();
         let new = self.count_new(ids.len(), meta.completion_tokens, end)?;
 
@@ -192,20 +193,22 @@ impl Reader for EventReader {
     }
 }
 
-impl EventReader {
+impl SglangReader {
     /// How many of the ids in an event are new.
     fn count_new(
         &mut self,
         given: usize,
         total: Option<usize>,
-        end: Option<End>,
+        end: Option<ReportedEnd>,
     ) -> Result<usize, EngineError> {
         let adds_up = |total| given == total || self.seen + given == total;
         let total = match total {
             None => self.seen + given,
             // The id that stopped the output was counted, but not sent.
             Some(total @ 1..)
-                if matches!(end, Some(End::Stop(_))) && !adds_up(total) && adds_up(total - 1) =>
+                if matches!(end, Some(ReportedEnd::Stop(_)))
+                    && !adds_up(total)
+                    && adds_up(total - 1) =>
             {
                 total - 1
             }
@@ -217,7 +220,7 @@ impl EventReader {
     }
 }
 
-impl Drop for EventReader {
+impl Drop for SglangReader {
     /// SGLang goes on generating for two seconds after a disconnect.
     fn drop(&mut self) {
         if let (Some((http, rid)), Ok(runtime)) = (self.running.take(), Handle::try_current()) {
@@ -232,7 +235,7 @@ fn last<T>(items: &[T], count: usize) -> &[T] {
 }
 
 #[derive(Deserialize)]
-struct Event {
+struct SglangEvent {
     output_ids: Option<Vec<u32>>,
     #[serde(default)]
     meta_info: MetaInfo,
@@ -243,16 +246,16 @@ struct Event {
 struct MetaInfo {
     completion_tokens: Option<usize>,
     cached_tokens: Option<u32>,
-    finish_reason: Option<FinishReason>,
-    output_token_logprobs: Option<Vec<Logprob>>,
-    output_top_logprobs: Option<Vec<Option<Vec<Logprob>>>>,
+    finish_reason: Option<SglangFinish>,
+    output_token_logprobs: Option<Vec<SglangLogprob>>,
+    output_top_logprobs: Option<Vec<Option<Vec<SglangLogprob>>>>,
 }
 
 /// A logprob, its token's id, and the token's text.
-type Logprob = (Option<f32>, u32, IgnoredAny);
+type SglangLogprob = (Option<f32>, u32, IgnoredAny);
 
 #[derive(Deserialize)]
-struct FinishReason {
+struct SglangFinish {
     r#type: String,
     #[serde(default)]
     matched: Value,
@@ -260,13 +263,13 @@ struct FinishReason {
     status_code: Option<u16>,
 }
 
-impl FinishReason {
-    fn end(self) -> Result<End, EngineError> {
+impl SglangFinish {
+    fn end(self) -> Result<ReportedEnd, EngineError> {
         match self.message {
             Some(message) if self.r#type == "abort" => {
                 Err(error_from_status(self.status_code.unwrap_or(500), &message))
             }
-            _ => End::named(&self.r#type, stop_id(&self.matched)),
+            _ => ReportedEnd::named(&self.r#type, stop_id(&self.matched)),
         }
     }
 }

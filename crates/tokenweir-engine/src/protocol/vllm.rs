@@ -10,14 +10,15 @@ use serde_json::Value;
 use tokenweir_types::Logprobs;
 
 use super::{
-    Description, End, Protocol, Reader, Reply, Report, as_map, finite, models, request_id, stop_id,
+    MessageReader, Protocol, ReportedEnd, WorkerDescription, WorkerReply, WorkerReport, as_map,
+    finite, models, request_id, stop_id,
 };
-use crate::transport::{Http, Messages, deferred, error_from_json, unreadable};
+use crate::transport::{Http, MessageStream, deferred, error_from_json, unreadable};
 use crate::{EngineError, Request};
 
-pub(super) struct Vllm(Arc<Server>);
+pub(super) struct Vllm(Arc<VllmServer>);
 
-struct Server {
+struct VllmServer {
     http: Http,
     /// It was started without `--enable-scale-out`.
     is_stock: AtomicBool,
@@ -26,7 +27,7 @@ struct Server {
 
 impl Vllm {
     pub(super) fn new(http: Http) -> Self {
-        Self(Arc::new(Server {
+        Self(Arc::new(VllmServer {
             http,
             is_stock: false.into(),
             model: None.into(),
@@ -40,39 +41,39 @@ impl Protocol for Vllm {
         self.0.http.check_health().await
     }
 
-    async fn describe(&self, sample: &[u32]) -> Result<Description, EngineError> {
+    async fn describe(&self, sample: &[u32]) -> Result<WorkerDescription, EngineError> {
         let model = models::base_model(&self.0.http).await?;
         // It may have come back with other flags.
         self.0.is_stock.store(false, Ordering::Relaxed);
         *self.0.model.lock().unwrap() = model.id;
         let sample_text = models::detokenize(&self.0.http, sample).await;
-        Ok(Description {
+        Ok(WorkerDescription {
             context_length: model.max_model_len,
             vocabulary_size: None,
             sample_text,
         })
     }
 
-    fn generate(&self, request: &Request) -> Result<Reply, EngineError> {
-        Ok(Reply {
+    fn generate(&self, request: &Request) -> Result<WorkerReply, EngineError> {
+        Ok(WorkerReply {
             messages: deferred(self.0.clone().stream(request.clone())),
-            reader: Box::new(EventReader),
+            reader: Box::new(VllmReader),
         })
     }
 }
 
-impl Server {
-    async fn stream(self: Arc<Self>, request: Request) -> Result<Messages, EngineError> {
+impl VllmServer {
+    async fn stream(self: Arc<Self>, request: Request) -> Result<MessageStream, EngineError> {
         let trace = request.trace.as_ref();
         if !self.is_stock.load(Ordering::Relaxed) {
-            let body = Generate {
+            let body = VllmRequest {
                 token_ids: &request.prompt,
                 reasoning_ended: request.grammar.is_some().then_some(true),
-                sampling_params: SamplingParams {
+                sampling_params: VllmSampling {
                     detokenize: Some(false),
-                    ..SamplingParams::new(&request)
+                    ..VllmSampling::new(&request)
                 },
-                common: Common::new(&request),
+                common: CommonFields::new(&request),
             };
             let answer = self
                 .http
@@ -83,13 +84,13 @@ impl Server {
             }
             self.is_stock.store(true, Ordering::Relaxed);
         }
-        let body = Completion {
+        let body = CompletionsRequest {
             model: self.model.lock().unwrap().clone(),
             prompt: &request.prompt,
             return_token_ids: true,
             return_tokens_as_token_ids: true,
-            sampling_params: SamplingParams::new(&request),
-            common: Common::new(&request),
+            sampling_params: VllmSampling::new(&request),
+            common: CommonFields::new(&request),
         };
         self.http
             .post("/v1/completions", &body, trace)
@@ -100,32 +101,32 @@ impl Server {
 }
 
 #[derive(Serialize)]
-struct Generate<'a> {
+struct VllmRequest<'a> {
     token_ids: &'a [u32],
     /// A server with a reasoning parser would else hold a grammar back, though ours covers the reasoning too.
     #[serde(skip_serializing_if = "Option::is_none")]
     reasoning_ended: Option<bool>,
-    sampling_params: SamplingParams<'a>,
+    sampling_params: VllmSampling<'a>,
     #[serde(flatten)]
-    common: Common,
+    common: CommonFields,
 }
 
 #[derive(Serialize)]
-struct Completion<'a> {
+struct CompletionsRequest<'a> {
     #[serde(skip_serializing_if = "Option::is_none")]
     model: Option<String>,
     prompt: &'a [u32],
     return_token_ids: bool,
     return_tokens_as_token_ids: bool,
     #[serde(flatten)]
-    sampling_params: SamplingParams<'a>,
+    sampling_params: VllmSampling<'a>,
     #[serde(flatten)]
-    common: Common,
+    common: CommonFields,
 }
 
 /// What both routes take in the same place.
 #[derive(Serialize)]
-struct Common {
+struct CommonFields {
     request_id: String,
     stream: bool,
     stream_options: Value,
@@ -133,7 +134,7 @@ struct Common {
     cache_salt: Option<String>,
 }
 
-impl Common {
+impl CommonFields {
     fn new(request: &Request) -> Self {
         Self {
             request_id: request_id(),
@@ -145,7 +146,7 @@ impl Common {
 }
 
 #[derive(Serialize)]
-struct SamplingParams<'a> {
+struct VllmSampling<'a> {
     max_tokens: u32,
     min_tokens: u32,
     temperature: f32,
@@ -174,7 +175,7 @@ struct StructuredOutputs<'a> {
     structural_tag: &'a str,
 }
 
-impl<'a> SamplingParams<'a> {
+impl<'a> VllmSampling<'a> {
     fn new(
         Request {
             max_tokens,
@@ -207,11 +208,11 @@ impl<'a> SamplingParams<'a> {
 }
 
 /// The two routes' events differ only in their logprobs.
-pub(super) struct EventReader;
+pub(super) struct VllmReader;
 
-impl Reader for EventReader {
-    fn read(&mut self, message: &[u8], report: &mut Report) -> Result<(), EngineError> {
-        let event: Event<'_> = serde_json::from_slice(message).map_err(unreadable)?;
+impl MessageReader for VllmReader {
+    fn read(&mut self, message: &[u8], report: &mut WorkerReport) -> Result<(), EngineError> {
+        let event: VllmEvent<'_> = serde_json::from_slice(message).map_err(unreadable)?;
         if let Some(error) = &event.error {
             return Err(error_from_json(None, error));
         }
@@ -226,7 +227,7 @@ impl Reader for EventReader {
                 .flat_map(|logprobs| logprobs.by_token());
             report.add(&choice.token_ids.unwrap_or_default(), logprobs);
             if let Some(reason) = choice.finish_reason {
-                report.end = Some(End::named(&reason, stop_id(&choice.stop_reason))?);
+                report.end = Some(ReportedEnd::named(&reason, stop_id(&choice.stop_reason))?);
             }
         }
         Ok(())
@@ -234,15 +235,15 @@ impl Reader for EventReader {
 }
 
 #[derive(Deserialize)]
-struct Event<'a> {
+struct VllmEvent<'a> {
     #[serde(default, borrow)]
-    choices: Vec<Choice<'a>>,
-    usage: Option<Usage>,
+    choices: Vec<VllmChoice<'a>>,
+    usage: Option<VllmUsage>,
     error: Option<Value>,
 }
 
 #[derive(Deserialize)]
-struct Choice<'a> {
+struct VllmChoice<'a> {
     token_ids: Option<Vec<u32>>,
     #[serde(borrow)]
     logprobs: Option<Box<ChoiceLogprobs<'a>>>,
@@ -252,7 +253,7 @@ struct Choice<'a> {
 }
 
 #[derive(Deserialize)]
-struct Usage {
+struct VllmUsage {
     prompt_tokens_details: Option<PromptTokensDetails>,
 }
 
@@ -264,7 +265,7 @@ struct PromptTokensDetails {
 /// `generate` fills `content`, and `completions` the other two.
 #[derive(Deserialize)]
 struct ChoiceLogprobs<'a> {
-    content: Option<Vec<Position>>,
+    content: Option<Vec<VllmPosition>>,
     #[serde(default)]
     token_logprobs: Vec<Option<f32>>,
     #[serde(borrow)]
@@ -275,13 +276,13 @@ struct ChoiceLogprobs<'a> {
 type ByName<'a> = BTreeMap<&'a str, Option<f32>>;
 
 #[derive(Deserialize)]
-struct Position {
+struct VllmPosition {
     logprob: Option<f32>,
-    top_logprobs: Option<Vec<Candidate>>,
+    top_logprobs: Option<Vec<VllmTopLogprob>>,
 }
 
 #[derive(Deserialize)]
-struct Candidate {
+struct VllmTopLogprob {
     token_id: u32,
     logprob: Option<f32>,
 }

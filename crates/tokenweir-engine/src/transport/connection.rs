@@ -67,7 +67,7 @@ impl Connections {
     pub(super) async fn send(
         self: &Arc<Self>,
         request: Request<Full<Bytes>>,
-    ) -> Result<Response<Body>, EngineError> {
+    ) -> Result<Response<ResponseBody>, EngineError> {
         // The server may close an idle connection just as it is taken, which says nothing about the server.
         if let Some(connection) = self.take_idle()
             && let Ok(response) = self.send_on(connection, request.clone()).await
@@ -111,12 +111,12 @@ impl Connections {
         self: &Arc<Self>,
         mut connection: Box<Connection>,
         request: Request<Full<Bytes>>,
-    ) -> hyper::Result<Response<Body>> {
+    ) -> hyper::Result<Response<ResponseBody>> {
         let mut response = pin!(connection.sender.send_request(request));
         let response =
             poll_fn(|context| connection.drive(context, |context| response.as_mut().poll(context)))
                 .await?;
-        Ok(response.map(|incoming| Body {
+        Ok(response.map(|incoming| ResponseBody {
             incoming,
             connection: Some(connection),
             home: self.clone(),
@@ -177,13 +177,13 @@ impl Wake for Relay {
 }
 
 /// A response's bytes. At their end the connection is kept for another request; a drop before that closes it.
-pub(super) struct Body {
+pub(super) struct ResponseBody {
     incoming: Incoming,
     connection: Option<Box<Connection>>,
     home: Arc<Connections>,
 }
 
-impl Stream for Body {
+impl Stream for ResponseBody {
     type Item = Result<Bytes, EngineError>;
 
     fn poll_next(self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<Option<Self::Item>> {

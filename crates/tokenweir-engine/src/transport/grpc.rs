@@ -15,7 +15,7 @@ use tonic::transport::{Channel, ClientTlsConfig, Endpoint};
 use tonic::{Code, Extensions, Status, Streaming};
 use tonic_prost::ProstEncoder;
 
-use super::{CONNECT_TIMEOUT, MAX_MESSAGE_BYTES, Messages, deferred, errors, with_trace};
+use super::{CONNECT_TIMEOUT, MAX_MESSAGE_BYTES, MessageStream, deferred, errors, with_trace};
 use crate::{EngineAddress, EngineError, TraceContext};
 
 /// The calls on a connection take one lock for each message, so many would keep the threads waiting on each other. It is
@@ -67,7 +67,7 @@ impl Grpc {
         method: &'static str,
         message: M,
         trace: Option<&TraceContext>,
-    ) -> Messages {
+    ) -> MessageStream {
         let (connection, request) = (self.connection(), self.request(message, trace));
         deferred(async move {
             let messages = call(&connection, method, request).await.map_err(error)?;

@@ -11,13 +11,13 @@ use hyper::{HeaderMap, Method, Request, Response, StatusCode};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
-use super::connection::{Body, Connections};
-use super::sse::Events;
-use super::{MAX_MESSAGE_BYTES, Messages, deferred, errors, with_trace};
+use super::connection::{Connections, ResponseBody};
+use super::sse::SseMessages;
+use super::{MAX_MESSAGE_BYTES, MessageStream, deferred, errors, with_trace};
 use crate::{EngineAddress, EngineError, TraceContext};
 
 /// A request that goes out at its first poll.
-type Call = BoxFuture<'static, Result<Answer, EngineError>>;
+type PendingResponse = BoxFuture<'static, Result<HttpResponse, EngineError>>;
 
 /// A client of one server. Its clones share their connections.
 #[derive(Clone)]
@@ -50,7 +50,7 @@ impl Http {
         path: &str,
         body: &impl Serialize,
         trace: Option<&TraceContext>,
-    ) -> Call {
+    ) -> PendingResponse {
         let body = serde_json::to_vec(body).expect("a request is plain data");
         self.send(Method::POST, path, body.into(), trace)
     }
@@ -61,21 +61,21 @@ impl Http {
         path: &str,
         body: &impl Serialize,
         trace: Option<&TraceContext>,
-    ) -> Messages {
-        deferred(self.post(path, body, trace).and_then(Answer::events))
+    ) -> MessageStream {
+        deferred(self.post(path, body, trace).and_then(HttpResponse::events))
     }
 
     /// Asks `/health`. A server that answers without having the route is alive too.
     pub(crate) async fn check_health(&self) -> Result<(), EngineError> {
-        let answer = self
+        let response = self
             .send(Method::GET, "/health", Bytes::new(), None)
             .await?;
-        let answer = if answer.lacks_route() {
-            answer
+        let response = if response.lacks_route() {
+            response
         } else {
-            answer.successful().await?
+            response.successful().await?
         };
-        answer.bytes().await.map(drop)
+        response.bytes().await.map(drop)
     }
 
     /// Gets a fact that we can do without: only a refused key is an error.
@@ -83,16 +83,22 @@ impl Http {
         &self,
         path: &str,
     ) -> Result<Option<T>, EngineError> {
-        let Ok(answer) = self.send(Method::GET, path, Bytes::new(), None).await else {
+        let Ok(response) = self.send(Method::GET, path, Bytes::new(), None).await else {
             return Ok(None);
         };
-        if answer.0.status() == StatusCode::UNAUTHORIZED {
-            return Err(answer.into_error().await);
+        if response.0.status() == StatusCode::UNAUTHORIZED {
+            return Err(response.into_error().await);
         }
-        Ok(answer.json().await.ok())
+        Ok(response.json().await.ok())
     }
 
-    fn send(&self, method: Method, path: &str, body: Bytes, trace: Option<&TraceContext>) -> Call {
+    fn send(
+        &self,
+        method: Method,
+        path: &str,
+        body: Bytes,
+        trace: Option<&TraceContext>,
+    ) -> PendingResponse {
         let mut request = Request::new(Full::new(body));
         *request.method_mut() = method;
         *request.uri_mut() = format!("{}{path}", self.prefix)
@@ -100,21 +106,21 @@ impl Http {
             .expect("two valid paths make a valid path");
         *request.headers_mut() = with_trace(&self.headers, trace);
         let connections = self.connections.clone();
-        Box::pin(async move { connections.send(request).await.map(Answer) })
+        Box::pin(async move { connections.send(request).await.map(HttpResponse) })
     }
 }
 
 /// A response whose body is still to be read.
-pub(crate) struct Answer(Response<Body>);
+pub(crate) struct HttpResponse(Response<ResponseBody>);
 
-impl Answer {
+impl HttpResponse {
     /// Whether the server does not have the route, or has it turned off.
     pub(crate) fn lacks_route(&self) -> bool {
         matches!(self.0.status().as_u16(), 403..=405 | 501)
     }
 
-    pub(crate) async fn events(self) -> Result<Messages, EngineError> {
-        Ok(Events::new(self.successful().await?.0.into_body()).boxed())
+    pub(crate) async fn events(self) -> Result<MessageStream, EngineError> {
+        Ok(SseMessages::new(self.successful().await?.0.into_body()).boxed())
     }
 
     pub(crate) async fn json<T: DeserializeOwned>(self) -> Result<T, EngineError> {

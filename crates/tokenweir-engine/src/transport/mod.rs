@@ -26,12 +26,12 @@ const MAX_MESSAGE_BYTES: usize = 32 << 20;
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(3);
 
 /// The messages of one reply. The request goes out at the first poll, and is cancelled on drop.
-pub(crate) type Messages = BoxStream<'static, Result<Bytes, EngineError>>;
+pub(crate) type MessageStream = BoxStream<'static, Result<Bytes, EngineError>>;
 
 /// The messages of a reply that has yet to begin.
 pub(crate) fn deferred(
-    reply: impl Future<Output = Result<Messages, EngineError>> + Send + 'static,
-) -> Messages {
+    reply: impl Future<Output = Result<MessageStream, EngineError>> + Send + 'static,
+) -> MessageStream {
     // In a box of its own, the future's memory is freed when the reply begins.
     reply.boxed().try_flatten_stream().boxed()
 }

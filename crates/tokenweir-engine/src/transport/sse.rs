@@ -11,13 +11,13 @@ use crate::EngineError;
 
 /// The `data:` lines of a body, each of which the engines fill with one message. A line is copied only if it is split
 /// between chunks.
-pub(crate) struct Events<B> {
+pub(crate) struct SseMessages<B> {
     body: B,
     chunk: Bytes,
     unfinished_line: BytesMut,
 }
 
-impl<B> Events<B> {
+impl<B> SseMessages<B> {
     pub(crate) fn new(body: B) -> Self {
         Self {
             body,
@@ -42,7 +42,7 @@ impl<B> Events<B> {
     }
 }
 
-impl<B: Stream<Item = Result<Bytes, EngineError>> + Unpin> Stream for Events<B> {
+impl<B: Stream<Item = Result<Bytes, EngineError>> + Unpin> Stream for SseMessages<B> {
     type Item = B::Item;
 
     fn poll_next(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<Option<Self::Item>> {
@@ -79,7 +79,7 @@ mod tests {
             b": ping\n\ndata: 1\n\nevent: x\r\ndata:22\r\n\r\ndata:\n\ndata: [DONE]\n\ndata: cut o";
         for size in 1..=body.len() {
             let chunks = stream::iter(body.chunks(size).map(|chunk| Ok(Bytes::from_static(chunk))));
-            let data: Vec<_> = Events::new(chunks).try_collect().await.unwrap();
+            let data: Vec<_> = SseMessages::new(chunks).try_collect().await.unwrap();
             assert_eq!(data, [" 1", "22\r"], "chunks of {size}");
         }
     }
@@ -88,7 +88,7 @@ mod tests {
     async fn an_endless_line_is_refused() {
         let chunks = stream::repeat(Ok(Bytes::from(vec![b'x'; 1 << 20])));
         assert_eq!(
-            Events::new(chunks).next().await,
+            SseMessages::new(chunks).next().await,
             Some(Err(errors::oversized()))
         );
     }

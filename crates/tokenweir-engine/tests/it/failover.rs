@@ -38,10 +38,10 @@ async fn workers(
     join_all(start).await
 }
 
-fn whole() -> Outcome {
-    Outcome {
+fn whole() -> FoldedSteps {
+    FoldedSteps {
         cached_tokens: Some(PROMPT.len() as u32),
-        ..Outcome::new(ANSWER, Finish::Stop)
+        ..FoldedSteps::new(ANSWER, Finish::Stop)
     }
 }
 
@@ -150,7 +150,11 @@ async fn a_killed_worker_is_replaced_mid_answer() {
             kill_after_the_emoji,
         )
         .await;
-        assert_eq!(outcome, Outcome::new(ANSWER, Finish::Stop), "{dialect:?}");
+        assert_eq!(
+            outcome,
+            FoldedSteps::new(ANSWER, Finish::Stop),
+            "{dialect:?}"
+        );
     })
     .await;
 }

@@ -104,7 +104,7 @@ pub(crate) fn request(prompt: &str) -> Request {
 
 /// All that a client can learn from a generation, however it was cut into steps.
 #[derive(Clone, Debug, Default, PartialEq)]
-pub(crate) struct Outcome {
+pub(crate) struct FoldedSteps {
     /// With the ending id's text.
     pub(crate) text: String,
     pub(crate) count: usize,
@@ -115,7 +115,7 @@ pub(crate) struct Outcome {
     pub(crate) error: Option<EngineError>,
 }
 
-impl Outcome {
+impl FoldedSteps {
     pub(crate) fn new(text: &str, finish: Finish) -> Self {
         let count = ids(text).len();
         Self {
@@ -128,7 +128,7 @@ impl Outcome {
     }
 }
 
-pub(crate) async fn run(pool: &Pool, request: Request) -> Result<Outcome, EngineError> {
+pub(crate) async fn run(pool: &Pool, request: Request) -> Result<FoldedSteps, EngineError> {
     Ok(fold(pool.generate(request).await?, &VOCABULARY, |_| {}).await)
 }
 
@@ -137,8 +137,8 @@ pub(crate) async fn fold(
     mut steps: Generation,
     vocabulary: &Vocabulary,
     mut watch: impl FnMut(&str),
-) -> Outcome {
-    let (mut outcome, mut bytes) = (Outcome::default(), Vec::new());
+) -> FoldedSteps {
+    let (mut outcome, mut bytes) = (FoldedSteps::default(), Vec::new());
     while let Some(step) = steps.next().await {
         assert!(
             outcome.finish.is_none() && outcome.error.is_none(),

@@ -14,7 +14,7 @@ use tokio::net::TcpStream;
 use tokio::process::{Child, Command};
 use tokio::time::sleep;
 
-use crate::fixture::{Outcome, eventually, fold, states};
+use crate::fixture::{FoldedSteps, eventually, fold, states};
 
 const SCRIPT: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../../.ci/llama-server");
 const END_OF_TEXT: u32 = 100_257;
@@ -22,13 +22,13 @@ const END_OF_TEXT: u32 = 100_257;
 /// A pattern that any model continues, with a character of three tokens in it.
 const PATTERN: &str = "a🦩a🦩a🦩a🦩a";
 
-struct Rig {
+struct LlamaServers {
     tokenizer: Tokenizer,
     servers: [(u16, Child); 2],
     pool: Pool,
 }
 
-impl Rig {
+impl LlamaServers {
     async fn start() -> Self {
         assert!(
             Command::new(SCRIPT)
@@ -85,7 +85,7 @@ impl Rig {
         )
     }
 
-    async fn run(&self, request: Request) -> Outcome {
+    async fn run(&self, request: Request) -> FoldedSteps {
         fold(
             self.pool.generate(request).await.unwrap(),
             self.tokenizer.vocabulary(),
@@ -121,7 +121,7 @@ impl Rig {
 #[tokio::test]
 #[ignore = "installs and runs llama.cpp"]
 async fn real_workers_generate_abort_and_take_over() {
-    let mut rig = Rig::start().await;
+    let mut rig = LlamaServers::start().await;
     assert_eq!(rig.pool.context_length(), Some(8192));
     lost_ids_logprobs_and_cache(&rig).await;
     endings(&rig).await;
@@ -129,7 +129,7 @@ async fn real_workers_generate_abort_and_take_over() {
     death_after_an_emoji(&mut rig).await;
 }
 
-async fn lost_ids_logprobs_and_cache(rig: &Rig) {
+async fn lost_ids_logprobs_and_cache(rig: &LlamaServers) {
     let mut request = rig.greedy(4);
     request.sampling.logprobs = Some(2);
     let outcome = rig.run(request).await;
@@ -156,7 +156,7 @@ async fn lost_ids_logprobs_and_cache(rig: &Rig) {
     );
 }
 
-async fn endings(rig: &Rig) {
+async fn endings(rig: &LlamaServers) {
     let mut at_stop_id = rig.greedy(50);
     at_stop_id.sampling.stop_token_ids = rig.tokenizer.encode("a").unwrap();
     let outcome = rig.run(at_stop_id).await;
@@ -184,7 +184,7 @@ async fn endings(rig: &Rig) {
     ));
 }
 
-async fn abort(rig: &Rig) {
+async fn abort(rig: &LlamaServers) {
     let mut endless = rig.greedy(8000);
     endless.sampling.ignore_eos = true;
     let mut generation = rig.pool.generate(endless).await.unwrap();
@@ -201,7 +201,7 @@ async fn abort(rig: &Rig) {
     panic!("the slot was not freed");
 }
 
-async fn death_after_an_emoji(rig: &mut Rig) {
+async fn death_after_an_emoji(rig: &mut LlamaServers) {
     let generation = rig.pool.generate(rig.greedy(12)).await.unwrap();
     let worker = rig.busy_worker();
     let kill = |text: &str| {

@@ -1,6 +1,7 @@
-//! The pool against stand-ins for every protocol, and against a real `llama-server`.
+//! The pool against mocks for every protocol, and against a real `llama-server`.
 
 mod access;
+mod continuation;
 mod failover;
 mod fixture;
 mod llama_server;

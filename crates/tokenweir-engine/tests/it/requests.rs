@@ -153,7 +153,7 @@ async fn a_well_formed_trace_is_passed_on() {
 /// Has both sides of an exchange judged by the engines' own classes.
 #[tokio::test]
 #[ignore = "needs ENGINE_SCHEMAS_PYTHON; see .ci/check_engine_schemas.py"]
-async fn requests_and_stand_ins_fit_the_engines_own_schemas() {
+async fn requests_and_mocks_fit_the_engines_own_schemas() {
     let mut exchanges = Vec::new();
     for dialect in Dialect::ALL
         .into_iter()

@@ -82,7 +82,7 @@ async fn a_connection_serves_one_generation_after_another() {
 
 #[tokio::test]
 async fn grpc_streams_are_not_limited_to_one_connection() {
-    // The stand-in, like most HTTP/2 servers, limits a connection: to 200 streams.
+    // The mock, like most HTTP/2 servers, limits a connection: to 200 streams.
     let engine = hanging(Dialect::Trtllm, 1).await;
     let pool = pool([&engine]).await;
     let open = try_join_all((0..500).map(|_| pool.generate(request(PROMPT))))

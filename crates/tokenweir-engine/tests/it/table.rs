@@ -11,16 +11,20 @@ use tokenweir_types::Logprobs;
 
 use crate::fixture::*;
 
-struct Case {
+struct TableRow {
     name: &'static str,
     request: Request,
     script: Script,
     /// Of an error, only the variant must match, and the text must be part of the real one.
-    expected: Result<Outcome, EngineError>,
+    expected: Result<FoldedSteps, EngineError>,
 }
 
-fn case(name: &'static str, script: Script, expected: Result<Outcome, EngineError>) -> Case {
-    Case {
+fn case(
+    name: &'static str,
+    script: Script,
+    expected: Result<FoldedSteps, EngineError>,
+) -> TableRow {
+    TableRow {
         name,
         request: request(PROMPT),
         script,
@@ -28,7 +32,7 @@ fn case(name: &'static str, script: Script, expected: Result<Outcome, EngineErro
     }
 }
 
-impl Case {
+impl TableRow {
     fn asking(mut self, change: impl FnOnce(&mut Request)) -> Self {
         change(&mut self.request);
         self
@@ -39,9 +43,9 @@ fn says(text: &str) -> Script {
     Script::new(ids(text))
 }
 
-fn generations() -> Vec<Case> {
-    let stops = |text| Ok(Outcome::new(text, Stop));
-    let is_cut = |text| Ok(Outcome::new(text, Length));
+fn generations() -> Vec<TableRow> {
+    let stops = |text| Ok(FoldedSteps::new(text, Stop));
+    let is_cut = |text| Ok(FoldedSteps::new(text, Length));
     let without_end_id = |script| Script {
         sends_end_id: false,
         ..script
@@ -51,9 +55,9 @@ fn generations() -> Vec<Case> {
             logprob: logprob(id),
             top: top_logprobs(top).collect(),
         };
-        Ok(Outcome {
+        Ok(FoldedSteps {
             logprobs: ids(text).into_iter().map(position).collect(),
-            ..Outcome::new(text, Stop)
+            ..FoldedSteps::new(text, Stop)
         })
     };
     vec![
@@ -139,9 +143,9 @@ fn generations() -> Vec<Case> {
                 cached_tokens: 8,
                 ..says("f<call>g")
             },
-            Ok(Outcome {
+            Ok(FoldedSteps {
                 cached_tokens: Some(8),
-                ..Outcome::new("f<call>", Stop)
+                ..FoldedSteps::new("f<call>", Stop)
             }),
         ),
         case(
@@ -162,14 +166,14 @@ fn generations() -> Vec<Case> {
     ]
 }
 
-fn faults() -> Vec<Case> {
+fn faults() -> Vec<TableRow> {
     let fails = |after, fault| says("Hello<eos>").failing(after, fault);
     let breaks_off = |why: &str| {
-        Ok(Outcome {
+        Ok(FoldedSteps {
             text: "Hel".into(),
             count: 3,
             error: Some(Failed(why.into())),
-            ..Outcome::default()
+            ..FoldedSteps::default()
         })
     };
     vec![
@@ -226,12 +230,12 @@ fn is_like(actual: &EngineError, expected: &EngineError) -> bool {
 
 async fn check(
     dialect: Dialect,
-    Case {
+    TableRow {
         name,
         request,
         script,
         expected,
-    }: Case,
+    }: TableRow,
 ) {
     let hangs = matches!(script.fault, Some((_, Fault::Hang)));
     let engine = StandIn::start(config(dialect), move |_| script.clone()).await;
@@ -245,12 +249,12 @@ async fn check(
     match (&mut actual, &expected) {
         (Err(error), Err(like)) if is_like(error, like) => *error = like.clone(),
         (
-            Ok(Outcome {
+            Ok(FoldedSteps {
                 error: Some(error),
                 cached_tokens,
                 ..
             }),
-            Ok(Outcome {
+            Ok(FoldedSteps {
                 error: Some(like), ..
             }),
         ) if is_like(error, like) => {
@@ -294,9 +298,9 @@ async fn output_that_llama_cpp_cannot_parse_is_cut_off_and_no_error() {
             after,
             Fault::Error(500, "Failed to parse input at pos 2: ?"),
         );
-        let expected = Outcome {
+        let expected = FoldedSteps {
             cached_tokens,
-            ..Outcome::new(text, Length)
+            ..FoldedSteps::new(text, Length)
         };
         check(Dialect::LlamaCpp, case("not UTF-8", script, Ok(expected))).await;
     }

@@ -20,15 +20,15 @@ use hyper::body::Frame;
 use prost::Message as _;
 
 use self::messages::*;
-use crate::play::{Beat, End, Message, Writer, respond};
-use crate::server::{Routes, Shared};
+use crate::play::{Beat, ReplyWriter, ScriptEnd, WireMessage, respond};
+use crate::server::{MockState, Routes};
 use crate::{Asked, Exchange, logprob, top_logprobs};
 
 /// A flag for compression, and a length.
 const FRAME_HEADER_BYTES: usize = 5;
 
 pub(crate) fn routes() -> (Routes, Routes) {
-    let health = async |State(shared): State<Arc<Shared>>| {
+    let health = async |State(shared): State<Arc<MockState>>| {
         let status = if shared.is_healthy.load(SeqCst) {
             "OK"
         } else {
@@ -38,9 +38,9 @@ pub(crate) fn routes() -> (Routes, Routes) {
             status: status.into(),
         })
     };
-    let model_info = async |State(shared): State<Arc<Shared>>| {
+    let model_info = async |State(shared): State<Arc<MockState>>| {
         unary(&GetModelInfoResponse {
-            model_id: "stand-in".into(),
+            model_id: "mock".into(),
             max_input_len: 1024,
             max_seq_len: shared.config.context_length as i32,
             vocab_size: shared.config.vocabulary.len() as i32,
@@ -55,7 +55,11 @@ pub(crate) fn routes() -> (Routes, Routes) {
     )
 }
 
-async fn generate(State(shared): State<Arc<Shared>>, headers: HeaderMap, body: Bytes) -> Response {
+async fn generate(
+    State(shared): State<Arc<MockState>>,
+    headers: HeaderMap,
+    body: Bytes,
+) -> Response {
     let body = &body[FRAME_HEADER_BYTES..];
     let request = GenerateRequest::decode(body).expect("a GenerateRequest");
     let sampling = request.sampling_config.unwrap_or_default();
@@ -90,19 +94,19 @@ async fn generate(State(shared): State<Arc<Shared>>, headers: HeaderMap, body: B
             sampling.repetition_penalty,
         ],
     };
-    respond(shared, Exchange::new(asked, headers, body), Trtllm)
+    respond(shared, Exchange::new(asked, headers, body), TrtllmWriter)
 }
 
-struct Trtllm;
+struct TrtllmWriter;
 
-impl Writer for Trtllm {
+impl ReplyWriter for TrtllmWriter {
     const IS_GRPC: bool = true;
     const TOO_LONG: &'static str =
         "The sum of prompt length and query length should not exceed max_num_tokens";
 
-    fn write(&mut self, beat: &Beat<'_>) -> Vec<Message> {
+    fn write(&mut self, beat: &Beat<'_>) -> Vec<WireMessage> {
         let response = |chunk, complete| {
-            Message::Protobuf(
+            WireMessage::Protobuf(
                 GenerateResponse {
                     request_id: beat.asked.request_id.clone(),
                     chunk,
@@ -123,10 +127,10 @@ impl Writer for Trtllm {
         let mut messages = vec![response(Some(chunk), None)];
         if let Some(end) = beat.end {
             let (finish_reason, matched_token_id) = match end {
-                End::Eos(_) => ("stop", None),
-                End::StopId(id) => ("stop", Some(id)),
-                End::Length => ("length", None),
-                End::Abort => ("cancelled", None),
+                ScriptEnd::Eos(_) => ("stop", None),
+                ScriptEnd::StopId(id) => ("stop", Some(id)),
+                ScriptEnd::Length => ("length", None),
+                ScriptEnd::Abort => ("cancelled", None),
             };
             let complete = GenerateComplete {
                 output_token_ids: beat.ids.to_vec(),
@@ -139,20 +143,20 @@ impl Writer for Trtllm {
             };
             messages.extend([
                 response(None, Some(complete)),
-                Message::Trailers(trailers(0, "")),
+                WireMessage::Trailers(trailers(0, "")),
             ]);
         }
         messages
     }
 
-    fn error(&self, status: u16, message: &str) -> Message {
+    fn error(&self, status: u16, message: &str) -> WireMessage {
         let (invalid_argument, internal, unavailable) = (3, 13, 14);
         let code = match status {
             400 if message != Self::TOO_LONG => invalid_argument,
             503 => unavailable,
             _ => internal,
         };
-        Message::Trailers(trailers(code, message))
+        WireMessage::Trailers(trailers(code, message))
     }
 }
 

@@ -12,7 +12,10 @@ use self::messages::{
     GenerateRequest, GenerateResponse, GetModelInfoResponse, GuidedDecodingParams,
     HealthCheckResponse, OutputConfig, SamplingConfig, TokenLogprob, TokenizedInput,
 };
-use super::{Description, End, Protocol, Reader, Reply, Report, finite, request_id};
+use super::{
+    MessageReader, Protocol, ReportedEnd, WorkerDescription, WorkerReply, WorkerReport, finite,
+    request_id,
+};
 use crate::transport::{Grpc, unreadable};
 use crate::{EngineError, Request};
 
@@ -60,7 +63,7 @@ impl Protocol for Trtllm {
         }
     }
 
-    async fn describe(&self, _sample: &[u32]) -> Result<Description, EngineError> {
+    async fn describe(&self, _sample: &[u32]) -> Result<WorkerDescription, EngineError> {
         let info = self.grpc.ask("/trtllm.TrtllmService/GetModelInfo").await;
         let info: GetModelInfoResponse = info.ok().flatten().unwrap_or_default();
         let known = |value: i32| u32::try_from(value).ok().filter(|&value| value > 0);
@@ -69,14 +72,14 @@ impl Protocol for Trtllm {
             self.vocabulary_size.store(size, Ordering::Relaxed);
         }
         let context_length = known(info.max_seq_len).or(known(info.max_input_len));
-        Ok(Description {
+        Ok(WorkerDescription {
             context_length,
             vocabulary_size,
             sample_text: None,
         })
     }
 
-    fn generate(&self, request: &Request) -> Result<Reply, EngineError> {
+    fn generate(&self, request: &Request) -> Result<WorkerReply, EngineError> {
         let Request {
             prompt,
             max_tokens,
@@ -111,9 +114,9 @@ impl Protocol for Trtllm {
         let messages = self
             .grpc
             .stream("/trtllm.TrtllmService/Generate", request, trace.as_ref());
-        Ok(Reply {
+        Ok(WorkerReply {
             messages,
-            reader: Box::<ResponseReader>::default(),
+            reader: Box::<TrtllmReader>::default(),
         })
     }
 
@@ -139,13 +142,13 @@ fn sampling_config(sampling: &Sampling) -> SamplingConfig {
 }
 
 #[derive(Default)]
-pub(super) struct ResponseReader {
+pub(super) struct TrtllmReader {
     response: GenerateResponse,
     seen: usize,
 }
 
-impl Reader for ResponseReader {
-    fn read(&mut self, message: &[u8], report: &mut Report) -> Result<(), EngineError> {
+impl MessageReader for TrtllmReader {
+    fn read(&mut self, message: &[u8], report: &mut WorkerReport) -> Result<(), EngineError> {
         self.response.clear();
         self.response.merge(message).map_err(unreadable)?;
         let GenerateResponse { chunk, complete } = &self.response;
@@ -155,7 +158,7 @@ impl Reader for ResponseReader {
             report.cached_tokens = Some(chunk.cached_tokens);
         }
         if let Some(complete) = complete {
-            let end = End::named(&complete.finish_reason, complete.matched_token_id)?;
+            let end = ReportedEnd::named(&complete.finish_reason, complete.matched_token_id)?;
             // It repeats the whole output, which may go beyond the chunks.
             let unseen = complete
                 .output_token_ids

@@ -9,17 +9,17 @@ use futures_util::Stream;
 use tracing::Span;
 
 use super::Roster;
-use super::leg::{Leg, Status};
-use super::progress::Progress;
+use super::attempt::{Attempt, AttemptStatus};
+use super::collector::StepCollector;
 use crate::{EngineError, Generation, Request, Step};
 
 /// A request that this many workers fail at the same token may be what breaks them, so no more get it.
 const MAX_FAILURES_IN_PLACE: u32 = 3;
 
-pub(super) struct Run {
+pub(super) struct Failover {
     roster: Arc<Roster>,
-    progress: Progress,
-    leg: Option<Leg>,
+    collector: StepCollector,
+    attempt: Option<Attempt>,
     /// The ids of the memberships that have let it down.
     tried: Vec<u16>,
     /// What the client hears if no worker takes over.
@@ -33,16 +33,16 @@ pub(super) struct Run {
     span: Span,
 }
 
-impl Run {
+impl Failover {
     /// Waits for the first step, because engines refuse requests after their status line.
     pub(super) async fn start(
         roster: Arc<Roster>,
         request: Request,
     ) -> Result<Generation, EngineError> {
         let mut run = Box::pin(Self {
-            progress: Progress::new(request, &roster.end_ids),
+            collector: StepCollector::new(request, roster.vocabulary.clone(), &roster.end_ids),
             roster,
-            leg: None,
+            attempt: None,
             tried: Vec::new(),
             error: None,
             failures: (0, 0),
@@ -56,22 +56,22 @@ impl Run {
 
     fn poll_step(&mut self, context: &mut Context<'_>) -> Poll<Result<Step, EngineError>> {
         loop {
-            let leg = match &mut self.leg {
-                Some(leg) => leg,
-                None => self.leg.insert(self.next_leg()?),
+            let attempt = match &mut self.attempt {
+                Some(attempt) => attempt,
+                None => self.attempt.insert(self.next_attempt()?),
             };
-            match ready!(leg.poll_read(context, &mut self.progress, &self.roster)) {
-                Ok(Status::Running) => {}
-                Ok(Status::Over) => self.leg = None,
-                Err(error) => self.abandon_leg(error),
+            match ready!(attempt.poll_read(context, &mut self.collector, &self.roster)) {
+                Ok(AttemptStatus::Running) => {}
+                Ok(AttemptStatus::Over) => self.attempt = None,
+                Err(error) => self.abandon_attempt(error),
             }
-            if let Some(step) = self.progress.take_step() {
+            if let Some(step) = self.collector.take_step() {
                 return Poll::Ready(Ok(step));
             }
         }
     }
 
-    fn next_leg(&self) -> Result<Leg, EngineError> {
+    fn next_attempt(&self) -> Result<Attempt, EngineError> {
         if let Some(error) = self
             .error
             .as_ref()
@@ -79,15 +79,11 @@ impl Run {
         {
             return Err(error.clone());
         }
-        let prompt = self.progress.prompt(&self.roster.vocabulary)?;
-        let grammar = self.progress.grammar(&self.roster.vocabulary)?;
-        let worker = self.roster.choose(&prompt, &self.tried);
+        let request = self.collector.output.next_request()?;
+        let worker = self.roster.choose(&request.prompt, &self.tried);
         let worker =
             worker.ok_or_else(|| self.error.clone().unwrap_or_else(|| self.roster.outage()))?;
-        let request = self
-            .progress
-            .remainder(prompt, worker.membership.context_length);
-        Leg::new(worker, Request { grammar, ..request }, &self.roster.options)
+        Attempt::new(worker, request, &self.roster.options)
     }
 
     /// Whether another worker might do better.
@@ -95,11 +91,11 @@ impl Run {
         is_workers_fault(error) && self.failures.1 < MAX_FAILURES_IN_PLACE
     }
 
-    fn abandon_leg(&mut self, error: EngineError) {
-        let Some(Leg { worker, .. }) = self.leg.take() else {
+    fn abandon_attempt(&mut self, error: EngineError) {
+        let Some(Attempt { worker, .. }) = self.attempt.take() else {
             return;
         };
-        let generated = self.progress.generated();
+        let generated = self.collector.output.generated();
         if is_workers_fault(&error) {
             // The error stays out of the log, since it may quote the prompt or the output.
             tracing::warn!(parent: &self.span, worker = %worker.address, generated, "worker failed a generation");
@@ -120,7 +116,7 @@ impl Run {
     }
 }
 
-impl Stream for Run {
+impl Stream for Failover {
     type Item = Result<Step, EngineError>;
 
     fn poll_next(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<Option<Self::Item>> {
@@ -129,7 +125,7 @@ impl Stream for Run {
             None if self.is_over => return Poll::Ready(None),
             None => ready!(self.poll_step(context)),
         };
-        self.is_over = step.is_err() || self.progress.is_finished();
+        self.is_over = step.is_err() || self.collector.is_finished();
         Poll::Ready(Some(step))
     }
 }

@@ -1,0 +1,135 @@
+//! One output from several generations: some tokens, ids of our own, and the rest.
+
+use futures_util::{StreamExt, TryStreamExt, stream};
+use serde_json::json;
+use tokenweir_core::{Finish, Format, Lexicon, Options, Tool};
+use tokenweir_engine::{Continuation, Engine, Request, Step};
+use tokenweir_grammar::{Constraint, Grammar, Grammars, Steering, ToolChoice};
+use tokenweir_standin::{Dialect, Script, StandIn};
+
+use crate::fixture::*;
+
+const THOUGHT: &str = "a🦩b€cdefgh<eos>";
+const CLOSER: &str = "</t>";
+
+/// A model that answers only once it sees the closer. It has a prompt cached only if it has seen it.
+async fn thinker(dialect: Dialect) -> StandIn {
+    StandIn::start(config(dialect), |asked| {
+        if asked.prompt.ends_with(&ids(CLOSER)) {
+            Script {
+                cached_tokens: asked.prompt.len() as u32,
+                ..Script::new(ids("Yes<eos>"))
+            }
+        } else {
+            Script {
+                batch: 4,
+                ..Script::new(ids(THOUGHT))
+            }
+        }
+    })
+    .await
+}
+
+/// Puts the closer after `budget` tokens.
+async fn with_budget(engine: &dyn Engine, request: Request, budget: u32) -> FoldedSteps {
+    let mut continuation = Continuation::new(request.clone(), VOCABULARY.clone());
+    let mut generation = engine.generate(request).await.unwrap();
+    let mut steps = Vec::new();
+    while let Some(mut step) = generation.try_next().await.unwrap() {
+        let beyond = continuation.record_until(&mut step, budget);
+        steps.push(step);
+        if beyond.is_some() {
+            steps.push(continuation.append(&ids(CLOSER)));
+            break;
+        }
+    }
+    if steps.last().unwrap().finish.is_none() {
+        let rest = continuation.next_request().unwrap();
+        generation = engine.generate(rest).await.unwrap();
+        while let Some(mut step) = generation.try_next().await.unwrap() {
+            continuation.record(&mut step);
+            steps.push(step);
+        }
+    }
+    let folded = fold(stream::iter(steps).map(Ok).boxed(), &VOCABULARY, |_| {}).await;
+    assert_eq!(folded.count, continuation.generated() as usize);
+    folded
+}
+
+#[tokio::test]
+async fn ids_go_in_after_any_token_but_never_inside_a_character() {
+    let kept = ["", "a", "a🦩", "a🦩", "a🦩", "a🦩b", "a🦩b€", "a🦩b€"];
+    for_each_dialect(async |dialect| {
+        let engine = thinker(dialect).await;
+        let pool = pool([&engine]).await;
+        for (budget, kept) in (0..).zip(kept) {
+            let folded = with_budget(&pool, request(PROMPT), budget).await;
+            assert_eq!(
+                folded.text,
+                format!("{kept}{CLOSER}Yes<eos>"),
+                "{dialect:?}"
+            );
+            assert_eq!(folded.finish, Some(Finish::Stop));
+            assert_eq!(folded.cached_tokens.unwrap_or(0), 0, "{dialect:?}");
+            let asked = engine.exchanges().pop().unwrap().asked;
+            assert_eq!(asked.prompt, ids(&format!("{PROMPT}{kept}{CLOSER}")));
+        }
+    })
+    .await;
+}
+
+#[tokio::test]
+async fn appended_ids_count_towards_the_limit() {
+    let engine = thinker(Dialect::Vllm).await;
+    let pool = pool([&engine]).await;
+    for (max_tokens, text) in [(1, "a"), (3, "a</"), (5, "a</t>"), (7, "a</t>Ye")] {
+        let mut request = request(PROMPT);
+        request.max_tokens = max_tokens;
+        let folded = with_budget(&pool, request, 1).await;
+        assert_eq!((&*folded.text, folded.finish), (text, Some(Finish::Length)));
+    }
+}
+
+#[test]
+fn the_rest_of_a_step_keeps_its_tokens_and_its_finish() {
+    let mut request = request(PROMPT);
+    request.sampling.min_tokens = 5;
+    let mut continuation = Continuation::new(request, VOCABULARY.clone());
+    let mut step = Step::default();
+    step.tokens = ids("abc").into_iter().map(Into::into).collect();
+    step.finish = Some(Finish::Length);
+    let beyond = continuation.record_until(&mut step, 2).unwrap();
+    assert_eq!((step.tokens.len(), step.finish), (2, None));
+    assert_eq!(beyond.tokens, [u32::from(b'c').into()]);
+    assert_eq!(beyond.finish, Some(Finish::Length));
+    assert_eq!(continuation.next_request().unwrap().sampling.min_tokens, 3);
+}
+
+pub(crate) fn forced_call_after(prompt: &str) -> Grammar {
+    let grammars = Grammars::new(Lexicon::from(Format::named("qwen3").unwrap()));
+    let mut options = Options::default();
+    options.tools = [Tool::new("f", json!({}))].into();
+    let mut constraint = Constraint::default();
+    constraint.tool_choice = ToolChoice::Required;
+    match grammars.steer(&constraint, &options, prompt).unwrap() {
+        Steering::Grammar(grammar) => grammar,
+        _ => panic!("a forced call needs a grammar"),
+    }
+}
+
+#[test]
+fn the_grammar_goes_on_from_the_appended_ids() {
+    let mut request = request(PROMPT);
+    request.grammar = Some(forced_call_after("<think>\n"));
+    let mut continuation = Continuation::new(request, VOCABULARY.clone());
+    let needs_closer = |continuation: &Continuation| {
+        let grammar = continuation.next_request().unwrap().grammar.unwrap();
+        grammar.lark().contains("</think>")
+    };
+    continuation.append(&ids("Hm."));
+    assert!(needs_closer(&continuation));
+    continuation.append(&ids("\n</think>\n\n"));
+    assert!(!needs_closer(&continuation));
+    continuation.append(&ids("<tool_call>\n{"));
+    assert!(continuation.next_request().is_err());
+}
