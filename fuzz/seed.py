@@ -138,7 +138,7 @@ SCHEMA = {"type": "object", "properties": {"a": {"type": "string"}}}
 
 def main() -> None:
     write("decoder", outputs(), ["<![CDATA[", "]]>", "\\ud83e", "\\udda9", "'''", "\\x41", "1e9", "None", "stay"])
-    write("format", format_files(), markers() | words("tokenweir-core/src/format/file.rs"))
+    write("format", format_files(), markers() | words("tokenweir-core/src/format/spec/mod.rs"))
     shorthand = words("tokenweir-model/tests/it/shorthand.rs")
     write("inference", [*turns(), *texts("tokenweir-model/tests/data/templates/*")], markers() | shorthand)
 

@@ -8,7 +8,7 @@ use pyo3::prelude::*;
 use pyo3::types::PyDict;
 use tokenweir_api::{Api, Chat, Input, Settings};
 use tokenweir_core::Lexicon;
-use tokenweir_core::layout::Layout;
+use tokenweir_core::spec::Hole;
 use tokenweir_model::{ChatTemplate, Checkpoint, Detection, LoadOptions, load_format};
 
 use crate::error::{cannot_load, refusal};
@@ -152,19 +152,14 @@ impl Model {
     /// The opener, which may be empty, and the closer of each block of reasoning that the model is expected to write.
     /// A format may have others, which a model that never reasons has inherited with its tokenizer.
     fn _reasoning_markers(&self) -> Vec<(String, String)> {
-        const SUFFIX: &str = "{suffix}";
         let is_in_template = |marker: &str| {
-            let stem = marker.split_once(SUFFIX).map_or(marker, |(stem, _)| stem);
+            let stem = Hole::Suffix.split(marker).0;
             !stem.is_empty() && self.files.template().source().contains(stem)
         };
-        let Layout {
-            reasoning,
-            message_starts,
-            ..
-        } = Layout::new(self.files.lexicon().format(), SUFFIX);
-        let blocks = reasoning.iter().filter(|_| message_starts.is_empty());
+        let spec = self.files.lexicon().format().spec();
+        let blocks = spec.reasoning.iter().filter(|_| spec.messages.is_none());
         blocks
-            .filter_map(|block| block.split_once("{text}"))
+            .map(|block| Hole::Text.split(block))
             .map(|(opener, closer)| (opener.trim().to_owned(), closer.trim().to_owned()))
             .filter(|(opener, closer)| is_in_template(opener) || is_in_template(closer))
             .collect()

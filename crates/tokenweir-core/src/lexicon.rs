@@ -85,7 +85,7 @@ impl Lexicon {
             if kind == TokenKind::End || format.end_tokens().iter().any(|token| token == text) {
                 end_ids.push(id);
             }
-            if !text.is_empty() && format.file().spells(text) {
+            if !text.is_empty() && format.spec().spells(text) {
                 guarded.push(text.to_owned());
             }
         }

@@ -45,6 +45,8 @@ pub use decode::Decoder;
 pub use event::{
     Block, DropReason, Event, EventKind, Finish, FinishReason, Mend, Outcome, Sink, Status,
 };
+#[doc(hidden)]
+pub use format::spec;
 pub use format::{Format, FormatError};
 pub use ledger::Ledger;
 pub use lexicon::Lexicon;

@@ -2,9 +2,8 @@
 
 use serde_json::{Map, Value};
 
-use crate::format::file::{Calls, ValueSyntax};
 use crate::format::pattern::{Hole, fill};
-use crate::layout::type_name;
+use crate::spec::{ArgumentStyle, CallSpec, type_name};
 use crate::{Call, Format, Output};
 
 impl Format {
@@ -12,19 +11,19 @@ impl Format {
     ///
     /// What the format has no way to say is left out. Arguments that are not a JSON object are written as they are.
     pub fn write(&self, output: &Output) -> String {
-        let file = self.file();
+        let spec = self.spec();
         let text = |pattern: &str, text: &str| wrap(pattern, Hole::Text, text);
         let mut blocks = Vec::new();
         blocks.extend(
-            file.reasoning
+            spec.reasoning
                 .first()
                 .filter(|_| !output.reasoning.is_empty())
                 .map(|block| text(block, &output.reasoning)),
         );
         if !output.content.is_empty() {
-            blocks.push(text(file.content.or("{text}"), &output.content));
+            blocks.push(text(spec.content.or("{text}"), &output.content));
         }
-        if let Some(calls) = file.calls.first().filter(|_| !output.calls.is_empty()) {
+        if let Some(calls) = spec.calls.first().filter(|_| !output.calls.is_empty()) {
             let written = output
                 .calls
                 .iter()
@@ -44,11 +43,7 @@ impl Format {
                 None => blocks.push(section(&written.collect::<Vec<_>>().join(&calls.between))),
             }
         }
-        blocks.join(
-            file.messages
-                .as_ref()
-                .map_or("", |messages| messages.start.or("")),
-        )
+        blocks.join(spec.message_start().unwrap_or(""))
     }
 }
 
@@ -62,9 +57,10 @@ fn wrap(pattern: &str, hole: Hole, inside: &str) -> String {
     })
 }
 
-fn write_call(calls: &Calls, call: &Call, index: usize) -> String {
-    let text = fill(calls.call.or(""), |hole| match hole {
-        Hole::Name => call.name.clone(),
+fn write_call(calls: &CallSpec, call: &Call, index: usize) -> String {
+    let pattern = calls.call.or("");
+    let text = fill(pattern, |hole| match hole {
+        Hole::Name => calls.spell_name(pattern, &call.name),
         Hole::Arguments => write_arguments(calls, &call.arguments),
         Hole::Id => format!("call{index:05}"),
         Hole::Index => index.to_string(),
@@ -74,17 +70,17 @@ fn write_call(calls: &Calls, call: &Call, index: usize) -> String {
     wrap(calls.wrapper.or("{call}"), Hole::Call, &text)
 }
 
-fn write_arguments(calls: &Calls, json: &str) -> String {
+fn write_arguments(calls: &CallSpec, json: &str) -> String {
     let Ok(members) = serde_json::from_str::<Map<String, Value>>(json) else {
         return json.to_owned();
     };
-    match calls.syntax {
-        _ if !calls.argument.is_empty() => members
+    match calls.argument_style() {
+        ArgumentStyle::Tags { .. } => members
             .iter()
             .map(|(key, value)| write_tag(calls, key, value))
             .collect(),
-        ValueSyntax::Json => json.to_owned(),
-        ValueSyntax::Python if calls.call.or("").ends_with("{name}{arguments}") => {
+        ArgumentStyle::Json => json.to_owned(),
+        ArgumentStyle::Python { keywords: true } => {
             format!(
                 "({})",
                 join(
@@ -95,13 +91,13 @@ fn write_arguments(calls: &Calls, json: &str) -> String {
                 )
             )
         }
-        ValueSyntax::Python => python(&Value::Object(members)),
-        ValueSyntax::BareKeys => with_bare_keys(&Value::Object(members), calls.quote.or("")),
+        ArgumentStyle::Python { keywords: false } => python(&Value::Object(members)),
+        ArgumentStyle::BareKeys { quote } => with_bare_keys(&Value::Object(members), quote),
     }
 }
 
-fn write_tag(calls: &Calls, key: &str, value: &Value) -> String {
-    let text = match (value, &calls.item, calls.quote.first()) {
+fn write_tag(calls: &CallSpec, key: &str, value: &Value) -> String {
+    let text = match (value, &calls.nested_item_key, calls.quote.first()) {
         (Value::String(text), _, Some(quote)) if text.contains(['<', '&', '\n']) => {
             wrap(quote, Hole::Text, text)
         }

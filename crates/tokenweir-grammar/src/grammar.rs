@@ -23,6 +23,7 @@ struct Built {
     rules: Vec<Rule>,
     lark: OnceLock<String>,
     structural_tag: OnceLock<String>,
+    spelled_structural_tag: OnceLock<String>,
     gbnf: OnceLock<String>,
 }
 
@@ -33,7 +34,7 @@ impl Grammar {
         place: Place,
     ) -> Result<Self, ConstraintError> {
         let rules = build::rules(&markers, &demand, place)?;
-        let (lark, structural_tag, gbnf) = Default::default();
+        let (lark, structural_tag, spelled_structural_tag, gbnf) = Default::default();
         Ok(Self(Arc::new(Built {
             markers,
             demand,
@@ -41,6 +42,7 @@ impl Grammar {
             rules,
             lark,
             structural_tag,
+            spelled_structural_tag,
             gbnf,
         })))
     }
@@ -50,11 +52,21 @@ impl Grammar {
         self.0.lark.get_or_init(|| write::lark(&self.0.rules))
     }
 
-    /// The grammar as a structural tag of xgrammar, which vLLM, SGLang and TensorRT-LLM take.
+    /// The grammar as a structural tag of xgrammar, which vLLM and SGLang take. It needs xgrammar 0.1.33 or later.
     pub fn structural_tag(&self) -> &str {
         self.0
             .structural_tag
             .get_or_init(|| write::structural_tag(&self.0.rules))
+    }
+
+    /// The same for xgrammar 0.1.32, as in TensorRT-LLM, which cannot name a token. Each marker is given as its text,
+    /// so the model may also spell it from ordinary tokens.
+    pub fn spelled_structural_tag(&self) -> &str {
+        let Built { markers, rules, .. } = &*self.0;
+        self.0.spelled_structural_tag.get_or_init(|| {
+            let spell = |rule: &Rule| rule.with_tokens_spelled(|id| markers.spelling(id));
+            write::structural_tag(&Vec::from_iter(rules.iter().map(spell)))
+        })
     }
 
     /// The grammar in the GBNF of llama.cpp.

@@ -28,14 +28,14 @@ pub enum Steering {
 pub struct Grammars {
     lexicon: Lexicon,
     markers: Arc<Markers>,
-    cache: Cache<Vec<u8>, Grammar, Footprint>,
+    cache: Cache<Vec<u8>, Grammar, GrammarWeight>,
 }
 
 impl Grammars {
     /// Looks through the vocabulary for the format's markers.
     pub fn new(lexicon: Lexicon) -> Self {
         // So few entries are expected that the cache has one shard, in which even a large grammar fits.
-        let cache = Cache::with_weighter(32, limits::CACHE_BYTES, Footprint);
+        let cache = Cache::with_weighter(32, limits::CACHE_BYTES, GrammarWeight);
         Self {
             markers: Arc::new(Markers::new(&lexicon)),
             lexicon,
@@ -111,9 +111,9 @@ fn key(owner: &str, constraint: &Constraint, tools: &[Tool], place: Place) -> Ve
 }
 
 #[derive(Clone)]
-struct Footprint;
+struct GrammarWeight;
 
-impl Weighter<Vec<u8>, Grammar> for Footprint {
+impl Weighter<Vec<u8>, Grammar> for GrammarWeight {
     fn weight(&self, key: &Vec<u8>, grammar: &Grammar) -> u64 {
         (key.len() + grammar.footprint()) as u64
     }

@@ -25,9 +25,10 @@ impl Place {
     ) -> Self {
         let open = left_open(prompt, format, continues_answer);
         let start = markers
-            .layout
-            .message_starts
+            .spec()
+            .messages
             .iter()
+            .flat_map(|messages| &messages.start)
             .find_map(|start| open?.strip_prefix(start.as_str()));
         match start.or(open).map(|open| Self::opened_by(open, markers)) {
             Some(Some((place, _))) => place,
@@ -46,9 +47,9 @@ impl Place {
                 .find_map(|(index, opener)| Some((index, text.trim_start().strip_prefix(opener)?)))
         };
         let reasoning =
-            find(&markers.layout.reasoning).map(|(index, inside)| (Self::Reasoning(index), inside));
+            find(&markers.spec().reasoning).map(|(index, inside)| (Self::Reasoning(index), inside));
         reasoning.or_else(|| {
-            find(&markers.layout.content)
+            find(&markers.spec().content)
                 .map(|(index, inside)| (Self::Content(Some(index)), inside))
         })
     }
@@ -56,7 +57,11 @@ impl Place {
     /// The place after `output`, if that ends in reasoning or in content and no call has begun.
     pub(crate) fn after_output(self, output: &str, markers: &Markers) -> Option<Self> {
         let openers = markers.call_openers();
-        let starts = markers.layout.message_starts.iter();
+        let starts = markers
+            .spec()
+            .messages
+            .iter()
+            .flat_map(|messages| &messages.start);
         let mut all = openers
             .iter()
             .chain(starts)
@@ -72,9 +77,9 @@ impl Place {
         if has_call || all.any(|marker| ends_inside(output, marker)) {
             return None;
         }
-        match markers.layout.message_starts.first() {
+        match markers.spec().message_start() {
             Some(start) => {
-                let mut messages = output.split(start.as_str());
+                let mut messages = output.split(start);
                 let first = self.inside(messages.next()?, markers)?;
                 let (place, text) =
                     messages.try_fold(first, |_, message| Self::opened_by(message, markers))?;
@@ -109,8 +114,8 @@ impl Place {
     /// What closes the block that this place is in.
     pub(crate) fn closer(self, markers: &Markers) -> &str {
         match self {
-            Self::Reasoning(index) => sides(&markers.layout.reasoning[index]).1,
-            Self::Content(Some(index)) => sides(&markers.layout.content[index]).1,
+            Self::Reasoning(index) => sides(&markers.spec().reasoning[index]).1,
+            Self::Content(Some(index)) => sides(&markers.spec().content[index]).1,
             _ => "",
         }
     }

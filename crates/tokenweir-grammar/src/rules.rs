@@ -197,6 +197,17 @@ pub(crate) enum Rule {
 }
 
 impl Rule {
+    /// The same, with `spell`'s text in place of each token. Only phrases have any.
+    pub(crate) fn with_tokens_spelled<'a>(&self, spell: impl Fn(u32) -> &'a str) -> Self {
+        let Self::Phrase(expr) = self else {
+            return self.clone();
+        };
+        Self::Phrase(expr.map(&mut |leaf| match *leaf {
+            Expr::Token(id) => text(spell(id)),
+            _ => leaf.clone(),
+        }))
+    }
+
     fn expr(&self) -> &Expr {
         match self {
             Self::Phrase(expr) | Self::Lexeme(expr) => expr,
@@ -207,12 +218,12 @@ impl Rule {
 
 /// Rules under construction. Equal ones are kept once.
 #[derive(Default)]
-pub(crate) struct Rules {
+pub(crate) struct RuleSet {
     list: Vec<Rule>,
     known: HashMap<Rule, usize>,
 }
 
-impl Rules {
+impl RuleSet {
     pub(crate) fn phrase(&mut self, expr: Expr) -> Expr {
         if expr == EMPTY || expr == NEVER {
             expr

@@ -76,9 +76,9 @@ class ReasoningGate(ReasoningParser):
         super().__init__(tokenizer, *args, **kwargs)
         blocks = load_model(tokenizer.name_or_path)._reasoning_markers()
         # Some checkpoints put a suffix of their own in each marker.
-        closers = (r"(?::\S+?)?".join(map(re.escape, closer.split("{suffix}"))) for _, closer in blocks)
+        closers = (r"(?::\S+?)?".join(map(re.escape, closer.split("{colon_suffix}"))) for _, closer in blocks)
         self._closers = [re.compile(closer) for closer in closers]
-        self._opener, self._closer = next((block for block in blocks if "{suffix}" not in block[1]), ("", ""))
+        self._opener, self._closer = next((block for block in blocks if "{colon_suffix}" not in block[1]), ("", ""))
 
     @property
     def reasoning_start_str(self) -> str | None:

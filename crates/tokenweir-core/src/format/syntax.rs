@@ -19,6 +19,8 @@ pub(crate) struct Syntax {
     /// The argument syntax of each way to write calls, which heads refer to by index.
     pub(crate) arguments: Vec<ArgumentSyntax>,
     pub(crate) headers: Option<Headers>,
+    /// The text, as it is written, that each opener and each head which needs no opener begins with.
+    pub(crate) call_openers: Vec<String>,
     /// The whitespace that comes before every answer.
     pub(crate) padding: String,
     /// The text that each marker and tag begins with.

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use tokenweir_core::{Call, Finish, Format};
+use tokenweir_core::{Call, Finish, Format, Output};
 
 use crate::trace::{decode, format, with_tools};
 
@@ -59,6 +59,10 @@ fn a_mistake_is_reported_with_its_line() {
             "line 4: unknown variant `yaml`",
         ),
         ("[[calls]]\nwrapper = '<a>{call}", "line 3: "),
+        (
+            "[messages]\nstart = '<a>'\nbody = '<b>'\nline_headers = true\nrecipient = '{name}'",
+            "line 4: with `line_headers`, no `body`",
+        ),
     ];
     for (text, expected) in mistakes {
         let error = Format::parse(&format!("name = 'mine'\n{text}\n"))
@@ -212,4 +216,53 @@ fn the_plain_format_is_found_by_its_name() {
         Finish::Stop,
     );
     assert_eq!(trace.output.content, "<tool_call>save");
+}
+
+/// A built-in format's file with the keys and holes of the first release.
+fn with_old_spellings(source: &str) -> String {
+    source
+        .replace("{colon_suffix}", "{suffix}")
+        .replace("{nine_char_id}", "{id}")
+        .replace("nested_item_key =", "item =")
+        .replace("line_headers = true\n", "")
+}
+
+#[test]
+fn a_file_with_the_first_releases_spellings_means_the_same() {
+    let mut respelled = Vec::new();
+    for format in Format::all() {
+        let old = Format::parse(&with_old_spellings(format.source())).unwrap();
+        assert_eq!(old.spec(), format.spec());
+        respelled.extend((old.source() != format.source()).then(|| format.name()));
+    }
+    assert_eq!(
+        respelled,
+        ["functionary", "hy_v3", "hy_v4", "minimax_m3", "mistral"]
+    );
+    assert_eq!(format("hy_v3").end_tokens(), ["<｜hy_eos{suffix}｜>"]);
+}
+
+#[test]
+fn no_key_is_lost_when_a_format_is_written_out() {
+    let odd = "name = ''\nend_tokens = \"<'\\\"\\u007f>\"\n[messages]\nstart = []\nrecipient = []";
+    for format in Format::all().iter().chain([&Format::parse(odd).unwrap()]) {
+        assert_eq!(format.spec().compile().unwrap().spec(), format.spec());
+    }
+}
+
+#[test]
+fn reasoning_can_be_ended_from_outside() {
+    for format in Format::all() {
+        let Some(end) = format.end_of_reasoning() else {
+            assert!(!format.has_reasoning());
+            continue;
+        };
+        let mut output = Output::default();
+        output.reasoning = "Hm\0".to_owned();
+        let written = format.write(&output);
+        let cut_short = written.split('\0').next().unwrap();
+        let text = [cut_short, &end, &format.start_of_answer(), "Yes."].concat();
+        let read = decode(format, &with_tools(), "", &text, Finish::Stop).output;
+        assert_eq!([read.reasoning, read.content], ["Hm", "Yes."], "{text}");
+    }
 }

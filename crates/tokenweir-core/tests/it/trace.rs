@@ -264,7 +264,7 @@ pub(crate) fn assert_nothing_leaks(format: &Format, text: &str) {
             .reasoning_markers()
             .filter(|marker| !marker.starts_with("Here")),
     ) {
-        let token = token.replace("{suffix}", "");
+        let token = token.replace("{suffix}", "").replace("{colon_suffix}", "");
         let leak = trace
             .text_spans
             .iter()

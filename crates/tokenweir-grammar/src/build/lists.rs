@@ -1,6 +1,6 @@
 //! The entries of arrays and objects, in any syntax.
 
-use crate::rules::{EMPTY, Expr, NEVER, Rules, choice, sequence};
+use crate::rules::{EMPTY, Expr, NEVER, RuleSet, choice, sequence};
 
 /// Entries that come in order, some of which may be left out.
 pub(super) struct Entries {
@@ -40,7 +40,7 @@ impl Entries {
     }
 
     /// All of the lists, one after the other. Halving keeps the rules both few and shallow.
-    pub(super) fn joined(mut lists: Vec<Self>, rules: &mut Rules) -> Self {
+    pub(super) fn joined(mut lists: Vec<Self>, rules: &mut RuleSet) -> Self {
         if lists.len() < 2 {
             return lists.pop().unwrap_or_else(Self::none);
         }

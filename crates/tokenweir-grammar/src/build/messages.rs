@@ -1,15 +1,15 @@
 //! The order of a turn that is cut into messages with headers. The end of the turn may close the last one.
 
-use super::turn::Turn;
+use super::turn::TurnBuilder;
 use crate::markers::sides;
 use crate::place::Place;
 use crate::rules::{Expr, Free, choice, sequence};
 
-impl Turn<'_, '_> {
+impl TurnBuilder<'_, '_> {
     /// Any reasoning and content, and then perhaps calls.
     pub(super) fn free_messages(&mut self, start: &str, place: Place) -> Expr {
         let markers = self.builder.markers;
-        let (layout, text) = (&markers.layout, self.message_text(&[]));
+        let (spec, text) = (markers.spec(), self.message_text(&[]));
         let to_next = |turn: &mut Self, close: &str| {
             turn.builder
                 .then(text.clone(), &format!("{close}{start}"), &[])
@@ -17,9 +17,9 @@ impl Turn<'_, '_> {
         let to_end = |turn: &mut Self, close: &str| {
             choice([text.clone(), turn.builder.then(text.clone(), close, &[])])
         };
-        let earlier = self.any_message(layout.reasoning.iter().chain(&layout.content), to_next);
+        let earlier = self.any_message(spec.reasoning.iter().chain(&spec.content), to_next);
         let last = choice([
-            self.any_message(&layout.content, to_end),
+            self.any_message(&spec.content, to_end),
             self.call_messages(start),
         ]);
         let (rest, close) = (sequence([earlier.many(), last]), place.closer(markers));
@@ -35,9 +35,9 @@ impl Turn<'_, '_> {
     /// At most one message of reasoning, so that none can put it off for ever, and then calls or a JSON answer.
     pub(super) fn forced_messages(&mut self, start: &str, place: Place) -> Expr {
         let markers = self.builder.markers;
-        let (layout, text) = (
-            &markers.layout,
-            self.message_text(&markers.layout.end_tokens),
+        let (spec, text) = (
+            markers.spec(),
+            self.message_text(&markers.spec().end_tokens),
         );
         let to_next = |turn: &mut Self, close: &str| {
             turn.builder
@@ -47,15 +47,14 @@ impl Turn<'_, '_> {
             sequence([turn.answer(), turn.builder.fill(close, &[]).optional()])
         };
         let last = choice([
-            self.any_message(layout.content.first(), json),
+            self.any_message(spec.content.first(), json),
             self.call_messages(start),
         ]);
         let close = place.closer(markers);
         match place {
-            Place::Start | Place::AfterReasoning => sequence([
-                self.any_message(&layout.reasoning, to_next).optional(),
-                last,
-            ]),
+            Place::Start | Place::AfterReasoning => {
+                sequence([self.any_message(&spec.reasoning, to_next).optional(), last])
+            }
             Place::Reasoning(_) => sequence([to_next(self, close), last]),
             Place::Content(_) => choice([
                 json(self, close),
@@ -81,20 +80,18 @@ impl Turn<'_, '_> {
     /// Free text that neither ends its message nor begins another or a call, and has none of these tokens either.
     fn message_text(&mut self, also_avoid: &[String]) -> Expr {
         let markers = self.builder.markers;
-        let layout = &markers.layout;
-        let closers = layout
+        let spec = markers.spec();
+        let closers = spec
             .reasoning
             .iter()
-            .chain(&layout.content)
+            .chain(&spec.content)
             .map(|block| sides(block).1);
-        let others = [
-            &layout.message_starts,
-            &layout.message_bodies,
-            &layout.turn_tokens,
-            also_avoid,
-        ]
-        .into_iter()
-        .flatten();
+        let messages = spec.messages.iter();
+        let headers = messages.flat_map(|messages| [&messages.start, &messages.body]);
+        let others = headers
+            .chain([&spec.turn_tokens])
+            .flatten()
+            .chain(also_avoid);
         let avoid = [
             markers.firsts(closers.chain(others.map(String::as_str))),
             self.call_openers(),

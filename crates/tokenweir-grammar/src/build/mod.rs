@@ -10,16 +10,16 @@ mod values;
 
 use serde_json::json;
 use tokenweir_core::Tool;
-use tokenweir_core::layout::Arguments;
+use tokenweir_core::spec::{ArgumentStyle, Hole, split_at_hole};
 
-use crate::markers::{Markers, split_at_hole};
+use crate::markers::Markers;
 use crate::place::Place;
-use crate::rules::{EMPTY, Expr, Rule, Rules, chars, sequence, text};
-use crate::schema::{Node, Object, Schemas, Shape};
+use crate::rules::{EMPTY, Expr, Rule, RuleSet, chars, sequence, text};
+use crate::schema::{Object, SchemaId, Schemas, Shape};
 use crate::{Constraint, ConstraintError, ResponseFormat, Subject, ToolChoice, limits};
 
-use turn::Turn;
-use values::Values;
+use turn::TurnBuilder;
+use values::ValueBuilder;
 
 /// A constraint with its schemas read.
 pub(crate) struct Demand {
@@ -27,11 +27,11 @@ pub(crate) struct Demand {
     /// The names of all tools on offer, since the decoder takes a call to any of them.
     offered: Vec<String>,
     /// The tools that may be called, with their arguments.
-    tools: Vec<(String, Node)>,
+    tools: Vec<(String, SchemaId)>,
     forces_call: bool,
     single_call: bool,
     /// The answer, if it is JSON.
-    answer: Option<Node>,
+    answer: Option<SchemaId>,
 }
 
 impl Demand {
@@ -94,14 +94,14 @@ pub(crate) fn rules(
 ) -> Result<Vec<Rule>, ConstraintError> {
     let mut builder = Builder {
         markers,
-        rules: Rules::default(),
+        rules: RuleSet::default(),
     };
-    let arguments: Vec<Vec<Expr>> = (markers.layout.calls.iter())
+    let arguments: Vec<Vec<Expr>> = (markers.spec().calls.iter())
         .map(|calls| {
-            let mut values = Values::new(
+            let mut values = ValueBuilder::new(
                 &mut builder,
                 &demand.schemas,
-                &calls.arguments,
+                calls.argument_style(),
                 calls::closers(calls),
             );
             demand
@@ -112,9 +112,15 @@ pub(crate) fn rules(
         })
         .collect();
     let json = demand.answer.map(|node| {
-        Values::new(&mut builder, &demand.schemas, &Arguments::Json, Vec::new()).answer(node)
+        ValueBuilder::new(
+            &mut builder,
+            &demand.schemas,
+            ArgumentStyle::Json,
+            Vec::new(),
+        )
+        .answer(node)
     });
-    let root = Turn {
+    let root = TurnBuilder {
         builder: &mut builder,
         demand,
         arguments: &arguments,
@@ -142,11 +148,11 @@ pub(crate) fn rules(
 }
 
 /// What to put in the holes of a pattern.
-type Fillings<'a> = &'a [(&'a str, Expr)];
+type Fillings<'a> = &'a [(Hole, Expr)];
 
 struct Builder<'a> {
     markers: &'a Markers,
-    rules: Rules,
+    rules: RuleSet,
 }
 
 impl Builder<'_> {
@@ -161,11 +167,13 @@ impl Builder<'_> {
             }
             parts.push(text(literal));
             parts.extend(match hole {
-                "{id}" => Some(chars(&[('0', '9'), ('A', 'Z'), ('a', 'z')]).repeat(9, Some(9))),
-                "{index}" | "{number}" => Some(chars(&[('0', '9')]).repeat(1, Some(4))),
+                Some(Hole::Id) => {
+                    Some(chars(&[('0', '9'), ('A', 'Z'), ('a', 'z')]).repeat(9, Some(9)))
+                }
+                Some(Hole::Index | Hole::Number) => Some(chars(&[('0', '9')]).repeat(1, Some(4))),
                 _ => fillings
                     .iter()
-                    .find(|(name, _)| *name == hole)
+                    .find(|(own, _)| Some(*own) == hole)
                     .map(|(_, filling)| filling.clone()),
             });
             pattern = rest;

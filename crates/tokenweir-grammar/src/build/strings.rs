@@ -1,20 +1,20 @@
 //! Strings: quoted ones with escapes, and raw ones that run up to a marker.
 
 use serde_json::Value;
-use tokenweir_core::layout::Arguments;
+use tokenweir_core::spec::ArgumentStyle;
 
 use super::Fillings;
-use super::values::Values;
+use super::values::ValueBuilder;
 use crate::markers::sides;
 use crate::rules::{Class, Expr, Free, NEVER, chars, choice, one_of, sequence, text};
-use crate::schema::{ANY, Node, Object, Shape, Text};
+use crate::schema::{ANY, Object, SchemaId, Shape, Text};
 
 /// The characters that have a short escape, but for the quote.
 const ESCAPES: [(char, &str); 4] = [('\\', r"\\"), ('\n', r"\n"), ('\r', r"\r"), ('\t', r"\t")];
 
-impl Values<'_, '_> {
+impl ValueBuilder<'_, '_> {
     fn quotes(&self) -> &'static [char] {
-        if matches!(self.syntax, Arguments::Python { .. }) {
+        if matches!(self.syntax, ArgumentStyle::Python { .. }) {
             &['"', '\'']
         } else {
             &['"']
@@ -89,7 +89,7 @@ impl Values<'_, '_> {
     pub(super) fn marked_string(
         &mut self,
         shapes: &[&Shape],
-        node: Node,
+        node: SchemaId,
         quote: &str,
         avoid: Vec<String>,
     ) -> Expr {
@@ -104,7 +104,7 @@ impl Values<'_, '_> {
     pub(super) fn raw_string(
         &mut self,
         shapes: &[&Shape],
-        node: Node,
+        node: SchemaId,
         avoid: Vec<String>,
         close: &str,
         fillings: Fillings,
@@ -137,7 +137,7 @@ impl Values<'_, '_> {
     }
 
     /// In a union, the decoder takes a raw string that looks like an array or object for one, whatever it holds.
-    fn rival_starts(&self, node: Node) -> Vec<String> {
+    fn rival_starts(&self, node: SchemaId) -> Vec<String> {
         let start = |shape: &Shape| match shape {
             Shape::Array(_) => Some("[".to_owned()),
             Shape::Object(_) => Some("{".to_owned()),

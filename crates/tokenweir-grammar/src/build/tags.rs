@@ -1,14 +1,14 @@
 //! Arguments written as tags around raw values, such as `<parameter=city>Oslo</parameter>`.
 
-use tokenweir_core::layout::Arguments;
+use tokenweir_core::spec::{ArgumentStyle, Hole};
 
 use super::Fillings;
-use super::values::{Job, Values};
-use crate::markers::{around, sides};
+use super::values::{ValueBuilder, ValueRule};
+use crate::markers::sides;
 use crate::rules::{EMPTY, Expr, NEVER, choice, sequence, text};
-use crate::schema::{Node, Object, Shape};
+use crate::schema::{Object, SchemaId, Shape};
 
-impl Values<'_, '_> {
+impl ValueBuilder<'_, '_> {
     pub(super) fn member_tags(&mut self, object: &Object) -> Expr {
         let members = self.members(object, &EMPTY, |values, key, value| {
             let key = match key {
@@ -23,25 +23,25 @@ impl Values<'_, '_> {
 
     /// No grammar can make a closer repeat a key that the model chose.
     fn closer_repeats_key(&self) -> bool {
-        matches!(self.syntax, Arguments::Tags { argument, .. } if around(argument, "{value}").1.contains("{key}"))
+        matches!(self.syntax, ArgumentStyle::Tags { argument, .. } if Hole::Key.is_in(Hole::Value.split(argument).1))
     }
 
-    pub(super) fn tag(&mut self, key: Expr, node: Node) -> Expr {
-        let Arguments::Tags {
+    pub(super) fn tag(&mut self, key: Expr, node: SchemaId) -> Expr {
+        let ArgumentStyle::Tags {
             argument,
             quote,
-            item,
+            nested_item_key,
         } = self.syntax
         else {
             return NEVER;
         };
-        let (open, close) = around(argument, "{value}");
+        let (open, close) = Hole::Value.split(argument);
         let fillings = |type_name: &str| {
             let is_string = (type_name == "string").to_string();
             [
-                ("{key}", key.clone()),
-                ("{type}", text(type_name)),
-                ("{is_string}", text(&is_string)),
+                (Hole::Key, key.clone()),
+                (Hole::Type, text(type_name)),
+                (Hole::IsString, text(&is_string)),
             ]
         };
         let shapes = self.schemas.shapes(node);
@@ -49,8 +49,7 @@ impl Values<'_, '_> {
             .iter()
             .filter(|shape| shape.type_name() == "string")
             .collect();
-        let string =
-            self.string_value(&strings, node, quote.as_deref(), close, &fillings("string"));
+        let string = self.string_value(&strings, node, quote, close, &fillings("string"));
         let mut tags = vec![sequence([
             self.builder.fill(open, &fillings("string")),
             string,
@@ -61,8 +60,10 @@ impl Values<'_, '_> {
                 .enumerate()
                 .filter(|(_, shape)| shape.type_name() == name);
             let value = choice(typed.map(|(index, shape)| match shape {
-                Shape::Array(_) | Shape::Object(Object { others: None, .. }) if item.is_some() => {
-                    self.rule(Job::Nested(node, index))
+                Shape::Array(_) | Shape::Object(Object { others: None, .. })
+                    if nested_item_key.is_some() =>
+                {
+                    self.rule(ValueRule::Nested(node, index))
                 }
                 _ => self.shape(shape, node),
             }));
@@ -76,7 +77,7 @@ impl Values<'_, '_> {
     fn string_value(
         &mut self,
         shapes: &[&Shape],
-        node: Node,
+        node: SchemaId,
         quote: Option<&str>,
         close: &str,
         fillings: Fillings,

@@ -1,11 +1,13 @@
 //! The order of a turn: reasoning, and then an answer or calls.
 
+use tokenweir_core::spec::is_marker;
+
 use super::{Builder, Demand, gap};
-use crate::markers::{is_marker, sides};
+use crate::markers::sides;
 use crate::place::Place;
 use crate::rules::{EMPTY, Expr, Free, NEVER, choice, sequence};
 
-pub(super) struct Turn<'a, 'b> {
+pub(super) struct TurnBuilder<'a, 'b> {
     pub(super) builder: &'a mut Builder<'b>,
     pub(super) demand: &'a Demand,
     /// For each way to write calls, the arguments of each of the demand's tools.
@@ -14,9 +16,9 @@ pub(super) struct Turn<'a, 'b> {
     pub(super) json: Option<Expr>,
 }
 
-impl Turn<'_, '_> {
+impl TurnBuilder<'_, '_> {
     pub(super) fn rest_from(&mut self, place: Place) -> Expr {
-        match self.builder.markers.layout.message_starts.first() {
+        match self.builder.markers.spec().message_start() {
             Some(start) if self.demand.allows_prose() => self.free_messages(start, place),
             Some(start) => self.forced_messages(start, place),
             None if self.demand.allows_prose() => self.prose_and_calls(),
@@ -79,10 +81,10 @@ impl Turn<'_, '_> {
             Place::Reasoning(_) => self.rest_of_reasoning(place.closer(markers), &after_reasoning),
             Place::Start => {
                 let blocks = markers
-                    .layout
+                    .spec()
                     .reasoning
                     .iter()
-                    .filter(|block| is_marker(block))
+                    .filter(|block| is_marker(sides(block).0.trim()))
                     .map(|block| {
                         let (open, close) = sides(block);
                         sequence([
@@ -99,8 +101,8 @@ impl Turn<'_, '_> {
     /// It holds no call's opener, which the decoder would take for a call or, in a fence, for text.
     fn rest_of_reasoning(&mut self, closer: &str, answer: &Expr) -> Expr {
         let markers = self.builder.markers;
-        let closers = markers.layout.reasoning.iter().map(|block| sides(block).1);
-        let enders = closers.chain(markers.layout.end_tokens.iter().map(String::as_str));
+        let closers = markers.spec().reasoning.iter().map(|block| sides(block).1);
+        let enders = closers.chain(markers.spec().end_tokens.iter().map(String::as_str));
         let reasoning = self.builder.rules.free(Free::text(
             [markers.firsts(enders), self.call_openers()].concat(),
         ));
@@ -115,22 +117,23 @@ impl Turn<'_, '_> {
         let block = self
             .builder
             .markers
-            .layout
+            .spec()
             .content
             .first()
             .map(|block| sides(block));
-        let wrapped = block
-            .filter(|(open, _)| is_marker(open))
-            .map_or(NEVER, |(open, close)| {
-                let close = sequence([self.builder.marker(close), gap.clone()]).optional();
-                sequence([
-                    self.builder.marker(open),
-                    gap.clone(),
-                    self.answer(),
-                    gap.clone(),
-                    close,
-                ])
-            });
+        let wrapped =
+            block
+                .filter(|(open, _)| is_marker(open.trim()))
+                .map_or(NEVER, |(open, close)| {
+                    let close = sequence([self.builder.marker(close), gap.clone()]).optional();
+                    sequence([
+                        self.builder.marker(open),
+                        gap.clone(),
+                        self.answer(),
+                        gap.clone(),
+                        close,
+                    ])
+                });
         choice([self.answer(), wrapped])
     }
 }

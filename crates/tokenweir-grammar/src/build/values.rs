@@ -3,50 +3,50 @@
 use std::collections::HashMap;
 
 use serde_json::Value;
-use tokenweir_core::layout::Arguments;
+use tokenweir_core::spec::{ArgumentStyle, Hole};
 
 use super::Builder;
 use super::lists::Entries;
 use crate::limits;
-use crate::markers::{around, sides};
+use crate::markers::sides;
 use crate::rules::{EMPTY, Expr, NEVER, chars, choice, sequence, text};
-use crate::schema::{Array, Node, Object, Schemas, Shape};
+use crate::schema::{Array, Object, SchemaId, Schemas, Shape};
 
 /// A rule that values can refer to before it is written, which is what lets schemas recurse.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
-pub(super) enum Job {
-    Value(Node),
+pub(super) enum ValueRule {
+    Value(SchemaId),
     /// The tags inside a value, for the node's shape with this index.
-    Nested(Node, usize),
+    Nested(SchemaId, usize),
 }
 
 /// The values of one syntax.
-pub(super) struct Values<'a, 'b> {
+pub(super) struct ValueBuilder<'a, 'b> {
     pub(super) builder: &'a mut Builder<'b>,
     pub(super) schemas: &'a Schemas,
-    pub(super) syntax: &'a Arguments,
+    pub(super) syntax: ArgumentStyle<'a>,
     /// What would end a raw value, or the call around it.
     pub(super) enders: Vec<String>,
-    known: HashMap<Job, usize>,
-    unwritten: Vec<(Job, usize)>,
+    known: HashMap<ValueRule, usize>,
+    unwritten: Vec<(ValueRule, usize)>,
 }
 
-impl<'a, 'b> Values<'a, 'b> {
+impl<'a, 'b> ValueBuilder<'a, 'b> {
     /// `closers` are the patterns that follow the arguments.
     pub(super) fn new(
         builder: &'a mut Builder<'b>,
         schemas: &'a Schemas,
-        syntax: &'a Arguments,
+        syntax: ArgumentStyle<'a>,
         closers: Vec<&str>,
     ) -> Self {
         let own = match syntax {
-            Arguments::Tags { argument, .. } => {
-                Some(<[_; 2]>::from(around(argument, "{value}")).to_vec())
+            ArgumentStyle::Tags { argument, .. } => {
+                Some(<[_; 2]>::from(Hole::Value.split(argument)).to_vec())
             }
-            Arguments::BareKeys { quote } => Some(vec![sides(quote).1]),
+            ArgumentStyle::BareKeys { quote } => Some(vec![sides(quote).1]),
             _ => None,
         };
-        let end_tokens = builder.markers.layout.end_tokens.iter().map(String::as_str);
+        let end_tokens = builder.markers.spec().end_tokens.iter().map(String::as_str);
         let enders = own.map_or_else(Vec::new, |own| {
             builder
                 .markers
@@ -62,22 +62,24 @@ impl<'a, 'b> Values<'a, 'b> {
         }
     }
 
-    pub(super) fn answer(&mut self, node: Node) -> Expr {
-        let value = self.rule(Job::Value(node));
+    pub(super) fn answer(&mut self, node: SchemaId) -> Expr {
+        let value = self.rule(ValueRule::Value(node));
         self.write_rules();
         value
     }
 
     /// A call's arguments, which are always an object.
-    pub(super) fn arguments(&mut self, node: Node) -> Expr {
+    pub(super) fn arguments(&mut self, node: SchemaId) -> Expr {
         let arguments =
             choice(
                 self.schemas
                     .shapes(node)
                     .iter()
                     .map(|shape| match (shape, self.syntax) {
-                        (Shape::Object(object), Arguments::Tags { .. }) => self.member_tags(object),
-                        (Shape::Object(object), Arguments::Python { keywords: true }) => {
+                        (Shape::Object(object), ArgumentStyle::Tags { .. }) => {
+                            self.member_tags(object)
+                        }
+                        (Shape::Object(object), ArgumentStyle::Python { keywords: true }) => {
                             self.object(object, ["(", "=", ")"], true)
                         }
                         (Shape::Object(_), _) => self.shape(shape, node),
@@ -88,27 +90,29 @@ impl<'a, 'b> Values<'a, 'b> {
         self.builder.rules.phrase(arguments)
     }
 
-    pub(super) fn rule(&mut self, job: Job) -> Expr {
-        Expr::Rule(*self.known.entry(job).or_insert_with(|| {
+    pub(super) fn rule(&mut self, wanted: ValueRule) -> Expr {
+        Expr::Rule(*self.known.entry(wanted).or_insert_with(|| {
             let rule = self.builder.rules.declare();
-            self.unwritten.push((job, rule));
+            self.unwritten.push((wanted, rule));
             rule
         }))
     }
 
     fn write_rules(&mut self) {
-        while let Some((job, rule)) = self.unwritten.pop() {
-            let expr = match job {
-                Job::Value(node) => self.union(self.schemas.shapes(node), node),
-                Job::Nested(node, index) => self.nested_tags(&self.schemas.shapes(node)[index]),
+        while let Some((wanted, rule)) = self.unwritten.pop() {
+            let expr = match wanted {
+                ValueRule::Value(node) => self.union(self.schemas.shapes(node), node),
+                ValueRule::Nested(node, index) => {
+                    self.nested_tags(&self.schemas.shapes(node)[index])
+                }
             };
             self.builder.rules.define(rule, expr);
         }
     }
 
     /// Any of these shapes of `node`.
-    fn union(&mut self, shapes: &[Shape], node: Node) -> Expr {
-        let is_marked = matches!(self.syntax, Arguments::BareKeys { .. });
+    fn union(&mut self, shapes: &[Shape], node: SchemaId) -> Expr {
+        let is_marked = matches!(self.syntax, ArgumentStyle::BareKeys { .. });
         // One lexeme for a whole enum keeps a long one cheap.
         let (words, others): (Vec<_>, Vec<_>) = shapes.iter().partition(
             |shape| matches!(shape, Shape::Scalar(value) if !(is_marked && value.is_string())),
@@ -128,11 +132,12 @@ impl<'a, 'b> Values<'a, 'b> {
         )
     }
 
-    pub(super) fn shape(&mut self, shape: &Shape, node: Node) -> Expr {
+    pub(super) fn shape(&mut self, shape: &Shape, node: SchemaId) -> Expr {
         match (shape, self.syntax) {
-            (Shape::Scalar(Value::String(_)) | Shape::String(_), Arguments::BareKeys { quote }) => {
-                self.marked_string(&[shape], node, quote, self.enders.clone())
-            }
+            (
+                Shape::Scalar(Value::String(_)) | Shape::String(_),
+                ArgumentStyle::BareKeys { quote },
+            ) => self.marked_string(&[shape], node, quote, self.enders.clone()),
             (Shape::Scalar(value), _) => {
                 let word = self.word(value);
                 self.builder.rules.lexeme(word)
@@ -141,19 +146,21 @@ impl<'a, 'b> Values<'a, 'b> {
             (Shape::String(content), _) => self.quoted_string(content, Vec::new()),
             (Shape::Array(array), _) => {
                 let (space, comma) = self.punctuation();
-                let items = self.items(array, &comma, |values, item| values.rule(Job::Value(item)));
+                let items = self.items(array, &comma, |values, item| {
+                    values.rule(ValueRule::Value(item))
+                });
                 sequence([text("["), space.clone(), items.then(space), text("]")])
             }
             (Shape::Object(object), syntax) => self.object(
                 object,
                 ["{", ":", "}"],
-                matches!(syntax, Arguments::BareKeys { .. }),
+                matches!(syntax, ArgumentStyle::BareKeys { .. }),
             ),
         }
     }
 
     fn word(&self, value: &Value) -> Expr {
-        let is_python = matches!(self.syntax, Arguments::Python { .. });
+        let is_python = matches!(self.syntax, ArgumentStyle::Python { .. });
         match value {
             Value::Null if is_python => text("None"),
             Value::Bool(truth) if is_python => text(if *truth { "True" } else { "False" }),
@@ -193,7 +200,7 @@ impl<'a, 'b> Values<'a, 'b> {
                 None if has_bare_keys => values.other_bare_key(object),
                 None => values.other_quoted_key(object),
             };
-            sequence([key, colon.clone(), values.rule(Job::Value(value))])
+            sequence([key, colon.clone(), values.rule(ValueRule::Value(value))])
         });
         sequence([text(open), space.clone(), members.then(space), text(close)])
     }
@@ -213,7 +220,7 @@ impl<'a, 'b> Values<'a, 'b> {
         &mut self,
         object: &Object,
         separator: &Expr,
-        mut member: impl FnMut(&mut Self, Option<&str>, Node) -> Expr,
+        mut member: impl FnMut(&mut Self, Option<&str>, SchemaId) -> Expr,
     ) -> Entries {
         let named = object.members.iter().map(|named| {
             (
@@ -237,7 +244,7 @@ impl<'a, 'b> Values<'a, 'b> {
         &mut self,
         array: &Array,
         separator: &Expr,
-        mut item: impl FnMut(&mut Self, Node) -> Expr,
+        mut item: impl FnMut(&mut Self, SchemaId) -> Expr,
     ) -> Entries {
         let count = array.max.map_or(array.leading.len() as u32, |max| {
             max.min(array.leading.len() as u32)
@@ -260,8 +267,9 @@ impl<'a, 'b> Values<'a, 'b> {
         match (shape, self.syntax) {
             (
                 Shape::Array(array),
-                Arguments::Tags {
-                    item: Some(item), ..
+                ArgumentStyle::Tags {
+                    nested_item_key: Some(item),
+                    ..
                 },
             ) => self
                 .items(array, &EMPTY, |values, node| values.tag(text(item), node))

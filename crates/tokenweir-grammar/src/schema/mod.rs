@@ -9,17 +9,17 @@ mod read;
 mod strings;
 
 use serde_json::Value;
-use tokenweir_core::layout::type_name;
+use tokenweir_core::spec::type_name;
 
 use crate::rules::Expr;
 
 pub(crate) use strings::Text;
 
 /// The index of a union of shapes.
-pub(crate) type Node = usize;
+pub(crate) type SchemaId = usize;
 
 /// The node that every value fits.
-pub(crate) const ANY: Node = 0;
+pub(crate) const ANY: SchemaId = 0;
 
 #[derive(Debug)]
 pub(crate) enum Shape {
@@ -34,24 +34,24 @@ pub(crate) enum Shape {
 
 #[derive(Debug)]
 pub(crate) struct Array {
-    pub(crate) leading: Vec<Node>,
+    pub(crate) leading: Vec<SchemaId>,
     /// The items after the leading ones, if there may be any.
-    pub(crate) rest: Option<Node>,
+    pub(crate) rest: Option<SchemaId>,
     pub(crate) min: u32,
     pub(crate) max: Option<u32>,
 }
 
 #[derive(Debug, Default)]
 pub(crate) struct Object {
-    pub(crate) members: Vec<Member>,
+    pub(crate) members: Vec<Property>,
     /// The values of other keys, if there may be any.
-    pub(crate) others: Option<Node>,
+    pub(crate) others: Option<SchemaId>,
 }
 
 #[derive(Debug)]
-pub(crate) struct Member {
+pub(crate) struct Property {
     pub(crate) key: String,
-    pub(crate) value: Node,
+    pub(crate) value: SchemaId,
     pub(crate) is_required: bool,
 }
 
@@ -87,11 +87,11 @@ impl Schemas {
         }
     }
 
-    pub(crate) fn shapes(&self, node: Node) -> &[Shape] {
+    pub(crate) fn shapes(&self, node: SchemaId) -> &[Shape] {
         &self.nodes[node]
     }
 
-    pub(crate) fn add(&mut self, shapes: Vec<Shape>) -> Node {
+    pub(crate) fn add(&mut self, shapes: Vec<Shape>) -> SchemaId {
         self.nodes.push(shapes);
         self.nodes.len() - 1
     }

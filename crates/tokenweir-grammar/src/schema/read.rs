@@ -6,7 +6,7 @@ use std::ptr;
 use serde_json::Value;
 
 use super::branches::Branch;
-use super::{ANY, Array, Member, Node, Object, Schemas, Shape, Text, numbers};
+use super::{ANY, Array, Object, Property, SchemaId, Schemas, Shape, Text, numbers};
 use crate::{ConstraintError, Subject, limits};
 
 /// The keywords that assert something which no grammar here expresses. Unknown keywords assert nothing.
@@ -43,13 +43,13 @@ const BOUNDS: [&str; 7] = [
 
 struct TooComplex;
 
-struct Reader<'a> {
+struct SchemaReader<'a> {
     schemas: &'a mut Schemas,
     root: &'a Value,
     is_strict: bool,
     /// Subschemas are told apart by their addresses, which ends reference cycles.
-    known: HashMap<Vec<*const Value>, Node>,
-    unread: Vec<(Node, Vec<&'a Value>)>,
+    known: HashMap<Vec<*const Value>, SchemaId>,
+    unread: Vec<(SchemaId, Vec<&'a Value>)>,
     unenforced: BTreeSet<&'static str>,
 }
 
@@ -60,9 +60,9 @@ impl Schemas {
         root: &Value,
         is_strict: bool,
         subject: &Subject,
-    ) -> Result<Node, ConstraintError> {
+    ) -> Result<SchemaId, ConstraintError> {
         let (known, unread, unenforced) = Default::default();
-        let mut reader = Reader {
+        let mut reader = SchemaReader {
             schemas: self,
             root,
             is_strict,
@@ -89,8 +89,8 @@ impl Schemas {
     }
 }
 
-impl<'a> Reader<'a> {
-    fn read_all(&mut self) -> Result<Node, TooComplex> {
+impl<'a> SchemaReader<'a> {
+    fn read_all(&mut self) -> Result<SchemaId, TooComplex> {
         let root = self.node(vec![self.root]);
         while let Some((node, all)) = self.unread.pop() {
             let mut branches = vec![Branch::default()];
@@ -106,7 +106,7 @@ impl<'a> Reader<'a> {
     }
 
     /// The node for the values that fit all of these schemas. It is read later.
-    fn node(&mut self, mut all: Vec<&'a Value>) -> Node {
+    fn node(&mut self, mut all: Vec<&'a Value>) -> SchemaId {
         all.retain(|schema| {
             **schema == false
                 || schema
@@ -274,7 +274,7 @@ impl<'a> Reader<'a> {
             }
             Value::Object(members) => {
                 let members = members.iter().map(|(key, value)| {
-                    Ok(Member {
+                    Ok(Property {
                         key: key.clone(),
                         value: node(key, value)?,
                         is_required: true,
@@ -351,7 +351,7 @@ impl<'a> Reader<'a> {
             self.spend(branch.0.len() + key.len() / 32)?;
             if seen.insert(key) {
                 let value = self.node(branch.member(key));
-                members.push(Member {
+                members.push(Property {
                     key: key.to_owned(),
                     value,
                     is_required: required.contains(key),

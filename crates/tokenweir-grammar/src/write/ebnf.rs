@@ -10,29 +10,29 @@ use crate::rules::{Class, EMPTY, Expr, Free, NEVER, Rule, choice, one_of, sequen
 const BLOCK: u32 = 256;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
-enum Dialect {
+enum EbnfDialect {
     LlamaCpp,
     XGrammar,
 }
 
 pub(crate) fn gbnf(rules: &[Rule]) -> String {
-    Writer::write(rules, Dialect::LlamaCpp)
+    EbnfWriter::write(rules, EbnfDialect::LlamaCpp)
 }
 
 /// Only the `grammar` format of a structural tag can recurse in any syntax, so the tag is one of those.
 pub(crate) fn structural_tag(rules: &[Rule]) -> String {
-    let grammar = Writer::write(rules, Dialect::XGrammar);
+    let grammar = EbnfWriter::write(rules, EbnfDialect::XGrammar);
     json!({"type": "structural_tag", "format": {"type": "grammar", "grammar": grammar}}).to_string()
 }
 
-struct Writer {
-    dialect: Dialect,
+struct EbnfWriter {
+    dialect: EbnfDialect,
     /// The rules, and after them those that writing them calls for.
     rules: Vec<Rule>,
 }
 
-impl Writer {
-    fn write(rules: &[Rule], dialect: Dialect) -> String {
+impl EbnfWriter {
+    fn write(rules: &[Rule], dialect: EbnfDialect) -> String {
         let mut writer = Self {
             dialect,
             rules: rules.to_vec(),
@@ -58,7 +58,7 @@ impl Writer {
         match expr {
             Expr::Text(text) => literal(text),
             Expr::Class(class) => bracketed(class),
-            Expr::Token(id) if self.dialect == Dialect::LlamaCpp => format!("<[{id}]>"),
+            Expr::Token(id) if self.dialect == EbnfDialect::LlamaCpp => format!("<[{id}]>"),
             Expr::Token(id) => format!("Token({id})"),
             Expr::Rule(rule) => format!("r{rule}"),
             Expr::Sequence(parts) if parts.is_empty() => literal(""),
@@ -79,7 +79,7 @@ impl Writer {
         } else {
             self.add(part.clone())
         };
-        if self.dialect == Dialect::XGrammar || max.unwrap_or(min) <= BLOCK {
+        if self.dialect == EbnfDialect::XGrammar || max.unwrap_or(min) <= BLOCK {
             return self.expr(&part) + &quantifier(min, max);
         }
         let block = self.add(part.clone().repeat(BLOCK, Some(BLOCK)));
@@ -101,7 +101,7 @@ impl Writer {
     }
 
     fn free(&mut self, free: &Free) -> String {
-        if self.dialect == Dialect::XGrammar
+        if self.dialect == EbnfDialect::XGrammar
             && !free.avoid.is_empty()
             && *free == Free::text(free.avoid.clone())
         {

@@ -10,11 +10,11 @@ const ANYTHING: &str = "/(?s:.*)/";
 pub(crate) fn lark(rules: &[Rule]) -> String {
     let mut lines = vec!["start: r0".to_owned()];
     let (phrase, lexeme) = (
-        Writer {
+        LarkWriter {
             rules,
             in_lexeme: false,
         },
-        Writer {
+        LarkWriter {
             rules,
             in_lexeme: true,
         },
@@ -30,12 +30,12 @@ pub(crate) fn lark(rules: &[Rule]) -> String {
     lines.join("\n")
 }
 
-struct Writer<'a> {
+struct LarkWriter<'a> {
     rules: &'a [Rule],
     in_lexeme: bool,
 }
 
-impl Writer<'_> {
+impl LarkWriter<'_> {
     fn name(&self, rule: usize) -> String {
         if matches!(self.rules[rule], Rule::Phrase(_)) {
             format!("r{rule}")

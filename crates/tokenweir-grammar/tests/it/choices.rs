@@ -320,3 +320,33 @@ fn another_engine_can_take_over_until_the_constrained_part() {
             .all(|output| json.after(output).is_none())
     );
 }
+
+#[test]
+fn strict_holds_whatever_a_calls_marker_looks_like() {
+    let calls = [
+        "[CALL {name}]{arguments}[/CALL]",
+        "@@call {name}@@{arguments}@@end@@",
+        "⟦{name}⟧{arguments}⟦end|⟧",
+        r#"«go»{"tool": "{name}", "input": {arguments}}«/go»"#,
+        "Action: {name}\nInput: {arguments}",
+    ];
+    for pattern in calls {
+        let source = format!("name = 'mine'\n[[calls]]\ncall = {}", json!(pattern));
+        let toy = Toy::new(&Format::parse(&source).unwrap(), false);
+        let [good, bad] = [json!({"text": "a"}), json!({"text": 1})].map(|arguments| {
+            let calls = vec![call("write", arguments)];
+            toy.format().write(&output("", "", calls))
+        });
+        assert_eq!(toy.decode(&toy.encode(&bad), &options(), "").calls.len(), 1);
+        assert_eq!(
+            verdicts(
+                &toy,
+                &constraint(ToolChoice::Auto),
+                "",
+                ["Hello.", &good, &bad]
+            ),
+            [true, true, false],
+            "{pattern}"
+        );
+    }
+}

@@ -1,17 +1,17 @@
 //! What a checkpoint's files show of its model's output: sample turns, the tokens around them, and any other marker.
 
 use serde_json::Value;
+use tokenweir_core::spec::FormatSpec;
 use tokenweir_core::{Call, Decoder, Finish, Format, Lexicon, Options, Output, Tool};
 
-use super::draft::Draft;
 use super::markup::{Markup, between, common_prefix, literals};
-use super::probes::{self, ANSWER, Probe, Prober, THOUGHT, TOOLS};
+use super::probes::{self, ANSWER, Probe, ProbeRenderer, THOUGHT, TOOLS};
 use super::turns::Turns;
 use crate::{ChatTemplate, Tokenizer};
 
 /// A turn as the template writes it, cut to what the model would have generated.
 #[derive(Debug)]
-pub(super) struct Sample {
+pub(super) struct SampleTurn {
     pub(super) probe: Probe,
     /// The prompt's end, from the user's last word on.
     pub(super) prompt: String,
@@ -21,10 +21,10 @@ pub(super) struct Sample {
 }
 
 pub(super) struct Evidence<'a> {
-    pub(super) prober: Prober<'a>,
+    pub(super) renderer: ProbeRenderer<'a>,
     pub(super) markup: Markup,
     pub(super) turns: Turns,
-    pub(super) samples: Vec<Sample>,
+    pub(super) samples: Vec<SampleTurn>,
     pub(super) source: &'a str,
     /// The prompt for a request with tools, with and without a system message.
     pub(super) instructions: String,
@@ -37,24 +37,24 @@ pub(super) struct Evidence<'a> {
 
 impl<'a> Evidence<'a> {
     pub(super) fn gather(template: &'a ChatTemplate, tokenizer: Option<&'a Tokenizer>) -> Self {
-        let (prober, source) = (Prober::new(template), template.source());
+        let (renderer, source) = (ProbeRenderer::new(template), template.source());
         let tokens =
             tokenizer.map(|tokenizer| Vec::from_iter(tokenizer.added_tokens().control_tokens()));
         let named = template.special_tokens().values().map(String::as_str);
         let all_tokens: Vec<_> = named.chain(tokens.iter().flatten().copied()).collect();
         let instructions: String = [None, Some("Be brief.")]
             .into_iter()
-            .flat_map(|s| prober.first_prompt(s))
+            .flat_map(|s| renderer.first_prompt(s))
             .collect();
         let prompts =
-            [None, Some(true)].map(|thinking| prober.prompt(&[], thinking).unwrap_or_default());
+            [None, Some(true)].map(|thinking| renderer.prompt(&[], thinking).unwrap_or_default());
         let render = |probe: Probe| {
-            let turn = prober.turn(probe);
+            let turn = renderer.turn(probe);
             let thinks = turn.reasoning.is_some();
             Some((
                 probe,
                 &prompts[usize::from(thinks)],
-                prober.transcript(&[turn], thinks.then_some(true))?,
+                renderer.transcript(&[turn], thinks.then_some(true))?,
             ))
         };
         let renderings: Vec<_> = Probe::ALL.into_iter().filter_map(render).collect();
@@ -72,9 +72,14 @@ impl<'a> Evidence<'a> {
 
         let uncut = renderings
             .iter()
-            .filter_map(|(probe, prompt, text)| Sample::new(*probe, prompt, text, &markup));
+            .filter_map(|(probe, prompt, text)| SampleTurn::new(*probe, prompt, text, &markup));
         let mut samples: Vec<_> = uncut.collect();
-        let turns = Turns::find(&prober, &markup, &samples, stated_ends(template, tokenizer));
+        let turns = Turns::find(
+            &renderer,
+            &markup,
+            &samples,
+            stated_ends(template, tokenizer),
+        );
         samples.retain_mut(|sample| turns.cut(sample));
         drop_twin(&mut samples);
         let mut options = Options::default();
@@ -82,7 +87,7 @@ impl<'a> Evidence<'a> {
             .map(|name| Tool::new(name, probes::parameters()))
             .into();
         Self {
-            prober,
+            renderer,
             markup,
             turns,
             samples,
@@ -94,7 +99,7 @@ impl<'a> Evidence<'a> {
         }
     }
 
-    pub(super) fn sample(&self, probe: Probe) -> Option<&Sample> {
+    pub(super) fn sample(&self, probe: Probe) -> Option<&SampleTurn> {
         self.samples.iter().find(|sample| sample.probe == probe)
     }
 
@@ -126,18 +131,19 @@ impl<'a> Evidence<'a> {
     }
 
     /// Decodes every sample by a draft, and compares with what the template was given.
-    pub(super) fn round_trip(&self, draft: &Draft) -> Option<Trial> {
+    pub(super) fn round_trip(&self, draft: &FormatSpec) -> Option<RoundTrip> {
         draft.compile().ok().map(|format| self.try_format(format))
     }
 
-    pub(super) fn try_format(&self, format: Format) -> Trial {
+    pub(super) fn try_format(&self, format: Format) -> RoundTrip {
         let lexicon = Lexicon::from(format.clone());
         let (read, misread): (Vec<_>, Vec<_>) = self
             .samples
             .iter()
             .partition(|sample| sample.is_read_by(&lexicon, &self.options));
-        let probes = |samples: Vec<&Sample>| samples.iter().map(|sample| sample.probe).collect();
-        Trial {
+        let probes =
+            |samples: Vec<&SampleTurn>| samples.iter().map(|sample| sample.probe).collect();
+        RoundTrip {
             format,
             read: probes(read),
             misread: probes(misread),
@@ -157,7 +163,7 @@ impl<'a> Evidence<'a> {
 }
 
 /// Some templates have one place for both the reasoning and the text before a call, and so one of these samples lies.
-fn drop_twin(samples: &mut Vec<Sample>) {
+fn drop_twin(samples: &mut Vec<SampleTurn>) {
     let lead = |probe, word| {
         let sample = samples.iter().find(|sample| sample.probe == probe)?;
         Some((
@@ -180,13 +186,13 @@ fn drop_twin(samples: &mut Vec<Sample>) {
 }
 
 /// How a format did on the samples.
-pub(super) struct Trial {
+pub(super) struct RoundTrip {
     pub(super) format: Format,
     pub(super) read: Vec<Probe>,
     pub(super) misread: Vec<Probe>,
 }
 
-impl Trial {
+impl RoundTrip {
     /// Whether answers and calls come back. Not every sample need: some templates write values that nothing can read.
     pub(super) fn holds(&self) -> bool {
         let reads_call = [Probe::OneCall, Probe::Number]
@@ -196,7 +202,7 @@ impl Trial {
     }
 }
 
-impl Sample {
+impl SampleTurn {
     /// The turn that follows `prompt` in `transcript`, unless the template dropped the point of the probe.
     fn new(probe: Probe, prompt: &str, transcript: &str, markup: &Markup) -> Option<Self> {
         let (header, text) = transcript.split_at(header_len(prompt, transcript, markup));

@@ -4,18 +4,18 @@ use std::cmp::Reverse;
 use std::collections::{BTreeSet, HashMap};
 
 use tokenweir_core::Format;
+use tokenweir_core::spec::{CallSpec, FormatSpec, MessageSpec, Patterns};
 
-use super::draft::{Calls, Draft, Messages, Patterns};
-use super::evidence::{Evidence, Trial};
+use super::evidence::{Evidence, RoundTrip};
 use super::infer;
-use super::markup::{Kind, literals};
+use super::markup::{AtomKind, literals};
 use super::probes::{Probe, TOOLS};
 
 /// The built-in formats, and what the template shows apart from calls.
 pub(super) struct Known<'a> {
     evidence: &'a Evidence<'a>,
-    blocks: Draft,
-    drafts: Vec<Draft>,
+    blocks: FormatSpec,
+    drafts: Vec<FormatSpec>,
 }
 
 impl<'a> Known<'a> {
@@ -34,23 +34,23 @@ impl<'a> Known<'a> {
     }
 
     /// The one that reads the most samples. Of several, it is the one that also writes most like the template.
-    pub(super) fn by_round_trip(&self) -> Option<(Draft, Trial)> {
+    pub(super) fn by_round_trip(&self) -> Option<(FormatSpec, RoundTrip)> {
         self.evidence.sample(Probe::OneCall)?;
         let is_mentioned =
-            |calls: &Calls| self.has_markers(calls, |marker| self.evidence.mentions(marker));
+            |calls: &CallSpec| self.has_telltales(calls, |marker| self.evidence.mentions(marker));
         // A header may hold any junk, so for messages their start is enough.
-        let is_started = |messages: &Messages| {
+        let is_started = |messages: &MessageSpec| {
             messages
                 .start
                 .iter()
                 .any(|start| self.evidence.mentions(start))
         };
-        let may_read = |known: &&Draft| {
+        let may_read = |known: &&FormatSpec| {
             known.calls.iter().any(is_mentioned) || known.messages.iter().any(is_started)
         };
         let trials = self.drafts.iter().filter(may_read).filter_map(|known| {
             let draft = self.fit(known);
-            let trial = self.evidence.round_trip(&draft).filter(Trial::holds)?;
+            let trial = self.evidence.round_trip(&draft).filter(RoundTrip::holds)?;
             let (words, spaces) = self.distance(&trial.format);
             Some((
                 (
@@ -69,10 +69,10 @@ impl<'a> Known<'a> {
     }
 
     /// The one with the most call markers that `is_there`, where a way of writing calls counts only if all of its are.
-    pub(super) fn by_opener(&self, is_there: impl Fn(&str) -> bool) -> Option<Draft> {
-        let whole = |known: &Draft| {
+    pub(super) fn by_opener(&self, is_there: impl Fn(&str) -> bool) -> Option<FormatSpec> {
+        let whole = |known: &FormatSpec| {
             let present = |pattern: &String| {
-                self.markers(pattern)
+                self.telltales(pattern)
                     .iter()
                     .map(|m| is_there(m).then_some(1))
                     .sum::<Option<usize>>()
@@ -81,7 +81,7 @@ impl<'a> Known<'a> {
             let tables = known
                 .calls
                 .iter()
-                .filter(|calls| self.has_markers(calls, &is_there));
+                .filter(|calls| self.has_telltales(calls, &is_there));
             tables
                 .map(|calls| calls.layers().into_iter().filter_map(count).sum::<usize>())
                 .max()
@@ -96,7 +96,7 @@ impl<'a> Known<'a> {
     }
 
     /// A known format, with what the checkpoint does not bear out replaced by what it shows.
-    pub(super) fn fit(&self, known: &Draft) -> Draft {
+    pub(super) fn fit(&self, known: &FormatSpec) -> FormatSpec {
         let mut draft = known.clone();
         if draft.messages.is_none() {
             draft.reasoning = self.fit_blocks(&known.reasoning, &self.blocks.reasoning);
@@ -124,19 +124,12 @@ impl<'a> Known<'a> {
         let call = infer::without_empty_blocks(call, &self.blocks.reasoning).trim_start();
         let inside = call.trim_start_matches(['[', ' ', '\n']);
         call.is_empty()
-            || (inside.starts_with('{') || inside.starts_with(TOOLS[0])) && !self.is_marked(inside)
-    }
-
-    fn is_marked(&self, call: &str) -> bool {
-        self.evidence
-            .markup
-            .markers(call)
-            .iter()
-            .any(|marker| marker.contains(char::is_alphanumeric))
+            || (inside.starts_with('{') || inside.starts_with(TOOLS[0]))
+                && self.evidence.markup.markers(inside).is_empty()
     }
 
     /// Whether the first of a fitted format's ways to write calls is the template's, whitespace aside.
-    pub(super) fn writes_alike(&self, draft: &Draft) -> bool {
+    pub(super) fn writes_alike(&self, draft: &FormatSpec) -> bool {
         let call = squeezed(self.evidence.text(Probe::OneCall).unwrap_or_default());
         let mut patterns = draft
             .calls
@@ -170,9 +163,12 @@ impl<'a> Known<'a> {
         }
     }
 
-    fn has_markers(&self, calls: &Calls, is_there: impl Fn(&str) -> bool) -> bool {
-        let is_whole =
-            |pattern: &String| self.markers(pattern).iter().all(|marker| is_there(marker));
+    fn has_telltales(&self, calls: &CallSpec, is_there: impl Fn(&str) -> bool) -> bool {
+        let is_whole = |pattern: &String| {
+            self.telltales(pattern)
+                .iter()
+                .all(|marker| is_there(marker))
+        };
         let layers = [
             &calls.message,
             &calls.section,
@@ -186,7 +182,7 @@ impl<'a> Known<'a> {
     }
 
     /// The literals that set a pattern apart, which the punctuation of JSON and lists does not.
-    fn markers<'p>(&self, pattern: &'p str) -> Vec<&'p str> {
+    fn telltales<'p>(&self, pattern: &'p str) -> Vec<&'p str> {
         let is_object =
             pattern.starts_with("{\"") || pattern.starts_with("{'") || pattern.starts_with("[{\"");
         let lines = literals(pattern)
@@ -204,7 +200,7 @@ impl<'a> Known<'a> {
     }
 
     /// How much of a known format the checkpoint bears out, less what it does not.
-    fn kinship(&self, known: &Draft) -> isize {
+    fn kinship(&self, known: &FormatSpec) -> isize {
         let evidence = self.evidence;
         let reasons_alike = match known.reasoning[..] {
             [] => self.blocks.reasoning.is_empty(),
@@ -222,11 +218,11 @@ impl<'a> Known<'a> {
             known
                 .calls
                 .iter()
-                .flat_map(Calls::layers)
+                .flat_map(CallSpec::layers)
                 .flat_map(|l| l.iter()),
         );
         let strangers = patterns.filter(|pattern| {
-            self.markers(pattern)
+            self.telltales(pattern)
                 .iter()
                 .any(|marker| !evidence.mentions(marker))
         });
@@ -247,7 +243,7 @@ impl<'a> Known<'a> {
         for (text, sign) in [(&sample.text, 1), (&written, -1)] {
             for atom in self.evidence.markup.atoms(text) {
                 *surplus
-                    .entry((atom.kind == Kind::Space, atom.text))
+                    .entry((atom.kind == AtomKind::Space, atom.text))
                     .or_default() += sign;
             }
         }
@@ -263,7 +259,7 @@ impl<'a> Known<'a> {
 }
 
 /// Markers in the template count before those that only the vocabulary has.
-fn mentioned_reasoning<'a>(drafts: &'a [Draft], evidence: &Evidence) -> Option<&'a String> {
+fn mentioned_reasoning<'a>(drafts: &'a [FormatSpec], evidence: &Evidence) -> Option<&'a String> {
     let blocks = drafts
         .iter()
         .filter(|known| known.messages.is_none())
@@ -280,25 +276,19 @@ fn mentioned_reasoning<'a>(drafts: &'a [Draft], evidence: &Evidence) -> Option<&
         .min_by_key(|b| (!is_in_template(b), b.len()))
 }
 
-/// A format with `{suffix}` filled in as the checkpoint has it.
-pub(super) fn with_suffix(format: &Format, evidence: &Evidence) -> Draft {
-    let source = format.source();
-    let stems = source
-        .match_indices("{suffix}")
-        .filter_map(|(at, _)| Some(&source[source[..at].rfind('<')?..at]));
-    let mut suffixes = stems.filter_map(|stem| evidence.word_after(&format!("{stem}:")));
-    Draft::parse(
-        &source.replace(
-            "{suffix}",
-            &suffixes
-                .next()
-                .map_or(String::new(), |word| format!(":{word}")),
-        ),
-    )
+/// A format with its suffix filled in as the checkpoint has it, and without the other names of the built-in one.
+pub(super) fn with_suffix(format: &Format, evidence: &Evidence) -> FormatSpec {
+    let mut stems = format.spec().suffix_stems();
+    let word = stems.find_map(|stem| evidence.word_after(&format!("{stem}:")));
+    let suffix = word.map_or(String::new(), |word| format!(":{word}"));
+    FormatSpec {
+        aliases: Vec::new(),
+        ..format.spec().with_suffix(&suffix)
+    }
 }
 
 /// Puts first the table, and in it the patterns, that account for the most of `text`: a grammar forces the first.
-fn put_written_first(tables: &mut [Calls], text: &str) {
+fn put_written_first(tables: &mut [CallSpec], text: &str) {
     let covered = |pattern: &String| covered(pattern, text);
     for calls in tables.iter_mut() {
         for layer in [

@@ -1,8 +1,9 @@
 //! Finding a model's output format from its own files, never from its name.
 
-mod draft;
+mod enclosed;
 mod evidence;
 mod infer;
+mod joint;
 mod known;
 mod markup;
 mod parsers;
@@ -12,10 +13,11 @@ mod turns;
 
 use serde_json::Value;
 use tokenweir_core::Format;
+use tokenweir_core::spec::FormatSpec;
 
-use self::draft::Draft;
-use self::evidence::{Evidence, Trial};
+use self::evidence::{Evidence, RoundTrip};
 use self::known::Known;
+use self::parsers::with_reasoning_of;
 pub use self::parsers::{ReasoningParser, ToolCallParser, UnknownParser};
 use self::probes::Probe;
 use crate::{ChatTemplate, LoadOptions, Tokenizer};
@@ -24,13 +26,13 @@ use crate::{ChatTemplate, LoadOptions, Tokenizer};
 #[derive(Clone, Debug)]
 pub struct Detection {
     format: Format,
-    way: Way,
+    found_by: FoundBy,
     notes: Vec<String>,
     shows_tools: bool,
 }
 
 #[derive(Clone, Copy, Debug)]
-enum Way {
+enum FoundBy {
     Given,
     GivenCalls,
     ResponseTemplate,
@@ -59,11 +61,11 @@ impl Detection {
     ) -> Self {
         let evidence = Evidence::gather(template, files.as_ref().map(|files| files.tokenizer));
         let mut notes = Vec::new();
-        let (draft, way) = match (&options.format, &options.tool_call_parser.0) {
-            (Some(format), _) => (Draft::parse(format.source()), Way::Given),
+        let (draft, found_by) = match (&options.format, &options.tool_call_parser.0) {
+            (Some(format), _) => (format.spec().clone(), FoundBy::Given),
             (None, Some(calls)) => (
                 Known::new(&evidence).fit(&known::with_suffix(calls, &evidence)),
-                Way::GivenCalls,
+                FoundBy::GivenCalls,
             ),
             (None, None) => find(
                 &evidence,
@@ -73,26 +75,26 @@ impl Detection {
         };
         let format = match (&options.format, &options.reasoning_parser.0) {
             (Some(format), None) => Ok(format.clone()),
-            (_, Some(reasoning)) => draft
-                .with_reasoning_of(known::with_suffix(reasoning, &evidence))
-                .compile(),
+            (_, Some(reasoning)) => {
+                with_reasoning_of(draft, known::with_suffix(reasoning, &evidence)).compile()
+            }
             (None, None) => draft.compile(),
         };
-        let (format, way) = match format {
-            Ok(format) => (format, way),
+        let (format, found_by) = match format {
+            Ok(format) => (format, found_by),
             Err(error) => {
                 notes.push(format!(
                     "the markers that were found make no valid format: {error}"
                 ));
-                (Format::plain(), Way::NoCalls)
+                (Format::plain(), FoundBy::NoCalls)
             }
         };
-        if !matches!(way, Way::Opener) {
+        if !matches!(found_by, FoundBy::Opener) {
             notes.extend(evidence.misreadings(&format));
         }
         Self {
             format,
-            way,
+            found_by,
             notes,
             shows_tools: evidence.shows_tools(),
         }
@@ -105,18 +107,20 @@ impl Detection {
 
     /// Why it is this format, in a few words.
     pub fn reason(&self) -> &'static str {
-        match self.way {
-            Way::Given => "given by --format",
-            Way::GivenCalls => {
+        match self.found_by {
+            FoundBy::Given => "given by --format",
+            FoundBy::GivenCalls => {
                 "given by --tool-call-parser, with the chat template's reasoning and turn tokens"
             }
-            Way::ResponseTemplate => "described by the response_template in tokenizer_config.json",
-            Way::RoundTrip => "a built-in format that reads back what the chat template writes",
-            Way::Opener => {
+            FoundBy::ResponseTemplate => {
+                "described by the response_template in tokenizer_config.json"
+            }
+            FoundBy::RoundTrip => "a built-in format that reads back what the chat template writes",
+            FoundBy::Opener => {
                 "a built-in format whose call markers the chat template or the vocabulary has"
             }
-            Way::Inference => "derived from what the chat template writes, which it reads back",
-            Way::NoCalls => "the model's files show no calls that a format can read",
+            FoundBy::Inference => "derived from what the chat template writes, which it reads back",
+            FoundBy::NoCalls => "the model's files show no calls that a format can read",
         }
     }
 
@@ -151,18 +155,21 @@ impl LoadOptions {
         let (Some(calls), Some(reasoning)) = (calls, &self.reasoning_parser.0) else {
             return calls.or(self.reasoning_parser.0.as_ref()).cloned();
         };
-        Draft::parse(calls.source())
-            .with_reasoning_of(Draft::parse(reasoning.source()))
+        with_reasoning_of(calls.spec().clone(), reasoning.spec().clone())
             .compile()
             .ok()
     }
 }
 
 /// The checkpoint's own description, if it can be streamed and reads the template as well as any other format.
-fn find(evidence: &Evidence, response_template: &Value, notes: &mut Vec<String>) -> (Draft, Way) {
-    let (found, way) = from_template(evidence);
+fn find(
+    evidence: &Evidence,
+    response_template: &Value,
+    notes: &mut Vec<String>,
+) -> (FormatSpec, FoundBy) {
+    let (found, found_by) = from_template(evidence);
     if response_template.is_null() {
-        return (found, way);
+        return (found, found_by);
     }
     let described =
         response_template::draft(response_template, evidence).and_then(|mut described| {
@@ -195,50 +202,51 @@ fn find(evidence: &Evidence, response_template: &Value, notes: &mut Vec<String>)
             }
         });
     described
-        .map(|draft| (draft, Way::ResponseTemplate))
+        .map(|draft| (draft, FoundBy::ResponseTemplate))
         .unwrap_or_else(|why| {
             notes.push(format!(
                 "the checkpoint's response_template is not used: {why}"
             ));
-            (found, way)
+            (found, found_by)
         })
 }
 
-fn from_template(evidence: &Evidence) -> (Draft, Way) {
+fn from_template(evidence: &Evidence) -> (FormatSpec, FoundBy) {
     let known = Known::new(evidence);
-    let without_calls = known.fit(&Draft {
-        name: "plain".to_owned(),
-        ..Draft::default()
-    });
+    let without_calls = known.fit(&FormatSpec::named("plain"));
     let read = from_history(evidence, &known, &without_calls);
     if known.is_history_bare() {
-        // Calls without markers are a weak sign, but a vocabulary is a weaker one, since other models share it.
+        // CallSpec without markers are a weak sign, but a vocabulary is a weaker one, since other models share it.
         let opened = match &read {
             Some(_) => known.by_opener(|marker| evidence.instructions.contains(marker)),
             None => known.by_opener(|marker| evidence.mentions(marker)),
         };
         if let Some(draft) = opened {
-            return (draft, Way::Opener);
+            return (draft, FoundBy::Opener);
         }
     }
-    read.unwrap_or((without_calls, Way::NoCalls))
+    read.unwrap_or((without_calls, FoundBy::NoCalls))
 }
 
 /// A known format, unless a derived one reads more of what the template writes.
-fn from_history(evidence: &Evidence, known: &Known, without_calls: &Draft) -> Option<(Draft, Way)> {
+fn from_history(
+    evidence: &Evidence,
+    known: &Known,
+    without_calls: &FormatSpec,
+) -> Option<(FormatSpec, FoundBy)> {
     let infer = || infer::format(evidence, without_calls);
     let Some((mut draft, trial)) = known.by_round_trip() else {
-        return Some((infer()?.0, Way::Inference));
+        return Some((infer()?.0, FoundBy::Inference));
     };
     let writes_alike = known.writes_alike(&draft);
     let Some((inferred, better)) = (!trial.misread.is_empty() || !writes_alike)
         .then(infer)
         .flatten()
     else {
-        return Some((draft, Way::RoundTrip));
+        return Some((draft, FoundBy::RoundTrip));
     };
     // Templates file the text before a call in odd places, so that sample alone does not unseat a known format.
-    let count = |trial: &Trial| {
+    let count = |trial: &RoundTrip| {
         trial
             .read
             .iter()
@@ -246,11 +254,11 @@ fn from_history(evidence: &Evidence, known: &Known, without_calls: &Draft) -> Op
             .count()
     };
     if count(&better) > count(&trial) {
-        return Some((inferred, Way::Inference));
+        return Some((inferred, FoundBy::Inference));
     }
     if !writes_alike && inferred.messages.is_none() {
         // Reading is lenient, but a grammar forces the first table, which has to be the template's way.
-        let both = Draft {
+        let both = FormatSpec {
             calls: [inferred.calls, draft.calls.clone()].concat(),
             ..draft.clone()
         };
@@ -261,5 +269,5 @@ fn from_history(evidence: &Evidence, known: &Known, without_calls: &Draft) -> Op
             draft = both;
         }
     }
-    Some((draft, Way::RoundTrip))
+    Some((draft, FoundBy::RoundTrip))
 }

@@ -4,8 +4,8 @@ use std::str::FromStr;
 
 use serde::Deserialize;
 use tokenweir_core::Format;
+use tokenweir_core::spec::FormatSpec;
 
-use super::draft::Draft;
 use super::markup::literals;
 
 /// The names by which other servers are told to go by the checkpoint, as happens here unasked.
@@ -28,13 +28,13 @@ pub struct ToolCallParser(pub(super) Option<Format>);
 pub struct ReasoningParser(pub(super) Option<Format>);
 
 #[derive(Deserialize)]
-struct Table {
-    parsers: Vec<Entry>,
+struct ParserTable {
+    parsers: Vec<ParserEntry>,
 }
 
 /// Parsers that have a `reasoning` pattern, or those of a built-in `format`.
 #[derive(Deserialize)]
-struct Entry {
+struct ParserEntry {
     names: Vec<String>,
     reasoning: Option<String>,
     format: Option<String>,
@@ -52,14 +52,14 @@ impl FromStr for ReasoningParser {
     type Err = UnknownParser;
 
     fn from_str(name: &str) -> Result<Self, UnknownParser> {
-        let table: Table =
+        let table: ParserTable =
             toml::from_str(include_str!("reasoning_parsers.toml")).expect("the table is tested");
         let entry = table
             .parsers
             .iter()
             .find(|entry| entry.names.iter().any(|own| own == name));
         let format = entry
-            .and_then(Entry::format)
+            .and_then(ParserEntry::format)
             .or_else(|| Format::named(name).filter(Format::has_reasoning));
         let listed = table
             .parsers
@@ -74,14 +74,13 @@ impl FromStr for ReasoningParser {
     }
 }
 
-impl Entry {
+impl ParserEntry {
     fn format(&self) -> Option<Format> {
         let reasoning = self.reasoning.iter().collect();
         let own = || {
-            Draft {
-                name: "plain".to_owned(),
+            FormatSpec {
                 reasoning,
-                ..Draft::default()
+                ..FormatSpec::named("plain")
             }
             .compile()
             .ok()
@@ -116,37 +115,35 @@ fn choose<'a>(
     })
 }
 
-impl Draft {
-    /// This format with the reasoning of `other`. In a format of messages, reasoning and calls cannot be parted.
-    pub(super) fn with_reasoning_of(mut self, other: Self) -> Self {
-        if self.messages.is_some() {
-            return self;
-        } else if other.messages.is_some() {
-            return other;
-        }
-        // A pattern with the same markers stays, since it has the template's whitespace.
-        let is_kept = |own: &String| {
-            other
-                .reasoning
-                .iter()
-                .any(|given| literals(given) == literals(own))
-        };
-        let (kept, dropped): (Vec<_>, Vec<_>) = self.reasoning.drain(..).partition(is_kept);
-        let is_new = |given: &&String| !kept.iter().any(|own| literals(given) == literals(own));
-        self.reasoning = kept
-            .iter()
-            .chain(other.reasoning.iter().filter(is_new))
-            .collect();
-        self.content.retain(|block| {
-            !dropped
-                .iter()
-                .flat_map(|own| literals(own))
-                .any(|marker| block.contains(marker))
-        });
-        other
-            .content
-            .iter()
-            .for_each(|block| self.content.add(block));
-        self
+/// The format with the reasoning of `other`. In a format of messages, reasoning and calls cannot be parted.
+pub(super) fn with_reasoning_of(mut spec: FormatSpec, other: FormatSpec) -> FormatSpec {
+    if spec.messages.is_some() {
+        return spec;
+    } else if other.messages.is_some() {
+        return other;
     }
+    // A pattern with the same markers stays, since it has the template's whitespace.
+    let is_kept = |own: &String| {
+        other
+            .reasoning
+            .iter()
+            .any(|given| literals(given) == literals(own))
+    };
+    let (kept, dropped): (Vec<_>, Vec<_>) = spec.reasoning.drain(..).partition(is_kept);
+    let is_new = |given: &&String| !kept.iter().any(|own| literals(given) == literals(own));
+    spec.reasoning = kept
+        .iter()
+        .chain(other.reasoning.iter().filter(is_new))
+        .collect();
+    spec.content.retain(|block| {
+        !dropped
+            .iter()
+            .flat_map(|own| literals(own))
+            .any(|marker| block.contains(marker))
+    });
+    other
+        .content
+        .iter()
+        .for_each(|block| spec.content.add(block));
+    spec
 }

@@ -114,14 +114,14 @@ pub(super) fn parameters() -> Value {
 }
 
 /// Renders conversations that begin with [`QUESTION`].
-pub(super) struct Prober<'a> {
+pub(super) struct ProbeRenderer<'a> {
     template: &'a ChatTemplate,
     tools: Vec<Value>,
     /// The shape of call ids that hold the tool's name, for a template that writes the id in its place.
     pub(super) named_ids: Option<&'static str>,
 }
 
-impl<'a> Prober<'a> {
+impl<'a> ProbeRenderer<'a> {
     pub(super) fn new(template: &'a ChatTemplate) -> Self {
         let offer = |parameters: Value| {
             let tool =
@@ -130,25 +130,25 @@ impl<'a> Prober<'a> {
                 .map(|name| json!({"type": "function", "function": tool(name)}))
                 .to_vec()
         };
-        let mut prober = Self {
+        let mut renderer = Self {
             template,
             tools: offer(parameters()),
             named_ids: None,
         };
-        if prober.first_prompt(None).is_none() {
+        if renderer.first_prompt(None).is_none() {
             // Some templates fail on the schema of a list.
             let mut flat = parameters();
             flat["properties"][LIST_KEY] = json!({"type": "string", "description": "A list."});
-            prober.tools = offer(flat);
+            renderer.tools = offer(flat);
         }
-        let call = prober
-            .transcript(&[prober.turn(Probe::OneCall)], None)
+        let call = renderer
+            .transcript(&[renderer.turn(Probe::OneCall)], None)
             .unwrap_or_default();
         if call.contains(IDS[0]) && !call.contains(TOOLS[0]) {
             // No template says how, but all that do this follow Kimi K2.
-            prober.named_ids = Some("functions.{name}:{index}");
+            renderer.named_ids = Some("functions.{name}:{index}");
         }
-        prober
+        renderer
     }
 
     pub(super) fn turn(&self, probe: Probe) -> Message {

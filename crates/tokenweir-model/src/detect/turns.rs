@@ -1,9 +1,10 @@
 //! The tokens that end the model's turn, and the others that stand between turns.
 
-use super::draft::{Draft, Patterns};
-use super::evidence::{Evidence, Sample};
+use tokenweir_core::spec::{FormatSpec, Patterns};
+
+use super::evidence::{Evidence, SampleTurn};
 use super::markup::{Markup, between};
-use super::probes::{ANSWER, FOLLOW_UP, Probe, Prober, TOOLS, VALUES, say};
+use super::probes::{ANSWER, FOLLOW_UP, Probe, ProbeRenderer, TOOLS, VALUES, say};
 use crate::Role;
 
 #[derive(Debug)]
@@ -19,19 +20,19 @@ pub(super) struct Turns {
 impl Turns {
     /// `samples` still run to the end of their transcripts.
     pub(super) fn find(
-        prober: &Prober,
+        renderer: &ProbeRenderer,
         markup: &Markup,
-        samples: &[Sample],
+        samples: &[SampleTurn],
         stated_ends: Vec<String>,
     ) -> Self {
-        let opening = prober.prompt(&[], None).unwrap_or_default();
+        let opening = renderer.prompt(&[], None).unwrap_or_default();
         let sample = |probe| samples.iter().find(|sample| sample.probe == probe);
-        let tail = |sample: &Sample| sample.text[sample.last_word_end()..].to_owned();
+        let tail = |sample: &SampleTurn| sample.text[sample.last_word_end()..].to_owned();
         let mut ends = Patterns::from_iter(&stated_ends);
 
-        let chat = prober
+        let chat = renderer
             .prompt(
-                &[prober.turn(Probe::Answer), say(Role::User, FOLLOW_UP)],
+                &[renderer.turn(Probe::Answer), say(Role::User, FOLLOW_UP)],
                 None,
             )
             .unwrap_or_default();
@@ -57,9 +58,9 @@ impl Turns {
             sample(Probe::OneCall).filter(|call| !ends.iter().any(|end| tail(call).contains(end)))
         {
             let mut result = say(Role::Tool, FOLLOW_UP);
-            result.call_id = Some(prober.call_id(0));
-            let answered = prober
-                .prompt(&[prober.turn(Probe::OneCall), result], None)
+            result.call_id = Some(renderer.call_id(0));
+            let answered = renderer
+                .prompt(&[renderer.turn(Probe::OneCall), result], None)
                 .unwrap_or_default();
             let to_result =
                 markup.markers(between(&answered, VALUES[0], FOLLOW_UP).unwrap_or_default());
@@ -99,7 +100,7 @@ impl Turns {
     }
 
     /// Takes the end of the turn off a sample. False if the template made two turns of it.
-    pub(super) fn cut(&self, sample: &mut Sample) -> bool {
+    pub(super) fn cut(&self, sample: &mut SampleTurn) -> bool {
         let from = sample.last_word_end();
         let end = self
             .ends
@@ -131,9 +132,9 @@ fn without_opening<'a>(mut tail: Vec<&'a str>, opening: &[&str]) -> Vec<&'a str>
 
 impl Evidence<'_> {
     /// Gives a draft the checkpoint's own end and turn tokens, and keeps those of its own that the checkpoint has.
-    pub(super) fn fit_turns(&self, draft: &mut Draft) {
+    pub(super) fn fit_turns(&self, draft: &mut FormatSpec) {
         draft.end_tokens.retain(|token| self.mentions(token));
-        let mut patterns: Vec<_> = draft.patterns().cloned().collect();
+        let mut patterns: Vec<_> = draft.markup().cloned().collect();
         draft
             .turn_tokens
             .retain(|token| self.mentions(token) || patterns.iter().any(|own| own.contains(token)));

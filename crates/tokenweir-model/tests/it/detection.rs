@@ -161,7 +161,7 @@ fn a_suffix_is_filled_in() {
         .clone();
     assert_eq!(format.name(), "hy_v4");
     assert!(
-        format.source().contains("<tool_call:v2>{call}") && !format.source().contains("{suffix}")
+        format.source().contains("<tool_call:v2>{call}") && !format.source().contains("suffix}")
     );
 }
 

@@ -2,32 +2,34 @@
 
 use std::ops::Range;
 
-use super::arguments::{self, Arguments, Texts};
-use crate::detect::draft::{Calls, Patterns};
-use crate::detect::markup::{Kind, Markup};
+use tokenweir_core::spec::{CallSpec, Patterns};
+
+use super::arguments::{self, ArgumentsReading, Texts};
+use crate::detect::joint::Joint;
+use crate::detect::markup::{AtomKind, Markup};
 use crate::detect::probes::{IDS, Probe, TOOLS};
 
 /// Stands for a call that is one JSON object, so that its brackets are not taken for markup.
 const OBJECT: &str = "{call}";
 
 /// The readings of the calls in `texts`, the likeliest first.
-pub(super) fn tables(markup: &Markup, texts: Texts) -> Vec<Calls> {
+pub(super) fn tables(markup: &Markup, texts: Texts) -> Vec<CallSpec> {
     let Some(whole) = texts(Probe::OneCall) else {
         return Vec::new();
     };
     let mut tables = Vec::new();
-    for Arguments { keys, written } in arguments::readings(markup, texts) {
+    for ArgumentsReading { keys, written } in arguments::readings(markup, texts) {
         let with_holes = |text: &str| with_names(&text.replace(&written, "{arguments}"));
         let (one, two) = (with_holes(whole), texts(Probe::TwoCalls).map(with_holes));
         let (one, two) = with_counter(markup, one, two);
-        for layout in layouts(markup, &one, two.as_deref()) {
-            for (wrapper, call) in wrappings(markup, &layout.call, whole) {
-                let section = Patterns::unless_bare(layout.section.clone(), "{calls}");
+        for split in splits_of_calls(markup, &one, two.as_deref()) {
+            for (wrapper, call) in wrappings(markup, &split.call, whole) {
+                let section = unless_bare(split.section.clone(), "{calls}");
                 let (wrapper, between) = (
-                    Patterns::unless_bare(wrapper, "{call}"),
-                    layout.between.as_str().into(),
+                    unless_bare(wrapper, "{call}"),
+                    split.between.as_str().into(),
                 );
-                tables.push(Calls {
+                tables.push(CallSpec {
                     section,
                     wrapper,
                     call: call.into(),
@@ -40,11 +42,20 @@ pub(super) fn tables(markup: &Markup, texts: Texts) -> Vec<Calls> {
     tables
 }
 
+/// This pattern, unless it is only `hole` with whitespace around it.
+pub(in crate::detect) fn unless_bare(pattern: String, hole: &str) -> Patterns {
+    if pattern.trim() == hole {
+        Patterns::default()
+    } else {
+        pattern.into()
+    }
+}
+
 pub(super) fn with_names(text: &str) -> String {
     let words = TOOLS
         .map(|name| (name, "{name}"))
         .into_iter()
-        .chain(IDS.map(|id| (id, "{id}")));
+        .chain(IDS.map(|id| (id, "{nine_char_id}")));
     words.fold(text.to_owned(), |text, (word, hole)| {
         text.replace(word, hole)
     })
@@ -57,7 +68,7 @@ fn with_counter(markup: &Markup, one: String, two: Option<String>) -> (String, O
         let words = markup
             .words(text)
             .into_iter()
-            .filter(|word| word.kind == Kind::Word);
+            .filter(|word| word.kind == AtomKind::Word);
         let last_parts = words
             .filter_map(|word| Some((word.end() - 1, word.text.rsplit('_').next()?.parse().ok()?)));
         last_parts.filter(|&(_, number)| number <= 2).collect()
@@ -84,13 +95,13 @@ fn with_counter(markup: &Markup, one: String, two: Option<String>) -> (String, O
 }
 
 /// What is written once for all calls, and what for each.
-struct Layout {
+struct CallsSplit {
     section: String,
     call: String,
     between: String,
 }
 
-fn layouts(markup: &Markup, one: &str, two: Option<&str>) -> Vec<Layout> {
+fn splits_of_calls(markup: &Markup, one: &str, two: Option<&str>) -> Vec<CallsSplit> {
     let Some(core) = core(one) else {
         return Vec::new();
     };
@@ -98,7 +109,7 @@ fn layouts(markup: &Markup, one: &str, two: Option<&str>) -> Vec<Layout> {
     let later = two.and_then(|two| two.split_once(core)?.1.rsplit_once(core));
     // Some templates close the section only after a second call.
     let (joint, after) = later.map_or((None, after), |(joint, after)| (Some(joint), after));
-    let layout = |open: usize, close: usize, between: &str| Layout {
+    let split = |open: usize, close: usize, between: &str| CallsSplit {
         section: [&before[..open], "{calls}", &after[close..]].concat(),
         call: [&before[open..], core, &after[..close]].concat(),
         between: between.to_owned(),
@@ -107,34 +118,41 @@ fn layouts(markup: &Markup, one: &str, two: Option<&str>) -> Vec<Layout> {
         // With one call to go by, only a list's brackets tell a section from a wrapper.
         let is_list = before.trim_end().ends_with('[') && after.trim_start().starts_with(']');
         return vec![if is_list {
-            layout(before.len(), 0, ", ")
+            split(before.len(), 0, ", ")
         } else {
-            layout(0, after.len(), "")
+            split(0, after.len(), "")
         }];
     };
     let shown = if is_object(core) { OBJECT } else { core };
     let text = [before, shown, joint, shown, after].concat();
     let start = before.len() + shown.len();
-    let splits = markup
-        .splits(&text, start..start + joint.len(), before, after)
-        .into_iter();
-    let layouts = splits.map(|separator| {
+    let joint = Joint {
+        text: &text,
+        span: start..start + joint.len(),
+        before_first: before,
+        after_second: after,
+    };
+    let readings = joint.splits(markup).into_iter().map(|parts| {
+        // Whitespace at the seam goes between the calls.
         let (close, open) = (
-            joint[..separator.start].trim_end(),
-            joint[separator.end..].trim_start(),
+            parts.closer.trim_end().len(),
+            parts.opener.trim_start().len(),
         );
-        layout(
-            before.len() - open.len(),
-            close.len(),
-            &joint[close.len()..joint.len() - open.len()],
-        )
+        let between = &text[joint.span.start + close..joint.span.end - open];
+        split(before.len() - open, close, between)
     });
-    layouts.collect()
+    readings.collect()
 }
 
 /// The part of a call from its first hole to its last, or the whole JSON object that holds them.
 fn core(call: &str) -> Option<Range<usize>> {
-    let holes = ["{name}", "{arguments}", "{id}", "{index}", "{number}"];
+    let holes = [
+        "{name}",
+        "{arguments}",
+        "{nine_char_id}",
+        "{index}",
+        "{number}",
+    ];
     let start = holes.iter().filter_map(|hole| call.find(hole)).min()?;
     let end = holes
         .iter()
@@ -184,18 +202,18 @@ fn wrappings(markup: &Markup, call: &str, sample: &str) -> Vec<(String, String)>
     let atoms = markup.atoms(call);
     // A marker that comes again inside the call is only a piece of each tag.
     let opener = atoms.first().filter(|first| {
-        first.kind == Kind::Marker
+        first.kind == AtomKind::Marker
             && first.end() <= core.start
             && sample.matches(first.text).count() == 1
     });
     let closer = atoms
         .last()
-        .filter(|last| last.kind == Kind::Marker && last.start >= core.end);
+        .filter(|last| last.kind == AtomKind::Marker && last.start >= core.end);
     let by_marker =
         opener.map(|opener| part(opener.end()..closer.map_or(call.len(), |closer| closer.start)));
     let by_words = (!call[..core.start].trim().is_empty()).then(|| part(core.clone()));
     let whole = Some(part(0..call.len()));
-    let in_order = if atoms[0].kind == Kind::Word {
+    let in_order = if atoms[0].kind == AtomKind::Word {
         [by_marker, by_words, whole]
     } else {
         [by_marker, whole, by_words]

@@ -1,19 +1,20 @@
 //! Turns that are a run of messages, each with a header that says what its body is.
 
+use tokenweir_core::spec::{CallSpec, FormatSpec, MessageSpec, Patterns};
+
 use super::calls::{self, with_names};
-use crate::detect::draft::{Calls, Draft, Messages, Patterns};
 use crate::detect::evidence::Evidence;
-use crate::detect::markup::{Kind, Markup};
+use crate::detect::markup::{AtomKind, Markup};
 use crate::detect::probes::{ANSWER, Probe, THOUGHT, TOOLS};
 
 /// The readings of a template in which what ends the prompt comes again inside the turn. Others have none.
-pub(super) fn drafts(evidence: &Evidence) -> Vec<Draft> {
-    Turn::new(evidence)
+pub(super) fn drafts(evidence: &Evidence) -> Vec<FormatSpec> {
+    MessageTurn::new(evidence)
         .and_then(|turn| turn.drafts())
         .unwrap_or_default()
 }
 
-struct Turn<'a> {
+struct MessageTurn<'a> {
     evidence: &'a Evidence<'a>,
     markup: &'a Markup,
     start: &'a str,
@@ -21,7 +22,7 @@ struct Turn<'a> {
     end: &'a str,
 }
 
-impl<'a> Turn<'a> {
+impl<'a> MessageTurn<'a> {
     fn new(evidence: &'a Evidence<'a>) -> Option<Self> {
         let markup = &evidence.markup;
         let start = markup
@@ -59,7 +60,7 @@ impl<'a> Turn<'a> {
         })
     }
 
-    fn drafts(&self) -> Option<Vec<Draft>> {
+    fn drafts(&self) -> Option<Vec<FormatSpec>> {
         let thinking = self
             .header(Probe::ReasonedAnswer, THOUGHT)
             .or(self.header(Probe::ReasonedCall, THOUGHT));
@@ -91,7 +92,7 @@ impl<'a> Turn<'a> {
         };
 
         let block = |header: &&str| format!("{header}{{text}}{}", self.end);
-        let messages = Messages {
+        let messages = MessageSpec {
             start: [self.start]
                 .into_iter()
                 .chain(self.markup.markers(self.start).first().copied())
@@ -103,18 +104,19 @@ impl<'a> Turn<'a> {
                 Patterns::default()
             },
             recipient: self.recipient(&header)?,
+            line_headers: body.is_empty(),
             body: body.clone(),
         };
-        let draft = Draft {
+        let draft = FormatSpec {
             reasoning: thinking.iter().map(block).collect(),
             content: answering.iter().map(block).collect(),
             turn_tokens: self.inner_markers(headers().copied().chain([header.as_str()]), &body),
             messages: Some(messages),
-            ..Draft::default()
+            ..FormatSpec::default()
         };
         let message = Patterns::from(format!("{header}{{call}}{}", self.end));
-        let with = |calls| Draft {
-            calls: vec![Calls {
+        let with = |calls| FormatSpec {
+            calls: vec![CallSpec {
                 message: message.clone(),
                 ..calls
             }],
@@ -156,7 +158,7 @@ impl<'a> Turn<'a> {
     /// A call's header ends as those of texts do, or else with its first marker or its line.
     fn header_len(&self, call: &str, body: &Patterns) -> Option<usize> {
         let atoms = self.markup.atoms(call);
-        let mut markers = atoms.iter().filter(|atom| atom.kind == Kind::Marker);
+        let mut markers = atoms.iter().filter(|atom| atom.kind == AtomKind::Marker);
         match markers
             .clone()
             .find(|marker| body.has(marker.text))
@@ -177,9 +179,9 @@ impl<'a> Turn<'a> {
         let lead = atoms
             .iter()
             .rev()
-            .take_while(|atom| matches!(atom.kind, Kind::Word | Kind::Sign))
+            .take_while(|atom| matches!(atom.kind, AtomKind::Word | AtomKind::Sign))
             .last();
-        let lead = lead.or(atoms.iter().rfind(|atom| atom.kind != Kind::Space));
+        let lead = lead.or(atoms.iter().rfind(|atom| atom.kind != AtomKind::Space));
         Some(match lead {
             Some(lead) => format!("{}{{name}}", &before[lead.start..]).into(),
             None => format!("{{name}}{}", after.trim_end()).into(),

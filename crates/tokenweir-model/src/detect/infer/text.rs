@@ -1,7 +1,8 @@
 //! The markers around reasoning and answers.
 
+use tokenweir_core::spec::{FormatSpec, Patterns};
+
 use crate::Role;
-use crate::detect::draft::{Draft, Patterns};
 use crate::detect::evidence::Evidence;
 use crate::detect::markup::{between, literals};
 use crate::detect::probes::{ANSWER, FOLLOW_UP, Probe, THOUGHT, TOOLS, say};
@@ -14,10 +15,10 @@ pub(in crate::detect) fn reasoning(evidence: &Evidence) -> Option<String> {
 }
 
 /// A format without calls, which reads this reasoning, and answers as the template writes them.
-pub(in crate::detect) fn blocks(evidence: &Evidence, reasoning: Option<String>) -> Draft {
-    let mut draft = Draft {
+pub(in crate::detect) fn blocks(evidence: &Evidence, reasoning: Option<String>) -> FormatSpec {
+    let mut draft = FormatSpec {
         reasoning: reasoning.into_iter().collect(),
-        ..Draft::default()
+        ..FormatSpec::default()
     };
     add_answers(evidence, &mut draft);
     draft
@@ -58,7 +59,7 @@ fn reasoning_in_prompt(evidence: &Evidence) -> Option<String> {
     let markup = &evidence.markup;
     let [on, off] = [true, false].map(|thinking| {
         evidence
-            .prober
+            .renderer
             .prompt(&[], Some(thinking))
             .unwrap_or_default()
     });
@@ -119,14 +120,14 @@ fn cutting_marker<'a>(evidence: &Evidence<'a>) -> Option<&'a str> {
             say(Role::User, FOLLOW_UP),
         ];
         evidence
-            .prober
+            .renderer
             .prompt(&turns, None)
             .is_some_and(|text| text.contains(ANSWER) && !text.contains(THOUGHT))
     })
 }
 
 /// Adds what stands around an answer and is not reasoning's: a wrapper or padding, and markup that closes the turn.
-fn add_answers(evidence: &Evidence, draft: &mut Draft) {
+fn add_answers(evidence: &Evidence, draft: &mut FormatSpec) {
     let Some(sample) = evidence.sample(Probe::Answer) else {
         return;
     };

@@ -6,20 +6,20 @@ use std::collections::BTreeMap;
 
 use serde::Deserialize;
 use serde_json::Value;
+use tokenweir_core::spec::{CallSpec, FormatSpec, Patterns, ValueSyntax};
 
-use super::draft::{Calls, Draft, Patterns};
 use super::evidence::Evidence;
 use super::infer;
 
 #[derive(Deserialize)]
-struct Template {
+struct ResponseTemplate {
     version: Option<u32>,
-    fields: BTreeMap<String, Field>,
+    fields: BTreeMap<String, ResponseField>,
 }
 
 #[derive(Default, Deserialize)]
 #[serde(default)]
-struct Field {
+struct ResponseField {
     open: Patterns,
     open_pattern: Option<String>,
     close: Patterns,
@@ -31,14 +31,14 @@ struct Field {
 }
 
 /// The format that it describes, or else what keeps it from being streamed.
-pub(super) fn draft(template: &Value, evidence: &Evidence) -> Result<Draft, String> {
-    let template = Template::deserialize(template).map_err(|error| error.to_string())?;
+pub(super) fn draft(template: &Value, evidence: &Evidence) -> Result<FormatSpec, String> {
+    let template = ResponseTemplate::deserialize(template).map_err(|error| error.to_string())?;
     if let Some(version) = template.version.filter(|&version| version != 1) {
         return Err(format!("it is of version {version}"));
     }
-    let mut draft = Draft {
+    let mut draft = FormatSpec {
         name: "response_template".to_owned(),
-        ..Draft::default()
+        ..FormatSpec::default()
     };
     let mut ends = Vec::new();
     for (name, field) in &template.fields {
@@ -88,7 +88,7 @@ pub(super) fn draft(template: &Value, evidence: &Evidence) -> Result<Draft, Stri
     }
     evidence.fit_turns(&mut draft);
     for end in ends.iter().map(|end| end.trim()) {
-        if !draft.patterns().any(|pattern| pattern.contains(end)) {
+        if !draft.markup().any(|pattern| pattern.contains(end)) {
             draft.turn_tokens.retain(|token| token != end);
             draft.end_tokens.add(end);
         }
@@ -104,13 +104,13 @@ fn spellings(literals: &Patterns, regex: Option<&str>) -> Result<Vec<String>, St
         .collect())
 }
 
-impl Field {
+impl ResponseField {
     /// `around` puts a text between each of the field's openers and closers.
     fn calls(
         &self,
         around: impl Fn(&str) -> Patterns,
         evidence: &Evidence,
-    ) -> Result<Calls, String> {
+    ) -> Result<CallSpec, String> {
         let mut calls = self.arguments()?;
         let heads = around("{arguments}");
         if self.content.as_deref() == Some("python-call-list") {
@@ -121,7 +121,7 @@ impl Field {
                 .iter()
                 .filter_map(|head| infer::wrapping(&evidence.markup, head))
             {
-                Patterns::unless_bare(wrapper, "{call}")
+                infer::unless_bare(wrapper, "{call}")
                     .iter()
                     .for_each(|wrapper| calls.wrapper.add(wrapper));
                 calls.call.add(with_inner_closer(call, evidence));
@@ -152,8 +152,8 @@ impl Field {
     }
 
     /// The keys that say how arguments are written.
-    fn arguments(&self) -> Result<Calls, String> {
-        let (mut calls, options) = (Calls::default(), &self.content_args);
+    fn arguments(&self) -> Result<CallSpec, String> {
+        let (mut calls, options) = (CallSpec::default(), &self.content_args);
         match (
             self.content.as_deref().unwrap_or("text"),
             &options["string_delims"][0],
@@ -161,15 +161,17 @@ impl Field {
             ("json", Value::Null) if options["unquoted_keys"] != true => {}
             ("json", quote) => {
                 let [open, close] = [0, 1].map(|side| quote[side].as_str().unwrap_or("\""));
-                (calls.syntax, calls.quote) =
-                    ("bare_keys".into(), format!("{open}{{text}}{close}").into());
+                (calls.syntax, calls.quote) = (
+                    ValueSyntax::BareKeys,
+                    format!("{open}{{text}}{close}").into(),
+                );
             }
-            ("python-call-list", _) => calls.syntax = "python".into(),
+            ("python-call-list", _) => calls.syntax = ValueSyntax::Python,
             ("xml-inline", _) if options["merge_duplicates"] != true => {
                 let tags = regex::patterns(options["tag_pattern"].as_str().unwrap_or_default())?;
                 calls.argument = tags
                     .into_iter()
-                    .map(|tag| tag.replace("{id}", "{type}"))
+                    .map(|tag| tag.replace("{nine_char_id}", "{type}"))
                     .collect();
             }
             (parser, _) => {

@@ -33,7 +33,7 @@ fn spellings(hir: &Hir) -> Option<Vec<String>> {
             Some(name @ ("name" | "key" | "value" | "type" | "index")) => {
                 only(&format!("{{{name}}}"))
             }
-            Some(_) => only("{id}"),
+            Some(_) => only("{nine_char_id}"),
         },
         HirKind::Repetition(repetition) => match spellings(&repetition.sub) {
             Some(once)
@@ -45,7 +45,7 @@ fn spellings(hir: &Hir) -> Option<Vec<String>> {
             }
             Some(once) if repetition.max == Some(1) => Some([once, vec![String::new()]].concat()),
             // An unnamed run of word characters, such as a call's id.
-            _ if repetition.min > 0 && !is_any_text(&repetition.sub) => only("{id}"),
+            _ if repetition.min > 0 && !is_any_text(&repetition.sub) => only("{nine_char_id}"),
             _ => None,
         },
         HirKind::Concat(parts) => parts.iter().try_fold(vec![String::new()], |starts, part| {
