@@ -8,7 +8,7 @@ use crate::stamp::{random_id, unix_seconds};
 use crate::{ApiError, Dialect, Request, Result, Usage};
 
 /// How one of the two APIs spells its envelope.
-pub(crate) struct Names {
+pub(crate) struct EnvelopeNames {
     pub(crate) id_prefix: &'static str,
     pub(crate) chunk: &'static str,
     pub(crate) body: &'static str,
@@ -16,7 +16,7 @@ pub(crate) struct Names {
 
 /// All of a chunk or body but its choices.
 #[derive(Debug)]
-pub(crate) struct Envelope {
+pub(crate) struct ChunkEnvelope {
     /// Every chunk, or the body, as far as the list of choices.
     head: Vec<u8>,
     pub(crate) stream: bool,
@@ -24,8 +24,12 @@ pub(crate) struct Envelope {
     usage: Usage,
 }
 
-impl Envelope {
-    pub(crate) fn read(body: &mut Fields, request: &Request, names: &Names) -> Result<Self> {
+impl ChunkEnvelope {
+    pub(crate) fn read(
+        body: &mut Fields,
+        request: &Request,
+        names: &EnvelopeNames,
+    ) -> Result<Self> {
         let include_usage = body.with("stream_options", |mut options: Fields| {
             options.flag("include_usage")
         })?;

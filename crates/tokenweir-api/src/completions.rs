@@ -5,13 +5,13 @@ use std::collections::HashSet;
 use serde_json::Value;
 use tokenweir_core::Outcome;
 
-use crate::chunks::{Envelope, Names, write_ending};
+use crate::chunks::{ChunkEnvelope, EnvelopeNames, write_ending};
 use crate::json::WriteJson;
 use crate::read::{Demands, Fields, FromJson, expected, parse_body, read_choices, read_request};
-use crate::reply::{Candidate, Encoder, Piece, TokenLogprob};
+use crate::reply::{Encoder, ReplyPiece, ScoredToken, TokenLogprob};
 use crate::{Api, ApiError, Dialect, Input, Request, Result, Settings, Usage};
 
-const NAMES: Names = Names {
+const NAMES: EnvelopeNames = EnvelopeNames {
     id_prefix: "cmpl-",
     chunk: "text_completion",
     body: "text_completion",
@@ -21,23 +21,23 @@ const DEFAULT_MAX_TOKENS: u32 = 16;
 /// `POST /v1/completions`.
 #[derive(Debug)]
 pub struct Completions {
-    envelope: Envelope,
+    envelope: ChunkEnvelope,
     has_logprobs: bool,
     /// The prompt, if the answer is to begin with it.
     echo: Option<String>,
-    choices: Vec<Choice>,
+    choices: Vec<CompletionChoice>,
 }
 
 /// The wire event, and the fold of a choice's wire events, which has the same shape.
 #[derive(Clone, Copy, Default)]
-struct Chunk<'a> {
+struct CompletionChunk<'a> {
     text: &'a str,
     logprobs: &'a [TokenLogprob],
     outcome: Option<&'a Outcome>,
 }
 
 #[derive(Clone, Debug, Default)]
-struct Choice {
+struct CompletionChoice {
     /// The characters in the tokens whose logprobs were streamed.
     text_offset: usize,
     text: String,
@@ -66,10 +66,10 @@ impl Api for Completions {
             return Err(ApiError::invalid("more than `n` is not supported").in_field("best_of"));
         }
         let completions = Self {
-            envelope: Envelope::read(&mut body, &request, &NAMES)?,
+            envelope: ChunkEnvelope::read(&mut body, &request, &NAMES)?,
             has_logprobs: request.overrides.logprobs.is_some(),
             echo: read_echo(&mut body, &request)?,
-            choices: vec![Choice::default(); request.choices],
+            choices: vec![CompletionChoice::default(); request.choices],
         };
         Ok((request, completions))
     }
@@ -106,7 +106,7 @@ fn read_echo(body: &mut Fields, request: &Request) -> Result<Option<String>> {
 }
 
 impl Completions {
-    fn send(&mut self, index: usize, chunk: Chunk<'_>, out: &mut Vec<u8>) {
+    fn send(&mut self, index: usize, chunk: CompletionChunk<'_>, out: &mut Vec<u8>) {
         let choice = &mut self.choices[index];
         if self.envelope.stream {
             self.envelope.chunk(index, out, |out| {
@@ -120,7 +120,7 @@ impl Completions {
     }
 }
 
-impl Chunk<'_> {
+impl CompletionChunk<'_> {
     fn write(self, has_logprobs: bool, text_offset: &mut usize, out: &mut Vec<u8>) {
         out.raw(r#","text":"#)
             .json(self.text)
@@ -151,7 +151,7 @@ fn write_logprobs(logprobs: &[TokenLogprob], text_offset: &mut usize, out: &mut 
 }
 
 /// An object keyed by text. Parts of characters all read as U+FFFD, and only the likeliest of them is kept.
-fn write_top(candidates: &[Candidate], out: &mut Vec<u8>) {
+fn write_top(candidates: &[ScoredToken], out: &mut Vec<u8>) {
     let mut seen = HashSet::new();
     let distinct = candidates
         .iter()
@@ -164,20 +164,20 @@ impl Encoder for Completions {
         if let Some(prompt) = self.echo.take() {
             self.send(
                 0,
-                Chunk {
+                CompletionChunk {
                     text: &prompt,
-                    ..Chunk::default()
+                    ..CompletionChunk::default()
                 },
                 out,
             );
         }
     }
 
-    fn piece(&mut self, choice: usize, piece: Piece<'_>, out: &mut Vec<u8>) {
-        if let Piece::Delta(delta) = piece {
+    fn piece(&mut self, choice: usize, piece: ReplyPiece<'_>, out: &mut Vec<u8>) {
+        if let ReplyPiece::Delta(delta) = piece {
             self.send(
                 choice,
-                Chunk {
+                CompletionChunk {
                     text: delta.text,
                     logprobs: delta.logprobs,
                     outcome: None,
@@ -190,9 +190,9 @@ impl Encoder for Completions {
     fn end_choice(&mut self, choice: usize, outcome: &Outcome, out: &mut Vec<u8>) {
         self.send(
             choice,
-            Chunk {
+            CompletionChunk {
                 outcome: Some(outcome),
-                ..Chunk::default()
+                ..CompletionChunk::default()
             },
             out,
         );
@@ -214,14 +214,14 @@ impl Encoder for Completions {
         self.envelope.body(
             &self.choices,
             out,
-            |Choice {
+            |CompletionChoice {
                  text,
                  logprobs,
                  outcome,
                  ..
              },
              out| {
-                Chunk {
+                CompletionChunk {
                     text,
                     logprobs,
                     outcome: outcome.as_ref(),

@@ -3,17 +3,27 @@
 use std::time::Duration;
 
 use async_stream::try_stream;
-use futures_util::Stream;
+use futures_util::{Stream, TryStreamExt};
 use memchr::memmem;
-use serde_json::{Value, json};
+use tokenweir_api::responses::unfinished;
 use tokio::time::{Instant, sleep};
 
 use crate::database::sql;
 use crate::packing::Pieces;
-use crate::read::State;
+use crate::read::{ResponseState, abandonment};
 use crate::{Error, Result, Store};
 
 const POLL: Duration = Duration::from_millis(100);
+
+/// Some of a response's server-sent events.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct NumberedEvents {
+    /// One or more whole events.
+    pub frames: Vec<u8>,
+    /// The number of the event that follows them.
+    pub next_number: u64,
+}
 
 struct Follower {
     store: Store,
@@ -34,6 +44,17 @@ impl Store {
         id: &str,
         first: u64,
     ) -> Result<impl Stream<Item = Result<Vec<u8>>> + Send + use<>> {
+        let events = self.follow_numbered(owner, id, first).await?;
+        Ok(events.map_ok(|events| events.frames))
+    }
+
+    /// The same as [`follow`](Self::follow), and tells how far the events have come.
+    pub async fn follow_numbered(
+        &self,
+        owner: &str,
+        id: &str,
+        first: u64,
+    ) -> Result<impl Stream<Item = Result<NumberedEvents>> + Send + use<>> {
         if !self.standing(owner, id).await?.keeps_events {
             return Err(Error::NoEvents);
         }
@@ -50,7 +71,7 @@ impl Store {
             while !follower.has_ended {
                 let frames = follower.read_patiently().await?;
                 if !frames.is_empty() {
-                    yield frames;
+                    yield NumberedEvents { frames, next_number: follower.next.cast_unsigned() };
                 } else if !follower.has_ended {
                     sleep(POLL).await;
                 }
@@ -91,16 +112,18 @@ impl Follower {
             return Ok(self.echoes.unpack(packed));
         }
         let ending = match state {
-            State::Abandoned { cancel_asked } => self.ending_of_abandoned(cancel_asked).await?,
+            ResponseState::Abandoned { cancel_asked } => {
+                self.ending_of_abandoned(cancel_asked).await?
+            }
             // A removal just now would also leave no events, and must not pass for the end.
-            State::Ended => self
+            ResponseState::Ended => self
                 .store
                 .standing(&self.owner, &self.id)
                 .await
                 .map(|_| Vec::new())?,
-            State::Running => Vec::new(),
+            ResponseState::Running => Vec::new(),
         };
-        self.has_ended = state != State::Running;
+        self.has_ended = state != ResponseState::Running;
         Ok(ending)
     }
 
@@ -118,22 +141,15 @@ impl Follower {
     }
 
     /// It takes the next number that this client expects, since the client may have seen events that were never saved.
-    async fn ending_of_abandoned(&self, cancel_asked: bool) -> Result<Vec<u8>> {
-        let (name, mut event) = if cancel_asked {
-            let message = "the response was cancelled";
-            (
-                "error",
-                json!({"code": "response_cancelled", "message": message, "param": null}),
-            )
+    async fn ending_of_abandoned(&mut self, cancel_asked: bool) -> Result<Vec<u8>> {
+        let number = self.next.cast_unsigned();
+        let event = if cancel_asked {
+            unfinished::error_event(&abandonment(cancel_asked), number)
         } else {
-            let body = self.store.get(&self.owner, &self.id).await?;
-            (
-                "response.failed",
-                json!({"response": serde_json::from_slice::<Value>(&body).map_err(Error::json)?}),
-            )
+            let failed = self.store.get(&self.owner, &self.id).await?;
+            unfinished::failed_event(&failed, number).map_err(Error::json)?
         };
-        event["type"] = name.into();
-        event["sequence_number"] = self.next.into();
-        Ok(format!("event: {name}\ndata: {event}\n\n").into_bytes())
+        self.next = self.next.saturating_add(1);
+        Ok(event)
     }
 }

@@ -33,10 +33,11 @@ use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 use database::Database;
 pub use error::Error;
+pub use follow::NumberedEvents;
 pub use location::Location;
 use presence::Presence;
 use rand::distr::{Alphanumeric, SampleString};
-use record::Runs;
+use record::ActiveResponses;
 pub use record::{NewResponse, Recording};
 use tokio_util::sync::{CancellationToken, DropGuard};
 
@@ -68,17 +69,17 @@ impl Default for Settings {
 /// One server's handle on a database of responses. It is cheap to clone.
 #[derive(Clone)]
 pub struct Store {
-    shared: Arc<Shared>,
+    shared: Arc<SharedStore>,
     /// Stops the upkeep when the last handle goes.
     upkeep: Arc<DropGuard>,
 }
 
-struct Shared {
+struct SharedStore {
     database: Database,
     settings: Settings,
     /// This process's name among those that share the database.
     server: String,
-    runs: Runs,
+    active_responses: ActiveResponses,
 }
 
 impl Store {
@@ -89,11 +90,11 @@ impl Store {
         let server = Alphanumeric.sample_string(&mut rand::rng(), 16);
         let database = Database::new(location)?;
         let mut presence = Presence::new(location, &server)?;
-        let shared = Arc::new(Shared {
+        let shared = Arc::new(SharedStore {
             database,
             settings,
             server,
-            runs: Runs::default(),
+            active_responses: ActiveResponses::default(),
         });
         match shared.abandon_orphans(&mut presence).await {
             Err(error) if error.is_transient() => {
@@ -119,7 +120,7 @@ impl Store {
     }
 }
 
-impl Shared {
+impl SharedStore {
     /// When a response that ends now expires.
     fn expiry(&self) -> i64 {
         now().saturating_add(milliseconds(self.settings.retention))

@@ -13,10 +13,10 @@ use crate::{Error, Result};
 ///
 /// It is shown without its user, password and parameters.
 #[derive(Clone)]
-pub struct Location(pub(crate) Place);
+pub struct Location(pub(crate) DatabaseAddress);
 
 #[derive(Clone)]
-pub(crate) enum Place {
+pub(crate) enum DatabaseAddress {
     /// An absolute path.
     Sqlite(PathBuf),
     Postgres(Url),
@@ -31,7 +31,7 @@ impl Location {
     }
 
     fn file(path: &Path) -> Result<Self> {
-        Ok(Self(Place::Sqlite(
+        Ok(Self(DatabaseAddress::Sqlite(
             path::absolute(path).map_err(Error::file(path))?,
         )))
     }
@@ -55,7 +55,7 @@ impl Location {
         if url.fragment().is_some() || url.path().contains('@') || keys.contains('@') {
             return Err(invalid(format!("the PostgreSQL URL is wrong; {HINT}")));
         }
-        Ok(Self(Place::Postgres(url)))
+        Ok(Self(DatabaseAddress::Postgres(url)))
     }
 }
 
@@ -83,8 +83,8 @@ impl FromStr for Location {
 impl fmt::Display for Location {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match &self.0 {
-            Place::Sqlite(path) => write!(f, "sqlite:{}", path.display()),
-            Place::Postgres(url) => {
+            DatabaseAddress::Sqlite(path) => write!(f, "sqlite:{}", path.display()),
+            DatabaseAddress::Postgres(url) => {
                 write!(
                     f,
                     "postgres://{}",

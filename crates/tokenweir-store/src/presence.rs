@@ -6,8 +6,8 @@ use std::path::{Path, PathBuf};
 use std::{io, mem};
 
 use crate::database::sql;
-use crate::location::Place;
-use crate::{Error, Location, Result, Shared};
+use crate::location::DatabaseAddress;
+use crate::{Error, Location, Result, SharedStore};
 
 /// How many times in a lease's length a server renews its own and looks at the others.
 pub(crate) const LOOKS_IN_A_LEASE: u32 = 10;
@@ -26,7 +26,7 @@ pub(crate) struct Sighting {
 
 impl Presence {
     pub(crate) fn new(location: &Location, server: &str) -> Result<Self> {
-        let Place::Sqlite(path) = &location.0 else {
+        let DatabaseAddress::Sqlite(path) = &location.0 else {
             return Ok(Self::Leases(HashMap::new()));
         };
         let mut folder = fs::canonicalize(path).map_err(Error::file(path))?;
@@ -38,7 +38,7 @@ impl Presence {
     /// Shows that this server is alive, and returns those of `servers` that are not.
     async fn gone(
         &mut self,
-        shared: &Shared,
+        shared: &SharedStore,
         mut servers: HashSet<String>,
     ) -> Result<HashSet<String>> {
         match self {
@@ -91,11 +91,11 @@ fn locked_files(folder: &Path) -> io::Result<HashSet<String>> {
 }
 
 async fn lapsed_leases(
-    shared: &Shared,
+    shared: &SharedStore,
     servers: HashSet<String>,
     sightings: &mut HashMap<String, Sighting>,
 ) -> Result<HashSet<String>> {
-    let Shared {
+    let SharedStore {
         database,
         server: own,
         ..
@@ -138,7 +138,7 @@ async fn lapsed_leases(
     Ok(lapsed)
 }
 
-impl Shared {
+impl SharedStore {
     /// Marks the responses that nobody is making any more: those of servers that are gone, and those that this server
     /// could not end.
     pub(crate) async fn abandon_orphans(&self, presence: &mut Presence) -> Result<()> {
@@ -157,7 +157,7 @@ impl Shared {
                 server
             );
             let mut orphans: Vec<(String,)> = self.database.rows(query).await?;
-            orphans.retain(|(id,)| !self.runs.lock().contains_key(id));
+            orphans.retain(|(id,)| !self.active_responses.lock().contains_key(id));
             futures_util::future::try_join_all(orphans.iter().map(|(id,)| self.abandon(id)))
                 .await?;
         }

@@ -2,7 +2,9 @@
 
 use std::collections::{HashMap, HashSet};
 
-use serde_json::{Value, json};
+use serde_json::Value;
+use tokenweir_api::responses::unfinished;
+use tokenweir_api::{ApiError, ErrorKind};
 
 use crate::database::sql;
 use crate::packing::Pieces;
@@ -14,12 +16,12 @@ pub(crate) const MAX_CONVERSATION_BYTES: i64 = 256 << 20;
 /// How a response stands.
 #[derive(Clone, Copy)]
 pub(crate) struct Standing {
-    pub(crate) state: State,
+    pub(crate) state: ResponseState,
     pub(crate) keeps_events: bool,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub(crate) enum State {
+pub(crate) enum ResponseState {
     Running,
     Ended,
     /// Its server went without ending it.
@@ -47,7 +49,9 @@ impl Store {
             .ok_or(Error::NotFound)?;
         let body = echoes.with_output(output).unpack(body);
         match state {
-            State::Abandoned { cancel_asked } => end_abandoned(&body, cancel_asked),
+            ResponseState::Abandoned { cancel_asked } => {
+                unfinished::ended_object(&body, &abandonment(cancel_asked)).map_err(Error::json)
+            }
             _ => Ok(body),
         }
     }
@@ -69,7 +73,7 @@ impl Store {
     /// The input and output items of the chain that ends with this response, oldest first. Earlier links are in it
     /// even if they have expired or were deleted.
     pub async fn conversation(&self, owner: &str, id: &str) -> Result<Vec<Value>> {
-        if self.standing(owner, id).await?.state == State::Running {
+        if self.standing(owner, id).await?.state == ResponseState::Running {
             return Err(Error::InProgress);
         }
         let query = sql!(
@@ -140,9 +144,9 @@ impl Store {
             .pop();
         let (state, cancel_asked, keeps_events) = row.ok_or(Error::NotFound)?;
         let state = match state.as_str() {
-            "running" => State::Running,
-            "ended" => State::Ended,
-            _ => State::Abandoned {
+            "running" => ResponseState::Running,
+            "ended" => ResponseState::Ended,
+            _ => ResponseState::Abandoned {
                 cancel_asked: cancel_asked != 0,
             },
         };
@@ -171,20 +175,11 @@ fn parse_items(list: &[u8]) -> Result<Vec<Value>> {
     serde_json::from_slice(list).map_err(Error::json)
 }
 
-/// Gives a first `Response` object the ending that its server never wrote.
-fn end_abandoned(body: &[u8], cancel_asked: bool) -> Result<Vec<u8>> {
-    let mut response: serde_json::Map<String, Value> =
-        serde_json::from_slice(body).map_err(Error::json)?;
-    response.insert(
-        "status".into(),
-        if cancel_asked { "cancelled" } else { "failed" }.into(),
-    );
-    if !cancel_asked {
-        let message = "the server stopped, or lost its store, before the response ended";
-        response.insert(
-            "error".into(),
-            json!({"code": "server_error", "message": message}),
-        );
+/// Why a response ends whose server went without ending it.
+pub(crate) fn abandonment(cancel_asked: bool) -> ApiError {
+    if cancel_asked {
+        return ApiError::new(ErrorKind::Cancelled, "the response was cancelled");
     }
-    serde_json::to_vec(&response).map_err(Error::json)
+    let problem = "the server stopped, or lost its store, before the response ended";
+    ApiError::new(ErrorKind::Internal, problem)
 }

@@ -12,7 +12,7 @@ use tokio_util::sync::CancellationToken;
 
 use crate::database::{Statement, sql};
 use crate::packing::{Pieces, output_of};
-use crate::{Error, Result, Shared, Store};
+use crate::{Error, Result, SharedStore, Store};
 
 const RETRY_PAUSE: Duration = Duration::from_millis(250);
 
@@ -51,20 +51,20 @@ impl<'a> NewResponse<'a> {
 /// A response that this server is making. If it is dropped unfinished, the response soon reads as failed.
 pub struct Recording {
     store: Store,
-    run: Arc<Run>,
+    active: Arc<ActiveResponse>,
 }
 
-pub(crate) struct Run {
+pub(crate) struct ActiveResponse {
     id: String,
     echoes: Pieces,
     /// Present if the events are kept.
-    unsaved: Option<Mutex<Events>>,
+    unsaved: Option<Mutex<EventBatch>>,
     pub(crate) cancel: CancellationToken,
 }
 
 /// Whole server-sent events, numbered from `first`.
 #[derive(Clone, Default)]
-struct Events {
+struct EventBatch {
     first: i64,
     count: i64,
     frames: Vec<u8>,
@@ -72,10 +72,10 @@ struct Events {
 
 /// The responses that this server is making, from before their first write until after their last.
 #[derive(Default)]
-pub(crate) struct Runs(Mutex<HashMap<String, Arc<Run>>>);
+pub(crate) struct ActiveResponses(Mutex<HashMap<String, Arc<ActiveResponse>>>);
 
-impl Runs {
-    pub(crate) fn lock(&self) -> MutexGuard<'_, HashMap<String, Arc<Run>>> {
+impl ActiveResponses {
+    pub(crate) fn lock(&self) -> MutexGuard<'_, HashMap<String, Arc<ActiveResponse>>> {
         lock(&self.0)
     }
 }
@@ -117,16 +117,19 @@ impl Store {
         );
 
         let unsaved = new.keeps_events.then(Mutex::default);
-        let run = Arc::new(Run {
+        let active = Arc::new(ActiveResponse {
             id: id.into(),
             echoes,
             unsaved,
             cancel: CancellationToken::new(),
         });
-        self.shared.runs.lock().insert(id.into(), run.clone());
+        self.shared
+            .active_responses
+            .lock()
+            .insert(id.into(), active.clone());
         let recording = Recording {
             store: self.clone(),
-            run,
+            active,
         };
         self.shared
             .database
@@ -160,7 +163,7 @@ fn save_echo(response: &NewResponse, mark: u8, value: &[u8]) -> [Statement; 2] {
 impl Recording {
     /// Adds whole server-sent events, if the response keeps them. They are numbered from 0, and saved in a moment.
     pub fn append(&self, frames: &[u8]) {
-        if let Some(mut unsaved) = self.run.unsaved.as_ref().map(lock) {
+        if let Some(mut unsaved) = self.active.unsaved.as_ref().map(lock) {
             unsaved.count += memmem::find_iter(frames, b"\n\n").count() as i64;
             unsaved.frames.extend_from_slice(frames);
         }
@@ -168,7 +171,7 @@ impl Recording {
 
     /// Waits until a client, on any server, asks for the response to be cancelled.
     pub fn cancelled(&self) -> impl Future<Output = ()> + Send + use<> {
-        self.run.cancel.clone().cancelled_owned()
+        self.active.cancel.clone().cancelled_owned()
     }
 
     /// Makes the terminal `Response` object durable, with the one event that ends its stream.
@@ -195,14 +198,14 @@ impl Recording {
     }
 
     fn ending(&self, body: &[u8], terminal_event: &[u8]) -> Result<Vec<Statement>> {
-        let (run, id) = (&self.run, &self.run.id);
+        let (active, id) = (&self.active, &self.active.id);
         let output = output_of(body)?;
         let mut statements = vec![
             sql!(
                 "UPDATE responses SET state = 'ended', body = $2, expires_at = $3
                  WHERE id = $1 AND (state = 'running' OR state = 'ended' AND body = $2)",
                 id,
-                run.echoes.clone().with_output(output.into()).pack(body),
+                active.echoes.clone().with_output(output.into()).pack(body),
                 self.store.shared.expiry(),
             ),
             sql!(
@@ -219,8 +222,8 @@ impl Recording {
                 id
             ));
         }
-        if let Some(unsaved) = run.unsaved() {
-            let terminal = Events {
+        if let Some(unsaved) = active.unsaved() {
+            let terminal = EventBatch {
                 first: unsaved.first + unsaved.count,
                 count: 1,
                 frames: terminal_event.into(),
@@ -229,7 +232,7 @@ impl Recording {
                 [unsaved, terminal]
                     .iter()
                     .filter(|events| events.count > 0)
-                    .map(|events| run.save(events)),
+                    .map(|events| active.save(events)),
             );
         }
         Ok(statements)
@@ -238,16 +241,20 @@ impl Recording {
 
 impl Drop for Recording {
     fn drop(&mut self) {
-        self.store.shared.runs.lock().remove(&self.run.id);
+        self.store
+            .shared
+            .active_responses
+            .lock()
+            .remove(&self.active.id);
     }
 }
 
-impl Run {
-    fn unsaved(&self) -> Option<Events> {
+impl ActiveResponse {
+    fn unsaved(&self) -> Option<EventBatch> {
         self.unsaved.as_ref().map(|unsaved| lock(unsaved).clone())
     }
 
-    fn save(&self, events: &Events) -> Statement {
+    fn save(&self, events: &EventBatch) -> Statement {
         sql!(
             "INSERT INTO events (response, first_number, last_number, frames)
              SELECT id, $2, $3, $4 FROM responses WHERE id = $1 AND state <> 'abandoned'
@@ -261,7 +268,7 @@ impl Run {
     }
 
     /// Events stay in memory until they are known to be saved, so an ending that overtakes them leaves no gap.
-    async fn save_events(&self, shared: &Shared) -> Result<()> {
+    async fn save_events(&self, shared: &SharedStore) -> Result<()> {
         let Some(saved) = self.unsaved().filter(|events| events.count > 0) else {
             return Ok(());
         };
@@ -275,20 +282,24 @@ impl Run {
     }
 }
 
-impl Shared {
+impl SharedStore {
     /// Saves the events that have come since the last call.
     pub(crate) async fn save_events(&self) -> Result<()> {
-        let runs: Vec<_> = self
-            .runs
+        let active_responses: Vec<_> = self
+            .active_responses
             .lock()
             .values()
-            .filter(|run| run.unsaved.is_some())
+            .filter(|active| active.unsaved.is_some())
             .cloned()
             .collect();
-        join_all(runs.iter().map(|run| run.save_events(self)))
-            .await
-            .into_iter()
-            .collect()
+        join_all(
+            active_responses
+                .iter()
+                .map(|active| active.save_events(self)),
+        )
+        .await
+        .into_iter()
+        .collect()
     }
 }
 

@@ -6,8 +6,8 @@ use sqlx::AnyConnection;
 use tokio::time::{Instant, sleep};
 
 use crate::database::sql;
-use crate::read::State;
-use crate::{Error, Result, Shared, Store, now};
+use crate::read::ResponseState;
+use crate::{Error, Result, SharedStore, Store, now};
 
 const FIRST_POLL: Duration = Duration::from_millis(2);
 const SLOWEST_POLL: Duration = Duration::from_millis(100);
@@ -15,17 +15,17 @@ const SLOWEST_POLL: Duration = Duration::from_millis(100);
 impl Store {
     /// Has the server that makes a response cancel it, and waits until it has ended. One that had ended stays as it is.
     pub async fn cancel(&self, owner: &str, id: &str) -> Result<()> {
-        if self.standing(owner, id).await?.state != State::Running {
+        if self.standing(owner, id).await?.state != ResponseState::Running {
             return Ok(());
         }
-        let Shared {
+        let SharedStore {
             database,
             settings,
-            runs,
+            active_responses,
             ..
         } = &*self.shared;
-        if let Some(run) = runs.lock().get(id) {
-            run.cancel.cancel();
+        if let Some(active) = active_responses.lock().get(id) {
+            active.cancel.cancel();
         }
         database
             .write(vec![sql!(
@@ -37,7 +37,7 @@ impl Store {
         // If its server is dead, it ends when that is noticed.
         let deadline = Instant::now() + settings.lease * 2 + settings.patience;
         let mut pause = FIRST_POLL;
-        while self.standing(owner, id).await?.state == State::Running {
+        while self.standing(owner, id).await?.state == ResponseState::Running {
             if Instant::now() > deadline {
                 return Err(Error::Unavailable(
                     "the server that makes the response has not stopped it".into(),
@@ -62,10 +62,10 @@ impl Store {
     }
 }
 
-impl Shared {
+impl SharedStore {
     /// Passes on the cancellations that other servers were asked for.
     pub(crate) async fn notice_cancellations(&self) -> Result<()> {
-        if self.runs.lock().is_empty() {
+        if self.active_responses.lock().is_empty() {
             return Ok(());
         }
         let query = sql!(
@@ -73,10 +73,10 @@ impl Shared {
             &self.server
         );
         let ids: Vec<(String,)> = self.database.rows(query).await?;
-        let runs = self.runs.lock();
+        let active_responses = self.active_responses.lock();
         ids.iter()
-            .filter_map(|(id,)| runs.get(id))
-            .for_each(|run| run.cancel.cancel());
+            .filter_map(|(id,)| active_responses.get(id))
+            .for_each(|active| active.cancel.cancel());
         Ok(())
     }
 

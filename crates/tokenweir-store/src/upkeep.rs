@@ -6,14 +6,14 @@ use std::time::Duration;
 use tokio::time::sleep;
 
 use crate::presence::{LOOKS_IN_A_LEASE, Presence};
-use crate::{Result, Shared};
+use crate::{Result, SharedStore};
 
 const SAVE_EVENTS: Duration = Duration::from_millis(200);
 const NOTICE_CANCELLATIONS: Duration = Duration::from_millis(100);
 const FASTEST_SWEEP: Duration = Duration::from_millis(100);
 const SLOWEST_SWEEP: Duration = Duration::from_secs(60);
 
-pub(crate) async fn run(shared: Arc<Shared>, presence: Presence) {
+pub(crate) async fn run(shared: Arc<SharedStore>, presence: Presence) {
     let sweep = shared
         .settings
         .retention
@@ -43,7 +43,7 @@ async fn repeat<F: Future<Output = Result<()>>>(
     }
 }
 
-async fn watch_servers(shared: &Shared, mut presence: Presence) {
+async fn watch_servers(shared: &SharedStore, mut presence: Presence) {
     let mut chore = Chore {
         name: "look for unfinished responses",
         is_failing: false,

@@ -3,7 +3,7 @@
 use tokenweir_core::Outcome;
 use tokenweir_types::PastCall;
 
-use super::stream::Chunk;
+use super::stream::ChatChunk;
 use super::stream::ReasoningField;
 use crate::chunks::write_ending;
 use crate::json::WriteJson;
@@ -19,20 +19,20 @@ pub(super) struct FoldedChoice {
 }
 
 impl FoldedChoice {
-    pub(super) fn apply(&mut self, chunk: Chunk<'_>) {
+    pub(super) fn apply(&mut self, chunk: ChatChunk<'_>) {
         match chunk {
-            Chunk::Role => {}
-            Chunk::Reasoning(text) => self.reasoning.push_str(text),
-            Chunk::Content(text, logprobs) => {
+            ChatChunk::Role => {}
+            ChatChunk::Reasoning(text) => self.reasoning.push_str(text),
+            ChatChunk::Content(text, logprobs) => {
                 self.content.get_or_insert_default().push_str(text);
                 self.logprobs.extend_from_slice(logprobs);
             }
-            Chunk::Call { id, name, .. } => {
+            ChatChunk::Call { id, name, .. } => {
                 self.calls
                     .push(PastCall::new(id.to_owned(), name.to_owned(), String::new()));
             }
-            Chunk::Arguments { index, text } => self.calls[index].arguments.push_str(text),
-            Chunk::Finish(outcome) => self.outcome = Some(outcome.clone()),
+            ChatChunk::Arguments { index, text } => self.calls[index].arguments.push_str(text),
+            ChatChunk::Finish(outcome) => self.outcome = Some(outcome.clone()),
         }
     }
 

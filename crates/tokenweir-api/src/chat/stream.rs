@@ -3,13 +3,13 @@
 use tokenweir_core::{Block, Outcome};
 
 use super::fold::FoldedChoice;
-use crate::chunks::{Envelope, Names, write_ending};
+use crate::chunks::{ChunkEnvelope, EnvelopeNames, write_ending};
 use crate::json::WriteJson;
 use crate::read::Fields;
-use crate::reply::{Encoder, Field, Piece, TokenLogprob};
+use crate::reply::{DeltaField, Encoder, ReplyPiece, TokenLogprob};
 use crate::{ApiError, Request, Result, Settings, Usage, call_id};
 
-const NAMES: Names = Names {
+const NAMES: EnvelopeNames = EnvelopeNames {
     id_prefix: "chatcmpl-",
     chunk: "chat.completion.chunk",
     body: "chat.completion",
@@ -37,7 +37,7 @@ impl ReasoningField {
 
 /// The wire event: what one chunk tells of a choice.
 #[derive(Clone, Copy)]
-pub(super) enum Chunk<'a> {
+pub(super) enum ChatChunk<'a> {
     Role,
     Reasoning(&'a str),
     Content(&'a str, &'a [TokenLogprob]),
@@ -56,15 +56,15 @@ pub(super) enum Chunk<'a> {
 /// `POST /v1/chat/completions`.
 #[derive(Debug)]
 pub struct Chat {
-    envelope: Envelope,
+    envelope: ChunkEnvelope,
     reasoning_field: ReasoningField,
     has_logprobs: bool,
-    progress: Vec<Progress>,
+    sent: Vec<SentSoFar>,
     folded: Vec<FoldedChoice>,
 }
 
 #[derive(Clone, Copy, Debug, Default)]
-struct Progress {
+struct SentSoFar {
     calls: usize,
     has_content: bool,
 }
@@ -72,16 +72,16 @@ struct Progress {
 impl Chat {
     pub(super) fn new(body: &mut Fields, request: &Request, settings: &Settings) -> Result<Self> {
         Ok(Self {
-            envelope: Envelope::read(body, request, &NAMES)?,
+            envelope: ChunkEnvelope::read(body, request, &NAMES)?,
             reasoning_field: settings.reasoning_field,
             has_logprobs: request.overrides.logprobs.is_some(),
-            progress: vec![Progress::default(); request.choices],
+            sent: vec![SentSoFar::default(); request.choices],
             folded: vec![FoldedChoice::default(); if request.stream { 0 } else { request.choices }],
         })
     }
 
     #[inline]
-    fn send(&mut self, choice: usize, chunk: Chunk<'_>, out: &mut Vec<u8>) {
+    fn send(&mut self, choice: usize, chunk: ChatChunk<'_>, out: &mut Vec<u8>) {
         if self.envelope.stream {
             self.envelope
                 .chunk(choice, out, |out| self.write(chunk, out));
@@ -91,19 +91,19 @@ impl Chat {
     }
 
     #[inline]
-    fn write(&self, chunk: Chunk<'_>, out: &mut Vec<u8>) {
+    fn write(&self, chunk: ChatChunk<'_>, out: &mut Vec<u8>) {
         out.raw(r#","delta":{"#);
         match chunk {
-            Chunk::Role => out.raw(r#""role":"assistant"}"#),
-            Chunk::Reasoning(text) => out.raw(self.reasoning_field.key()).json(text).raw("}"),
-            Chunk::Content(text, []) => out.raw(r#""content":"#).json(text).raw("}"),
-            Chunk::Content(text, logprobs) => out
+            ChatChunk::Role => out.raw(r#""role":"assistant"}"#),
+            ChatChunk::Reasoning(text) => out.raw(self.reasoning_field.key()).json(text).raw("}"),
+            ChatChunk::Content(text, []) => out.raw(r#""content":"#).json(text).raw("}"),
+            ChatChunk::Content(text, logprobs) => out
                 .raw(r#""content":"#)
                 .json(text)
                 .raw(r#"},"logprobs":{"content":"#)
                 .json(logprobs)
                 .raw("}"),
-            Chunk::Call { index, id, name } => {
+            ChatChunk::Call { index, id, name } => {
                 out.raw(r#""tool_calls":[{"index":"#)
                     .json(index)
                     .raw(r#","id":"#)
@@ -112,13 +112,13 @@ impl Chat {
                     .json(name)
                     .raw(r#","arguments":""}}]}"#)
             }
-            Chunk::Arguments { index, text } => {
+            ChatChunk::Arguments { index, text } => {
                 out.raw(r#""tool_calls":[{"index":"#).json(index);
                 out.raw(r#","function":{"arguments":"#)
                     .json(text)
                     .raw("}}]}")
             }
-            Chunk::Finish(outcome) => return write_ending(Some(outcome), out.raw("}")),
+            ChatChunk::Finish(outcome) => return write_ending(Some(outcome), out.raw("}")),
         };
         write_ending(None, out);
     }
@@ -126,31 +126,31 @@ impl Chat {
 
 impl Encoder for Chat {
     fn start(&mut self, _usage: &Usage, out: &mut Vec<u8>) {
-        for choice in 0..self.progress.len() {
-            self.send(choice, Chunk::Role, out);
+        for choice in 0..self.sent.len() {
+            self.send(choice, ChatChunk::Role, out);
         }
     }
 
-    fn piece(&mut self, choice: usize, piece: Piece<'_>, out: &mut Vec<u8>) {
-        let progress = &mut self.progress[choice];
-        let calls = progress.calls;
+    fn piece(&mut self, choice: usize, piece: ReplyPiece<'_>, out: &mut Vec<u8>) {
+        let sent = &mut self.sent[choice];
+        let calls = sent.calls;
         match piece {
-            Piece::Delta(delta) => {
+            ReplyPiece::Delta(delta) => {
                 let chunk = match delta.field {
-                    Field::Reasoning => Chunk::Reasoning(delta.text),
-                    Field::Content => Chunk::Content(delta.text, delta.logprobs),
-                    Field::Arguments => Chunk::Arguments {
+                    DeltaField::Reasoning => ChatChunk::Reasoning(delta.text),
+                    DeltaField::Content => ChatChunk::Content(delta.text, delta.logprobs),
+                    DeltaField::Arguments => ChatChunk::Arguments {
                         index: calls - 1,
                         text: delta.text,
                     },
                 };
                 self.send(choice, chunk, out);
             }
-            Piece::Start(Block::Call(name)) => {
-                progress.calls += 1;
+            ReplyPiece::Start(Block::Call(name)) => {
+                sent.calls += 1;
                 self.send(
                     choice,
-                    Chunk::Call {
+                    ChatChunk::Call {
                         index: calls,
                         id: &call_id(),
                         name,
@@ -158,21 +158,21 @@ impl Encoder for Chat {
                     out,
                 );
             }
-            Piece::Start(Block::Content) => progress.has_content = true,
-            Piece::Start(_) | Piece::End(_) => {}
+            ReplyPiece::Start(Block::Content) => sent.has_content = true,
+            ReplyPiece::Start(_) | ReplyPiece::End(_) => {}
         }
     }
 
     fn end_choice(&mut self, choice: usize, outcome: &Outcome, out: &mut Vec<u8>) {
         // Clients expect content to be null only beside calls.
-        if let Progress {
+        if let SentSoFar {
             calls: 0,
             has_content: false,
-        } = self.progress[choice]
+        } = self.sent[choice]
         {
-            self.send(choice, Chunk::Content("", &[]), out);
+            self.send(choice, ChatChunk::Content("", &[]), out);
         }
-        self.send(choice, Chunk::Finish(outcome), out);
+        self.send(choice, ChatChunk::Finish(outcome), out);
     }
 
     fn finish(&mut self, usage: &Usage, out: &mut Vec<u8>) {

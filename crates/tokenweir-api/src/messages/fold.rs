@@ -7,7 +7,7 @@ use serde::de::{MapAccess, Visitor};
 use serde_json::value::RawValue;
 use tokenweir_core::Status;
 
-use super::stream::{Event, Head, Stop};
+use super::stream::{BlockHead, MessageEvent, StopDetails};
 use crate::Usage;
 use crate::json::WriteJson;
 use crate::stamp::random_id;
@@ -16,13 +16,13 @@ use crate::stamp::random_id;
 pub(super) struct FoldedMessage {
     id: String,
     model: String,
-    content: Vec<Block>,
-    stop: Stop,
+    content: Vec<ContentBlock>,
+    stop: StopDetails,
     usage: Usage,
 }
 
 #[derive(Debug)]
-enum Block {
+enum ContentBlock {
     Thinking {
         thinking: String,
         signature: String,
@@ -43,30 +43,32 @@ impl FoldedMessage {
             id,
             model,
             content: Vec::new(),
-            stop: Stop::default(),
+            stop: StopDetails::default(),
             usage: Usage::default(),
         }
     }
 
-    pub(super) fn apply(&mut self, event: Event<'_>) {
+    pub(super) fn apply(&mut self, event: MessageEvent<'_>) {
         match (event, self.content.last_mut()) {
-            (Event::BlockStart(head), _) => self.content.push(Block::new(head)),
-            (Event::Thinking(more), Some(Block::Thinking { thinking: text, .. }))
+            (MessageEvent::BlockStart(head), _) => self.content.push(ContentBlock::new(head)),
+            (MessageEvent::Thinking(more), Some(ContentBlock::Thinking { thinking: text, .. }))
             | (
-                Event::Signature(more),
-                Some(Block::Thinking {
+                MessageEvent::Signature(more),
+                Some(ContentBlock::Thinking {
                     signature: text, ..
                 }),
             )
-            | (Event::Text(more), Some(Block::Text(text)))
+            | (MessageEvent::Text(more), Some(ContentBlock::Text(text)))
             | (
-                Event::InputJson(more),
-                Some(Block::ToolUse {
+                MessageEvent::InputJson(more),
+                Some(ContentBlock::ToolUse {
                     arguments: text, ..
                 }),
             ) => text.push_str(more),
-            (Event::BlockStop(ending), Some(Block::ToolUse { status, .. })) => *status = ending,
-            (Event::MessageDelta(stop, usage), _) => {
+            (MessageEvent::BlockStop(ending), Some(ContentBlock::ToolUse { status, .. })) => {
+                *status = ending
+            }
+            (MessageEvent::MessageDelta(stop, usage), _) => {
                 (self.stop, self.usage) = (stop.clone(), *usage)
             }
             _ => {}
@@ -82,14 +84,15 @@ impl FoldedMessage {
             .json(&self.id)
             .raw(r#","type":"message","role":"assistant","model":"#)
             .json(&self.model);
-        out.raw(r#","content":"#).list(&self.content, Block::write);
+        out.raw(r#","content":"#)
+            .list(&self.content, ContentBlock::write);
         write_stop(&self.stop, out.raw(","));
         write_usage(usage, out);
         out.raw("}");
     }
 }
 
-pub(super) fn write_stop(stop: &Stop, out: &mut Vec<u8>) {
+pub(super) fn write_stop(stop: &StopDetails, out: &mut Vec<u8>) {
     out.raw(r#""stop_reason":"#)
         .json(stop.reason)
         .raw(r#","stop_sequence":"#)
@@ -108,15 +111,15 @@ pub(super) fn write_usage(usage: &Usage, out: &mut Vec<u8>) {
         .raw("}}");
 }
 
-impl Block {
-    fn new(head: Head<'_>) -> Self {
+impl ContentBlock {
+    fn new(head: BlockHead<'_>) -> Self {
         match head {
-            Head::Thinking => Self::Thinking {
+            BlockHead::Thinking => Self::Thinking {
                 thinking: String::new(),
                 signature: String::new(),
             },
-            Head::Text => Self::Text(String::new()),
-            Head::ToolUse { id, name } => Self::ToolUse {
+            BlockHead::Text => Self::Text(String::new()),
+            BlockHead::ToolUse { id, name } => Self::ToolUse {
                 id: id.into(),
                 name: name.into(),
                 arguments: String::new(),

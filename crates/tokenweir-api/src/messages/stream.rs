@@ -6,21 +6,21 @@ use tokenweir_core::{Block, FinishReason, Outcome, Status};
 
 use super::fold::{FoldedMessage, write_stop, write_usage};
 use crate::json::WriteJson;
-use crate::reply::{Delta, Encoder, Field, Piece};
+use crate::reply::{BlockDelta, DeltaField, Encoder, ReplyPiece};
 use crate::seal::seal;
 use crate::{ApiError, Dialect, Request, Usage, call_id};
 
 /// The wire events.
 #[derive(Clone, Copy)]
-pub(super) enum Event<'a> {
+pub(super) enum MessageEvent<'a> {
     MessageStart(&'a Usage),
-    BlockStart(Head<'a>),
+    BlockStart(BlockHead<'a>),
     Thinking(&'a str),
     Signature(&'a str),
     Text(&'a str),
     InputJson(&'a str),
     BlockStop(Status),
-    MessageDelta(&'a Stop, &'a Usage),
+    MessageDelta(&'a StopDetails, &'a Usage),
     MessageStop,
     Ping,
     Error(&'a ApiError),
@@ -28,7 +28,7 @@ pub(super) enum Event<'a> {
 
 /// What a block starts with.
 #[derive(Clone, Copy)]
-pub(super) enum Head<'a> {
+pub(super) enum BlockHead<'a> {
     Thinking,
     Text,
     ToolUse { id: &'a str, name: &'a str },
@@ -36,7 +36,7 @@ pub(super) enum Head<'a> {
 
 /// Why the message ended. Both are null until it has.
 #[derive(Clone, Debug, Default)]
-pub(super) struct Stop {
+pub(super) struct StopDetails {
     pub(super) reason: Option<&'static str>,
     pub(super) sequence: Option<String>,
 }
@@ -54,7 +54,7 @@ pub struct Messages {
     has_delta: bool,
     /// That of the open block, or of the next.
     index: usize,
-    stop: Stop,
+    stop: StopDetails,
 }
 
 impl Messages {
@@ -66,7 +66,7 @@ impl Messages {
             hidden_thinking: None,
             has_delta: false,
             index: 0,
-            stop: Stop::default(),
+            stop: StopDetails::default(),
         }
     }
 
@@ -75,29 +75,29 @@ impl Messages {
         let head = match block {
             Block::Reasoning => {
                 self.hidden_thinking = Some(String::new());
-                Head::Thinking
+                BlockHead::Thinking
             }
-            Block::Call(name) => Head::ToolUse {
+            Block::Call(name) => BlockHead::ToolUse {
                 id: &call_id(),
                 name,
             },
-            _ => Head::Text,
+            _ => BlockHead::Text,
         };
-        self.send(Event::BlockStart(head), out);
+        self.send(MessageEvent::BlockStart(head), out);
     }
 
     #[inline]
-    fn delta(&mut self, Delta { field, text, .. }: Delta<'_>, out: &mut Vec<u8>) {
+    fn delta(&mut self, BlockDelta { field, text, .. }: BlockDelta<'_>, out: &mut Vec<u8>) {
         let event = match field {
-            Field::Content => Event::Text(text),
-            Field::Reasoning if self.omits_thinking => {
+            DeltaField::Content => MessageEvent::Text(text),
+            DeltaField::Reasoning if self.omits_thinking => {
                 return self.hidden_thinking.get_or_insert_default().push_str(text);
             }
-            Field::Reasoning => Event::Thinking(text),
-            Field::Arguments if self.has_delta => Event::InputJson(text),
+            DeltaField::Reasoning => MessageEvent::Thinking(text),
+            DeltaField::Arguments if self.has_delta => MessageEvent::InputJson(text),
             // The SDK parses the arguments at each delta, and raises on whitespace alone.
-            Field::Arguments if text.trim_start().is_empty() => return,
-            Field::Arguments => Event::InputJson(text.trim_start()),
+            DeltaField::Arguments if text.trim_start().is_empty() => return,
+            DeltaField::Arguments => MessageEvent::InputJson(text.trim_start()),
         };
         self.has_delta = true;
         self.send(event, out);
@@ -105,14 +105,14 @@ impl Messages {
 
     fn close(&mut self, status: Status, out: &mut Vec<u8>) {
         if let Some(thinking) = self.hidden_thinking.take() {
-            self.send(Event::Signature(&seal(&thinking)), out);
+            self.send(MessageEvent::Signature(&seal(&thinking)), out);
         }
-        self.send(Event::BlockStop(status), out);
+        self.send(MessageEvent::BlockStop(status), out);
         self.index += 1;
     }
 
     #[inline]
-    fn send(&mut self, event: Event<'_>, out: &mut Vec<u8>) {
+    fn send(&mut self, event: MessageEvent<'_>, out: &mut Vec<u8>) {
         if self.stream {
             self.write(event, out)
         } else {
@@ -121,31 +121,33 @@ impl Messages {
     }
 
     #[inline]
-    fn write(&self, event: Event<'_>, out: &mut Vec<u8>) {
+    fn write(&self, event: MessageEvent<'_>, out: &mut Vec<u8>) {
         match event {
-            Event::MessageStart(usage) => self
+            MessageEvent::MessageStart(usage) => self
                 .message
                 .write_with(usage, out.event("message_start").raw(r#","message":"#)),
-            Event::BlockStart(head) => head.write(
+            MessageEvent::BlockStart(head) => head.write(
                 self.block_event("content_block_start", out)
                     .raw(r#","content_block":"#),
             ),
-            Event::Thinking(text) => self.write_delta(r#""thinking_delta","thinking":"#, text, out),
-            Event::Signature(text) => {
+            MessageEvent::Thinking(text) => {
+                self.write_delta(r#""thinking_delta","thinking":"#, text, out)
+            }
+            MessageEvent::Signature(text) => {
                 self.write_delta(r#""signature_delta","signature":"#, text, out)
             }
-            Event::Text(text) => self.write_delta(r#""text_delta","text":"#, text, out),
-            Event::InputJson(text) => {
+            MessageEvent::Text(text) => self.write_delta(r#""text_delta","text":"#, text, out),
+            MessageEvent::InputJson(text) => {
                 self.write_delta(r#""input_json_delta","partial_json":"#, text, out)
             }
-            Event::BlockStop(_) => _ = self.block_event("content_block_stop", out),
-            Event::MessageDelta(stop, usage) => {
+            MessageEvent::BlockStop(_) => _ = self.block_event("content_block_stop", out),
+            MessageEvent::MessageDelta(stop, usage) => {
                 write_stop(stop, out.event("message_delta").raw(r#","delta":{"#));
                 write_usage(usage, out.raw("}"));
             }
-            Event::MessageStop => _ = out.event("message_stop"),
-            Event::Ping => _ = out.event("ping"),
-            Event::Error(error) => {
+            MessageEvent::MessageStop => _ = out.event("message_stop"),
+            MessageEvent::Ping => _ = out.event("ping"),
+            MessageEvent::Error(error) => {
                 _ = out
                     .event("error")
                     .raw(r#","error":"#)
@@ -170,7 +172,7 @@ impl Messages {
     }
 }
 
-impl Head<'_> {
+impl BlockHead<'_> {
     fn write(self, out: &mut Vec<u8>) {
         match self {
             Self::Thinking => out.raw(r#"{"type":"thinking","thinking":"","signature":""}"#),
@@ -187,14 +189,14 @@ impl Head<'_> {
 
 impl Encoder for Messages {
     fn start(&mut self, usage: &Usage, out: &mut Vec<u8>) {
-        self.send(Event::MessageStart(usage), out);
+        self.send(MessageEvent::MessageStart(usage), out);
     }
 
-    fn piece(&mut self, _choice: usize, piece: Piece<'_>, out: &mut Vec<u8>) {
+    fn piece(&mut self, _choice: usize, piece: ReplyPiece<'_>, out: &mut Vec<u8>) {
         match piece {
-            Piece::Start(block) => self.open(block, out),
-            Piece::Delta(delta) => self.delta(delta, out),
-            Piece::End(status) => self.close(status, out),
+            ReplyPiece::Start(block) => self.open(block, out),
+            ReplyPiece::Delta(delta) => self.delta(delta, out),
+            ReplyPiece::End(status) => self.close(status, out),
         }
     }
 
@@ -205,7 +207,7 @@ impl Encoder for Messages {
             (FinishReason::Stop, Some(sequence)) => ("stop_sequence", Some(sequence.clone())),
             (FinishReason::Stop, None) => ("end_turn", None),
         };
-        self.stop = Stop {
+        self.stop = StopDetails {
             reason: Some(reason),
             sequence,
         };
@@ -213,16 +215,16 @@ impl Encoder for Messages {
 
     fn finish(&mut self, usage: &Usage, out: &mut Vec<u8>) {
         let stop = mem::take(&mut self.stop);
-        self.send(Event::MessageDelta(&stop, usage), out);
-        self.send(Event::MessageStop, out);
+        self.send(MessageEvent::MessageDelta(&stop, usage), out);
+        self.send(MessageEvent::MessageStop, out);
     }
 
     fn fail(&mut self, error: &ApiError, _usage: &Usage, out: &mut Vec<u8>) {
-        self.send(Event::Error(error), out);
+        self.send(MessageEvent::Error(error), out);
     }
 
     fn keep_alive(&mut self, out: &mut Vec<u8>) {
-        self.send(Event::Ping, out);
+        self.send(MessageEvent::Ping, out);
     }
 
     fn body(&self, out: &mut Vec<u8>) {

@@ -6,24 +6,24 @@ use tokenweir_core::{
 use tokenweir_types::{Logprobs, Token};
 
 use super::tally::{Tally, count};
-use super::{Delta, Field, Piece, TokenLogprob};
+use super::{BlockDelta, DeltaField, ReplyPiece, TokenLogprob};
 
 /// What the choices of a reply share.
-pub(super) struct Rules {
+pub(super) struct ChoiceSettings {
     pub(super) lexicon: Lexicon,
     pub(super) stop_token_ids: Vec<u32>,
     /// How many of the likeliest tokens to report, if logprobs were asked for.
     pub(super) top_logprobs: Option<usize>,
 }
 
-pub(super) struct Choice {
+pub(super) struct ChoiceDecoder {
     /// Gone once the choice has ended.
     decoder: Option<Decoder>,
     merger: Merger,
 }
 
-impl Choice {
-    pub(super) fn new(rules: &Rules, options: &Options, prompt: &str) -> Self {
+impl ChoiceDecoder {
+    pub(super) fn new(settings: &ChoiceSettings, options: &Options, prompt: &str) -> Self {
         let merger = Merger {
             ledger: Ledger::default(),
             tally: Tally::default(),
@@ -32,7 +32,7 @@ impl Choice {
             logprobs: Vec::new(),
         };
         Self {
-            decoder: Some(Decoder::new(&rules.lexicon, options, prompt)),
+            decoder: Some(Decoder::new(&settings.lexicon, options, prompt)),
             merger,
         }
     }
@@ -54,16 +54,16 @@ impl Choice {
         &mut self,
         tokens: impl IntoIterator<Item = Token>,
         mut finish: Option<Finish>,
-        rules: &Rules,
-        mut send: impl FnMut(Piece<'_>),
+        settings: &ChoiceSettings,
+        mut send: impl FnMut(ReplyPiece<'_>),
     ) -> Option<Outcome> {
         let (decoder, merger) = (self.decoder.as_mut()?, &mut self.merger);
-        let vocabulary: &Vocabulary = rules.lexicon.vocabulary();
+        let vocabulary: &Vocabulary = settings.lexicon.vocabulary();
         for Token {
             id, logprobs, lost, ..
         } in tokens
         {
-            let is_stop_token = rules.stop_token_ids.contains(&id);
+            let is_stop_token = settings.stop_token_ids.contains(&id);
             let (lost_bytes, lost_ids) = lost
                 .as_ref()
                 .map_or((&[][..], 0), |lost| (&lost.bytes, lost.count as usize));
@@ -75,9 +75,9 @@ impl Choice {
             merger.ledger.push(
                 lost_bytes.len() + own_bytes,
                 lost_ids + 1,
-                rules.top_logprobs.and(logprobs),
+                settings.top_logprobs.and(logprobs),
             );
-            let mut sink = |event: Event<'_>| merger.event(&event, rules, &mut send);
+            let mut sink = |event: Event<'_>| merger.event(&event, settings, &mut send);
             if !lost_bytes.is_empty() {
                 decoder.push_lost(lost_bytes, &mut sink);
             }
@@ -97,20 +97,24 @@ impl Choice {
             self.decoder
                 .take()?
                 .finish(finish, &mut |event: Event<'_>| {
-                    merger.event(&event, rules, &mut send)
+                    merger.event(&event, settings, &mut send)
                 }),
         )
     }
 
     /// Ends the open block where it stands. Text that is still undecided is not sent: it may be half a marker.
-    pub(super) fn break_off(&mut self, rules: &Rules, mut send: impl FnMut(Piece<'_>)) {
+    pub(super) fn break_off(
+        &mut self,
+        settings: &ChoiceSettings,
+        mut send: impl FnMut(ReplyPiece<'_>),
+    ) {
         let Some(mut decoder) = self.decoder.take() else {
             return;
         };
         decoder.finish(Finish::Length, &mut |mut event: Event<'_>| {
             if self.merger.field.is_some() && matches!(event.kind, EventKind::End(_)) {
                 event.kind = EventKind::End(Status::Truncated);
-                self.merger.event(&event, rules, &mut send);
+                self.merger.event(&event, settings, &mut send);
             }
         });
     }
@@ -121,21 +125,26 @@ struct Merger {
     ledger: Ledger<Box<Logprobs>>,
     tally: Tally,
     /// That of the open block.
-    field: Option<Field>,
+    field: Option<DeltaField>,
     text: String,
     logprobs: Vec<TokenLogprob>,
 }
 
 impl Merger {
     #[inline]
-    fn event(&mut self, event: &Event<'_>, rules: &Rules, send: &mut impl FnMut(Piece<'_>)) {
+    fn event(
+        &mut self,
+        event: &Event<'_>,
+        settings: &ChoiceSettings,
+        send: &mut impl FnMut(ReplyPiece<'_>),
+    ) {
         self.ledger.observe(event, |logprobs, visible| {
-            let top = rules.top_logprobs.unwrap_or(0);
+            let top = settings.top_logprobs.unwrap_or(0);
             self.logprobs.push(TokenLogprob::new(
                 visible,
                 logprobs,
                 top,
-                rules.lexicon.vocabulary(),
+                settings.lexicon.vocabulary(),
             ));
         });
         match event.kind {
@@ -143,15 +152,15 @@ impl Merger {
                 self.text.push_str(text);
             }
             EventKind::Start(block) => {
-                self.field = Some(Field::of(block));
-                send(Piece::Start(block));
+                self.field = Some(DeltaField::of(block));
+                send(ReplyPiece::Start(block));
             }
             EventKind::End(status) => {
                 self.flush(send);
-                if self.field.take() == Some(Field::Arguments) {
+                if self.field.take() == Some(DeltaField::Arguments) {
                     count(&mut self.tally.calls, status, 1);
                 }
-                send(Piece::End(status));
+                send(ReplyPiece::End(status));
             }
             EventKind::Mended(mend) => count(&mut self.tally.mends, mend, 1),
             EventKind::Dropped(reason) => count(
@@ -163,11 +172,11 @@ impl Merger {
         }
     }
 
-    fn flush(&mut self, send: &mut impl FnMut(Piece<'_>)) {
+    fn flush(&mut self, send: &mut impl FnMut(ReplyPiece<'_>)) {
         if let Some(field) = self.field
             && !(self.text.is_empty() && self.logprobs.is_empty())
         {
-            send(Piece::Delta(Delta {
+            send(ReplyPiece::Delta(BlockDelta {
                 field,
                 text: &self.text,
                 logprobs: &self.logprobs,

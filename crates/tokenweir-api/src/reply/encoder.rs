@@ -7,31 +7,31 @@ use crate::ApiError;
 
 /// The decoder's events as clients get them: without spans and drops, and with adjacent deltas merged.
 #[derive(Clone, Copy, Debug)]
-pub enum Piece<'a> {
+pub enum ReplyPiece<'a> {
     /// A block begins.
     Start(Block<'a>),
     /// More of the open block.
-    Delta(Delta<'a>),
+    Delta(BlockDelta<'a>),
     /// The open block ends.
     End(Status),
 }
 
 /// More of a block. Its text is empty only if it brings the logprobs of text that was sent before.
 #[derive(Clone, Copy, Debug)]
-pub struct Delta<'a> {
-    pub(crate) field: Field,
+pub struct BlockDelta<'a> {
+    pub(crate) field: DeltaField,
     pub(crate) text: &'a str,
     pub(crate) logprobs: &'a [TokenLogprob],
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Field {
+pub(crate) enum DeltaField {
     Reasoning,
     Content,
     Arguments,
 }
 
-impl Field {
+impl DeltaField {
     pub(super) fn of(block: Block<'_>) -> Self {
         match block {
             Block::Reasoning => Self::Reasoning,
@@ -50,7 +50,7 @@ pub trait Encoder {
     fn start(&mut self, usage: &Usage, out: &mut Vec<u8>);
 
     /// Takes the next piece of a choice.
-    fn piece(&mut self, choice: usize, piece: Piece<'_>, out: &mut Vec<u8>);
+    fn piece(&mut self, choice: usize, piece: ReplyPiece<'_>, out: &mut Vec<u8>);
 
     /// Ends a choice, whose last block has ended.
     fn end_choice(&mut self, choice: usize, outcome: &Outcome, out: &mut Vec<u8>);

@@ -11,12 +11,12 @@ const LEAST_LOGPROB: f32 = -9999.0;
 #[derive(Clone, Debug, Serialize)]
 pub(crate) struct TokenLogprob {
     #[serde(flatten)]
-    pub(crate) drawn: Candidate,
-    pub(crate) top_logprobs: Vec<Candidate>,
+    pub(crate) drawn: ScoredToken,
+    pub(crate) top_logprobs: Vec<ScoredToken>,
 }
 
 #[derive(Clone, Debug, Serialize)]
-pub(crate) struct Candidate {
+pub(crate) struct ScoredToken {
     pub(crate) token: String,
     pub(crate) logprob: f32,
     pub(crate) bytes: Vec<u8>,
@@ -29,15 +29,16 @@ impl TokenLogprob {
         top: usize,
         vocabulary: &Vocabulary,
     ) -> Self {
-        let candidate = |&(id, logprob): &(u32, f32)| Candidate::new(vocabulary.bytes(id), logprob);
+        let candidate =
+            |&(id, logprob): &(u32, f32)| ScoredToken::new(vocabulary.bytes(id), logprob);
         Self {
-            drawn: Candidate::new(visible, logprobs.logprob),
+            drawn: ScoredToken::new(visible, logprobs.logprob),
             top_logprobs: logprobs.top.iter().take(top).map(candidate).collect(),
         }
     }
 }
 
-impl Candidate {
+impl ScoredToken {
     fn new(bytes: &[u8], logprob: f32) -> Self {
         let logprob = if logprob.is_finite() {
             logprob.max(LEAST_LOGPROB)

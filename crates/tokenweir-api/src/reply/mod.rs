@@ -5,9 +5,9 @@ mod encoder;
 mod logprobs;
 mod tally;
 
-use choice::{Choice, Rules};
-pub(crate) use encoder::{Delta, Encoder, Field, Piece};
-pub(crate) use logprobs::{Candidate, TokenLogprob};
+use choice::{ChoiceDecoder, ChoiceSettings};
+pub(crate) use encoder::{BlockDelta, DeltaField, Encoder, ReplyPiece};
+pub(crate) use logprobs::{ScoredToken, TokenLogprob};
 pub use tally::Tally;
 use tokenweir_core::{Block, Finish, FinishReason, Lexicon};
 use tokenweir_types::Token;
@@ -35,8 +35,8 @@ pub struct Usage {
 /// append whole server-sent events to `out`. If it is not, they append nothing, and [`body`](Self::body) is the reply.
 pub struct Reply<A> {
     api: A,
-    rules: Rules,
-    choices: Vec<Choice>,
+    settings: ChoiceSettings,
+    choices: Vec<ChoiceDecoder>,
     prompt_tokens: usize,
     cached_tokens: Option<usize>,
     tool_choice: ToolChoice,
@@ -52,17 +52,17 @@ impl<A: Api> Reply<A> {
         prompt: &str,
         prompt_tokens: usize,
     ) -> Self {
-        let rules = Rules {
+        let settings = ChoiceSettings {
             lexicon: lexicon.clone(),
             stop_token_ids: request.overrides.stop_token_ids.clone(),
             top_logprobs: request.overrides.logprobs.map(|top| top.0 as usize),
         };
         let choices = (0..request.choices)
-            .map(|_| Choice::new(&rules, &request.options, prompt))
+            .map(|_| ChoiceDecoder::new(&settings, &request.options, prompt))
             .collect();
         Self {
             api,
-            rules,
+            settings,
             choices,
             prompt_tokens,
             cached_tokens: None,
@@ -74,12 +74,17 @@ impl<A: Api> Reply<A> {
     /// Refuses the request, in place of [`start`](Self::start). The error comes back to be sent with its HTTP status,
     /// unless the API's clients expect it as a stream, which is then whole in `out`.
     pub fn refuse(&mut self, error: ApiError, out: &mut Vec<u8>) -> Result<()> {
-        if !self.api.streams_refusal(&error) {
+        if !self.streams_refusal(&error) {
             return Err(error);
         }
         self.start(out);
         self.fail(&error, out);
         Ok(())
+    }
+
+    /// Whether the API's clients expect this refusal as the end of a stream, and not as an HTTP status.
+    pub fn streams_refusal(&self, error: &ApiError) -> bool {
+        self.api.streams_refusal(error)
     }
 
     /// Opens the reply.
@@ -99,13 +104,13 @@ impl<A: Api> Reply<A> {
         finish: Option<Finish>,
         out: &mut Vec<u8>,
     ) -> bool {
-        let send = |piece: Piece<'_>| {
-            if let Piece::Start(Block::Call(name)) = &piece {
+        let send = |piece: ReplyPiece<'_>| {
+            if let ReplyPiece::Start(Block::Call(name)) = &piece {
                 self.broke_tool_choice |= !self.tool_choice.allows(name);
             }
             self.api.piece(choice, piece, out);
         };
-        if let Some(outcome) = self.choices[choice].push(tokens, finish, &self.rules, send) {
+        if let Some(outcome) = self.choices[choice].push(tokens, finish, &self.settings, send) {
             self.broke_tool_choice |=
                 self.tool_choice.forces_call() && outcome.reason == FinishReason::Stop;
             if !self.broke_tool_choice {
@@ -135,7 +140,7 @@ impl<A: Api> Reply<A> {
 
     /// Whether every choice has ended.
     pub fn is_complete(&self) -> bool {
-        self.choices.iter().all(Choice::has_ended)
+        self.choices.iter().all(ChoiceDecoder::has_ended)
     }
 
     /// Ends the reply. A choice that is still open ends as if it had reached its token limit.
@@ -151,10 +156,15 @@ impl<A: Api> Reply<A> {
     /// It may follow a [`finish`](Self::finish) whose output was held back, as when a response could not be stored, and
     /// then takes its place.
     pub fn fail(&mut self, error: &ApiError, out: &mut Vec<u8>) {
-        for (index, choice) in self.choices.iter_mut().enumerate() {
-            choice.break_off(&self.rules, |piece| self.api.piece(index, piece, out));
-        }
+        self.break_off(out);
         self.api.fail(error, &self.usage(), out);
+    }
+
+    /// Ends the open blocks as cut off, so that [`fail`](Self::fail) writes nothing but the reply's last event.
+    pub fn break_off(&mut self, out: &mut Vec<u8>) {
+        for (index, choice) in self.choices.iter_mut().enumerate() {
+            choice.break_off(&self.settings, |piece| self.api.piece(index, piece, out));
+        }
     }
 
     /// Ends the reply as cancelled, in the manner of [`fail`](Self::fail).
@@ -172,7 +182,7 @@ impl<A: Api> Reply<A> {
 
     /// The counts so far.
     pub fn usage(&self) -> Usage {
-        let ledgers = || self.choices.iter().map(Choice::ledger);
+        let ledgers = || self.choices.iter().map(ChoiceDecoder::ledger);
         Usage {
             prompt_tokens: self.prompt_tokens,
             cached_tokens: self.cached_tokens.unwrap_or(0),
@@ -183,7 +193,7 @@ impl<A: Api> Reply<A> {
 
     /// What the decoder has done so far, for each choice.
     pub fn tallies(&self) -> impl Iterator<Item = &Tally> {
-        self.choices.iter().map(Choice::tally)
+        self.choices.iter().map(ChoiceDecoder::tally)
     }
 
     /// The JSON body of a finished reply that is not streamed. In Responses it is the current `Response` object at any

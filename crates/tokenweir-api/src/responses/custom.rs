@@ -34,14 +34,14 @@ const HEAD: &[u8] = br#"{"input":""#;
 /// Takes the raw text out of a call's arguments as they come.
 #[derive(Debug, Default)]
 pub(super) struct InputReader {
-    state: State,
+    state: InputState,
     /// The arguments so far or, inside the string, an escape that is not whole yet.
     held: String,
     fresh: String,
 }
 
 #[derive(Clone, Copy, Debug)]
-enum State {
+enum InputState {
     /// This much of [`HEAD`] has come.
     Head(usize),
     Inside,
@@ -50,7 +50,7 @@ enum State {
     Other,
 }
 
-impl Default for State {
+impl Default for InputState {
     fn default() -> Self {
         Self::Head(0)
     }
@@ -62,10 +62,10 @@ impl InputReader {
         self.fresh.clear();
         for character in arguments.chars() {
             match self.state {
-                State::Head(matched) => self.head(matched, character),
-                State::Inside => self.inside(character),
-                State::After => break,
-                State::Other => self.held.push(character),
+                InputState::Head(matched) => self.head(matched, character),
+                InputState::Inside => self.inside(character),
+                InputState::After => break,
+                InputState::Other => self.held.push(character),
             }
         }
         &self.fresh
@@ -74,13 +74,13 @@ impl InputReader {
     fn head(&mut self, matched: usize, character: char) {
         self.held.push(character);
         if character == char::from(HEAD[matched]) {
-            self.state = State::Head(matched + 1);
+            self.state = InputState::Head(matched + 1);
             if matched + 1 == HEAD.len() {
                 self.held.clear();
-                self.state = State::Inside;
+                self.state = InputState::Inside;
             }
         } else if !character.is_ascii_whitespace() {
-            self.state = State::Other;
+            self.state = InputState::Other;
         }
     }
 
@@ -91,7 +91,7 @@ impl InputReader {
             self.fresh.push(char::REPLACEMENT_CHARACTER);
         }
         match character {
-            '"' if self.held.is_empty() => self.state = State::After,
+            '"' if self.held.is_empty() => self.state = InputState::After,
             _ if self.held.is_empty() && character != '\\' => self.fresh.push(character),
             _ => {
                 self.held.push(character);
@@ -135,9 +135,8 @@ impl InputReader {
     /// all of them as written.
     pub(super) fn finish(self, status: Status) -> String {
         match (self.state, status) {
-            (State::Inside | State::After, _) | (State::Head(_), Status::Truncated) => {
-                String::new()
-            }
+            (InputState::Inside | InputState::After, _)
+            | (InputState::Head(_), Status::Truncated) => String::new(),
             _ => only_string(&self.held).unwrap_or(self.held),
         }
     }

@@ -4,12 +4,15 @@
 //! with what is stored.
 
 mod custom;
+mod echo;
+mod events;
 mod fold;
 mod input;
+mod objects;
 mod request;
 pub(crate) mod stream;
 mod tools;
+#[doc(hidden)]
+pub mod unfinished;
 
 pub use request::Draft;
-#[doc(hidden)]
-pub use stream::frames;

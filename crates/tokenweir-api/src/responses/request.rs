@@ -2,13 +2,13 @@
 
 use std::mem;
 
-use serde_json::{Value, json};
+use serde_json::Value;
 use tokenweir_types::{Conversation, Message, Role};
 
+use super::echo::Echo;
 use super::input::{self, read_input};
 use super::stream::Responses;
 use super::tools::ToolNames;
-use crate::json::WriteJson;
 use crate::read::{
     Demands, Fields, FromJson, TopLogprobs, parse_body, read_request, read_response_format,
 };
@@ -56,7 +56,7 @@ impl Draft {
         let mut body = parse_body(body)?;
         body.refuse(&["conversation", "prompt"])?;
         body.expect_only("truncation", "disabled")?;
-        let echo = echo(&body);
+        let echo = Echo::of(&body);
         body.with("metadata", check_metadata)?;
         let (store, background) = (
             body.take("store")?.unwrap_or(true),
@@ -88,7 +88,7 @@ impl Draft {
             items: body.with("input", read_input)?.unwrap_or_default(),
             responses: Responses::new(
                 &request,
-                &echo,
+                echo,
                 names,
                 includes("reasoning.encrypted_content"),
             ),
@@ -178,34 +178,4 @@ fn check_metadata(Fields(metadata): Fields) -> Result<()> {
     metadata
         .into_iter()
         .try_for_each(|(_, value)| String::from_json(value).map(drop))
-}
-
-/// The members that every `Response` repeats from its request, each after a comma.
-fn echo(body: &Fields) -> Vec<u8> {
-    let defaults = [
-        ("background", json!(false)),
-        ("instructions", Value::Null),
-        ("max_output_tokens", Value::Null),
-        ("metadata", json!({})),
-        ("parallel_tool_calls", json!(true)),
-        ("previous_response_id", Value::Null),
-        ("reasoning", Value::Null),
-        ("store", json!(true)),
-        ("temperature", Value::Null),
-        ("text", json!({"format": {"type": "text"}})),
-        ("tool_choice", json!("auto")),
-        ("tools", json!([])),
-        ("top_logprobs", json!(0)),
-        ("top_p", Value::Null),
-        ("truncation", json!("disabled")),
-    ];
-    let mut members = Vec::new();
-    for (name, default) in &defaults {
-        members
-            .raw(",")
-            .json(name)
-            .raw(":")
-            .json(body.peek(name).unwrap_or(default));
-    }
-    members
 }

@@ -352,15 +352,21 @@ fn a_failure_takes_the_place_of_a_terminal_event_that_was_held_back() {
         &ApiError::new(ErrorKind::Internal, "it could not be stored"),
         &mut exchange.out,
     );
-    let numbers = |events| {
-        tokenweir_api::responses::frames(events)
-            .map(|(number, _)| number)
-            .collect::<Vec<_>>()
-    };
-    assert_eq!(
-        (numbers(&held), numbers(&exchange.out)),
-        (vec![8], (0..=8).collect())
-    );
+    let held: Value = serde_json::from_str(
+        str::from_utf8(&held)
+            .unwrap()
+            .split_once("data: ")
+            .unwrap()
+            .1,
+    )
+    .unwrap();
+    assert_eq!(held["sequence_number"], 8);
+    let numbers = exchange
+        .events()
+        .into_iter()
+        .map(|event| event["sequence_number"].clone());
+    assert_eq!(Vec::from_iter(numbers), Vec::from_iter(0..=8));
+    assert_eq!(exchange.reply.api().next_sequence_number(), 9);
     assert_eq!(exchange.reply.api().status(), "failed");
 }
 

@@ -6,10 +6,10 @@ use std::path::Path;
 
 use url::Url;
 
-use crate::location::Place;
+use crate::location::DatabaseAddress;
 use crate::{Error, Location, Result};
 
-pub(super) struct Dialect {
+pub(super) struct SqlDialect {
     /// Run on each new connection.
     pub(super) session: &'static str,
     pub(super) begin: &'static str,
@@ -25,7 +25,7 @@ pub(super) struct Dialect {
 }
 
 /// It has one writer at a time, so writes that wait together share a commit.
-const SQLITE: Dialect = Dialect {
+const SQLITE: SqlDialect = SqlDialect {
     session: "PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL; PRAGMA secure_delete = ON;
               PRAGMA wal_autocheckpoint = 256; PRAGMA journal_size_limit = 1048576",
     begin: "BEGIN IMMEDIATE",
@@ -38,7 +38,7 @@ const SQLITE: Dialect = Dialect {
     batch: 64,
 };
 
-const POSTGRES: Dialect = Dialect {
+const POSTGRES: SqlDialect = SqlDialect {
     // A host that vanishes in the middle of a transaction must not keep its locks.
     session: "SET idle_in_transaction_session_timeout = '20s'; SET client_min_messages = warning",
     begin: "BEGIN",
@@ -52,12 +52,12 @@ const POSTGRES: Dialect = Dialect {
     batch: 1,
 };
 
-impl Dialect {
+impl SqlDialect {
     /// The dialect and the driver's URL for a location. An SQLite file is created if it is missing.
     pub(super) fn prepare(location: &Location) -> Result<(&'static Self, String)> {
         match &location.0 {
-            Place::Postgres(url) => Ok((&POSTGRES, url.to_string())),
-            Place::Sqlite(path) => {
+            DatabaseAddress::Postgres(url) => Ok((&POSTGRES, url.to_string())),
+            DatabaseAddress::Sqlite(path) => {
                 create_private(path)?;
                 let url = Url::from_file_path(path)
                     .map_err(|()| Error::Location("the path is not valid".into()))?;

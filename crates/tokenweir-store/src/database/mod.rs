@@ -7,12 +7,12 @@ mod writer;
 
 use std::time::Duration;
 
-use dialect::Dialect;
+use dialect::SqlDialect;
 use sqlx::any::{AnyPoolOptions, AnyRow};
 use sqlx::{Any, AnyPool, ConnectOptions, Connection, Executor, FromRow, Transaction};
 pub(crate) use statement::{Statement, sql};
 use tokio::sync::OnceCell;
-use writer::Writer;
+use writer::BatchWriter;
 
 use crate::{Error, Location, Result};
 
@@ -21,24 +21,24 @@ const TIMEOUT: Duration = Duration::from_secs(10);
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(3);
 
 pub(crate) struct Database {
-    dialect: &'static Dialect,
+    dialect: &'static SqlDialect,
     readers: AnyPool,
     writers: AnyPool,
-    writer: Writer,
+    writer: BatchWriter,
     /// Set by the first call that reaches the database.
     migrated: OnceCell<()>,
 }
 
 /// What a query's row is read as: a tuple of its columns.
-pub(crate) trait Row: for<'r> FromRow<'r, AnyRow> + Send + Unpin {}
+pub(crate) trait DatabaseRow: for<'r> FromRow<'r, AnyRow> + Send + Unpin {}
 
-impl<T: for<'r> FromRow<'r, AnyRow> + Send + Unpin> Row for T {}
+impl<T: for<'r> FromRow<'r, AnyRow> + Send + Unpin> DatabaseRow for T {}
 
 impl Database {
     /// Connects only when first used.
     pub(crate) fn new(location: &Location) -> Result<Self> {
         sqlx::any::install_default_drivers();
-        let (dialect, url) = Dialect::prepare(location)?;
+        let (dialect, url) = SqlDialect::prepare(location)?;
         let pool = |size| {
             AnyPoolOptions::new()
                 .max_connections(size)
@@ -56,7 +56,7 @@ impl Database {
                 .map_err(Error::database)
         };
         let (readers, writers) = (pool(dialect.readers)?, pool(dialect.writers)?);
-        let writer = Writer::spawn(writers.clone(), dialect);
+        let writer = BatchWriter::spawn(writers.clone(), dialect);
         Ok(Self {
             dialect,
             readers,
@@ -66,7 +66,7 @@ impl Database {
         })
     }
 
-    pub(crate) async fn rows<R: Row>(&self, statement: Statement) -> Result<Vec<R>> {
+    pub(crate) async fn rows<R: DatabaseRow>(&self, statement: Statement) -> Result<Vec<R>> {
         self.in_time(async { statement.rows(&self.readers).await })
             .await
     }

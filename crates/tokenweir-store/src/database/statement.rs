@@ -4,7 +4,7 @@ use sqlx::any::AnyArguments;
 use sqlx::query::Query;
 use sqlx::{Any, Executor};
 
-use super::Row;
+use super::DatabaseRow;
 use crate::{Error, Result};
 
 /// A [`Statement`] from SQL and the values of its `$1`, `$2`, ….
@@ -43,7 +43,7 @@ impl Statement {
             > 0)
     }
 
-    pub(crate) async fn rows<'c, R: Row>(
+    pub(crate) async fn rows<'c, R: DatabaseRow>(
         &self,
         executor: impl Executor<'c, Database = Any>,
     ) -> Result<Vec<R>> {

@@ -6,10 +6,10 @@ use std::sync::Arc;
 use sqlx::{AnyConnection, AnyPool};
 use tokio::sync::{Semaphore, mpsc, oneshot};
 
-use super::{Dialect, Statement, within_timeout};
+use super::{SqlDialect, Statement, within_timeout};
 use crate::{Error, Result};
 
-pub(super) struct Writer(mpsc::Sender<Write>);
+pub(super) struct BatchWriter(mpsc::Sender<Write>);
 
 struct Write {
     statements: Vec<Statement>,
@@ -23,8 +23,8 @@ impl Write {
     }
 }
 
-impl Writer {
-    pub(super) fn spawn(pool: AnyPool, dialect: &'static Dialect) -> Self {
+impl BatchWriter {
+    pub(super) fn spawn(pool: AnyPool, dialect: &'static SqlDialect) -> Self {
         let (sender, mut queue) = mpsc::channel(dialect.lanes * dialect.batch);
         let lanes = Arc::new(Semaphore::new(dialect.lanes));
         tokio::spawn(async move {
@@ -52,7 +52,7 @@ impl Writer {
     }
 }
 
-async fn settle(mut batch: Vec<Write>, pool: &AnyPool, dialect: &Dialect) {
+async fn settle(mut batch: Vec<Write>, pool: &AnyPool, dialect: &SqlDialect) {
     batch.retain(Write::is_awaited);
     match commit(&batch, pool, dialect).await {
         Ok(results) => batch
@@ -72,7 +72,7 @@ async fn settle(mut batch: Vec<Write>, pool: &AnyPool, dialect: &Dialect) {
     }
 }
 
-async fn commit(batch: &[Write], pool: &AnyPool, dialect: &Dialect) -> Result<Vec<bool>> {
+async fn commit(batch: &[Write], pool: &AnyPool, dialect: &SqlDialect) -> Result<Vec<bool>> {
     within_timeout(async {
         let mut transaction = pool
             .begin_with(dialect.begin)

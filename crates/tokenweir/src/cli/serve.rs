@@ -2,7 +2,6 @@
 
 use std::io::{self, Write};
 use std::net::{Ipv4Addr, SocketAddr, ToSocketAddrs};
-use std::sync::Arc;
 
 use anyhow::{Context, Result};
 use clap::builder::BoolishValueParser;
@@ -12,7 +11,7 @@ use tokio::net::TcpSocket;
 
 use super::source::Overrides;
 use super::{engine, logging};
-use crate::server::{self, Server};
+use crate::server::{self, Catalog, ServedModel, Server};
 
 const BACKLOG: u32 = 8192;
 
@@ -41,7 +40,10 @@ pub(super) struct Args {
     trust_control_text: bool,
 
     #[command(flatten)]
-    config: server::Config,
+    model_config: server::ModelConfig,
+
+    #[command(flatten)]
+    config: server::ServerConfig,
 
     #[command(flatten)]
     engine: engine::Args,
@@ -53,7 +55,7 @@ pub(super) struct Args {
     logging: logging::Args,
 }
 
-pub(super) fn run(mut args: Args) -> Result<()> {
+pub(super) fn run(args: Args) -> Result<()> {
     logging::start(args.logging);
     // Each stream takes two sockets, and the usual limit is 1,024.
     if let Err(error) = rlimit::increase_nofile_limit(u64::MAX) {
@@ -71,9 +73,6 @@ pub(super) fn run(mut args: Args) -> Result<()> {
         .notes()
         .iter()
         .for_each(|note| tracing::warn!("{note}"));
-    if args.config.served_model_name.is_empty() {
-        args.config.served_model_name.push(args.model);
-    }
 
     tokio::runtime::Runtime::new()?.block_on(async {
         let store = args.store.open().await?;
@@ -81,23 +80,18 @@ pub(super) fn run(mut args: Args) -> Result<()> {
             args.engine,
             &checkpoint,
             model.lexicon(),
-            args.config.context_length,
+            args.model_config.context_length,
         )
         .await?;
         let listener = socket.listen(BACKLOG).with_context(cannot_listen)?;
         let address = listener.local_addr()?;
-        let server = Arc::new(Server::new(
-            args.config,
-            model,
-            backend,
-            store.clone(),
-            address,
-        ));
+        let served = ServedModel::new(args.model_config, args.model, model, backend);
+        let server = Server::new(args.config, Catalog::of_one(served), store.clone(), address);
         let signals = server::Signals::new()?;
         // Loading a tokenizer leaves several times its size in freed memory.
         mimalloc::collect(true);
         let _serves_without_a_reader = announce(&server, address);
-        server::serve(server, listener, signals).await;
+        server.serve(listener, signals).await;
         if let Some(store) = store {
             store.close().await;
         }
@@ -131,11 +125,12 @@ fn announce(server: &Server, address: SocketAddr) -> io::Result<()> {
     } else {
         ""
     };
+    let served = server.catalog().default_model();
     let request =
-        json!({"model": server.name(), "messages": [{"role": "user", "content": "Hello!"}]});
+        json!({"model": served.name(), "messages": [{"role": "user", "content": "Hello!"}]});
     let mut out = io::stdout().lock();
-    writeln!(out, "Serving {} at http://{address}", server.name())?;
-    let detection = server.model.detection();
+    writeln!(out, "Serving {} at http://{address}", served.name())?;
+    let detection = served.model().detection();
     writeln!(
         out,
         "  format:  {} ({})",
@@ -145,8 +140,8 @@ fn announce(server: &Server, address: SocketAddr) -> io::Result<()> {
     if let Some(problem) = detection.tools_problem() {
         writeln!(out, "  tools:   refused, since {problem}")?;
     }
-    writeln!(out, "  engine:  {}", server.backend)?;
-    let proviso = if server.backend.engine().is_ready() {
+    writeln!(out, "  engine:  {}", served.backend())?;
+    let proviso = if served.engine().is_ready() {
         ""
     } else {
         ", until a worker is up to tell its own"
@@ -154,7 +149,7 @@ fn announce(server: &Server, address: SocketAddr) -> io::Result<()> {
     writeln!(
         out,
         "  context: {} tokens{proviso}",
-        server.context_length()
+        served.context_length()
     )?;
     writeln!(out, "  page:    http://{local}/")?;
     writeln!(out, "Try it:")?;

@@ -1,122 +1,101 @@
-//! The HTTP server.
+//! The HTTP server, in five rooms. Each uses only those below it, and none uses this file.
 //!
-//! A request comes in on a `connection`, passes the `gate`, is admitted and read as an `Incoming`, and reaches its
-//! route. A route that generates makes an `Answer`, the one loop from an engine's tokens to an API's events. All of
-//! this runs on the connection's own task, so a client that leaves drops the generation, and one that stops reading
-//! stops it.
+//! | Room | Job |
+//! | --- | --- |
+//! | `routes` | One file or folder for each group of routes |
+//! | `generate` | An answer, and its generations |
+//! | `catalog` | The served models, each with its names, defaults, prompts and engine |
+//! | `http` | Connections, access, admission, errors and shutdown |
+//! | `telemetry` | Metrics and log lines |
 
-mod access;
-mod admission;
-mod answer;
-mod backend;
-mod config;
-mod connection;
-mod constraint;
-mod explain;
-mod gate;
-mod generations;
-mod meter;
-mod metrics;
-mod models;
-mod page;
-mod prompt;
-mod respond;
-mod responses;
+mod catalog;
+mod generate;
+mod http;
 mod routes;
-mod shutdown;
-mod tokens;
-mod witness;
+mod telemetry;
 
 use std::net::SocketAddr;
+use std::sync::Arc;
 
-use jiff::Timestamp;
-use tokenweir_api::Settings;
-use tokenweir_core::{Format, Lexicon};
-use tokenweir_grammar::Grammars;
-use tokenweir_model::Model;
 use tokenweir_store::Store;
+use tokio::net::TcpListener;
 use tokio_util::sync::CancellationToken;
 
-use self::access::Access;
-use self::admission::Admission;
-pub(crate) use self::backend::Backend;
-pub(crate) use self::config::{Config, parse_seconds};
-pub(crate) use self::connection::serve;
-use self::metrics::Metrics;
-pub(crate) use self::responses::StoreConfig;
-pub(crate) use self::shutdown::Signals;
+pub(crate) use self::catalog::{Backend, Catalog, ModelConfig, ServedModel};
+use self::generate::Generator;
+use self::http::{Access, AccessConfig, Admission, Limits};
+pub(crate) use self::http::{Signals, parse_seconds};
+use self::routes::AppState;
+pub(crate) use self::routes::StoreConfig;
+use self::telemetry::{Telemetry, TelemetryConfig};
 
-/// The context length if neither the engine, the model's files nor a flag gives one.
-const FALLBACK_CONTEXT_LENGTH: u32 = 32_768;
+/// The settings that hold for all models, which are also flags of `tokenweir serve`.
+#[derive(clap::Args)]
+pub(crate) struct ServerConfig {
+    #[command(flatten)]
+    telemetry: TelemetryConfig,
 
-/// All that requests share.
+    #[command(flatten)]
+    access: AccessConfig,
+
+    #[command(flatten)]
+    limits: Limits,
+}
+
+/// A server that is ready to take connections.
 pub(crate) struct Server {
-    pub(crate) model: Model,
-    pub(crate) backend: Backend,
-    store: Option<Store>,
-    config: Config,
-    settings: Settings,
-    /// Reads the output of a prompt that had no chat template.
-    plain_lexicon: Lexicon,
-    grammars: Grammars,
-    plain_grammars: Grammars,
+    state: Arc<AppState>,
     access: Access,
-    admission: Admission,
-    metrics: Metrics,
-    /// Ends the answers that outlast a shutdown's deadline.
-    cut_off: CancellationToken,
-    started_at: Timestamp,
+    limits: Limits,
 }
 
 impl Server {
-    /// A server that is to listen on `address`. The config has at least one name for the model.
+    /// A server that is to listen on `address`.
     pub(crate) fn new(
-        config: Config,
-        model: Model,
-        backend: Backend,
+        config: ServerConfig,
+        catalog: Catalog,
         store: Option<Store>,
         address: SocketAddr,
     ) -> Self {
-        let mut settings = Settings::new(&config.served_model_name[0]);
-        settings.reasoning_field = config.reasoning_field;
-        let plain_lexicon = Lexicon::new(Format::plain(), model.lexicon().vocabulary().clone());
-        Self {
-            grammars: Grammars::new(model.lexicon().clone()),
-            plain_grammars: Grammars::new(plain_lexicon.clone()),
-            plain_lexicon,
-            access: Access::new(&config.access, address.ip()),
-            admission: Admission::new(&config.limits),
-            metrics: Metrics::new(),
-            cut_off: CancellationToken::new(),
-            started_at: Timestamp::now(),
-            settings,
-            config,
-            model,
-            backend,
+        let telemetry = Arc::new(Telemetry::new(&config.telemetry));
+        let cut_off = CancellationToken::new();
+        let state = AppState {
+            catalog,
+            generator: Generator::new(telemetry.clone(), cut_off.clone(), config.limits.keep_alive),
+            admission: Arc::new(Admission::new(&config.limits)),
+            telemetry,
             store,
+            cut_off,
+        };
+        Self {
+            state: Arc::new(state),
+            access: Access::new(&config.access, address.ip()),
+            limits: config.limits,
         }
     }
 
-    /// The model's first name.
-    pub(crate) fn name(&self) -> &str {
-        &self.settings.model
+    pub(crate) fn catalog(&self) -> &Catalog {
+        &self.state.catalog
     }
 
     pub(crate) fn asks_for_key(&self) -> bool {
-        !self.config.access.api_key.is_empty()
+        self.access.asks_for_key()
     }
 
-    /// The most tokens in a prompt and its output. It can change as workers come and go.
-    pub(crate) fn context_length(&self) -> u32 {
-        let given = [
-            self.config.context_length,
-            self.backend.engine().context_length(),
-        ]
-        .into_iter()
-        .flatten()
-        .min();
-        given
-            .or(self.model.context_length())
-            .unwrap_or(FALLBACK_CONTEXT_LENGTH)
+    /// Serves until a signal has come and the open requests have ended.
+    pub(crate) async fn serve(self, listener: TcpListener, signals: Signals) {
+        let Self {
+            state,
+            access,
+            limits,
+        } = self;
+        let router = routes::router(state.clone(), access);
+        let drained = http::drain(
+            signals,
+            &state.admission,
+            limits.shutdown_timeout,
+            &state.cut_off,
+        );
+        http::serve(listener, router, limits.client_timeout, drained).await;
     }
 }

@@ -15,6 +15,7 @@ mod page;
 #[cfg(feature = "embedded")]
 mod real_model;
 mod rig;
+mod rooms;
 mod saved_cases;
 mod stored;
 mod surface;

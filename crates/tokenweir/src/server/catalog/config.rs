@@ -1,0 +1,45 @@
+//! One model's settings, which are also flags of `tokenweir serve`.
+
+use clap::builder::{PossibleValuesParser, TypedValueParser};
+use clap::value_parser;
+use serde_json::{Map, Value};
+use tokenweir_api::ReasoningField;
+
+#[derive(clap::Args)]
+pub(crate) struct ModelConfig {
+    /// The model's name in the APIs, and then any aliases [default: MODEL]
+    #[arg(long, env = "TOKENWEIR_SERVED_MODEL_NAME", value_name = "NAME", num_args = 1.., value_delimiter = ',')]
+    pub(super) served_model_name: Vec<String>,
+
+    /// The most tokens in a prompt and its output together [default: the engine's; 8192 on the embedded engine]
+    #[arg(long, env = "TOKENWEIR_CONTEXT_LENGTH", value_name = "TOKENS", value_parser = value_parser!(u32).range(1..))]
+    pub(crate) context_length: Option<u32>,
+
+    /// Variables for the chat template, as a JSON object. A request's own settings outrank them
+    #[arg(long, env = "TOKENWEIR_DEFAULT_CHAT_TEMPLATE_KWARGS", value_name = "JSON", value_parser = parse_object)]
+    pub(super) default_chat_template_kwargs: Option<Map<String, Value>>,
+
+    /// The name that reasoning goes out under in Chat Completions
+    #[arg(
+        long,
+        env = "TOKENWEIR_REASONING_FIELD",
+        value_name = "NAME",
+        default_value = "reasoning_content"
+    )]
+    #[arg(value_parser = reasoning_field_parser())]
+    pub(super) reasoning_field: ReasoningField,
+}
+
+fn parse_object(text: &str) -> serde_json::Result<Map<String, Value>> {
+    serde_json::from_str(text)
+}
+
+fn reasoning_field_parser() -> impl TypedValueParser<Value = ReasoningField> {
+    PossibleValuesParser::new(["reasoning_content", "reasoning"]).map(|name| {
+        if name == "reasoning" {
+            ReasoningField::Reasoning
+        } else {
+            ReasoningField::ReasoningContent
+        }
+    })
+}

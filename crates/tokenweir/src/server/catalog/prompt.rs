@@ -1,0 +1,93 @@
+//! From a request's input to the ids that an engine gets.
+
+use std::mem;
+use std::sync::Arc;
+
+use tokenweir_api::{ApiError, Input, Request};
+use tokenweir_model::{Conversation, PromptError};
+
+use super::served::{OutputFormat, ServedModel};
+use crate::server::http::Owner;
+
+/// A prompt, and the format of what follows it.
+pub(crate) struct ServedPrompt<'a> {
+    pub(crate) text: String,
+    pub(crate) ids: Arc<[u32]>,
+    pub(crate) format: &'a OutputFormat,
+}
+
+impl ServedModel {
+    /// Checks that this model can take a request, and makes its prompt, which uses its input up.
+    pub(crate) fn prompt(
+        &self,
+        owner: &Owner,
+        request: &mut Request,
+    ) -> Result<ServedPrompt<'_>, ApiError> {
+        request.check_ids(self.vocabulary())?;
+        let plain = |text, ids: Vec<u32>| ServedPrompt {
+            text,
+            ids: ids.into(),
+            format: &self.plain_format,
+        };
+        match mem::replace(&mut request.input, Input::Ids(Vec::new())) {
+            Input::Conversation(conversation) => {
+                self.check_tools(&conversation)?;
+                self.render(owner, conversation)
+            }
+            Input::Text(text) => {
+                let ids = self.encode(&text, request.add_special_tokens)?;
+                Ok(plain(text, ids))
+            }
+            Input::Ids(ids) => Ok(plain(String::new(), ids)),
+        }
+    }
+
+    pub(crate) fn render(
+        &self,
+        owner: &Owner,
+        mut conversation: Conversation,
+    ) -> Result<ServedPrompt<'_>, ApiError> {
+        conversation.template_defaults = self
+            .config
+            .default_chat_template_kwargs
+            .clone()
+            .unwrap_or_default();
+        let prompt = self
+            .model()
+            .prompt_for(owner.id(), &conversation)
+            .map_err(prompt_error)?;
+        Ok(ServedPrompt {
+            text: prompt.text,
+            ids: prompt.ids.into(),
+            format: &self.chat_format,
+        })
+    }
+
+    pub(crate) fn encode(
+        &self,
+        text: &str,
+        add_special_tokens: bool,
+    ) -> Result<Vec<u32>, ApiError> {
+        let tokenizer = self.model().tokenizer();
+        let ids = tokenizer.encode(text).map_err(prompt_error)?;
+        if add_special_tokens {
+            tokenizer.add_special_tokens(ids).map_err(prompt_error)
+        } else {
+            Ok(ids)
+        }
+    }
+
+    fn check_tools(&self, conversation: &Conversation) -> Result<(), ApiError> {
+        match self.model().detection().tools_problem() {
+            Some(problem) if !conversation.tools.is_empty() => {
+                Err(ApiError::invalid(problem).in_field("tools"))
+            }
+            _ => Ok(()),
+        }
+    }
+}
+
+/// A 400, since clients retry a 500 and a template would only refuse again.
+pub(crate) fn prompt_error(error: PromptError) -> ApiError {
+    ApiError::invalid(error.to_string())
+}

@@ -1,0 +1,137 @@
+//! Starts answers.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use tokenweir_api::{Api, ApiError, Reply, Request};
+use tokenweir_grammar::Steering;
+use tokio_util::sync::CancellationToken;
+
+use super::answer::Answer;
+use super::constraint;
+use super::explanation::LiveExplanation;
+use super::generations::Generations;
+use super::interruption::Interruption;
+use crate::server::catalog::{ServedModel, ServedPrompt};
+use crate::server::http::{Admitted, Caller};
+use crate::server::telemetry::{Meter, Telemetry};
+
+/// What all answers share, whatever their model.
+pub(crate) struct Generator {
+    telemetry: Arc<Telemetry>,
+    cut_off: CancellationToken,
+    keep_alive: Duration,
+}
+
+/// What a route decides for an answer.
+#[derive(Clone, Copy, Default)]
+pub(crate) struct AnswerOptions {
+    /// It starts without waiting for the engine to accept it.
+    pub(crate) is_background: bool,
+    /// The events of a [`LiveExplanation`] go out among the API's.
+    pub(crate) is_explained: bool,
+}
+
+impl Generator {
+    pub(crate) fn new(
+        telemetry: Arc<Telemetry>,
+        cut_off: CancellationToken,
+        keep_alive: Duration,
+    ) -> Self {
+        Self {
+            telemetry,
+            cut_off,
+            keep_alive,
+        }
+    }
+
+    /// Makes a request's prompt and starts its generations. An error from here can still be an HTTP status.
+    pub(crate) async fn start<A: Api>(
+        &self,
+        model: &Arc<ServedModel>,
+        admitted: Admitted<(Request, A)>,
+        options: AnswerOptions,
+    ) -> Result<Answer<A>, ApiError> {
+        let Admitted {
+            caller,
+            permit,
+            body: (request, api),
+        } = admitted;
+        let prepare = || self.prepare(model, caller, request, api, options);
+        let mut answer = permit.compute(prepare).await?;
+        drop(permit);
+        let timeout = if options.is_background {
+            Duration::ZERO
+        } else {
+            self.keep_alive
+        };
+        answer.open(timeout).await?;
+        Ok(answer)
+    }
+
+    fn prepare<A: Api>(
+        &self,
+        model: &Arc<ServedModel>,
+        caller: Caller,
+        mut request: Request,
+        api: A,
+        options: AnswerOptions,
+    ) -> Result<Answer<A>, ApiError> {
+        let prompt = model.prompt(caller.owner(), &mut request)?;
+        let steering = constraint::steer(caller.owner(), &mut request, &prompt)?;
+        let generations = plan_generations(model, &caller, &request, &prompt, &steering);
+        let reply = Reply::new(
+            api,
+            &request,
+            &prompt.format.lexicon,
+            &prompt.text,
+            prompt.ids.len(),
+        );
+        let meter = Meter::new(
+            &self.telemetry,
+            caller.arrived(),
+            request.choices,
+            &prompt.text,
+        );
+        let interruption = Interruption::new(&self.cut_off);
+        let mut answer = Answer::new(
+            model.clone(),
+            caller,
+            reply,
+            meter,
+            interruption,
+            self.keep_alive,
+        );
+        if options.is_explained {
+            answer.explain(LiveExplanation::new(&request, &prompt));
+        }
+        match generations {
+            Ok(generations) => answer.generate(generations),
+            Err(error) => answer.refuse(error)?,
+        }
+        Ok(answer)
+    }
+}
+
+/// What the engine is to be asked for each choice. It is an error if the prompt leaves no room.
+fn plan_generations(
+    model: &Arc<ServedModel>,
+    caller: &Caller,
+    request: &Request,
+    prompt: &ServedPrompt<'_>,
+    steering: &Steering,
+) -> Result<Generations, ApiError> {
+    let max_tokens = request.output_limit(prompt.ids.len(), model.context_length())?;
+    let for_choice = |choice| {
+        let sampling = request.sampling(model.model().sampling_defaults(), choice);
+        let mut asked = tokenweir_engine::Request::new(prompt.ids.clone(), max_tokens, sampling);
+        asked.trace = caller.trace().cloned();
+        asked.cache_salt = caller.owner().cache_salt();
+        constraint::apply(steering, &mut asked);
+        asked
+    };
+    Ok(Generations::new(
+        model,
+        (0..request.choices).map(for_choice),
+    ))
+}

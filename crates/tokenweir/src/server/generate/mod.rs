@@ -1,0 +1,14 @@
+//! From an admitted request to its answer. It knows no route, no transport and no store.
+//!
+//! The [`Generator`] starts an [`Answer`], which is the one loop from an engine's tokens to an API's events.
+
+mod answer;
+mod constraint;
+mod explanation;
+mod generations;
+mod generator;
+mod interruption;
+mod silence;
+
+pub(crate) use self::answer::{Answer, AnswerEnd, AnswerUpdate};
+pub(crate) use self::generator::{AnswerOptions, Generator};

@@ -1,0 +1,24 @@
+//! What every route shares. It knows no model and no route.
+//!
+//! A request comes in on a `connection`, passes the `gate`, and is admitted as an [`Incoming`]. All of this runs on the
+//! connection's own task, so a client that leaves drops its request, and one that stops reading stops it.
+
+mod access;
+mod admission;
+mod body;
+mod config;
+mod connection;
+mod error;
+mod gate;
+mod incoming;
+mod shutdown;
+
+pub(crate) use self::access::{Access, Owner};
+pub(crate) use self::admission::Admission;
+pub(crate) use self::body::{event_stream, json, read_json};
+pub(crate) use self::config::{AccessConfig, Limits, parse_seconds};
+pub(crate) use self::connection::serve;
+pub(crate) use self::error::{HttpError, HttpResult, shutting_down};
+pub(crate) use self::gate::Gate;
+pub(crate) use self::incoming::{Admitted, Caller, Incoming};
+pub(crate) use self::shutdown::{Signals, drain};

@@ -1,0 +1,70 @@
+//! What the routes share.
+
+use std::sync::Arc;
+
+use axum::extract::{FromRequest, Request as HttpRequest};
+use tokenweir_api::{Api, ApiError, Request, Settings};
+use tokenweir_store::Store;
+use tokio_util::sync::CancellationToken;
+
+use crate::server::catalog::Catalog;
+use crate::server::generate::{Answer, AnswerOptions, Generator};
+use crate::server::http::{Admission, Admitted, HttpError, HttpResult, Incoming};
+use crate::server::telemetry::Telemetry;
+
+pub(crate) struct AppState {
+    pub(crate) catalog: Catalog,
+    pub(crate) generator: Generator,
+    pub(crate) admission: Arc<Admission>,
+    pub(crate) telemetry: Arc<Telemetry>,
+    pub(crate) store: Option<Store>,
+    /// Ends the streams that outlast a shutdown's deadline.
+    pub(crate) cut_off: CancellationToken,
+}
+
+impl FromRequest<Arc<AppState>> for Incoming {
+    type Rejection = HttpError;
+
+    async fn from_request(request: HttpRequest, state: &Arc<AppState>) -> HttpResult<Self> {
+        Ok(Self::admit(&state.admission, request).await?)
+    }
+}
+
+impl AppState {
+    /// Reads a body with one of the APIs' readers.
+    pub(super) async fn read<T>(
+        &self,
+        incoming: Incoming,
+        reader: impl FnOnce(&[u8], &Settings) -> Result<T, ApiError>,
+    ) -> Result<Admitted<T>, ApiError> {
+        incoming
+            .read(|body| reader(body, self.catalog.api_settings()))
+            .await
+    }
+
+    /// Starts an answer from the model that the request names.
+    pub(super) async fn start_answer<A: Api>(
+        &self,
+        admitted: Admitted<(Request, A)>,
+        options: AnswerOptions,
+    ) -> Result<Answer<A>, ApiError> {
+        let (request, _) = &admitted.body;
+        let model = self.catalog.find(&request.model)?;
+        self.generator.start(model, admitted, options).await
+    }
+
+    /// The size of a request's prompt, even beyond the context.
+    pub(super) async fn count_tokens(
+        &self,
+        admitted: Admitted<Request>,
+    ) -> Result<usize, ApiError> {
+        let Admitted {
+            caller,
+            permit,
+            body: mut request,
+        } = admitted;
+        let model = self.catalog.find(&request.model)?;
+        let count = || Ok(model.prompt(caller.owner(), &mut request)?.ids.len());
+        permit.compute(count).await
+    }
+}

@@ -1,0 +1,146 @@
+//! The routes that turn text into tokens and back. `/tokenize` and `/detokenize` have vLLM's shapes.
+
+use std::sync::Arc;
+
+use axum::extract::State;
+use axum::response::Response;
+use axum::routing::post;
+use axum::{Json, Router};
+use serde::{Deserialize, Serialize};
+use serde_json::{Value, json};
+use tokenweir_api::{Api, ApiError, Chat, Input, Messages, Settings};
+use tokenweir_core::Vocabulary;
+
+use super::AppState;
+use crate::server::catalog::ServedModel;
+use crate::server::http::{Admitted, HttpResult, Incoming, Owner, json, read_json};
+
+/// The most that is turned from ids into text for one request, which can be a hundred times the size of its body.
+const MAX_SPELLED_TOKENS: usize = 2_000_000;
+const MAX_SPELLED_BYTES: usize = 32 << 20;
+
+#[derive(Deserialize)]
+struct Tokenize {
+    model: Option<String>,
+    prompt: Option<String>,
+    add_special_tokens: Option<bool>,
+    return_token_strs: Option<bool>,
+}
+
+#[derive(Serialize)]
+struct Tokenized {
+    count: usize,
+    max_model_len: u32,
+    tokens: Vec<u32>,
+    token_strs: Option<Vec<String>>,
+}
+
+#[derive(Deserialize)]
+struct Detokenize {
+    model: Option<String>,
+    tokens: Vec<u32>,
+}
+
+pub(super) fn routes() -> Router<Arc<AppState>> {
+    Router::new()
+        .route("/v1/messages/count_tokens", post(count_for_messages))
+        .route("/tokenize", post(tokenize))
+        .route("/detokenize", post(detokenize))
+}
+
+async fn count_for_messages(
+    State(state): State<Arc<AppState>>,
+    incoming: Incoming,
+) -> HttpResult<Json<Value>> {
+    let admitted = state.read(incoming, Messages::read_for_counting).await?;
+    let tokens = state.count_tokens(admitted).await?;
+    Ok(Json(json!({"input_tokens": tokens})))
+}
+
+async fn tokenize(State(state): State<Arc<AppState>>, incoming: Incoming) -> HttpResult<Response> {
+    let Admitted {
+        caller,
+        permit,
+        body: (asked, input),
+    } = state.read(incoming, read_tokenize).await?;
+    let model = state.catalog.find_or_default(asked.model.as_deref())?;
+    permit
+        .compute(|| tokenized(model, caller.owner(), &asked, input))
+        .await
+}
+
+/// The body has a `prompt`, or else is that of a Chat Completions request.
+fn read_tokenize(body: &[u8], settings: &Settings) -> Result<(Tokenize, Input), ApiError> {
+    let mut asked: Tokenize = read_json(body)?;
+    let input = match asked.prompt.take() {
+        Some(text) => Input::Text(text),
+        None => Chat::read(body, settings)?.0.input,
+    };
+    Ok((asked, input))
+}
+
+fn tokenized(
+    model: &ServedModel,
+    owner: &Owner,
+    asked: &Tokenize,
+    input: Input,
+) -> HttpResult<Response> {
+    let vocabulary = model.model().tokenizer().vocabulary();
+    let tokens = match input {
+        Input::Conversation(conversation) => model.render(owner, conversation)?.ids.to_vec(),
+        Input::Text(text) => model.encode(&text, asked.add_special_tokens.unwrap_or(true))?,
+        Input::Ids(ids) => ids,
+    };
+    let spell = |&id| String::from_utf8_lossy(vocabulary.bytes(id)).into_owned();
+    let spell_all =
+        || check_spelling(vocabulary, &tokens).map(|()| tokens.iter().map(spell).collect());
+    let token_strs = (asked.return_token_strs == Some(true))
+        .then(spell_all)
+        .transpose()?;
+    let tokenized = Tokenized {
+        count: tokens.len(),
+        max_model_len: model.context_length(),
+        tokens,
+        token_strs,
+    };
+    Ok(json(
+        serde_json::to_vec(&tokenized).expect("numbers and strings are JSON"),
+    ))
+}
+
+async fn detokenize(
+    State(state): State<Arc<AppState>>,
+    incoming: Incoming,
+) -> HttpResult<Json<Value>> {
+    let admitted = incoming.read(read_json).await?;
+    let Detokenize { model, tokens } = &admitted.body;
+    let tokenizer = state
+        .catalog
+        .find_or_default(model.as_deref())?
+        .model()
+        .tokenizer();
+    check_spelling(tokenizer.vocabulary(), tokens).map_err(|error| error.in_field("tokens"))?;
+    let text = admitted.permit.compute(|| tokenizer.decode(tokens)).await;
+    Ok(Json(json!({"prompt": text})))
+}
+
+fn check_spelling(vocabulary: &Vocabulary, ids: &[u32]) -> Result<(), ApiError> {
+    let problem = if ids.len() > MAX_SPELLED_TOKENS {
+        format!("over the limit of {MAX_SPELLED_TOKENS} tokens to turn into text")
+    } else if let Some(id) = ids.iter().find(|&&id| id as usize >= vocabulary.len()) {
+        format!(
+            "token id {id} is beyond the model's {} tokens",
+            vocabulary.len()
+        )
+    } else if ids
+        .iter()
+        .map(|&id| vocabulary.bytes(id).len())
+        .sum::<usize>()
+        > MAX_SPELLED_BYTES
+    {
+        format!("over the limit of {MAX_SPELLED_BYTES} bytes of text")
+    } else {
+        return Ok(());
+    };
+    Err(ApiError::invalid(problem))
+}

@@ -1,0 +1,186 @@
+//! The metrics, for Prometheus.
+
+use std::time::Duration;
+
+use prometheus_client::encoding::text::{encode, encode_registry};
+use prometheus_client::metrics::counter::Counter;
+use prometheus_client::metrics::family::Family;
+use prometheus_client::metrics::gauge::{ConstGauge, Gauge};
+use prometheus_client::metrics::histogram::{Histogram, exponential_buckets};
+use prometheus_client::registry::{Metric, Registry};
+use tokenweir_api::{Tally, Usage};
+use tokenweir_engine::WorkerStatus;
+
+const PREFIX: &str = "tokenweir";
+
+type Counters = Family<[(&'static str, &'static str); 1], Counter>;
+type Labelled<const LABELS: usize, M> = Family<[(&'static str, String); LABELS], M>;
+
+pub(crate) struct Metrics {
+    registry: Registry,
+    requests: Labelled<2, Counter>,
+    answers: Counters,
+    tokens: Counters,
+    calls: Counters,
+    mends: Counters,
+    dropped_bytes: Counters,
+    pub(super) time_to_first_token: Histogram,
+    answer_duration: Histogram,
+}
+
+impl Metrics {
+    pub(super) fn new() -> Self {
+        let mut registry = Registry::with_prefix(PREFIX);
+        let seconds = || Histogram::new(exponential_buckets(0.001, 2.0, 21));
+        let to = &mut registry;
+        Self {
+            requests: add(
+                to,
+                "requests",
+                "HTTP requests, by route and status",
+                Family::default(),
+            ),
+            answers: add(
+                to,
+                "answers",
+                "Answers that were begun, by how they ended",
+                Family::default(),
+            ),
+            tokens: add(
+                to,
+                "tokens",
+                "Tokens of the answers that have ended, by kind",
+                Family::default(),
+            ),
+            calls: add(
+                to,
+                "tool_calls",
+                "Tool calls, by how they ended",
+                Family::default(),
+            ),
+            mends: add(
+                to,
+                "mends",
+                "Slips in arguments that were put right, by kind",
+                Family::default(),
+            ),
+            dropped_bytes: add(
+                to,
+                "dropped_bytes",
+                "Output that reached no field, by reason",
+                Family::default(),
+            ),
+            time_to_first_token: add(
+                to,
+                "time_to_first_token_seconds",
+                "From request to first token",
+                seconds(),
+            ),
+            answer_duration: add(
+                to,
+                "answer_duration_seconds",
+                "From request to the end of its answer",
+                seconds(),
+            ),
+            registry,
+        }
+    }
+
+    /// All the metrics as OpenMetrics text.
+    pub(crate) fn encode(
+        &self,
+        open_requests: usize,
+        workers: impl Iterator<Item = WorkerStatus>,
+    ) -> String {
+        let mut text = String::new();
+        let written = encode_registry(&mut text, &self.registry)
+            .and_then(|()| encode(&mut text, &current(open_requests, workers)));
+        written.expect("a string takes any text");
+        text
+    }
+
+    pub(crate) fn count_request(&self, route: &str, status: u16) {
+        self.requests
+            .get_or_create(&[("route", route.to_owned()), ("status", status.to_string())])
+            .inc();
+    }
+
+    pub(super) fn count_answer(&self, outcome: &'static str, usage: Usage, duration: Duration) {
+        count(&self.answers, ("outcome", outcome), 1);
+        self.answer_duration.observe(duration.as_secs_f64());
+        for (kind, tokens) in [
+            ("prompt", usage.prompt_tokens),
+            ("cached", usage.cached_tokens),
+            ("output", usage.output_tokens),
+            ("reasoning", usage.reasoning_tokens),
+        ] {
+            count(&self.tokens, ("kind", kind), tokens as u64);
+        }
+    }
+
+    pub(super) fn count_decoding(&self, tally: &Tally) {
+        for &(status, calls) in &tally.calls {
+            count(&self.calls, ("status", status.as_str()), calls);
+        }
+        for &(kind, mends) in &tally.mends {
+            count(&self.mends, ("kind", kind.as_str()), mends);
+        }
+        for &(reason, bytes) in &tally.dropped_bytes {
+            count(&self.dropped_bytes, ("reason", reason.as_str()), bytes);
+        }
+    }
+}
+
+fn count(counters: &Counters, label: (&'static str, &'static str), amount: u64) {
+    counters.get_or_create(&[label]).inc_by(amount);
+}
+
+/// The figures that others keep, so a worker that is taken off the list leaves none behind.
+fn current(open_requests: usize, workers: impl Iterator<Item = WorkerStatus>) -> Registry {
+    let mut registry = Registry::with_prefix(PREFIX);
+    let to = &mut registry;
+    to.register(
+        "open_requests",
+        "Requests that are open",
+        ConstGauge::new(open_requests as i64),
+    );
+    let states: Labelled<2, Gauge> = add(
+        to,
+        "worker_state",
+        "1 for the state that a worker is in",
+        Family::default(),
+    );
+    let running: Labelled<1, Gauge> = add(
+        to,
+        "worker_running",
+        "Generations on a worker now",
+        Family::default(),
+    );
+    let started: Labelled<1, Counter> = add(
+        to,
+        "worker_generations",
+        "Generations sent to a worker",
+        Family::default(),
+    );
+    let failed: Labelled<1, Counter> = add(
+        to,
+        "worker_failures",
+        "Generations that a worker failed",
+        Family::default(),
+    );
+    for status in workers {
+        let worker = [("worker", status.address.to_string())];
+        states
+            .get_or_create(&[worker[0].clone(), ("state", status.state.name().to_owned())])
+            .set(1);
+        running.get_or_create(&worker).set(status.running as i64);
+        started.get_or_create(&worker).inc_by(status.started);
+        failed.get_or_create(&worker).inc_by(status.failed);
+    }
+    registry
+}
+
+fn add<M: Metric + Clone>(registry: &mut Registry, name: &str, help: &str, metric: M) -> M {
+    registry.register(name, help, metric.clone());
+    metric
+}
