@@ -34,6 +34,8 @@ pub(crate) struct Hit {
     /// It came as a special token, so no quoting can take its role away.
     pub(crate) by_id: bool,
     pub(crate) end: usize,
+    /// Its index among the format's markers, if it is one of them.
+    pub(crate) marker: Option<usize>,
 }
 
 /// A pattern found at the cursor.
@@ -316,17 +318,19 @@ impl<'a> Cursor<'a> {
             is_prose: false,
             by_id: true,
             end,
+            marker: None,
         }
     }
 
     fn spelled_marker(&self, first_byte: u8) -> Result<Option<Hit>, Wait> {
         let (rest, is_complete) = (self.rest().as_bytes(), self.tape.finish.is_some());
         let mut forged = None;
-        for marker in self
+        for (index, marker) in self
             .syntax
             .markers
             .iter()
-            .filter(|marker| marker.matcher.lead().as_bytes()[0] == first_byte)
+            .enumerate()
+            .filter(|(_, marker)| marker.matcher.lead().as_bytes()[0] == first_byte)
         {
             let end = match marker
                 .matcher
@@ -343,6 +347,7 @@ impl<'a> Cursor<'a> {
                 is_prose: marker.is_prose,
                 by_id,
                 end,
+                marker: Some(index),
             };
             if !self.is_forged(end) {
                 return Ok(Some(hit));

@@ -41,7 +41,7 @@ mod tape;
 mod vocabulary;
 mod write;
 
-pub use decode::Decoder;
+pub use decode::{Decoder, Position};
 pub use event::{
     Block, DropReason, Event, EventKind, Finish, FinishReason, Mend, Outcome, Sink, Status,
 };

@@ -3,6 +3,7 @@
 use super::block::Block;
 use super::finder::{Found, is_offered};
 use super::machine::{Machine, State, Transition};
+use super::position::TextOpener;
 use crate::cursor::{Cursor, Match, Wait};
 use crate::format::matcher::Matcher;
 use crate::format::roles::Roles;
@@ -18,9 +19,15 @@ pub(super) struct Header {
     has_marker: bool,
 }
 
-enum Kind<'a> {
-    Text(Field),
+/// What a header says that its body is.
+enum Body<'a> {
+    /// With the index of the pattern whose label says so.
+    Text(Field, Option<usize>),
     Call(Match<'a>),
+}
+
+impl Body<'_> {
+    const UNLABELLED: Self = Self::Text(Field::Content, None);
 }
 
 impl Header {
@@ -36,11 +43,19 @@ impl Header {
         let Some(headers) = &machine.input.syntax.headers else {
             return Ok(State::Text);
         };
+        self.read_starts(machine)?;
+        if headers.is_line {
+            self.line(headers, machine)
+        } else {
+            self.marked(headers, machine)
+        }
+    }
+
+    /// Drops the markers that start the message.
+    fn read_starts(&mut self, machine: &mut Machine) -> Result<(), Wait> {
         while machine.input.at == self.start
-            && let Some(hit) = machine
-                .input
-                .marker()?
-                .filter(|hit| hit.roles.has(Roles::MESSAGE_START))
+            && let Some(hit) = machine.input.marker()?
+            && hit.roles.has(Roles::MESSAGE_START)
         {
             self.is_announced = hit.end > machine.input.tape.prompt_end;
             self.start = hit.end;
@@ -52,11 +67,7 @@ impl Header {
             }
             machine.turn.field = Field::Content;
         }
-        if headers.is_line {
-            self.line(headers, machine)
-        } else {
-            self.marked(headers, machine)
-        }
+        Ok(())
     }
 
     /// A header that a marker ends. Whatever else it holds is dropped.
@@ -64,9 +75,9 @@ impl Header {
         while machine.input.at - self.start < limits::HEADER {
             match machine.input.marker()? {
                 Some(hit) if hit.roles.has(Roles::BODY) => {
-                    let kind = kind(headers, machine.input.moved_to(self.start), hit.end)?;
+                    let body = body_of(headers, machine.input.moved_to(self.start), hit.end)?;
                     return Ok(begin_body(
-                        kind.unwrap_or(Kind::Text(Field::Content)),
+                        body.unwrap_or(Body::UNLABELLED),
                         hit.end,
                         machine,
                     ));
@@ -85,31 +96,41 @@ impl Header {
         Ok(machine.refute(self.start))
     }
 
-    /// No body came. This is a call with no arguments, a header gone wrong, or an answer with no header at all.
+    /// The message or the output ended at the cursor, and no marker has begun a body. What came before is one of:
+    ///
+    /// - a call with no arguments: `to=functions.ping<|call|>`
+    /// - an answer with no header at all: `Just text.`
+    /// - a header gone wrong or cut off, which is dropped: `<|channel|>fin`
     fn without_body(&self, headers: &Headers, machine: &mut Machine) -> Transition {
-        let (mut start, end) = (machine.input.moved_to(self.start), machine.input.at);
-        match kind(headers, start, end)? {
-            Some(Kind::Call(recipient)) if recipient.name_span.end < start.tape.end() => {
-                return Ok(begin_body(Kind::Call(recipient), end, machine));
+        let (start, end) = (machine.input.moved_to(self.start), machine.input.at);
+        match body_of(headers, start, end)? {
+            // A name that runs to the end of the output may have been cut short.
+            Some(Body::Call(recipient)) if recipient.name_span.end < start.tape.end() => {
+                return Ok(begin_body(Body::Call(recipient), end, machine));
             }
             None if end == self.start => return Ok(State::Text),
-            None if self.is_announced
-                && !machine.input.is_at(Roles::END_OF_TURN)?
-                && machine.input.peek()?.is_some() => {}
-            None if !self.has_marker => {
-                start.skip_space();
-                let is_cut_word =
-                    machine.input.is_cut_off()? && !start.rest().contains(char::is_whitespace);
-                if !(is_cut_word
-                    && (self.is_announced || start.begins_any(&headers.recipients)?.is_some()))
-                {
-                    return Ok(machine.refute(self.start));
-                }
+            None if self.is_answer(headers, machine.input)? => {
+                return Ok(machine.refute(self.start));
             }
             _ => {}
         }
         machine.boundary_to(end);
         Ok(State::Text)
+    }
+
+    /// Whether the text up to `end`, which has no label and no recipient, is an answer and not the remains of a header.
+    fn is_answer(&self, headers: &Headers, end: Cursor) -> Result<bool, Wait> {
+        let is_amid_messages =
+            self.is_announced && !end.is_at(Roles::END_OF_TURN)? && end.peek()?.is_some();
+        if is_amid_messages || self.has_marker {
+            return Ok(false);
+        }
+        let mut text = end.moved_to(self.start);
+        text.skip_space();
+        let is_cut_word = end.is_cut_off()? && !text.rest().contains(char::is_whitespace);
+        let is_cut_header =
+            is_cut_word && (self.is_announced || text.begins_any(&headers.recipients)?.is_some());
+        Ok(!is_cut_header)
     }
 
     /// A header that is one word on a line. Prose can look like that, so a call needs a tool's name or arguments.
@@ -122,64 +143,78 @@ impl Header {
         let Some(word) = start.begins_any(&headers.recipients)? else {
             return Ok(machine.refute(self.start));
         };
-        let mut body = word.after;
-        if !body.eat("\n")? {
-            let is_cut = body.is_cut_off()?;
-            if is_cut {
-                machine.boundary_to(body.at);
+        let mut next_line = word.after;
+        if !next_line.eat("\n")? {
+            if !next_line.is_cut_off()? {
+                return Ok(machine.refute(self.start));
             }
-            return Ok(if is_cut {
-                State::Text
-            } else {
-                machine.refute(self.start)
-            });
+            machine.boundary_to(next_line.at);
+            return Ok(State::Text);
         }
-        Ok(match kind(headers, start, word.after.at)? {
-            Some(Kind::Call(call))
-                if !is_offered(call.name, machine.tools)
-                    && body.past_gap()?.peek()? != Some(b'{') =>
-            {
-                machine.refute(self.start)
-            }
-            kind => begin_body(kind.unwrap_or(Kind::Text(Field::Content)), body.at, machine),
-        })
+        let body = body_of(headers, start, word.after.at)?.unwrap_or(Body::UNLABELLED);
+        if let Body::Call(recipient) = &body
+            && !is_offered(recipient.name, machine.tools)
+            && next_line.past_gap()?.peek()? != Some(b'{')
+        {
+            return Ok(machine.refute(self.start));
+        }
+        Ok(begin_body(body, next_line.at, machine))
     }
 }
 
 /// What the header from `start` to `end` says. A recipient makes a call, unless it is itself a label, as in `to=user`.
-fn kind<'a>(headers: &Headers, start: Cursor<'a>, end: usize) -> Result<Option<Kind<'a>>, Wait> {
+fn body_of<'a>(headers: &Headers, start: Cursor<'a>, end: usize) -> Result<Option<Body<'a>>, Wait> {
     let recipient = search(&headers.recipients, start, end)?;
     for (labels, field) in [
         (&headers.reasoning_labels, Field::Reasoning),
         (&headers.content_labels, Field::Content),
     ] {
-        let is_recipient = |(at, label): &(usize, Match),
-                            (recipient_at, recipient): &(usize, Match)| {
-            at <= recipient_at && label.after.at == recipient.after.at
+        let Some(label) = search(labels, start, end)? else {
+            continue;
         };
-        if search(labels, start, end)?.is_some_and(|label| {
-            recipient
-                .as_ref()
-                .is_none_or(|recipient| is_recipient(&label, recipient))
-        }) {
-            return Ok(Some(Kind::Text(field)));
+        if recipient
+            .as_ref()
+            .is_none_or(|recipient| label.covers(recipient))
+        {
+            return Ok(Some(Body::Text(field, Some(label.pattern))));
         }
     }
-    Ok(recipient.map(|(_, recipient)| Kind::Call(recipient)))
+    Ok(recipient.map(|recipient| Body::Call(recipient.found)))
 }
 
-/// The first of these patterns to begin before `end`, and where it does.
+/// A label or recipient in a header.
+struct HeaderPart<'a> {
+    start: usize,
+    pattern: usize,
+    found: Match<'a>,
+}
+
+impl HeaderPart<'_> {
+    fn covers(&self, other: &Self) -> bool {
+        self.start <= other.start && self.found.after.at == other.found.after.at
+    }
+}
+
+/// The first of these patterns to lie between the cursor and `end`.
 fn search<'a>(
     matchers: &[Matcher],
     mut input: Cursor<'a>,
     end: usize,
-) -> Result<Option<(usize, Match<'a>)>, Wait> {
+) -> Result<Option<HeaderPart<'a>>, Wait> {
     while input.at < end {
-        if let Some(found) = input
-            .begins_any(matchers)?
-            .filter(|found| !found.is_cut && found.after.at <= end)
-        {
-            return Ok(Some((input.at, found)));
+        for (pattern, matcher) in matchers.iter().enumerate() {
+            match input.matches(matcher)? {
+                Some(found) if found.after.at <= end => {
+                    let start = input.at;
+                    return Ok(Some(HeaderPart {
+                        start,
+                        pattern,
+                        found,
+                    }));
+                }
+                Some(_) => break,
+                None => {}
+            }
         }
         // A pattern does not begin in the middle of a word.
         let word = input
@@ -192,35 +227,33 @@ fn search<'a>(
     Ok(None)
 }
 
-fn begin_body(kind: Kind, body: usize, machine: &mut Machine) -> State {
-    let syntax = machine.input.syntax;
-    let ends = syntax
-        .markers
+fn begin_body(body: Body, at: usize, machine: &mut Machine) -> State {
+    let markers = &machine.input.syntax.markers;
+    let has_end = markers
         .iter()
         .any(|marker| marker.roles.has(Roles::MESSAGE_END));
-    machine.turn.expected = if ends {
+    machine.turn.expected = if has_end {
         Roles::MESSAGE_END
     } else {
         Roles::NONE
     };
-    match kind {
-        Kind::Text(field) => {
-            machine.boundary_to(body - 1);
-            machine.stages.joint(field, body);
-            (machine.input.at, machine.turn.field) = (body, field);
+    match body {
+        Body::Text(field, label) => {
+            machine.boundary_to(at - 1);
+            machine.stages.joint(field, at);
+            machine.input.at = at;
+            machine.turn.field = field;
+            machine.turn.text_opener = label.map(TextOpener::Label);
             State::Text
         }
-        Kind::Call(recipient) => {
-            machine.input.at = body;
-            let found = Found {
+        Body::Call(recipient) => {
+            machine.input.at = at;
+            let found = (!recipient.name.is_empty()).then(|| Found {
                 name: recipient.name.to_owned(),
                 name_span: recipient.name_span,
                 ..Found::default()
-            };
-            State::Block(Block::after_header(
-                Some(found).filter(|found| !found.name.is_empty()),
-                body,
-            ))
+            });
+            State::Block(Block::after_header(found, at))
         }
     }
 }

@@ -5,6 +5,7 @@ use super::block::Block;
 use super::call::{self, Call};
 use super::header::Header;
 use super::markdown::Markdown;
+use super::position::TextOpener;
 use super::text;
 use crate::arguments::Draft;
 use crate::cursor::{Cursor, Hit, Wait};
@@ -53,6 +54,8 @@ pub(super) struct Turn {
     pub(super) field: Field,
     /// A phrase opened the reasoning, and not a tag.
     pub(super) reasons_in_prose: bool,
+    pub(super) has_closed_reasoning: bool,
+    pub(super) text_opener: Option<TextOpener>,
     pub(super) markdown: Markdown,
     pub(super) bare_calls: BareCalls,
     pub(super) has_calls: bool,
@@ -99,6 +102,7 @@ impl Machine<'_> {
     pub(super) fn boundary_to(&mut self, end: usize) {
         self.stages.boundary(&mut self.io);
         self.turn.markdown = Markdown::default();
+        self.turn.text_opener = None;
         self.drop_to(end, DropReason::Marker);
     }
 

@@ -13,6 +13,7 @@ mod header;
 mod lane;
 mod machine;
 mod markdown;
+mod position;
 pub(crate) mod prompt;
 mod text;
 
@@ -28,6 +29,7 @@ use crate::{Event, Finish, Lexicon, Options, Outcome, Sink, TokenKind, Tool, lim
 use header::Header;
 use lane::Lane;
 use machine::{Machine, State, Turn};
+pub use position::Position;
 use prompt::Opening;
 
 /// Decodes one output.
@@ -85,10 +87,13 @@ impl Decoder {
                 decoder.state = State::Text;
                 decoder.stages.continue_answer();
             }
-            Opening::AfterMarker => decoder.stages.boundary(&mut Io {
-                tape: &decoder.tape,
-                sink: &mut |_: Event| {},
-            }),
+            Opening::AfterMarker => {
+                decoder.turn.has_closed_reasoning = true;
+                decoder.stages.boundary(&mut Io {
+                    tape: &decoder.tape,
+                    sink: &mut |_: Event| {},
+                });
+            }
             Opening::Fresh => {}
         }
         decoder.tape.prompt_end = decoder.tape.end();
@@ -97,6 +102,10 @@ impl Decoder {
         } else {
             decoder.tape.end()
         };
+        if decoder.tape.len() > 0 {
+            // The prompt's end sets the state, and makes no events.
+            decoder.read(&mut |_: Event| {});
+        }
         decoder
     }
 

@@ -5,6 +5,7 @@ use super::block::Block;
 use super::header::Header;
 use super::machine::{Machine, State, Transition};
 use super::markdown::{Code, Markdown};
+use super::position::TextOpener;
 use crate::cursor::{Cursor, Hit, Wait};
 use crate::format::roles::Roles;
 use crate::stages::Field;
@@ -130,10 +131,15 @@ fn follow(machine: &mut Machine, hit: Hit, cue: Cue) -> Option<State> {
         Cue::Switch(field) => {
             machine.boundary_to(hit.end);
             (machine.turn.field, machine.turn.reasons_in_prose) = (field, hit.is_prose);
+            match field {
+                Field::Reasoning => machine.turn.text_opener = hit.marker.map(TextOpener::Marker),
+                Field::Content => machine.turn.has_closed_reasoning = true,
+            }
         }
         Cue::OpenContent => {
             machine.boundary_to(hit.end);
             machine.turn.expected |= hit.closer;
+            machine.turn.text_opener = hit.marker.map(TextOpener::Marker);
         }
         Cue::Close => machine.take_closer(hit),
         Cue::OpenCalls => return Some(State::Block(Block::at_opener(machine, hit))),
@@ -145,6 +151,7 @@ fn follow(machine: &mut Machine, hit: Hit, cue: Cue) -> Option<State> {
             }
             machine.drop_to(hit.end, DropReason::Marker);
             (machine.turn.field, machine.turn.markdown) = (Field::Content, Markdown::default());
+            machine.turn.text_opener = None;
             return Some(State::Header(Header::at(hit.end)));
         }
     }

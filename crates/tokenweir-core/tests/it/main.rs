@@ -5,5 +5,6 @@ mod format_files;
 mod hostile;
 mod laws;
 mod pieces;
+mod position;
 mod tokens;
 mod trace;
