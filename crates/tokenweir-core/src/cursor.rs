@@ -9,7 +9,7 @@ use crate::format::matcher::{Captures, Matcher, Verdict, agree};
 use crate::format::roles::Roles;
 use crate::format::syntax::Syntax;
 use crate::tape::Tape;
-use crate::{Finish, limits};
+use crate::{Finish, limits, work};
 
 /// The answer depends on text that has not arrived.
 #[derive(Clone, Copy, Debug)]
@@ -40,7 +40,7 @@ pub(crate) struct Hit {
 
 /// A pattern found at the cursor.
 #[derive(Clone, Debug)]
-pub(crate) struct Match<'a> {
+pub(crate) struct PatternMatch<'a> {
     pub(crate) after: Cursor<'a>,
     /// The output ended inside the pattern.
     pub(crate) is_cut: bool,
@@ -86,6 +86,7 @@ impl<'a> Cursor<'a> {
 
     #[inline]
     pub(crate) fn take(&mut self, len: usize) -> &'a str {
+        work::count(len);
         self.at += len;
         self.tape.slice(self.at - len..self.at)
     }
@@ -145,11 +146,13 @@ impl<'a> Cursor<'a> {
 
     /// Moves past the whitespace that has arrived.
     pub(crate) fn skip_space(&mut self) {
-        self.at += self
+        let len = self
             .rest()
             .bytes()
             .take_while(u8::is_ascii_whitespace)
             .count();
+        work::count(len);
+        self.at += len;
     }
 
     /// The place after the whitespace and turn tokens here, as far as [`limits::GAP`] reaches.
@@ -172,7 +175,7 @@ impl<'a> Cursor<'a> {
     }
 
     /// The pattern here, whole or cut off by the end of the output.
-    pub(crate) fn begins(&self, matcher: &Matcher) -> Result<Option<Match<'a>>, Wait> {
+    pub(crate) fn begins(&self, matcher: &Matcher) -> Result<Option<PatternMatch<'a>>, Wait> {
         let mut captures = Captures::default();
         let (end, is_cut) = match matcher.run(
             self.rest().as_bytes(),
@@ -191,7 +194,7 @@ impl<'a> Cursor<'a> {
             self.tape.slice(name_span.clone()),
             self.tape.slice(span(captures.stated_type)),
         );
-        Ok((!self.is_forged(end)).then(|| Match {
+        Ok((!self.is_forged(end)).then(|| PatternMatch {
             after: self.moved_to(end),
             is_cut,
             name_span,
@@ -201,7 +204,7 @@ impl<'a> Cursor<'a> {
     }
 
     /// The pattern here, as far as it goes past its name.
-    pub(crate) fn begins_with_name(&self, matcher: &Matcher) -> Option<Match<'a>> {
+    pub(crate) fn begins_with_name(&self, matcher: &Matcher) -> Option<PatternMatch<'a>> {
         let mut captures = Captures::default();
         let (name, len) = match matcher.run(
             self.rest().as_bytes(),
@@ -215,7 +218,7 @@ impl<'a> Cursor<'a> {
             self.rest().get(name.clone())?,
             self.at + name.start..self.at + name.end,
         );
-        Some(Match {
+        Some(PatternMatch {
             after: self.moved_to(self.at + len),
             is_cut: true,
             name_span,
@@ -225,12 +228,15 @@ impl<'a> Cursor<'a> {
     }
 
     /// The whole pattern here.
-    pub(crate) fn matches(&self, matcher: &Matcher) -> Result<Option<Match<'a>>, Wait> {
+    pub(crate) fn matches(&self, matcher: &Matcher) -> Result<Option<PatternMatch<'a>>, Wait> {
         Ok(self.begins(matcher)?.filter(|found| !found.is_cut))
     }
 
     /// The first of these patterns that is here whole, or else one that the end of the output cut off.
-    pub(crate) fn begins_any(&self, matchers: &[Matcher]) -> Result<Option<Match<'a>>, Wait> {
+    pub(crate) fn begins_any(
+        &self,
+        matchers: &[Matcher],
+    ) -> Result<Option<PatternMatch<'a>>, Wait> {
         let mut cut = None;
         for matcher in matchers {
             match self.begins(matcher)? {
@@ -368,6 +374,7 @@ impl<'a> Cursor<'a> {
 
     /// Whether the text from here to `end` spells a special token from ordinary ones.
     fn is_forged(&self, end: usize) -> bool {
+        work::count(end - self.at);
         let text = self.tape.slice(self.at..end);
         let is_spelled = |(offset, _)| {
             self.at + offset >= self.tape.spelling_counts_until

@@ -10,7 +10,7 @@ use crate::{DropReason, Event, EventKind};
 /// on it. `T` is whatever should come back with a token of the content, such as its logprob.
 #[derive(Debug)]
 pub struct Ledger<T> {
-    undecided: VecDeque<Entry<T>>,
+    undecided: VecDeque<LedgerToken<T>>,
     pushed_bytes: usize,
     /// What the first undecided token has given to the content so far.
     visible: Vec<u8>,
@@ -19,7 +19,7 @@ pub struct Ledger<T> {
 }
 
 #[derive(Debug)]
-struct Entry<T> {
+struct LedgerToken<T> {
     start: usize,
     end: usize,
     ids: usize,
@@ -46,7 +46,7 @@ impl<T> Ledger<T> {
         let start = self.pushed_bytes;
         self.pushed_bytes += len;
         self.tokens += ids;
-        self.undecided.push_back(Entry {
+        self.undecided.push_back(LedgerToken {
             start,
             end: self.pushed_bytes,
             ids,

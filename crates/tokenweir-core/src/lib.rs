@@ -39,6 +39,8 @@ mod output;
 mod stages;
 mod tape;
 mod vocabulary;
+#[doc(hidden)]
+pub mod work;
 mod write;
 
 pub use decode::{Decoder, Position};

@@ -3,7 +3,7 @@
 use std::collections::VecDeque;
 use std::ops::Range;
 
-use crate::Finish;
+use crate::{Finish, work};
 
 const REPLACEMENT: &str = "\u{fffd}";
 
@@ -44,16 +44,19 @@ impl Tape {
 
     #[inline]
     pub(crate) fn byte(&self, position: usize) -> Option<u8> {
+        work::count(1);
         self.text.as_bytes().get(position - self.start).copied()
     }
 
     #[inline]
     pub(crate) fn from(&self, position: usize) -> &str {
+        work::count(1);
         &self.text[position - self.start..]
     }
 
     #[inline]
     pub(crate) fn slice(&self, span: Range<usize>) -> &str {
+        work::count(1);
         &self.text[span.start - self.start..span.end - self.start]
     }
 

@@ -19,14 +19,14 @@ pub enum TokenKind {
 /// Collect it from each token's bytes and kind, in the order of the ids. An id beyond the last has no bytes.
 #[derive(Debug, Default)]
 pub struct Vocabulary {
-    entries: Vec<Entry>,
+    entries: Vec<VocabularyToken>,
     /// The tokens that are whole characters, which can then be lent as `&str` without a check.
     text: String,
     fragments: Vec<u8>,
 }
 
 #[derive(Clone, Copy, Debug)]
-struct Entry {
+struct VocabularyToken {
     start: u32,
     end: u32,
     kind: TokenKind,
@@ -101,7 +101,7 @@ impl<B: AsRef<[u8]>> FromIterator<(B, TokenKind)> for Vocabulary {
                 (vocabulary.fragments.len(), false)
             };
             let end = u32::try_from(end).expect("a vocabulary is smaller than 4 GiB");
-            vocabulary.entries.push(Entry {
+            vocabulary.entries.push(VocabularyToken {
                 start: end - bytes.len() as u32,
                 end,
                 kind,

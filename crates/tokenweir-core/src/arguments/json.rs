@@ -1,8 +1,8 @@
 //! A JSON scanner that copies the model's own text, and mends the slips that have one reading.
 
-use super::Draft;
+use super::ArgumentDraft;
 use super::strings::push_escaped;
-use crate::{Mend, limits};
+use crate::{Mend, limits, work};
 
 const WORDS: [(&str, &str); 6] = [
     ("true", "true"),
@@ -60,7 +60,7 @@ impl Json {
     }
 
     /// Reads `text` until it ends, the value does, or it cannot be JSON. Returns the bytes read, as `Err` in the last case.
-    pub(crate) fn feed(&mut self, text: &str, out: &mut Draft) -> Result<usize, usize> {
+    pub(crate) fn feed(&mut self, text: &str, out: &mut ArgumentDraft) -> Result<usize, usize> {
         let mut at = 0;
         while at < text.len() && !self.is_whole() {
             at += self.step(&text[at..], out).ok_or(at)?;
@@ -69,7 +69,8 @@ impl Json {
     }
 
     /// Reads one character of `text`, or a run of a string. Returns the bytes read, or `None` if they cannot be JSON.
-    pub(crate) fn step(&mut self, text: &str, out: &mut Draft) -> Option<usize> {
+    pub(crate) fn step(&mut self, text: &str, out: &mut ArgumentDraft) -> Option<usize> {
+        work::count(1);
         let byte = text.as_bytes()[0];
         match (self.expect, byte) {
             (Expect::Text, _) => return Some(self.text(text, out)),
@@ -127,7 +128,7 @@ impl Json {
     }
 
     /// Ends the value where the model did, if that is after a whole one, by closing the open brackets.
-    pub(crate) fn close(&mut self, out: &mut Draft) -> bool {
+    pub(crate) fn close(&mut self, out: &mut ArgumentDraft) -> bool {
         self.gap
             .truncate(self.gap.trim_end_matches(['\n', '\r']).len());
         if !self.end_word(out)
@@ -146,7 +147,7 @@ impl Json {
 
     /// Writes what was held back, as the model wrote it.
     #[inline]
-    pub(crate) fn flush(&mut self, out: &mut Draft) {
+    pub(crate) fn flush(&mut self, out: &mut ArgumentDraft) {
         for held in [&mut self.gap, &mut self.token]
             .into_iter()
             .filter(|held| !held.is_empty())
@@ -157,7 +158,7 @@ impl Json {
     }
 
     /// Ends the word being read, if there is one. Returns false if it is not JSON.
-    pub(crate) fn end_word(&mut self, out: &mut Draft) -> bool {
+    pub(crate) fn end_word(&mut self, out: &mut ArgumentDraft) -> bool {
         if self.expect != Expect::Word {
             return true;
         }
@@ -173,7 +174,7 @@ impl Json {
         true
     }
 
-    fn write(&mut self, byte: u8, out: &mut Draft) {
+    fn write(&mut self, byte: u8, out: &mut ArgumentDraft) {
         self.flush(out);
         out.text.push(byte.into());
     }
@@ -186,7 +187,7 @@ impl Json {
         };
     }
 
-    fn word(&mut self, byte: u8, out: &mut Draft) -> Option<usize> {
+    fn word(&mut self, byte: u8, out: &mut ArgumentDraft) -> Option<usize> {
         if self.word_goes_on(byte) {
             self.token.push(byte.into());
             return Some(1);
@@ -207,7 +208,7 @@ impl Json {
         })
     }
 
-    fn text(&mut self, text: &str, out: &mut Draft) -> usize {
+    fn text(&mut self, text: &str, out: &mut ArgumentDraft) -> usize {
         let (quote, is_key) = self.string;
         let bytes = text.as_bytes();
         let is_plain = |byte: &&u8| !matches!(byte, b'\'' | b'"' | b'\\' | ..0x20);
@@ -216,6 +217,7 @@ impl Json {
         } else {
             bytes.iter().take_while(is_plain).count()
         };
+        work::count(plain);
         if plain > 0 {
             out.text.push_str(&text[..plain]);
             return plain;
@@ -243,7 +245,7 @@ impl Json {
         1
     }
 
-    fn escape(&mut self, byte: u8, out: &mut Draft) -> usize {
+    fn escape(&mut self, byte: u8, out: &mut ArgumentDraft) -> usize {
         let is_unicode = self.token.len() > 1;
         self.expect = Expect::Text;
         match byte {
@@ -286,6 +288,7 @@ pub(crate) fn plain_string_len(text: &[u8]) -> usize {
 
 /// The JSON for a number, a boolean or null, in JSON's spelling or Python's.
 pub(crate) fn word_as_json(word: &str) -> Option<&str> {
+    work::count(word.len());
     let named = WORDS
         .iter()
         .find(|(spelling, _)| *spelling == word)

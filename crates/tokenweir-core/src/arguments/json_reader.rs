@@ -1,8 +1,8 @@
 //! Arguments written as JSON: the model's own text, up to the end of the object or the marker that ends the call.
 
 use super::json::Json;
-use super::strings::{Escapes, Piece, next_piece};
-use super::{Draft, Ending, Next, next_outside_string};
+use super::strings::{Escapes, StringPiece, next_piece};
+use super::{ArgumentDraft, ArgumentsEnd, MaybeEnd, Next, next_outside_string};
 use crate::cursor::{Cursor, Wait};
 use crate::format::roles::Roles;
 use crate::lexicon::inert;
@@ -43,7 +43,11 @@ impl JsonReader {
         (self.form == Form::Plain && self.json.in_plain_string()).then_some(inert::IN_JSON_STRING)
     }
 
-    pub(super) fn read(&mut self, input: &mut Cursor, out: &mut Draft) -> Result<Ending, Wait> {
+    pub(super) fn read(
+        &mut self,
+        input: &mut Cursor,
+        out: &mut ArgumentDraft,
+    ) -> Result<ArgumentsEnd, Wait> {
         let ending = loop {
             let ending = match self.form {
                 Form::Unknown => self.begin(input, out)?,
@@ -54,13 +58,13 @@ impl JsonReader {
                 break ending;
             }
         };
-        if matches!(ending, Ending::Cut | Ending::Broken { .. }) {
+        if matches!(ending, ArgumentsEnd::Cut | ArgumentsEnd::Broken { .. }) {
             self.json.flush(out);
         }
         Ok(ending)
     }
 
-    fn begin(&mut self, input: &mut Cursor, out: &mut Draft) -> Result<Option<Ending>, Wait> {
+    fn begin(&mut self, input: &mut Cursor, out: &mut ArgumentDraft) -> MaybeEnd {
         match next_outside_string(input, out)? {
             Next::Stray => {}
             Next::Byte(byte) if byte.is_ascii_whitespace() => input.skip_space(),
@@ -70,20 +74,20 @@ impl JsonReader {
                 out.mend(Mend::WrappedInString);
                 self.form = Form::Wrapped(if quote == b'"' { "\"" } else { "'" });
             }
-            Next::End(Finish::Length) => return Ok(Some(Ending::Cut)),
+            Next::End(Finish::Length) => return Ok(Some(ArgumentsEnd::Cut)),
             Next::Byte(_) | Next::End(Finish::Stop) => {
                 let Some(after) = past_no_arguments(*input)? else {
                     return Ok(Some(self.broken()));
                 };
                 *input = after;
                 out.text.push_str("{}");
-                return Ok(Some(Ending::Whole));
+                return Ok(Some(ArgumentsEnd::Whole));
             }
         }
         Ok(None)
     }
 
-    fn plain(&mut self, input: &mut Cursor, out: &mut Draft) -> Result<Option<Ending>, Wait> {
+    fn plain(&mut self, input: &mut Cursor, out: &mut ArgumentDraft) -> MaybeEnd {
         if !self.json.in_string() {
             match next_outside_string(input, out)? {
                 Next::Byte(_) => {}
@@ -91,7 +95,7 @@ impl JsonReader {
                 Next::End(finish) => return Ok(Some(self.end(finish, out))),
             }
         } else if input.peek()?.is_none() {
-            return Ok(Some(Ending::Cut));
+            return Ok(Some(ArgumentsEnd::Cut));
         } else if input.token_ends_call()? {
             return Ok(Some(self.broken()));
         }
@@ -99,18 +103,13 @@ impl JsonReader {
             return Ok(Some(self.broken()));
         };
         input.at += len;
-        Ok(self.json.is_whole().then_some(Ending::Whole))
+        Ok(self.json.is_whole().then_some(ArgumentsEnd::Whole))
     }
 
-    fn wrapped(
-        &mut self,
-        quote: &str,
-        input: &mut Cursor,
-        out: &mut Draft,
-    ) -> Result<Option<Ending>, Wait> {
+    fn wrapped(&mut self, quote: &str, input: &mut Cursor, out: &mut ArgumentDraft) -> MaybeEnd {
         if input.token_ends_call()? {
             return Ok(Some(if self.json.is_whole() {
-                Ending::Whole
+                ArgumentsEnd::Whole
             } else {
                 self.broken()
             }));
@@ -120,17 +119,17 @@ impl JsonReader {
             if ahead.eat(quote)? {
                 *input = ahead;
             }
-            return Ok(Some(Ending::Whole));
+            return Ok(Some(ArgumentsEnd::Whole));
         }
         let start = input.at;
         let fed = match next_piece(input, quote, Escapes::Json)? {
-            Piece::Text(text) => self
+            StringPiece::Text(text) => self
                 .json
                 .feed(text, out)
                 .inspect(|len| input.at = start + len),
-            Piece::Char(c) => self.json.feed(c.encode_utf8(&mut [0; 4]), out),
-            Piece::Close => return Ok(Some(self.end(Finish::Stop, out))),
-            Piece::Cut => return Ok(Some(Ending::Cut)),
+            StringPiece::Char(c) => self.json.feed(c.encode_utf8(&mut [0; 4]), out),
+            StringPiece::Close => return Ok(Some(self.end(Finish::Stop, out))),
+            StringPiece::Cut => return Ok(Some(ArgumentsEnd::Cut)),
         };
         Ok(fed.err().map(|len| {
             input.at = start + len;
@@ -138,16 +137,16 @@ impl JsonReader {
         }))
     }
 
-    fn end(&mut self, finish: Finish, out: &mut Draft) -> Ending {
+    fn end(&mut self, finish: Finish, out: &mut ArgumentDraft) -> ArgumentsEnd {
         match finish {
-            Finish::Length => Ending::Cut,
-            Finish::Stop if self.json.close(out) => Ending::Closed,
+            Finish::Length => ArgumentsEnd::Cut,
+            Finish::Stop if self.json.close(out) => ArgumentsEnd::Closed,
             Finish::Stop => self.broken(),
         }
     }
 
-    fn broken(&self) -> Ending {
-        Ending::Broken {
+    fn broken(&self) -> ArgumentsEnd {
+        ArgumentsEnd::Broken {
             depth: self.json.depth(),
         }
     }

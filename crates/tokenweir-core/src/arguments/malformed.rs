@@ -1,6 +1,6 @@
 //! Arguments that cannot be mended pass through as written, so that the client sees the error and nothing is invented.
 
-use super::Draft;
+use super::ArgumentDraft;
 use crate::cursor::{Cursor, Wait};
 use crate::format::roles::Roles;
 use crate::{DropReason, Finish, Status, limits};
@@ -26,7 +26,11 @@ impl Malformed {
         }
     }
 
-    pub(crate) fn read(&mut self, input: &mut Cursor, out: &mut Draft) -> Result<Status, Wait> {
+    pub(crate) fn read(
+        &mut self,
+        input: &mut Cursor,
+        out: &mut ArgumentDraft,
+    ) -> Result<Status, Wait> {
         while let Some(byte) = input.peek()? {
             if past_line_breaks(*input)?.is_at(Roles::ENDS_CALL)? {
                 return Ok(Status::Malformed);

@@ -1,4 +1,4 @@
-//! Readers of a call's arguments, one for each syntax. All append JSON text to a [`Draft`], and none takes any back.
+//! Readers of a call's arguments, one for each syntax. All append JSON text to a [`ArgumentDraft`], and none takes any back.
 
 pub(crate) mod json;
 mod json_reader;
@@ -22,12 +22,12 @@ use crate::{DropReason, Finish, Mend};
 
 use json_reader::JsonReader;
 pub(crate) use json_reader::may_be_arguments;
-use literal::LiteralReader;
+use literal::{LiteralDialect, LiteralReader};
 use tags::TagReader;
 
 /// What a reader has written and not yet handed over.
 #[derive(Debug, Default)]
-pub(crate) struct Draft {
+pub(crate) struct ArgumentDraft {
     pub(crate) text: String,
     pub(crate) omissions: Vec<Omission>,
     /// Each kind of mend that this call has needed.
@@ -43,7 +43,7 @@ pub(crate) struct Omission {
     pub(crate) reason: DropReason,
 }
 
-impl Draft {
+impl ArgumentDraft {
     pub(crate) fn mend(&mut self, mend: Mend) {
         if !self.mends.contains(&mend) {
             self.mends.push(mend);
@@ -63,7 +63,7 @@ impl Draft {
 
 /// How the arguments ended.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Ending {
+pub(crate) enum ArgumentsEnd {
     Whole,
     /// The model left brackets open, and the reader closed them.
     Closed,
@@ -75,8 +75,11 @@ pub(crate) enum Ending {
     },
 }
 
+/// The result of one step of a reader, which has `None` while the arguments go on.
+type MaybeEnd = Result<Option<ArgumentsEnd>, Wait>;
+
 #[derive(Debug)]
-pub(crate) enum Reader {
+pub(crate) enum ArgumentReader {
     /// It has not yet seen whether the model keeps to this syntax.
     Unchosen(ArgumentSyntax),
     Json(JsonReader),
@@ -84,7 +87,7 @@ pub(crate) enum Reader {
     Tags(Box<TagReader>),
 }
 
-impl Reader {
+impl ArgumentReader {
     pub(crate) fn new(syntax: &ArgumentSyntax) -> Self {
         match syntax {
             ArgumentSyntax::Json => Self::Json(JsonReader::arguments()),
@@ -94,10 +97,12 @@ impl Reader {
 
     /// Models write a JSON object in place of tags, and null or a string in place of a dict.
     fn choose(syntax: &ArgumentSyntax, input: Cursor) -> Result<Self, Wait> {
-        let literal = |quote| Self::Literal(Box::new(LiteralReader::new(quote)));
+        let literal = |dialect| Self::Literal(Box::new(LiteralReader::new(dialect)));
         Ok(match (syntax, input.past_gap()?.peek()?) {
-            (ArgumentSyntax::Python, Some(b'(' | b'{')) => literal(None),
-            (ArgumentSyntax::BareKeys(quote), Some(b'(' | b'{')) => literal(Some(quote.clone())),
+            (ArgumentSyntax::Python, Some(b'(' | b'{')) => literal(LiteralDialect::Python),
+            (ArgumentSyntax::BareKeys(quote), Some(b'(' | b'{')) => {
+                literal(LiteralDialect::BareKeys(quote.clone()))
+            }
             (ArgumentSyntax::Tags(tags), first) if first != Some(b'{') => {
                 Self::Tags(Box::new(TagReader::new(tags.clone())))
             }
@@ -116,8 +121,8 @@ impl Reader {
         &mut self,
         input: &mut Cursor,
         schema: &Value,
-        out: &mut Draft,
-    ) -> Result<Ending, Wait> {
+        out: &mut ArgumentDraft,
+    ) -> Result<ArgumentsEnd, Wait> {
         loop {
             match self {
                 Self::Unchosen(syntax) => *self = Self::choose(syntax, *input)?,
@@ -129,8 +134,8 @@ impl Reader {
     }
 
     /// Reads on, only to see how the value ends.
-    pub(crate) fn skip(&mut self, input: &mut Cursor) -> Result<Ending, Wait> {
-        self.read(input, &Value::Null, &mut Draft::default())
+    pub(crate) fn skip(&mut self, input: &mut Cursor) -> Result<ArgumentsEnd, Wait> {
+        self.read(input, &Value::Null, &mut ArgumentDraft::default())
     }
 
     /// The [`inert`](crate::lexicon::inert) place that the reader is in, if text can pass through it unchanged.
@@ -168,7 +173,10 @@ pub(crate) enum Next {
 }
 
 #[inline(always)]
-pub(crate) fn next_outside_string(input: &mut Cursor, out: &mut Draft) -> Result<Next, Wait> {
+pub(crate) fn next_outside_string(
+    input: &mut Cursor,
+    out: &mut ArgumentDraft,
+) -> Result<Next, Wait> {
     let Some(byte) = input.peek()? else {
         return input.finish().map(Next::End);
     };

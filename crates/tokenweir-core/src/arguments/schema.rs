@@ -73,20 +73,20 @@ impl BitOr for Types {
 
 /// One step from a value to a value inside it.
 #[derive(Clone, Copy, Debug)]
-pub(crate) enum Step<'a> {
+pub(crate) enum PathStep<'a> {
     Key(&'a str),
     Index(usize),
 }
 
 /// The schemas that may apply at one place, with references and unions opened out.
-pub(crate) struct Place<'a> {
+pub(crate) struct Subschemas<'a> {
     root: &'a Value,
     schemas: Vec<&'a Value>,
     visits: usize,
 }
 
-impl<'a> Place<'a> {
-    pub(crate) fn at<'s>(root: &'a Value, path: impl Iterator<Item = Step<'s>>) -> Self {
+impl<'a> Subschemas<'a> {
+    pub(crate) fn at<'s>(root: &'a Value, path: impl Iterator<Item = PathStep<'s>>) -> Self {
         let mut place = Self {
             root,
             schemas: Vec::new(),
@@ -142,12 +142,12 @@ impl<'a> Place<'a> {
     }
 }
 
-fn inner_schema<'a>(schema: &'a Value, step: Step) -> Option<&'a Value> {
+fn inner_schema<'a>(schema: &'a Value, step: PathStep) -> Option<&'a Value> {
     match step {
-        Step::Key(key) => schema["properties"]
+        PathStep::Key(key) => schema["properties"]
             .get(key)
             .or_else(|| schema.get("additionalProperties")),
-        Step::Index(index) => schema["prefixItems"]
+        PathStep::Index(index) => schema["prefixItems"]
             .get(index)
             .or_else(|| schema["items"].get(index))
             .or_else(|| schema.get("items")),

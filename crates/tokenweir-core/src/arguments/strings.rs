@@ -39,7 +39,7 @@ pub(crate) enum Escapes {
 
 /// The next piece of a quoted string's value.
 #[derive(Clone, Copy, Debug)]
-pub(crate) enum Piece<'a> {
+pub(crate) enum StringPiece<'a> {
     Text(&'a str),
     Char(char),
     /// The closing quote.
@@ -53,33 +53,35 @@ pub(crate) fn next_piece<'a>(
     input: &mut Cursor<'a>,
     quote: &str,
     escapes: Escapes,
-) -> Result<Piece<'a>, Wait> {
+) -> Result<StringPiece<'a>, Wait> {
     match input.peek()? {
-        None => Ok(Piece::Cut),
+        None => Ok(StringPiece::Cut),
         Some(b'\\') => {
             let mut ahead = input.moved_to(input.at + 1);
             let piece = unescape(&mut ahead, escapes)?;
             // An escape that means nothing keeps its backslash.
             Ok(piece
                 .inspect(|_| *input = ahead)
-                .unwrap_or_else(|| Piece::Text(input.take(1))))
+                .unwrap_or_else(|| StringPiece::Text(input.take(1))))
         }
-        Some(byte) if quote.as_bytes()[0] == byte && input.eat(quote)? => Ok(Piece::Close),
-        Some(_) => Ok(Piece::Text(
+        Some(byte) if quote.as_bytes()[0] == byte && input.eat(quote)? => Ok(StringPiece::Close),
+        Some(_) => Ok(StringPiece::Text(
             input.take_run(|byte| matches!(byte, b'\\' | b'"' | b'\'')),
         )),
     }
 }
 
 /// The value of the escape whose backslash is just before the cursor.
-fn unescape<'a>(input: &mut Cursor<'a>, escapes: Escapes) -> Result<Option<Piece<'a>>, Wait> {
+fn unescape<'a>(input: &mut Cursor<'a>, escapes: Escapes) -> Result<Option<StringPiece<'a>>, Wait> {
     let Some(byte) = input.peek()? else {
         return Ok(None);
     };
     input.take_char();
     let code = match (escapes, byte) {
         (Escapes::Raw, b'"' | b'\'' | b'\\') => {
-            return Ok(Some(Piece::Text(input.tape.slice(input.at - 2..input.at))));
+            return Ok(Some(StringPiece::Text(
+                input.tape.slice(input.at - 2..input.at),
+            )));
         }
         (Escapes::Raw, _) => None,
         (_, b'"' | b'\'' | b'\\') | (Escapes::Json, b'/') => Some(byte.into()),
@@ -97,10 +99,10 @@ fn unescape<'a>(input: &mut Cursor<'a>, escapes: Escapes) -> Result<Option<Piece
             input.at -= 1;
             digits(input, 8, 1..=3)?
         }
-        (Escapes::Python, b'\n') => return Ok(Some(Piece::Text(""))),
+        (Escapes::Python, b'\n') => return Ok(Some(StringPiece::Text(""))),
         _ => None,
     };
-    Ok(code.and_then(char::from_u32).map(Piece::Char))
+    Ok(code.and_then(char::from_u32).map(StringPiece::Char))
 }
 
 fn utf16(input: &mut Cursor) -> Result<Option<u32>, Wait> {
@@ -165,10 +167,10 @@ fn any_short_string<'a>(input: &mut Cursor<'a>) -> Result<Option<Cow<'a, str>>, 
                 input.at = start;
                 return Ok(None);
             }
-            Piece::Text(text) => value += text,
-            Piece::Char(c) => value.to_mut().push(c),
-            Piece::Close => return Ok(Some(value)),
-            Piece::Cut => return Ok(None),
+            StringPiece::Text(text) => value += text,
+            StringPiece::Char(c) => value.to_mut().push(c),
+            StringPiece::Close => return Ok(Some(value)),
+            StringPiece::Cut => return Ok(None),
         }
     }
 }

@@ -8,9 +8,9 @@ use serde_json::Value;
 
 use super::schema::Types;
 use super::value::RawValue;
-use super::writer::Writer;
-use super::{Draft, Ending, Next, next_outside_string};
-use crate::cursor::{Cursor, Match, Wait};
+use super::writer::CompactWriter;
+use super::{ArgumentDraft, ArgumentsEnd, MaybeEnd, Next, next_outside_string};
+use crate::cursor::{Cursor, PatternMatch, Wait};
 use crate::format::roles::Roles;
 use crate::format::syntax::Tags;
 use crate::lexicon::inert;
@@ -19,13 +19,13 @@ use crate::{DropReason, Finish, limits};
 #[derive(Debug)]
 pub(crate) struct TagReader {
     tags: Arc<Tags>,
-    state: State,
-    writer: Writer,
+    state: TagState,
+    writer: CompactWriter,
     value: RawValue,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-enum State {
+enum TagState {
     BetweenTags,
     /// After a tag that states this type for its value.
     AfterOpener(Types),
@@ -37,14 +37,12 @@ enum State {
     Quoted,
 }
 
-type Progress = Result<Option<Ending>, Wait>;
-
 impl TagReader {
     pub(super) fn new(tags: Arc<Tags>) -> Self {
         Self {
             tags,
-            state: State::BetweenTags,
-            writer: Writer::default(),
+            state: TagState::BetweenTags,
+            writer: CompactWriter::default(),
             value: RawValue::default(),
         }
     }
@@ -58,7 +56,7 @@ impl TagReader {
             .bytes()
             .next()
             .is_some_and(|byte| byte >= b' ');
-        (matches!(self.state, State::Value | State::Quoted)
+        (matches!(self.state, TagState::Value | TagState::Quoted)
             && self.value.streams()
             && !may_hold_padding)
             .then_some(inert::IN_RAW_STRING)
@@ -68,17 +66,17 @@ impl TagReader {
         &mut self,
         input: &mut Cursor,
         schema: &Value,
-        out: &mut Draft,
-    ) -> Result<Ending, Wait> {
+        out: &mut ArgumentDraft,
+    ) -> Result<ArgumentsEnd, Wait> {
         loop {
             let ending = match self.state {
-                State::BetweenTags => self.between_tags(input, out)?,
-                State::AfterOpener(stated) => self.after_opener(stated, input, schema, out)?,
-                State::ValueEdge { starts_line } => {
+                TagState::BetweenTags => self.between_tags(input, out)?,
+                TagState::AfterOpener(stated) => self.after_opener(stated, input, schema, out)?,
+                TagState::ValueEdge { starts_line } => {
                     self.value_edge(starts_line, input, schema, out)?
                 }
-                State::Value => self.value(false, input, schema, out)?,
-                State::Quoted => self.quoted(input, out)?,
+                TagState::Value => self.value(false, input, schema, out)?,
+                TagState::Quoted => self.quoted(input, out)?,
             };
             if let Some(ending) = ending {
                 return Ok(ending);
@@ -86,7 +84,7 @@ impl TagReader {
         }
     }
 
-    fn between_tags(&mut self, input: &mut Cursor, out: &mut Draft) -> Progress {
+    fn between_tags(&mut self, input: &mut Cursor, out: &mut ArgumentDraft) -> MaybeEnd {
         input.skip_space();
         if let Some(opener) = input.begins_any(&self.tags.openers)? {
             if !opener.is_cut {
@@ -101,24 +99,24 @@ impl TagReader {
             return Ok(None);
         }
         Ok(match next_outside_string(input, out)? {
-            Next::End(Finish::Length) => Some(Ending::Cut),
+            Next::End(Finish::Length) => Some(ArgumentsEnd::Cut),
             Next::End(Finish::Stop) => {
                 self.open_arguments(out);
                 self.writer.close_all(out);
-                Some(Ending::Whole)
+                Some(ArgumentsEnd::Whole)
             }
             Next::Stray => None,
-            Next::Byte(_) => Some(Ending::Broken { depth: 0 }),
+            Next::Byte(_) => Some(ArgumentsEnd::Broken { depth: 0 }),
         })
     }
 
-    fn open_arguments(&mut self, out: &mut Draft) {
+    fn open_arguments(&mut self, out: &mut ArgumentDraft) {
         if self.writer.depth() == 0 {
             self.writer.open(false, out);
         }
     }
 
-    fn begin_entry(&mut self, opener: &Match, out: &mut Draft) {
+    fn begin_entry(&mut self, opener: &PatternMatch, out: &mut ArgumentDraft) {
         self.open_arguments(out);
         let key = opener.name;
         let key = if key.contains('&') {
@@ -127,7 +125,7 @@ impl TagReader {
             key.to_owned()
         };
         self.writer.entry(key, out);
-        self.state = State::AfterOpener(match opener.stated_type {
+        self.state = TagState::AfterOpener(match opener.stated_type {
             "true" => Types::STRING,
             "false" => Types::ANY,
             name => Types::named(name),
@@ -139,16 +137,16 @@ impl TagReader {
         stated: Types,
         input: &mut Cursor,
         schema: &Value,
-        out: &mut Draft,
-    ) -> Progress {
+        out: &mut ArgumentDraft,
+    ) -> MaybeEnd {
         let types = self.writer.types(schema).or_else(stated);
         if let Some(is_array) = self.nests(types, *input)? {
             self.writer.open(is_array, out);
-            self.state = State::BetweenTags;
+            self.state = TagState::BetweenTags;
             return Ok(None);
         }
         let padding = &self.tags.padding.0;
-        self.state = State::ValueEdge {
+        self.state = TagState::ValueEdge {
             starts_line: input.eat(padding)? && padding.ends_with('\n'),
         };
         self.value = RawValue::begin(types, out);
@@ -187,19 +185,19 @@ impl TagReader {
         starts_line: bool,
         input: &mut Cursor,
         schema: &Value,
-        out: &mut Draft,
-    ) -> Progress {
+        out: &mut ArgumentDraft,
+    ) -> MaybeEnd {
         if let Some(quote) = &self.tags.quote
             && let Some(open) = input.matches(&quote.open)?
         {
             out.omit(input, open.after.at, DropReason::Marker);
-            self.state = State::Quoted;
+            self.state = TagState::Quoted;
             return Ok(None);
         }
         self.value(starts_line, input, schema, out)
     }
 
-    fn quoted(&mut self, input: &mut Cursor, out: &mut Draft) -> Progress {
+    fn quoted(&mut self, input: &mut Cursor, out: &mut ArgumentDraft) -> MaybeEnd {
         let syntax = input.syntax;
         let close = self
             .tags
@@ -210,12 +208,12 @@ impl TagReader {
             .flatten();
         if input.peek()?.is_none() {
             self.value.cut(out);
-            return Ok(Some(Ending::Cut));
+            return Ok(Some(ArgumentsEnd::Cut));
         } else if let Some(close) = close {
             out.omit(input, close.after.at, DropReason::Marker);
-            self.state = State::ValueEdge { starts_line: false };
+            self.state = TagState::ValueEdge { starts_line: false };
         } else if input.token_ends_call()? {
-            self.state = State::Value;
+            self.state = TagState::Value;
         } else {
             self.value
                 .push(input.take_run(|byte| syntax.lead_bytes.has(byte)), out);
@@ -228,15 +226,15 @@ impl TagReader {
         starts_line: bool,
         input: &mut Cursor,
         schema: &Value,
-        out: &mut Draft,
-    ) -> Progress {
+        out: &mut ArgumentDraft,
+    ) -> MaybeEnd {
         let Some(byte) = input.peek()? else {
             if input.finish()? == Finish::Stop && self.value.end_unless_string(out) {
-                self.state = State::BetweenTags;
+                self.state = TagState::BetweenTags;
                 return Ok(None);
             }
             self.value.cut(out);
-            return Ok(Some(Ending::Cut));
+            return Ok(Some(ArgumentsEnd::Cut));
         };
         let (syntax, padding) = (input.syntax, self.tags.padding.1.bytes().next());
         let may_end = |byte| byte == b'\n' || Some(byte) == padding || syntax.lead_bytes.has(byte);
@@ -244,7 +242,7 @@ impl TagReader {
         if may_end_here && let Some(end) = self.value_end(starts_line, *input, schema)? {
             self.value.end(out);
             out.omit(input, end, DropReason::Marker);
-            self.state = State::BetweenTags;
+            self.state = TagState::BetweenTags;
             return Ok(None);
         }
         let hit = if self.value.in_string() {
@@ -256,7 +254,7 @@ impl TagReader {
             Some(stray) => self.value.push_stray(input, stray.end),
             None => self.value.push(input.take_run(may_end), out),
         }
-        self.state = State::Value;
+        self.state = TagState::Value;
         Ok(None)
     }
 

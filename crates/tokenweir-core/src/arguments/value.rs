@@ -1,35 +1,36 @@
 //! A value that the model wrote as raw text, and whose type must be worked out.
 
-use super::Draft;
+use super::ArgumentDraft;
 use super::json::Json;
 use super::schema::Types;
 use super::strings::push_escaped;
 use crate::cursor::Cursor;
+use crate::work;
 
 /// It is held while it could still be something other than a string, and streams from the moment it cannot.
 #[derive(Debug, Default)]
 pub(super) struct RawValue {
-    candidate: Option<Box<Candidate>>,
+    candidate: Option<Box<MaybeJson>>,
 }
 
 #[derive(Debug, Default)]
-struct Candidate {
+struct MaybeJson {
     types: Types,
     raw: String,
     json: Json,
-    draft: Draft,
+    draft: ArgumentDraft,
 }
 
 impl RawValue {
-    pub(super) fn begin(types: Types, out: &mut Draft) -> Self {
+    pub(super) fn begin(types: Types, out: &mut ArgumentDraft) -> Self {
         if types == Types::STRING {
             out.text.push('"');
             return Self::default();
         }
         Self {
-            candidate: Some(Box::new(Candidate {
+            candidate: Some(Box::new(MaybeJson {
                 types,
-                ..Candidate::default()
+                ..MaybeJson::default()
             })),
         }
     }
@@ -47,7 +48,7 @@ impl RawValue {
     }
 
     #[inline]
-    pub(super) fn push(&mut self, text: &str, out: &mut Draft) {
+    pub(super) fn push(&mut self, text: &str, out: &mut ArgumentDraft) {
         match &mut self.candidate {
             None => push_escaped(&mut out.text, text),
             Some(candidate) => {
@@ -66,7 +67,7 @@ impl RawValue {
             .for_each(|candidate| candidate.raw.push_str(marker));
     }
 
-    pub(super) fn end(&mut self, out: &mut Draft) {
+    pub(super) fn end(&mut self, out: &mut ArgumentDraft) {
         if !self.end_unless_string(out) {
             self.become_string(out);
             out.text.push('"');
@@ -74,7 +75,7 @@ impl RawValue {
     }
 
     /// Ends a value that is whole without a closer, which a string never is.
-    pub(super) fn end_unless_string(&mut self, out: &mut Draft) -> bool {
+    pub(super) fn end_unless_string(&mut self, out: &mut ArgumentDraft) -> bool {
         let fits = self
             .candidate
             .as_mut()
@@ -86,7 +87,7 @@ impl RawValue {
     }
 
     /// Writes the value as far as it got.
-    pub(super) fn cut(&mut self, out: &mut Draft) {
+    pub(super) fn cut(&mut self, out: &mut ArgumentDraft) {
         if let Some(mut candidate) = self.candidate.take() {
             candidate.json.flush(&mut candidate.draft);
             push_compact(&mut out.text, &candidate.draft.text);
@@ -98,7 +99,7 @@ impl RawValue {
         }
     }
 
-    fn become_string(&mut self, out: &mut Draft) {
+    fn become_string(&mut self, out: &mut ArgumentDraft) {
         if let Some(candidate) = self.candidate.take() {
             out.text.push('"');
             push_escaped(&mut out.text, &candidate.raw);
@@ -106,7 +107,7 @@ impl RawValue {
     }
 }
 
-impl Candidate {
+impl MaybeJson {
     /// Returns false once the value can only be a string.
     fn push(&mut self, text: &str) -> bool {
         self.raw.push_str(text);
@@ -124,6 +125,7 @@ impl Candidate {
         if self.types == Types::UNKNOWN {
             return self.draft.mends.is_empty();
         }
+        work::count(self.draft.text.len());
         match self.draft.text.trim_ascii_start().bytes().next() {
             None => true,
             Some(b'"') => self.types == Types::ANY,

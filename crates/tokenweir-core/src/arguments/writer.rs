@@ -4,25 +4,25 @@ use std::collections::BTreeSet;
 
 use serde_json::Value;
 
-use super::Draft;
-use super::schema::{Place, Step, Types};
+use super::ArgumentDraft;
+use super::schema::{PathStep, Subschemas, Types};
 use super::strings::push_escaped;
 
 /// Knows which objects and arrays are open, and so where in the schema the next value belongs.
 #[derive(Debug, Default)]
-pub(super) struct Writer {
-    frames: Vec<Frame>,
+pub(super) struct CompactWriter {
+    frames: Vec<Container>,
 }
 
 #[derive(Debug, Default)]
-struct Frame {
+struct Container {
     is_array: bool,
     entries: usize,
     key: String,
     earlier_keys: BTreeSet<String>,
 }
 
-impl Writer {
+impl CompactWriter {
     pub(super) fn depth(&self) -> usize {
         self.frames.len()
     }
@@ -40,16 +40,16 @@ impl Writer {
             .map(|frame| frame.key.as_str())
     }
 
-    pub(super) fn open(&mut self, is_array: bool, out: &mut Draft) {
+    pub(super) fn open(&mut self, is_array: bool, out: &mut ArgumentDraft) {
         out.text.push(if is_array { '[' } else { '{' });
-        self.frames.push(Frame {
+        self.frames.push(Container {
             is_array,
-            ..Frame::default()
+            ..Container::default()
         });
     }
 
     /// Begins an entry of the innermost object or array. An array's has its key only in name.
-    pub(super) fn entry(&mut self, key: String, out: &mut Draft) {
+    pub(super) fn entry(&mut self, key: String, out: &mut ArgumentDraft) {
         let Some(frame) = self.frames.last_mut() else {
             return;
         };
@@ -66,7 +66,7 @@ impl Writer {
         frame.key = key;
     }
 
-    pub(super) fn close(&mut self, out: &mut Draft) {
+    pub(super) fn close(&mut self, out: &mut ArgumentDraft) {
         out.text.extend(
             self.frames
                 .pop()
@@ -74,13 +74,13 @@ impl Writer {
         );
     }
 
-    pub(super) fn close_all(&mut self, out: &mut Draft) {
+    pub(super) fn close_all(&mut self, out: &mut ArgumentDraft) {
         (0..self.depth()).for_each(|_| self.close(out));
     }
 
     /// The types that the schema allows for the entry being written.
     pub(super) fn types(&self, schema: &Value) -> Types {
-        Place::at(schema, path(&self.frames)).types()
+        Subschemas::at(schema, path(&self.frames)).types()
     }
 
     /// Whether the schema lists `key` for the innermost object, which does not have it yet.
@@ -88,17 +88,17 @@ impl Writer {
         self.frames.split_last().is_some_and(|(frame, outer)| {
             frame.key != key
                 && !frame.earlier_keys.contains(key)
-                && Place::at(schema, path(outer)).has_property(key)
+                && Subschemas::at(schema, path(outer)).has_property(key)
         })
     }
 }
 
-fn path(frames: &[Frame]) -> impl Iterator<Item = Step<'_>> {
+fn path(frames: &[Container]) -> impl Iterator<Item = PathStep<'_>> {
     frames.iter().map(|frame| {
         if frame.is_array {
-            Step::Index(frame.entries - 1)
+            PathStep::Index(frame.entries - 1)
         } else {
-            Step::Key(&frame.key)
+            PathStep::Key(&frame.key)
         }
     })
 }

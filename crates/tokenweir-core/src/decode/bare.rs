@@ -1,8 +1,8 @@
 //! Calls with no marker (R4). Nothing is sent until their whole value is there, since it may yet be an answer.
 
-use super::call::{Call, Siblings};
+use super::call::{OpenCall, Siblings};
 use super::finder::{Finder, Finding, Found};
-use super::machine::{Machine, State, Transition};
+use super::machine::{Machine, MachineState, Transition};
 use super::text;
 use crate::DropReason;
 
@@ -37,12 +37,12 @@ fn is_separator(byte: u8) -> bool {
 }
 
 /// Meets content that is no marker, where a bare call may begin or has been.
-pub(super) fn meet_text(machine: &mut Machine) -> Option<State> {
+pub(super) fn meet_text(machine: &mut Machine) -> Option<MachineState> {
     let start = machine.input.at;
     let may_begin =
         machine.turn.bare_calls != BareCalls::Over && machine.turn.refuted != Some(start);
     if may_begin && !is_separator(machine.input.rest().as_bytes()[0]) {
-        return Some(State::Bare(Bare {
+        return Some(MachineState::Bare(Bare {
             start,
             finder: Finder::bare(),
             calls: Vec::new(),
@@ -76,7 +76,7 @@ impl Bare {
         machine.boundary_to(self.start);
         for found in self.calls.drain(..) {
             // The finder has seen these arguments end, so there is nothing to wait for.
-            Call::start(
+            OpenCall::start(
                 Found {
                     envelope: None,
                     ..found
@@ -89,6 +89,6 @@ impl Bare {
         }
         machine.drop_to(end, DropReason::Scaffold);
         machine.turn.bare_calls = BareCalls::MayFollow;
-        Ok(State::Text)
+        Ok(MachineState::Text)
     }
 }

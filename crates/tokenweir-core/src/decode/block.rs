@@ -1,17 +1,17 @@
 //! From an opener to the name that shows it to be a call, or to the text that shows it is none (R2, R3).
 
 use super::bare::BareCalls;
-use super::call::{Call, Siblings};
-use super::envelope::Envelope;
+use super::call::{OpenCall, Siblings};
+use super::envelope::CallEnvelope;
 use super::finder::{Finder, Finding, Found, is_offered};
-use super::machine::{Machine, State, Transition};
+use super::machine::{Machine, MachineState, Transition};
 use crate::DropReason;
 use crate::cursor::{Hit, Wait};
 use crate::format::roles::Roles;
-use crate::stages::Field;
+use crate::stages::TextField;
 
 #[derive(Debug)]
-pub(super) struct Block {
+pub(super) struct CallBlock {
     origin: Origin,
     start: usize,
     /// Where its openers, or the separators after a call, end.
@@ -39,7 +39,18 @@ enum Origin {
     Header(Option<Found>),
 }
 
-impl Block {
+/// Why a block gave no call.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+enum NoCall {
+    /// It holds something else, or a call that its origin does not allow.
+    OtherText,
+    /// The output ended after its openers, or inside a head.
+    CutBeforeValue,
+    /// The output ended inside its list or object.
+    CutInValue,
+}
+
+impl CallBlock {
     fn new(origin: Origin, start: usize) -> Self {
         Self {
             origin,
@@ -55,10 +66,12 @@ impl Block {
         let is_marked =
             opener.roles.has(Roles::CALL_MARKER) || machine.turn.expected.has(Roles::CLOSER);
         let origin = match machine.turn.field {
-            Field::Reasoning => Origin::Reasoning,
-            Field::Content if opener.roles.has(Roles::OPENER) && !opener.is_prose => Origin::Opener,
-            Field::Content if is_marked => Origin::Word,
-            Field::Content => Origin::Head,
+            TextField::Reasoning => Origin::Reasoning,
+            TextField::Content if opener.roles.has(Roles::OPENER) && !opener.is_prose => {
+                Origin::Opener
+            }
+            TextField::Content if is_marked => Origin::Word,
+            TextField::Content => Origin::Head,
         };
         Self::new(origin, machine.input.at)
     }
@@ -77,7 +90,7 @@ impl Block {
             None => {
                 self.read_openers(machine)?;
                 self.finder.insert(match self.origin {
-                    Origin::Sibling(siblings) => Finder::after_call(siblings == Siblings::InList),
+                    Origin::Sibling(Siblings::InList) => Finder::amid_list(),
                     _ => Finder::default(),
                 })
             }
@@ -91,13 +104,14 @@ impl Block {
             Finding::ListEnd => {
                 machine.drop_to(machine.input.at, DropReason::Scaffold);
                 if machine.turn.expected.has(Roles::CLOSER) {
-                    State::Closing
+                    MachineState::Closing
                 } else {
-                    State::Text
+                    MachineState::Text
                 }
             }
-            Finding::Cut => self.give_up(true, has_begun, machine),
-            Finding::Call(_) | Finding::Nothing => self.give_up(false, has_begun, machine),
+            Finding::Cut if has_begun => self.give_up(NoCall::CutInValue, machine),
+            Finding::Cut => self.give_up(NoCall::CutBeforeValue, machine),
+            Finding::Call(_) | Finding::Nothing => self.give_up(NoCall::OtherText, machine),
         })
     }
 
@@ -133,7 +147,7 @@ impl Block {
         }
     }
 
-    fn start_call(&mut self, found: Found, in_list: bool, machine: &mut Machine) -> State {
+    fn start_call(&mut self, found: Found, in_list: bool, machine: &mut Machine) -> MachineState {
         let siblings = match self.origin {
             _ if in_list => Siblings::InList,
             Origin::Sibling(siblings) => siblings,
@@ -144,16 +158,16 @@ impl Block {
         };
         let read_to = machine.input.at;
         self.open(machine);
-        State::Call(Call::start(found, read_to, siblings, machine))
+        MachineState::Call(OpenCall::start(found, read_to, siblings, machine))
     }
 
     /// Starts the call that a header named, since its body does not name one.
-    fn call_recipient(&mut self, mut found: Found, machine: &mut Machine) -> State {
+    fn call_recipient(&mut self, mut found: Found, machine: &mut Machine) -> MachineState {
         machine.input.at = self.body;
         machine.input.skip_space();
         if machine.input.syntax.object.is_some() && machine.input.rest().starts_with('{') {
             machine.input.at += 1;
-            found.envelope = Some(Envelope::named());
+            found.envelope = Some(CallEnvelope::named());
         } else {
             found.arguments_at = Some(self.body);
         }
@@ -163,38 +177,54 @@ impl Block {
     /// Drops the openers, whose closers now have a role.
     fn open(&self, machine: &mut Machine) {
         machine.boundary_to(self.body);
-        machine.turn.field = Field::Content;
+        machine.turn.field = TextField::Content;
         machine.turn.expected |= self.closers;
         machine.turn.bare_calls = BareCalls::Impossible;
     }
 
-    fn give_up(&mut self, is_cut: bool, has_begun: bool, machine: &mut Machine) -> State {
-        let began_as_head = self.opened == Roles::NONE;
-        match &mut self.origin {
-            Origin::Header(recipient @ Some(_)) => {
-                let found = recipient.take().unwrap_or_default();
-                return self.call_recipient(found, machine);
-            }
-            Origin::Sibling(_) if !is_cut && machine.turn.expected.has(Roles::SECTION_CLOSE) => {
-                self.open(machine);
-                return State::Closing;
-            }
-            Origin::Word if is_cut && (has_begun || began_as_head) => {}
-            Origin::Word | Origin::Head | Origin::Reasoning => return machine.refute(self.start),
-            Origin::Opener | Origin::Sibling(_) | Origin::Header(None) => {}
+    /// No call came of the block. What becomes of its text depends on how sure it was to be one.
+    fn give_up(&mut self, why: NoCall, machine: &mut Machine) -> MachineState {
+        if let Origin::Header(recipient) = &mut self.origin
+            && let Some(found) = recipient.take()
+        {
+            return self.call_recipient(found, machine);
+        }
+        if self.was_text(why) {
+            return machine.refute(self.start);
         }
         self.open(machine);
-        if is_cut {
-            let is_blank = machine.input.rest().trim_ascii().is_empty();
-            machine.drop_to(
-                machine.input.tape.end(),
-                if is_blank {
-                    DropReason::Scaffold
-                } else {
-                    DropReason::UnfinishedCall
-                },
-            );
+        if why != NoCall::OtherText {
+            drop_unfinished_call(machine);
+            return MachineState::Text;
         }
-        State::Text
+        let follows_call = matches!(self.origin, Origin::Sibling(_));
+        if follows_call && machine.turn.expected.has(Roles::SECTION_CLOSE) {
+            // Whatever stands between the last call and the section's closer is dropped.
+            MachineState::Closing
+        } else {
+            // The openers are gone, and the body is read again as content.
+            MachineState::Text
+        }
     }
+
+    /// Whether the openers were ordinary text after all, and so stay.
+    fn was_text(&self, why: NoCall) -> bool {
+        match (&self.origin, why) {
+            (Origin::Head | Origin::Reasoning, _) | (Origin::Word, NoCall::OtherText) => true,
+            // An answer may end in the word `functools`, but hardly in half a head.
+            (Origin::Word, NoCall::CutBeforeValue) => self.opened != Roles::NONE,
+            (Origin::Word, NoCall::CutInValue) => false,
+            (Origin::Opener | Origin::Sibling(_) | Origin::Header(_), _) => false,
+        }
+    }
+}
+
+/// Drops the rest of an output that ended before a call's name did.
+fn drop_unfinished_call(machine: &mut Machine) {
+    let reason = if machine.input.rest().trim_ascii().is_empty() {
+        DropReason::Scaffold
+    } else {
+        DropReason::UnfinishedCall
+    };
+    machine.drop_to(machine.input.tape.end(), reason);
 }

@@ -2,12 +2,12 @@
 
 use serde_json::Value;
 
-use super::block::Block;
-use super::envelope::{Envelope, Member};
+use super::block::CallBlock;
+use super::envelope::{CallEnvelope, EnvelopeMember};
 use super::finder::Found;
-use super::machine::{Machine, State, Transition};
+use super::machine::{Machine, MachineState, Transition};
 use crate::arguments::malformed::Malformed;
-use crate::arguments::{Ending, Reader};
+use crate::arguments::{ArgumentReader, ArgumentsEnd};
 use crate::cursor::Wait;
 use crate::format::roles::Roles;
 use crate::{DropReason, Finish, Status};
@@ -21,27 +21,27 @@ pub(super) enum Siblings {
 }
 
 #[derive(Debug)]
-pub(super) struct Call {
-    phase: Phase,
+pub(super) struct OpenCall {
+    phase: CallPhase,
     /// The index of the tool that it names.
     tool: Option<usize>,
     syntax: usize,
-    envelope: Option<Envelope>,
+    envelope: Option<CallEnvelope>,
     siblings: Siblings,
     reported_mends: usize,
 }
 
 #[derive(Debug)]
-enum Phase {
+enum CallPhase {
     /// The envelope's members before the arguments.
     Before,
-    Arguments(Reader),
+    Arguments(ArgumentReader),
     Malformed(Malformed),
     /// The envelope's members after them.
     After,
 }
 
-impl Call {
+impl OpenCall {
     /// Sends the name of a call that has been read up to `read_to`.
     pub(super) fn start(
         found: Found,
@@ -69,9 +69,9 @@ impl Call {
         machine.draft.mends.clear();
         let reader = found
             .arguments_at
-            .map(|_| Reader::new(&machine.input.syntax.arguments[found.syntax]));
+            .map(|_| ArgumentReader::new(&machine.input.syntax.arguments[found.syntax]));
         Self {
-            phase: reader.map_or(Phase::Before, Phase::Arguments),
+            phase: reader.map_or(CallPhase::Before, CallPhase::Arguments),
             tool: machine
                 .tools
                 .iter()
@@ -84,7 +84,7 @@ impl Call {
     }
 
     pub(super) fn inert_place(&self) -> Option<u8> {
-        if let Phase::Arguments(reader) = &self.phase {
+        if let CallPhase::Arguments(reader) = &self.phase {
             reader.inert_place()
         } else {
             None
@@ -93,25 +93,25 @@ impl Call {
 
     #[inline]
     pub(super) fn run(&mut self, machine: &mut Machine) -> Transition {
-        while !matches!(self.phase, Phase::After) {
+        while !matches!(self.phase, CallPhase::After) {
             let status = self.read(machine);
             self.deliver(machine);
             if let Some(status) = status? {
                 machine.drop_to(machine.input.at, DropReason::Scaffold);
                 machine.stages.blocks().end_call(status, &mut machine.io);
-                self.phase = Phase::After;
+                self.phase = CallPhase::After;
             }
         }
 
         while matches!(
             self.next_member(machine)?,
-            Member::Name(..) | Member::Arguments | Member::Other(_)
+            EnvelopeMember::Name(..) | EnvelopeMember::Arguments | EnvelopeMember::Other(_)
         ) {}
         machine.drop_to(machine.input.at, DropReason::Scaffold);
         Ok(match self.siblings {
-            Siblings::None if self.has_closer(machine) => State::Closing,
-            Siblings::None => State::Text,
-            siblings => State::Block(Block::after_call(siblings, machine.input.at)),
+            Siblings::None if self.has_closer(machine) => MachineState::Closing,
+            Siblings::None => MachineState::Text,
+            siblings => MachineState::Block(CallBlock::after_call(siblings, machine.input.at)),
         })
     }
 
@@ -121,15 +121,17 @@ impl Call {
         self.siblings == Siblings::None && machine.turn.expected.has(closers)
     }
 
-    fn next_member(&mut self, machine: &mut Machine) -> Result<Member, Wait> {
+    fn next_member(&mut self, machine: &mut Machine) -> Result<EnvelopeMember, Wait> {
         let (Some(envelope), Some(head)) = (&mut self.envelope, &machine.input.syntax.object)
         else {
-            return Ok(Member::Close);
+            return Ok(EnvelopeMember::Close);
         };
         let member = envelope.next(&mut machine.input, head)?;
         match member {
-            Member::Close | Member::End(_) | Member::Broken => self.envelope = None,
-            Member::Cut => machine.input.at = machine.input.tape.end(),
+            EnvelopeMember::Close | EnvelopeMember::End(_) | EnvelopeMember::Broken => {
+                self.envelope = None
+            }
+            EnvelopeMember::Cut => machine.input.at = machine.input.tape.end(),
             _ => {}
         }
         Ok(member)
@@ -139,39 +141,41 @@ impl Call {
     #[inline]
     fn read(&mut self, machine: &mut Machine) -> Result<Option<Status>, Wait> {
         let ending = match &mut self.phase {
-            Phase::Arguments(reader) => {
+            CallPhase::Arguments(reader) => {
                 let schema = self
                     .tool
                     .map_or(&Value::Null, |tool| &machine.tools[tool].parameters);
                 reader.read(&mut machine.input, schema, machine.draft)?
             }
-            Phase::Malformed(malformed) => {
+            CallPhase::Malformed(malformed) => {
                 return malformed.read(&mut machine.input, machine.draft).map(Some);
             }
-            Phase::Before | Phase::After => match self.next_member(machine)? {
-                Member::Name(..) | Member::Other(_) => return Ok(None),
-                Member::Arguments => {
-                    self.envelope.iter_mut().for_each(Envelope::leave_value);
+            CallPhase::Before | CallPhase::After => match self.next_member(machine)? {
+                EnvelopeMember::Name(..) | EnvelopeMember::Other(_) => return Ok(None),
+                EnvelopeMember::Arguments => {
+                    self.envelope.iter_mut().for_each(CallEnvelope::leave_value);
                     machine.drop_to(machine.input.at, DropReason::Scaffold);
-                    self.phase =
-                        Phase::Arguments(Reader::new(&machine.input.syntax.arguments[self.syntax]));
+                    self.phase = CallPhase::Arguments(ArgumentReader::new(
+                        &machine.input.syntax.arguments[self.syntax],
+                    ));
                     return Ok(None);
                 }
-                Member::Close | Member::End(Finish::Stop) => {
+                EnvelopeMember::Close | EnvelopeMember::End(Finish::Stop) => {
                     machine.draft.text.push_str("{}");
-                    Ending::Whole
+                    ArgumentsEnd::Whole
                 }
-                Member::End(Finish::Length) | Member::Cut => Ending::Cut,
-                Member::Broken => Ending::Broken { depth: 1 },
+                EnvelopeMember::End(Finish::Length) | EnvelopeMember::Cut => ArgumentsEnd::Cut,
+                EnvelopeMember::Broken => ArgumentsEnd::Broken { depth: 1 },
             },
         };
         Ok(match ending {
-            Ending::Whole | Ending::Closed => Some(Status::Complete),
-            Ending::Cut => Some(Status::Truncated),
-            Ending::Broken { depth } => {
+            ArgumentsEnd::Whole | ArgumentsEnd::Closed => Some(Status::Complete),
+            ArgumentsEnd::Cut => Some(Status::Truncated),
+            ArgumentsEnd::Broken { depth } => {
                 let ends_with_brackets =
                     !self.has_closer(machine) && (depth > 0 || self.envelope.is_some());
-                self.phase = Phase::Malformed(Malformed::new(ends_with_brackets.then_some(depth)));
+                self.phase =
+                    CallPhase::Malformed(Malformed::new(ends_with_brackets.then_some(depth)));
                 None
             }
         })
@@ -244,5 +248,5 @@ pub(super) fn close(machine: &mut Machine) -> Transition {
         .turn
         .expected
         .without(Roles::CALL_CLOSE | Roles::WRAPPER_CLOSE);
-    Ok(State::Text)
+    Ok(MachineState::Text)
 }

@@ -4,20 +4,22 @@ use std::ops::Range;
 
 use crate::Finish;
 use crate::arguments::strings::short_string;
-use crate::arguments::{Draft, Ending, Next, Reader, may_be_arguments, next_outside_string};
+use crate::arguments::{
+    ArgumentDraft, ArgumentReader, ArgumentsEnd, Next, may_be_arguments, next_outside_string,
+};
 use crate::cursor::{Cursor, Wait};
 use crate::format::syntax::ObjectHead;
 
 #[derive(Debug, Default)]
-pub(super) struct Envelope {
+pub(super) struct CallEnvelope {
     has_name: bool,
     has_arguments: bool,
     /// The reader of a value that is being passed over.
-    skipping: Option<Reader>,
+    skipping: Option<ArgumentReader>,
 }
 
 #[derive(Debug)]
-pub(super) enum Member {
+pub(super) enum EnvelopeMember {
     Name(String, Range<usize>),
     /// The cursor is at their value.
     Arguments,
@@ -33,7 +35,7 @@ pub(super) enum Member {
     Broken,
 }
 
-impl Envelope {
+impl CallEnvelope {
     /// One whose name is known from elsewhere.
     pub(super) fn named() -> Self {
         Self {
@@ -47,28 +49,32 @@ impl Envelope {
         self.skipping = None;
     }
 
-    pub(super) fn next(&mut self, input: &mut Cursor, head: &ObjectHead) -> Result<Member, Wait> {
+    pub(super) fn next(
+        &mut self,
+        input: &mut Cursor,
+        head: &ObjectHead,
+    ) -> Result<EnvelopeMember, Wait> {
         if let Some(reader) = &mut self.skipping {
             let ending = reader.skip(input)?;
             self.skipping = None;
             match ending {
-                Ending::Whole => {}
-                _ if input.is_at_end() => return Ok(Member::Cut),
-                _ => return Ok(Member::Broken),
+                ArgumentsEnd::Whole => {}
+                _ if input.is_at_end() => return Ok(EnvelopeMember::Cut),
+                _ => return Ok(EnvelopeMember::Broken),
             }
         }
         if self.has_name && !self.has_arguments && head.name_keys.is_empty() {
             return Ok(self.arguments(input, head));
         }
         loop {
-            match next_outside_string(input, &mut Draft::default())? {
-                Next::End(finish) => return Ok(Member::End(finish)),
-                Next::Byte(b']') => return Ok(Member::End(Finish::Stop)),
+            match next_outside_string(input, &mut ArgumentDraft::default())? {
+                Next::End(finish) => return Ok(EnvelopeMember::End(finish)),
+                Next::Byte(b']') => return Ok(EnvelopeMember::End(Finish::Stop)),
                 Next::Stray => {}
                 Next::Byte(byte) if byte == b',' || byte.is_ascii_whitespace() => input.at += 1,
                 Next::Byte(b'}') => {
                     input.at += 1;
-                    return Ok(Member::Close);
+                    return Ok(EnvelopeMember::Close);
                 }
                 Next::Byte(_) => break,
             }
@@ -76,16 +82,20 @@ impl Envelope {
         let mut ahead = *input;
         let Some(member) = self.member(&mut ahead, head)? else {
             return Ok(if ahead.peek()?.is_none() {
-                Member::Cut
+                EnvelopeMember::Cut
             } else {
-                Member::Broken
+                EnvelopeMember::Broken
             });
         };
         *input = ahead;
         Ok(member)
     }
 
-    fn member(&mut self, input: &mut Cursor, head: &ObjectHead) -> Result<Option<Member>, Wait> {
+    fn member(
+        &mut self,
+        input: &mut Cursor,
+        head: &ObjectHead,
+    ) -> Result<Option<EnvelopeMember>, Wait> {
         let key_start = input.at;
         let Some(key) = short_string(input)? else {
             return Ok(None);
@@ -113,18 +123,18 @@ impl Envelope {
         if !self.has_arguments && is_among(&head.arguments_keys) {
             return Ok(Some(self.arguments(input, head)));
         }
-        self.skipping = Some(Reader::any_json());
-        Ok(Some(Member::Other(key.into())))
+        self.skipping = Some(ArgumentReader::any_json());
+        Ok(Some(EnvelopeMember::Other(key.into())))
     }
 
-    fn name(&mut self, name: String, span: Range<usize>) -> Member {
+    fn name(&mut self, name: String, span: Range<usize>) -> EnvelopeMember {
         self.has_name = true;
-        Member::Name(name, span)
+        EnvelopeMember::Name(name, span)
     }
 
-    fn arguments(&mut self, input: &Cursor, head: &ObjectHead) -> Member {
+    fn arguments(&mut self, input: &Cursor, head: &ObjectHead) -> EnvelopeMember {
         self.has_arguments = true;
-        self.skipping = Some(Reader::new(&input.syntax.arguments[head.arguments]));
-        Member::Arguments
+        self.skipping = Some(ArgumentReader::new(&input.syntax.arguments[head.arguments]));
+        EnvelopeMember::Arguments
     }
 }

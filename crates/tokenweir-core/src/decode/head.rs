@@ -3,7 +3,7 @@
 use super::finder::{Finding, Found, is_offered};
 use crate::Tool;
 use crate::arguments::{self, json::word_as_json};
-use crate::cursor::{Cursor, Match, Wait};
+use crate::cursor::{Cursor, PatternMatch, Wait};
 use crate::format::roles::Roles;
 use crate::format::syntax::{ArgumentSyntax, Bareness, Head};
 
@@ -58,7 +58,11 @@ pub(super) fn read_bare(
     Ok(Finding::Nothing)
 }
 
-fn whole<'a>(head: &Head, input: Cursor<'a>, tools: &[Tool]) -> Result<Option<Match<'a>>, Wait> {
+fn whole<'a>(
+    head: &Head,
+    input: Cursor<'a>,
+    tools: &[Tool],
+) -> Result<Option<PatternMatch<'a>>, Wait> {
     let Some(found) = input.matches(&head.matcher)? else {
         return Ok(None);
     };
@@ -69,7 +73,11 @@ fn whole<'a>(head: &Head, input: Cursor<'a>, tools: &[Tool]) -> Result<Option<Ma
 }
 
 /// A head that the output ends in, or after which it ends before the arguments have begun.
-fn cut<'a>(head: &Head, input: Cursor<'a>, tools: &[Tool]) -> Result<Option<Match<'a>>, Wait> {
+fn cut<'a>(
+    head: &Head,
+    input: Cursor<'a>,
+    tools: &[Tool],
+) -> Result<Option<PatternMatch<'a>>, Wait> {
     let found = match input.begins(&head.matcher)? {
         Some(found) if !found.is_cut => found,
         cut_or_none => return Ok(cut_or_none),
@@ -84,7 +92,7 @@ fn cut<'a>(head: &Head, input: Cursor<'a>, tools: &[Tool]) -> Result<Option<Matc
     let is_cut = next.begins_any(tags)?.is_some_and(|tag| tag.is_cut)
         || next.peek()?.is_none()
         || next.ends_in_marker();
-    Ok(is_cut.then(|| Match {
+    Ok(is_cut.then(|| PatternMatch {
         after: input.moved_to(input.tape.end()),
         ..found
     }))
@@ -95,7 +103,7 @@ fn abandoned<'a>(
     head: &Head,
     input: Cursor<'a>,
     tools: &[Tool],
-) -> Result<Option<Match<'a>>, Wait> {
+) -> Result<Option<PatternMatch<'a>>, Wait> {
     let Some(found) = input
         .begins_with_name(&head.matcher)
         .filter(|found| is_offered(found.name, tools))
@@ -106,7 +114,7 @@ fn abandoned<'a>(
     Ok((next.peek()?.is_none() || next.is_at(Roles::ENDS_CALL)?).then_some(found))
 }
 
-fn take(head: &Head, found: Match, input: &mut Cursor) -> Finding {
+fn take(head: &Head, found: PatternMatch, input: &mut Cursor) -> Finding {
     input.at = found.after.at;
     Finding::Call(Found {
         name: found.name.to_owned(),

@@ -1,14 +1,14 @@
 //! The header of a message, which says whether its body is reasoning, content or a call (R2).
 
-use super::block::Block;
+use super::block::CallBlock;
 use super::finder::{Found, is_offered};
-use super::machine::{Machine, State, Transition};
+use super::machine::{Machine, MachineState, Transition};
 use super::position::TextOpener;
-use crate::cursor::{Cursor, Match, Wait};
+use crate::cursor::{Cursor, PatternMatch, Wait};
 use crate::format::matcher::Matcher;
 use crate::format::roles::Roles;
 use crate::format::syntax::Headers;
-use crate::stages::Field;
+use crate::stages::TextField;
 use crate::{DropReason, limits};
 
 #[derive(Debug)]
@@ -20,14 +20,14 @@ pub(super) struct Header {
 }
 
 /// What a header says that its body is.
-enum Body<'a> {
+enum MessageBody<'a> {
     /// With the index of the pattern whose label says so.
-    Text(Field, Option<usize>),
-    Call(Match<'a>),
+    Text(TextField, Option<usize>),
+    Call(PatternMatch<'a>),
 }
 
-impl Body<'_> {
-    const UNLABELLED: Self = Self::Text(Field::Content, None);
+impl MessageBody<'_> {
+    const UNLABELLED: Self = Self::Text(TextField::Content, None);
 }
 
 impl Header {
@@ -41,7 +41,7 @@ impl Header {
 
     pub(super) fn run(&mut self, machine: &mut Machine) -> Transition {
         let Some(headers) = &machine.input.syntax.headers else {
-            return Ok(State::Text);
+            return Ok(MachineState::Text);
         };
         self.read_starts(machine)?;
         if headers.is_line {
@@ -65,7 +65,7 @@ impl Header {
             } else {
                 machine.drop_to(hit.end, DropReason::Marker)
             }
-            machine.turn.field = Field::Content;
+            machine.turn.field = TextField::Content;
         }
         Ok(())
     }
@@ -77,7 +77,7 @@ impl Header {
                 Some(hit) if hit.roles.has(Roles::BODY) => {
                     let body = body_of(headers, machine.input.moved_to(self.start), hit.end)?;
                     return Ok(begin_body(
-                        body.unwrap_or(Body::UNLABELLED),
+                        body.unwrap_or(MessageBody::UNLABELLED),
                         hit.end,
                         machine,
                     ));
@@ -105,17 +105,17 @@ impl Header {
         let (start, end) = (machine.input.moved_to(self.start), machine.input.at);
         match body_of(headers, start, end)? {
             // A name that runs to the end of the output may have been cut short.
-            Some(Body::Call(recipient)) if recipient.name_span.end < start.tape.end() => {
-                return Ok(begin_body(Body::Call(recipient), end, machine));
+            Some(MessageBody::Call(recipient)) if recipient.name_span.end < start.tape.end() => {
+                return Ok(begin_body(MessageBody::Call(recipient), end, machine));
             }
-            None if end == self.start => return Ok(State::Text),
+            None if end == self.start => return Ok(MachineState::Text),
             None if self.is_answer(headers, machine.input)? => {
                 return Ok(machine.refute(self.start));
             }
             _ => {}
         }
         machine.boundary_to(end);
-        Ok(State::Text)
+        Ok(MachineState::Text)
     }
 
     /// Whether the text up to `end`, which has no label and no recipient, is an answer and not the remains of a header.
@@ -149,10 +149,10 @@ impl Header {
                 return Ok(machine.refute(self.start));
             }
             machine.boundary_to(next_line.at);
-            return Ok(State::Text);
+            return Ok(MachineState::Text);
         }
-        let body = body_of(headers, start, word.after.at)?.unwrap_or(Body::UNLABELLED);
-        if let Body::Call(recipient) = &body
+        let body = body_of(headers, start, word.after.at)?.unwrap_or(MessageBody::UNLABELLED);
+        if let MessageBody::Call(recipient) = &body
             && !is_offered(recipient.name, machine.tools)
             && next_line.past_gap()?.peek()? != Some(b'{')
         {
@@ -163,11 +163,15 @@ impl Header {
 }
 
 /// What the header from `start` to `end` says. A recipient makes a call, unless it is itself a label, as in `to=user`.
-fn body_of<'a>(headers: &Headers, start: Cursor<'a>, end: usize) -> Result<Option<Body<'a>>, Wait> {
+fn body_of<'a>(
+    headers: &Headers,
+    start: Cursor<'a>,
+    end: usize,
+) -> Result<Option<MessageBody<'a>>, Wait> {
     let recipient = search(&headers.recipients, start, end)?;
     for (labels, field) in [
-        (&headers.reasoning_labels, Field::Reasoning),
-        (&headers.content_labels, Field::Content),
+        (&headers.reasoning_labels, TextField::Reasoning),
+        (&headers.content_labels, TextField::Content),
     ] {
         let Some(label) = search(labels, start, end)? else {
             continue;
@@ -176,17 +180,17 @@ fn body_of<'a>(headers: &Headers, start: Cursor<'a>, end: usize) -> Result<Optio
             .as_ref()
             .is_none_or(|recipient| label.covers(recipient))
         {
-            return Ok(Some(Body::Text(field, Some(label.pattern))));
+            return Ok(Some(MessageBody::Text(field, Some(label.pattern))));
         }
     }
-    Ok(recipient.map(|recipient| Body::Call(recipient.found)))
+    Ok(recipient.map(|recipient| MessageBody::Call(recipient.found)))
 }
 
 /// A label or recipient in a header.
 struct HeaderPart<'a> {
     start: usize,
     pattern: usize,
-    found: Match<'a>,
+    found: PatternMatch<'a>,
 }
 
 impl HeaderPart<'_> {
@@ -227,7 +231,7 @@ fn search<'a>(
     Ok(None)
 }
 
-fn begin_body(body: Body, at: usize, machine: &mut Machine) -> State {
+fn begin_body(body: MessageBody, at: usize, machine: &mut Machine) -> MachineState {
     let markers = &machine.input.syntax.markers;
     let has_end = markers
         .iter()
@@ -238,22 +242,22 @@ fn begin_body(body: Body, at: usize, machine: &mut Machine) -> State {
         Roles::NONE
     };
     match body {
-        Body::Text(field, label) => {
+        MessageBody::Text(field, label) => {
             machine.boundary_to(at - 1);
             machine.stages.joint(field, at);
             machine.input.at = at;
             machine.turn.field = field;
             machine.turn.text_opener = label.map(TextOpener::Label);
-            State::Text
+            MachineState::Text
         }
-        Body::Call(recipient) => {
+        MessageBody::Call(recipient) => {
             machine.input.at = at;
             let found = (!recipient.name.is_empty()).then(|| Found {
                 name: recipient.name.to_owned(),
                 name_span: recipient.name_span,
                 ..Found::default()
             });
-            State::Block(Block::after_header(found, at))
+            MachineState::Block(CallBlock::after_header(found, at))
         }
     }
 }

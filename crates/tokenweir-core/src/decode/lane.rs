@@ -1,19 +1,19 @@
 //! The way past the machine, for text that cannot change its state.
 
 use super::Decoder;
-use super::machine::{State, Turn};
+use super::machine::{MachineState, TurnState};
 use crate::lexicon::inert;
-use crate::stages::{Field, LINE_BREAKS, Stages};
+use crate::stages::{LINE_BREAKS, Stages, TextField};
 use crate::{EventKind, Sink};
 
 /// Text that is [`inert`] in all of these places is more of this field, or of the arguments.
 #[derive(Clone, Copy, Debug)]
-pub(super) struct Lane {
+pub(super) struct FastLane {
     places: u8,
-    field: Option<Field>,
+    field: Option<TextField>,
 }
 
-impl Lane {
+impl FastLane {
     pub(super) const CLOSED: Self = Self {
         places: inert::NOWHERE,
         field: None,
@@ -29,15 +29,15 @@ impl Lane {
         self,
         text: &str,
         places: u8,
-        turn: &mut Turn,
+        turn: &mut TurnState,
         stages: &mut Stages,
         sink: &mut (impl Sink + ?Sized),
     ) -> bool {
         let kind = match self.field {
             _ if places & self.places != self.places => return false,
-            Some(Field::Content) if !stages.is_clear_of_stops(text) => return false,
-            Some(Field::Content) => EventKind::Content(text),
-            Some(Field::Reasoning) => EventKind::Reasoning(text),
+            Some(TextField::Content) if !stages.is_clear_of_stops(text) => return false,
+            Some(TextField::Content) => EventKind::Content(text),
+            Some(TextField::Reasoning) => EventKind::Reasoning(text),
             None => EventKind::Arguments(text),
         };
         if self.field.is_some() && !(places & inert::IN_MARKDOWN != 0 && turn.markdown.is_steady())
@@ -50,16 +50,16 @@ impl Lane {
 }
 
 impl Decoder {
-    pub(super) fn open_lane(&mut self) -> Option<Lane> {
+    pub(super) fn open_lane(&mut self) -> Option<FastLane> {
         if self.tape.len() > 0 || self.is_done() {
             return None;
         }
         match &self.state {
-            State::Text if !self.turn.watches_for_bare_calls() => Some(Lane {
+            MachineState::Text if !self.turn.watches_for_bare_calls() => Some(FastLane {
                 places: self.stages.inert_places(self.turn.field)?,
                 field: Some(self.turn.field),
             }),
-            State::Call(call) if self.stages.blocks().delivers_call() => Some(Lane {
+            MachineState::Call(call) if self.stages.blocks().delivers_call() => Some(FastLane {
                 places: call.inert_place()?,
                 field: None,
             }),
@@ -89,7 +89,7 @@ impl Decoder {
                 ));
         if has_passed {
             self.tape.push_str(breaks);
-            self.paused_lane = Some(std::mem::replace(&mut self.lane, Lane::CLOSED));
+            self.paused_lane = Some(std::mem::replace(&mut self.lane, FastLane::CLOSED));
         }
         has_passed
     }

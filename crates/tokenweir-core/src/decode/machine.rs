@@ -1,40 +1,40 @@
 //! The machine's states, and what they share.
 
 use super::bare::{Bare, BareCalls};
-use super::block::Block;
-use super::call::{self, Call};
+use super::block::CallBlock;
+use super::call::{self, OpenCall};
 use super::header::Header;
 use super::markdown::Markdown;
 use super::position::TextOpener;
 use super::text;
-use crate::arguments::Draft;
+use crate::arguments::ArgumentDraft;
 use crate::cursor::{Cursor, Hit, Wait};
 use crate::format::roles::Roles;
-use crate::stages::{Field, Io, Stages};
+use crate::stages::{Io, Stages, TextField};
 use crate::{DropReason, Tool};
 
 /// Each state reads until it knows the next one, or has to wait. One that is still unsure what it is reading gives no
 /// verdicts, so that it can go back and have the same text read another way.
 #[derive(Debug)]
-pub(super) enum State {
+pub(super) enum MachineState {
     /// Reasoning or content.
     Text,
     /// The header of a message.
     Header(Header),
     /// After an opener, until a name shows that this is a call.
-    Block(Block),
+    Block(CallBlock),
     /// A value without markers that may turn out to be calls.
     Bare(Bare),
     /// A call's arguments.
-    Call(Call),
+    Call(OpenCall),
     /// After a call's arguments, until its closer.
     Closing,
 }
 
-pub(super) type Transition = Result<State, Wait>;
+pub(super) type Transition = Result<MachineState, Wait>;
 
-impl State {
-    /// At the end of the output every state hands over to [`State::Text`], which then waits for good.
+impl MachineState {
+    /// At the end of the output every state hands over to [`MachineState::Text`], which then waits for good.
     #[inline]
     pub(super) fn run(&mut self, machine: &mut Machine) -> Transition {
         match self {
@@ -50,8 +50,8 @@ impl State {
 
 /// What outlasts a state.
 #[derive(Debug, Default)]
-pub(super) struct Turn {
-    pub(super) field: Field,
+pub(super) struct TurnState {
+    pub(super) field: TextField,
     /// A phrase opened the reasoning, and not a tag.
     pub(super) reasons_in_prose: bool,
     pub(super) has_closed_reasoning: bool,
@@ -65,7 +65,7 @@ pub(super) struct Turn {
     pub(super) refuted: Option<usize>,
 }
 
-impl Turn {
+impl TurnState {
     pub(super) fn new(has_bare_calls: bool) -> Self {
         Self {
             bare_calls: if has_bare_calls {
@@ -78,15 +78,15 @@ impl Turn {
     }
 
     pub(super) fn watches_for_bare_calls(&self) -> bool {
-        self.field == Field::Content && self.bare_calls != BareCalls::Impossible
+        self.field == TextField::Content && self.bare_calls != BareCalls::Impossible
     }
 }
 
 pub(super) struct Machine<'a> {
     pub(super) input: Cursor<'a>,
     pub(super) tools: &'a [Tool],
-    pub(super) turn: &'a mut Turn,
-    pub(super) draft: &'a mut Draft,
+    pub(super) turn: &'a mut TurnState,
+    pub(super) draft: &'a mut ArgumentDraft,
     pub(super) stages: &'a mut Stages,
     pub(super) io: Io<'a>,
 }
@@ -117,9 +117,9 @@ impl Machine<'_> {
     }
 
     /// Goes back to `start`, to read as text what seemed to open something.
-    pub(super) fn refute(&mut self, start: usize) -> State {
+    pub(super) fn refute(&mut self, start: usize) -> MachineState {
         self.input.at = start;
         self.turn.refuted = Some(start);
-        State::Text
+        MachineState::Text
     }
 }

@@ -19,7 +19,7 @@ mod text;
 
 use std::sync::Arc;
 
-use crate::arguments::Draft;
+use crate::arguments::ArgumentDraft;
 use crate::cursor::Cursor;
 use crate::lexicon::inert_places;
 use crate::stages::{Io, Stages};
@@ -27,8 +27,8 @@ use crate::tape::Tape;
 use crate::{Event, Finish, Lexicon, Options, Outcome, Sink, TokenKind, Tool, limits};
 
 use header::Header;
-use lane::Lane;
-use machine::{Machine, State, Turn};
+use lane::FastLane;
+use machine::{Machine, MachineState, TurnState};
 pub use position::Position;
 use prompt::Opening;
 
@@ -44,13 +44,13 @@ pub struct Decoder {
     tape: Tape,
     /// The position on the tape that the machine has read to.
     at: usize,
-    state: State,
-    turn: Turn,
-    draft: Draft,
+    state: MachineState,
+    turn: TurnState,
+    draft: ArgumentDraft,
     stages: Stages,
-    lane: Lane,
+    lane: FastLane,
     /// The lane that was open before the line breaks which now wait on the tape, unread.
-    paused_lane: Option<Lane>,
+    paused_lane: Option<FastLane>,
     /// How the output ended, if the decoder saw that itself.
     ended: Option<Finish>,
     end_token_len: usize,
@@ -67,16 +67,16 @@ impl Decoder {
             tape: Tape::new(),
             at: 0,
             state: if syntax.headers.is_some() {
-                State::Header(Header::at(0))
+                MachineState::Header(Header::at(0))
             } else {
-                State::Text
+                MachineState::Text
             },
-            turn: Turn::new(
+            turn: TurnState::new(
                 syntax.has_bare_calls() && !options.tools.is_empty() && !options.continues_answer,
             ),
-            draft: Draft::default(),
+            draft: ArgumentDraft::default(),
             stages: Stages::new(options, &syntax.padding),
-            lane: Lane::CLOSED,
+            lane: FastLane::CLOSED,
             paused_lane: None,
             ended: None,
             end_token_len: 0,
@@ -84,7 +84,7 @@ impl Decoder {
         match prompt::opening(prompt, lexicon.format(), options.continues_answer) {
             Opening::Replay(tail) => decoder.tape.push_str(tail),
             _ if options.continues_answer => {
-                decoder.state = State::Text;
+                decoder.state = MachineState::Text;
                 decoder.stages.continue_answer();
             }
             Opening::AfterMarker => {
@@ -219,6 +219,6 @@ impl Decoder {
         } else if self.tape.len() >= limits::HELD {
             self.ended.get_or_insert(Finish::Length);
         }
-        (self.lane, self.paused_lane) = (self.open_lane().unwrap_or(Lane::CLOSED), None);
+        (self.lane, self.paused_lane) = (self.open_lane().unwrap_or(FastLane::CLOSED), None);
     }
 }

@@ -1,10 +1,10 @@
 //! Where in the model's turn the decoder is, for those who steer what comes next.
 
 use super::Decoder;
-use super::machine::State;
+use super::machine::MachineState;
 use crate::format::matcher::Matcher;
 use crate::format::pattern::Hole;
-use crate::stages::Field;
+use crate::stages::TextField;
 
 /// Where the prompt and the output so far have left the model's turn.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -53,16 +53,16 @@ impl Decoder {
         let has_output = self.tape.end() > self.tape.prompt_end;
         let unread = self.tape.from(self.at.max(self.tape.prompt_end));
         match self.state {
-            State::Header(_) if has_output => Position::Header,
-            State::Header(_) => Position::Start,
-            State::Call(_) | State::Closing => Position::Call,
-            State::Text if unread.trim_ascii().is_empty() => self.position_in_text(),
+            MachineState::Header(_) if has_output => Position::Header,
+            MachineState::Header(_) => Position::Start,
+            MachineState::Call(_) | MachineState::Closing => Position::Call,
+            MachineState::Text if unread.trim_ascii().is_empty() => self.position_in_text(),
             _ => Position::Undecided,
         }
     }
 
     fn position_in_text(&self) -> Position {
-        if self.turn.field == Field::Reasoning {
+        if self.turn.field == TextField::Reasoning {
             Position::Reasoning
         } else if self.turn.has_calls {
             Position::AfterCall
@@ -85,8 +85,8 @@ impl Decoder {
             TextOpener::Marker(index) => &format.syntax().markers[index],
         };
         let patterns = match self.turn.field {
-            Field::Reasoning => &format.file().reasoning,
-            Field::Content => &format.file().content,
+            TextField::Reasoning => &format.file().reasoning,
+            TextField::Content => &format.file().content,
         };
         patterns.iter().position(|pattern| {
             Matcher::new(Hole::Text.split(pattern).0).is_some_and(|open| open == marker.matcher)

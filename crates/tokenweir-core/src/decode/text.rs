@@ -1,20 +1,20 @@
 //! Reasoning and content: text runs on until a marker has a role, and stray markers are taken out of it (R2, R6).
 
 use super::bare;
-use super::block::Block;
+use super::block::CallBlock;
 use super::header::Header;
-use super::machine::{Machine, State, Transition};
+use super::machine::{Machine, MachineState, Transition};
 use super::markdown::{Code, Markdown};
 use super::position::TextOpener;
 use crate::cursor::{Cursor, Hit, Wait};
 use crate::format::roles::Roles;
-use crate::stages::Field;
+use crate::stages::TextField;
 use crate::{DropReason, arguments, limits};
 
 /// What a marker would do where it stands.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 enum Cue {
-    Switch(Field),
+    Switch(TextField),
     OpenContent,
     OpenCalls,
     Close,
@@ -52,7 +52,7 @@ pub(super) fn run(machine: &mut Machine) -> Transition {
 #[inline]
 pub(super) fn keep(machine: &mut Machine, text: &str) {
     machine.turn.markdown.read(text);
-    if machine.turn.field == Field::Content && machine.turn.bare_calls.drop_text(text) {
+    if machine.turn.field == TextField::Content && machine.turn.bare_calls.drop_text(text) {
         return machine.drop_to(machine.input.at, DropReason::AfterBareCall);
     }
     machine
@@ -60,7 +60,7 @@ pub(super) fn keep(machine: &mut Machine, text: &str) {
         .text(machine.turn.field, machine.input.at, &mut machine.io);
 }
 
-fn meet_marker(machine: &mut Machine, hit: Hit) -> Result<Option<State>, Wait> {
+fn meet_marker(machine: &mut Machine, hit: Hit) -> Result<Option<MachineState>, Wait> {
     if let Some(cue) = cue(machine, hit)
         && (hit.by_id || !loses_role(machine, hit, cue)?)
         && !is_mention_of_head(machine, hit)?
@@ -84,7 +84,7 @@ fn cue(machine: &Machine, hit: Hit) -> Option<Cue> {
     if turn.refuted == Some(machine.input.at) {
         return None;
     }
-    let in_content = turn.field == Field::Content;
+    let in_content = turn.field == TextField::Content;
     let before_answer = stages.is_blank() && !stages.has_content() && !turn.has_calls;
     // A phrase that ends reasoning in prose is only a phrase in reasoning that a tag opened.
     let ends_reasoning = !in_content && (turn.reasons_in_prose || !hit.is_prose);
@@ -101,12 +101,12 @@ fn cue(machine: &Machine, hit: Hit) -> Option<Cue> {
         (
             Roles::REASONING_CLOSE,
             ends_reasoning,
-            Cue::Switch(Field::Content),
+            Cue::Switch(TextField::Content),
         ),
         (
             Roles::REASONING_OPEN,
             before_answer,
-            Cue::Switch(Field::Reasoning),
+            Cue::Switch(TextField::Reasoning),
         ),
         (Roles::OPENER | Roles::HEAD, reads_calls, Cue::OpenCalls),
         (
@@ -126,14 +126,16 @@ fn cue(machine: &Machine, hit: Hit) -> Option<Cue> {
         .map(|(.., cue)| cue)
 }
 
-fn follow(machine: &mut Machine, hit: Hit, cue: Cue) -> Option<State> {
+fn follow(machine: &mut Machine, hit: Hit, cue: Cue) -> Option<MachineState> {
     match cue {
         Cue::Switch(field) => {
             machine.boundary_to(hit.end);
             (machine.turn.field, machine.turn.reasons_in_prose) = (field, hit.is_prose);
             match field {
-                Field::Reasoning => machine.turn.text_opener = hit.marker.map(TextOpener::Marker),
-                Field::Content => machine.turn.has_closed_reasoning = true,
+                TextField::Reasoning => {
+                    machine.turn.text_opener = hit.marker.map(TextOpener::Marker)
+                }
+                TextField::Content => machine.turn.has_closed_reasoning = true,
             }
         }
         Cue::OpenContent => {
@@ -142,17 +144,17 @@ fn follow(machine: &mut Machine, hit: Hit, cue: Cue) -> Option<State> {
             machine.turn.text_opener = hit.marker.map(TextOpener::Marker);
         }
         Cue::Close => machine.take_closer(hit),
-        Cue::OpenCalls => return Some(State::Block(Block::at_opener(machine, hit))),
-        Cue::OpenMessage => return Some(State::Header(Header::at(machine.input.at))),
+        Cue::OpenCalls => return Some(MachineState::Block(CallBlock::at_opener(machine, hit))),
+        Cue::OpenMessage => return Some(MachineState::Header(Header::at(machine.input.at))),
         Cue::EndMessage => {
             // Line breaks before the end of the turn are the model's own.
             if !hit.roles.has(Roles::END_OF_TURN) {
                 machine.stages.boundary(&mut machine.io);
             }
             machine.drop_to(hit.end, DropReason::Marker);
-            (machine.turn.field, machine.turn.markdown) = (Field::Content, Markdown::default());
+            (machine.turn.field, machine.turn.markdown) = (TextField::Content, Markdown::default());
             machine.turn.text_opener = None;
-            return Some(State::Header(Header::at(hit.end)));
+            return Some(MachineState::Header(Header::at(hit.end)));
         }
     }
     None
@@ -160,7 +162,7 @@ fn follow(machine: &mut Machine, hit: Hit, cue: Cue) -> Option<State> {
 
 /// Reasoning may well name a tool in its head alone, so there the head needs its arguments after it.
 fn is_mention_of_head(machine: &Machine, hit: Hit) -> Result<bool, Wait> {
-    if machine.turn.field == Field::Content || !hit.roles.has(Roles::HEAD) {
+    if machine.turn.field == TextField::Content || !hit.roles.has(Roles::HEAD) {
         return Ok(false);
     }
     Ok(!arguments::begin_at(
@@ -170,7 +172,7 @@ fn is_mention_of_head(machine: &Machine, hit: Hit) -> Result<bool, Wait> {
 }
 
 fn is_stray(machine: &Machine, hit: Hit) -> bool {
-    let reads_calls = machine.turn.field == Field::Content && !machine.tools.is_empty();
+    let reads_calls = machine.turn.field == TextField::Content && !machine.tools.is_empty();
     !hit.is_prose
         && (hit.roles.has(Roles::CONTROL) || hit.roles.has(Roles::CALL_MARKER) && reads_calls)
 }
@@ -180,7 +182,7 @@ fn in_json_string(machine: &Machine) -> Option<bool> {
     machine
         .stages
         .in_json_string()
-        .filter(|_| machine.turn.field == Field::Content)
+        .filter(|_| machine.turn.field == TextField::Content)
 }
 
 /// Whether a marker with a role is only being talked about.

@@ -1,26 +1,26 @@
 //! Rule R8: an answer that was asked for as JSON is its first value, with no fence and nothing after it.
 
-use super::hold::{Hold, Run};
-use super::stop::Stop;
-use super::{Field, Io};
+use super::hold::{Hold, Stretch};
+use super::stop::StopSequences;
+use super::{Io, TextField};
 use crate::DropReason;
-use crate::arguments::Draft;
+use crate::arguments::ArgumentDraft;
 use crate::arguments::json::Json;
 use crate::lexicon::inert;
 
 #[derive(Debug)]
-pub(super) struct Answer {
-    pub(super) next: Stop,
-    state: State,
+pub(super) struct JsonAnswer {
+    pub(super) next: StopSequences,
+    state: AnswerState,
     hold: Hold,
 }
 
 #[derive(Debug)]
-enum State {
+enum AnswerState {
     /// No JSON was asked for, or none came.
     LeftAlone,
     Before(Lead),
-    Inside(Box<(Json, Draft)>),
+    Inside(Box<(Json, ArgumentDraft)>),
     After,
 }
 
@@ -47,14 +47,14 @@ impl Lead {
     }
 }
 
-impl Answer {
-    pub(super) fn new(is_json: bool, next: Stop) -> Self {
+impl JsonAnswer {
+    pub(super) fn new(is_json: bool, next: StopSequences) -> Self {
         Self {
             next,
             state: if is_json {
-                State::Before(Lead::Space)
+                AnswerState::Before(Lead::Space)
             } else {
-                State::LeftAlone
+                AnswerState::LeftAlone
             },
             hold: Hold::default(),
         }
@@ -62,29 +62,31 @@ impl Answer {
 
     pub(super) fn in_string(&self) -> Option<bool> {
         match &self.state {
-            State::Inside(value) => Some(value.0.in_string()),
-            State::After => Some(false),
-            State::LeftAlone | State::Before(_) => None,
+            AnswerState::Inside(value) => Some(value.0.in_string()),
+            AnswerState::After => Some(false),
+            AnswerState::LeftAlone | AnswerState::Before(_) => None,
         }
     }
 
     pub(super) fn inert_place(&self) -> Option<u8> {
         match &self.state {
-            State::LeftAlone => Some(0),
-            State::Inside(value) => value.0.in_plain_string().then_some(inert::IN_JSON_STRING),
-            State::Before(_) | State::After => None,
+            AnswerState::LeftAlone => Some(0),
+            AnswerState::Inside(value) => {
+                value.0.in_plain_string().then_some(inert::IN_JSON_STRING)
+            }
+            AnswerState::Before(_) | AnswerState::After => None,
         }
     }
 
     #[inline]
-    pub(super) fn push(&mut self, run: Run, io: &mut Io) {
-        match (&self.state, run.field()) {
-            (State::LeftAlone, _) => self.next.push(run, io),
-            (_, Some(Field::Content)) => self.content(run, io),
-            (_, None) if !self.hold.is_empty() => self.hold.push(run),
+    pub(super) fn push(&mut self, stretch: Stretch, io: &mut Io) {
+        match (&self.state, stretch.field()) {
+            (AnswerState::LeftAlone, _) => self.next.push(stretch, io),
+            (_, Some(TextField::Content)) => self.content(stretch, io),
+            (_, None) if !self.hold.is_empty() => self.hold.push(stretch),
             _ => {
                 self.give_up_lead(io);
-                self.next.push(run, io);
+                self.next.push(stretch, io);
             }
         }
     }
@@ -94,48 +96,51 @@ impl Answer {
         self.next.flush(io);
     }
 
-    fn content(&mut self, mut run: Run, io: &mut Io) {
-        while !run.span.is_empty() {
-            let text = run.text(io.tape);
+    fn content(&mut self, mut stretch: Stretch, io: &mut Io) {
+        while !stretch.span.is_empty() {
+            let text = stretch.text(io.tape);
             match &mut self.state {
-                State::Before(lead) => match lead.then(text.as_bytes()[0]) {
+                AnswerState::Before(lead) => match lead.then(text.as_bytes()[0]) {
                     Some(next) => {
                         *lead = next;
-                        self.hold.push(run.split_front(text.ceil_char_boundary(1)));
+                        self.hold
+                            .push(stretch.split_front(text.ceil_char_boundary(1)));
                     }
                     None if text.starts_with(['{', '[']) && !matches!(lead, Lead::Fence(..3)) => {
-                        self.hold.release_all(|run| {
-                            self.next.push(run.dropped(DropReason::JsonWrapper), io)
+                        self.hold.release_all(|stretch| {
+                            self.next.push(stretch.dropped(DropReason::JsonWrapper), io)
                         });
-                        self.state = State::Inside(Box::default());
+                        self.state = AnswerState::Inside(Box::default());
                     }
                     None => {
                         self.give_up_lead(io);
-                        self.state = State::LeftAlone;
+                        self.state = AnswerState::LeftAlone;
                     }
                 },
-                State::Inside(value) => {
+                AnswerState::Inside(value) => {
                     let (json, unused) = &mut **value;
                     unused.text.clear();
                     let Ok(len) = json.feed(text, unused) else {
-                        self.state = State::LeftAlone;
+                        self.state = AnswerState::LeftAlone;
                         continue;
                     };
                     if json.is_whole() {
-                        self.state = State::After;
+                        self.state = AnswerState::After;
                     }
-                    self.next.push(run.split_front(len), io);
+                    self.next.push(stretch.split_front(len), io);
                 }
-                State::After => return self.next.push(run.dropped(DropReason::JsonWrapper), io),
-                State::LeftAlone => return self.next.push(run, io),
+                AnswerState::After => {
+                    return self.next.push(stretch.dropped(DropReason::JsonWrapper), io);
+                }
+                AnswerState::LeftAlone => return self.next.push(stretch, io),
             }
         }
     }
 
     fn give_up_lead(&mut self, io: &mut Io) {
         if !self.hold.is_empty() {
-            self.hold.release_all(|run| self.next.push(run, io));
-            self.state = State::LeftAlone;
+            self.hold.release_all(|stretch| self.next.push(stretch, io));
+            self.state = AnswerState::LeftAlone;
         }
     }
 }

@@ -2,8 +2,8 @@
 
 use std::ops::Range;
 
-use super::hold::{Label, Run};
-use super::{Field, Io};
+use super::hold::{Label, Stretch};
+use super::{Io, TextField};
 use crate::{
     Block, DropReason, Event, EventKind, Finish, FinishReason, Mend, Outcome, Sink, Status,
 };
@@ -14,7 +14,7 @@ pub(crate) struct Blocks {
     pub(crate) reported: usize,
     /// The bytes of output that have been reported.
     offset: usize,
-    open_text: Option<Field>,
+    open_text: Option<TextField>,
     /// The open call is being delivered, and not dropped.
     delivers_call: bool,
     calls: usize,
@@ -37,7 +37,7 @@ impl Blocks {
         }
     }
 
-    pub(super) fn is_open(&self, field: Field) -> bool {
+    pub(super) fn is_open(&self, field: TextField) -> bool {
         self.open_text == Some(field)
     }
 
@@ -65,29 +65,31 @@ impl Blocks {
     }
 
     #[inline]
-    pub(super) fn push(&mut self, mut run: Run, io: &mut Io) {
-        let field = match run.label {
-            Label::Dropped(reason) => return self.drop_span(reason, run.span, io),
-            _ if self.has_stopped() => return self.drop_span(DropReason::AfterStop, run.span, io),
+    pub(super) fn push(&mut self, mut stretch: Stretch, io: &mut Io) {
+        let field = match stretch.label {
+            Label::Dropped(reason) => return self.drop_span(reason, stretch.span, io),
+            _ if self.has_stopped() => {
+                return self.drop_span(DropReason::AfterStop, stretch.span, io);
+            }
             Label::Text(field) | Label::Joint(field) => field,
         };
         if !self.is_open(field) {
             self.end_text(Status::Complete, io);
             self.open_text = Some(field);
-            let block = if field == Field::Content {
+            let block = if field == TextField::Content {
                 Block::Content
             } else {
                 Block::Reasoning
             };
             self.send(EventKind::Start(block), 0, io.sink);
         }
-        self.reported = run.span.end;
+        self.reported = stretch.span.end;
         // A replacement character goes out alone, so that the text of any other delta is as long as its span.
-        while !run.span.is_empty() {
-            let (end, len) = io.tape.first_piece(run.span.clone());
-            let text = run.split_front(end - run.span.start).text(io.tape);
+        while !stretch.span.is_empty() {
+            let (end, len) = io.tape.first_piece(stretch.span.clone());
+            let text = stretch.split_front(end - stretch.span.start).text(io.tape);
             self.send(
-                if field == Field::Content {
+                if field == TextField::Content {
                     EventKind::Content(text)
                 } else {
                     EventKind::Reasoning(text)

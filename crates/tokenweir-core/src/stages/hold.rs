@@ -1,29 +1,29 @@
-//! Runs of the tape on their way through the stages, and the queue in which a stage holds them back.
+//! Stretches of the tape on their way through the stages, and the queue in which a stage holds them back.
 
 use std::collections::VecDeque;
 use std::ops::Range;
 
-use super::Field;
+use super::TextField;
 use crate::DropReason;
 use crate::tape::Tape;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Label {
-    Text(Field),
+    Text(TextField),
     /// One byte of a header, which reads as a line break.
-    Joint(Field),
+    Joint(TextField),
     Dropped(DropReason),
 }
 
 #[derive(Clone, Debug)]
-pub(super) struct Run {
+pub(super) struct Stretch {
     pub(super) label: Label,
     pub(super) span: Range<usize>,
 }
 
-impl Run {
+impl Stretch {
     #[inline]
-    pub(super) fn field(&self) -> Option<Field> {
+    pub(super) fn field(&self) -> Option<TextField> {
         match self.label {
             Label::Text(field) | Label::Joint(field) => Some(field),
             Label::Dropped(_) => None,
@@ -66,14 +66,14 @@ impl Run {
 /// Undecided text, with whatever was dropped in between, so that spans still go out in order.
 #[derive(Debug, Default)]
 pub(super) struct Hold {
-    runs: VecDeque<Run>,
+    stretches: VecDeque<Stretch>,
     text_len: usize,
 }
 
 impl Hold {
     #[inline]
     pub(super) fn is_empty(&self) -> bool {
-        self.runs.is_empty()
+        self.stretches.is_empty()
     }
 
     #[inline]
@@ -81,25 +81,25 @@ impl Hold {
         self.text_len
     }
 
-    pub(super) fn front(&self) -> Option<&Run> {
-        self.runs.front()
+    pub(super) fn front(&self) -> Option<&Stretch> {
+        self.stretches.front()
     }
 
     #[inline]
-    pub(super) fn push(&mut self, run: Run) {
-        self.text_len += run.field().map_or(0, |_| run.span.len());
-        match self.runs.back_mut() {
-            _ if run.span.is_empty() => {}
-            Some(last) if last.label == run.label => last.span.end = run.span.end,
-            _ => self.runs.push_back(run),
+    pub(super) fn push(&mut self, stretch: Stretch) {
+        self.text_len += stretch.field().map_or(0, |_| stretch.span.len());
+        match self.stretches.back_mut() {
+            _ if stretch.span.is_empty() => {}
+            Some(last) if last.label == stretch.label => last.span.end = stretch.span.end,
+            _ => self.stretches.push_back(stretch),
         }
     }
 
-    /// Lets go of the first `len` bytes of text, and of the dropped runs that no held text comes before.
+    /// Lets go of the first `len` bytes of text, and of the dropped stretches that no held text comes before.
     #[inline]
-    pub(super) fn release(&mut self, mut len: usize, mut next: impl FnMut(Run)) {
+    pub(super) fn release(&mut self, mut len: usize, mut next: impl FnMut(Stretch)) {
         self.text_len -= len;
-        while let Some(first) = self.runs.front_mut() {
+        while let Some(first) = self.stretches.front_mut() {
             let text_len = first.field().map_or(0, |_| first.span.len());
             if text_len > len {
                 return if len > 0 {
@@ -107,12 +107,12 @@ impl Hold {
                 };
             }
             len -= text_len;
-            self.runs.pop_front().into_iter().for_each(&mut next);
+            self.stretches.pop_front().into_iter().for_each(&mut next);
         }
     }
 
     #[inline]
-    pub(super) fn release_all(&mut self, next: impl FnMut(Run)) {
+    pub(super) fn release_all(&mut self, next: impl FnMut(Stretch)) {
         self.release(self.text_len, next);
     }
 }

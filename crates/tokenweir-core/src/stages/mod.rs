@@ -16,16 +16,16 @@ use crate::lexicon::inert;
 use crate::tape::Tape;
 use crate::{DropReason, Options, Sink};
 
-use answer::Answer;
+use answer::JsonAnswer;
 use blocks::Blocks;
-use hold::{Label, Run};
-use stop::Stop;
+use hold::{Label, Stretch};
+use stop::StopSequences;
 use whitespace::Whitespace;
 
 pub(crate) const LINE_BREAKS: [char; 2] = ['\n', '\r'];
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub(crate) enum Field {
+pub(crate) enum TextField {
     Reasoning,
     #[default]
     Content,
@@ -46,8 +46,8 @@ pub(crate) struct Stages {
 
 impl Stages {
     pub(crate) fn new(options: &Options, padding: &str) -> Self {
-        let stop = Stop::new(options, Blocks::new(options.max_calls));
-        let answer = Answer::new(options.json_answer && !options.continues_answer, stop);
+        let stop = StopSequences::new(options, Blocks::new(options.max_calls));
+        let answer = JsonAnswer::new(options.json_answer && !options.continues_answer, stop);
         Self {
             decided: 0,
             first: Whitespace::new(padding, answer),
@@ -56,7 +56,7 @@ impl Stages {
 
     /// The text up to `end` belongs to `field`.
     #[inline]
-    pub(crate) fn text(&mut self, field: Field, end: usize, io: &mut Io) {
+    pub(crate) fn text(&mut self, field: TextField, end: usize, io: &mut Io) {
         let span = self.decide(end);
         self.first.text(field, span, io);
     }
@@ -66,7 +66,7 @@ impl Stages {
         let span = self.decide(end);
         if !span.is_empty() {
             self.first.dropped(
-                Run {
+                Stretch {
                     label: Label::Dropped(reason),
                     span,
                 },
@@ -81,7 +81,7 @@ impl Stages {
     }
 
     /// The text up to `end` ends a header, and stands for the line break that joins its message to an earlier one.
-    pub(crate) fn joint(&mut self, field: Field, end: usize) {
+    pub(crate) fn joint(&mut self, field: TextField, end: usize) {
         let span = self.decide(end);
         self.first.joint(field, span);
     }
@@ -113,7 +113,7 @@ impl Stages {
     }
 
     pub(crate) fn has_content(&self) -> bool {
-        self.first.has_written(Field::Content)
+        self.first.has_written(TextField::Content)
     }
 
     /// Whether the content so far ends inside a string, if it is a JSON answer.
@@ -122,8 +122,8 @@ impl Stages {
     }
 
     /// The [`inert`] places that text of `field` must fit to pass every stage unchanged, given that none holds any.
-    pub(crate) fn inert_places(&mut self, field: Field) -> Option<u8> {
-        let json = if field == Field::Content {
+    pub(crate) fn inert_places(&mut self, field: TextField) -> Option<u8> {
+        let json = if field == TextField::Content {
             self.first.next.inert_place()?
         } else {
             0

@@ -9,17 +9,17 @@ use crate::format::syntax::ByteSet;
 
 /// A place in the search. The default has matched nothing.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub(super) struct Progress(usize);
+pub(super) struct SequenceProgress(usize);
 
 #[derive(Debug)]
 pub(super) struct Sequences {
     /// One for each prefix of a sequence. The first is the empty one, whose index also stands for none.
-    nodes: Vec<Node>,
+    nodes: Vec<TrieNode>,
     first_bytes: ByteSet,
 }
 
 #[derive(Clone, Copy, Debug, Default)]
-struct Node {
+struct TrieNode {
     last_byte: u8,
     len: usize,
     first_child: usize,
@@ -33,7 +33,7 @@ struct Node {
 impl Sequences {
     pub(super) fn new(sequences: &[String]) -> Self {
         let mut trie = Self {
-            nodes: vec![Node::default()],
+            nodes: vec![TrieNode::default()],
             first_bytes: ByteSet::of_first(sequences),
         };
         for (index, sequence) in sequences
@@ -54,7 +54,7 @@ impl Sequences {
             while child != 0 {
                 let node = trie.nodes[child];
                 let fallback = trie.next(trie.nodes[parent].fallback, node.last_byte);
-                trie.nodes[child] = Node {
+                trie.nodes[child] = TrieNode {
                     fallback,
                     found: node.found.or(trie.nodes[fallback].found),
                     ..node
@@ -68,7 +68,7 @@ impl Sequences {
 
     /// Reads `text`, or as much of it as completes a sequence, and says how many bytes that was.
     #[inline]
-    pub(super) fn advance(&self, progress: &mut Progress, text: &str) -> usize {
+    pub(super) fn advance(&self, progress: &mut SequenceProgress, text: &str) -> usize {
         for (len, byte) in (1..).zip(text.bytes()) {
             if progress.0 != 0 || self.first_bytes.has(byte) {
                 progress.0 = self.next(progress.0, byte);
@@ -82,12 +82,12 @@ impl Sequences {
 
     /// The index of the longest sequence that has just been completed.
     #[inline]
-    pub(super) fn found(&self, progress: Progress) -> Option<usize> {
+    pub(super) fn found(&self, progress: SequenceProgress) -> Option<usize> {
         self.nodes[progress.0].found
     }
 
     /// How many of the last bytes could be the start of a sequence.
-    pub(super) fn under_way(&self, progress: Progress) -> usize {
+    pub(super) fn under_way(&self, progress: SequenceProgress) -> usize {
         self.nodes[progress.0].len
     }
 
@@ -115,11 +115,11 @@ impl Sequences {
     fn grow(&mut self, parent: usize, last_byte: u8) -> usize {
         let child = self.nodes.len();
         let next_sibling = std::mem::replace(&mut self.nodes[parent].first_child, child);
-        self.nodes.push(Node {
+        self.nodes.push(TrieNode {
             last_byte,
             len: self.nodes[parent].len + 1,
             next_sibling,
-            ..Node::default()
+            ..TrieNode::default()
         });
         child
     }

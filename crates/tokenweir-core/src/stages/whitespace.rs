@@ -2,15 +2,15 @@
 
 use std::ops::Range;
 
-use super::answer::Answer;
-use super::hold::{Hold, Label, Run};
-use super::{Field, Io, LINE_BREAKS};
+use super::answer::JsonAnswer;
+use super::hold::{Hold, Label, Stretch};
+use super::{Io, LINE_BREAKS, TextField};
 use crate::DropReason;
 
 /// Holds the whitespace that opens a stretch between two boundaries, and the line breaks that end the text so far.
 #[derive(Debug)]
 pub(super) struct Whitespace {
-    pub(super) next: Answer,
+    pub(super) next: JsonAnswer,
     hold: Hold,
     padding: String,
     is_blank: bool,
@@ -20,7 +20,7 @@ pub(super) struct Whitespace {
 }
 
 impl Whitespace {
-    pub(super) fn new(padding: &str, next: Answer) -> Self {
+    pub(super) fn new(padding: &str, next: JsonAnswer) -> Self {
         Self {
             next,
             hold: Hold::default(),
@@ -35,44 +35,44 @@ impl Whitespace {
         self.is_blank
     }
 
-    pub(super) fn has_written(&self, field: Field) -> bool {
+    pub(super) fn has_written(&self, field: TextField) -> bool {
         self.written[field as usize]
     }
 
     pub(super) fn continue_answer(&mut self) {
         self.is_blank = false;
-        self.written[Field::Content as usize] = true;
+        self.written[TextField::Content as usize] = true;
     }
 
     #[inline]
-    pub(super) fn text(&mut self, field: Field, span: Range<usize>, io: &mut Io) {
+    pub(super) fn text(&mut self, field: TextField, span: Range<usize>, io: &mut Io) {
         let text = io.tape.slice(span.clone());
-        let mut run = Run {
+        let mut stretch = Stretch {
             label: Label::Text(field),
             span,
         };
         if self.is_blank {
             self.hold
-                .push(run.split_front(text.len() - text.trim_ascii_start().len()));
-            if run.span.is_empty() {
+                .push(stretch.split_front(text.len() - text.trim_ascii_start().len()));
+            if stretch.span.is_empty() {
                 return;
             }
             self.begin_text(field, io);
         }
-        let body_len = run.text(io.tape).trim_end_matches(LINE_BREAKS).len();
+        let body_len = stretch.text(io.tape).trim_end_matches(LINE_BREAKS).len();
         if body_len > 0 {
             self.release(io);
-            self.next.push(run.split_front(body_len), io);
+            self.next.push(stretch.split_front(body_len), io);
         }
-        self.hold.push(run);
+        self.hold.push(stretch);
     }
 
-    pub(super) fn dropped(&mut self, run: Run, io: &mut Io) {
+    pub(super) fn dropped(&mut self, stretch: Stretch, io: &mut Io) {
         if self.is_blank && !self.hold.is_empty() {
-            return self.hold.push(run);
+            return self.hold.push(stretch);
         }
         self.release(io);
-        self.next.push(run, io);
+        self.next.push(stretch, io);
     }
 
     pub(super) fn boundary(&mut self, io: &mut Io) {
@@ -80,8 +80,8 @@ impl Whitespace {
         (self.is_blank, self.after_boundary) = (true, true);
     }
 
-    pub(super) fn joint(&mut self, field: Field, span: Range<usize>) {
-        self.hold.push(Run {
+    pub(super) fn joint(&mut self, field: TextField, span: Range<usize>) {
+        self.hold.push(Stretch {
             label: Label::Joint(field),
             span,
         });
@@ -98,23 +98,24 @@ impl Whitespace {
     }
 
     /// Settles the whitespace before the first word of a stretch.
-    fn begin_text(&mut self, field: Field, io: &mut Io) {
+    fn begin_text(&mut self, field: TextField, io: &mut Io) {
         let resumes = std::mem::replace(&mut self.written[field as usize], true);
         let has_joint = self
             .hold
             .front()
-            .is_some_and(|run| run.label == Label::Joint(field));
+            .is_some_and(|stretch| stretch.label == Label::Joint(field));
         if has_joint && resumes {
-            self.hold.release(1, |run| self.next.push(run, io));
+            self.hold.release(1, |stretch| self.next.push(stretch, io));
         } else if has_joint {
-            self.hold
-                .release(1, |run| self.next.push(run.dropped(DropReason::Marker), io));
+            self.hold.release(1, |stretch| {
+                self.next.push(stretch.dropped(DropReason::Marker), io)
+            });
         }
         if self.after_boundary && (has_joint || !resumes) {
             let lead = self.lead(io);
             self.drop_front(lead.len() - lead.trim_start_matches(LINE_BREAKS).len(), io);
         }
-        if field == Field::Content && !resumes {
+        if field == TextField::Content && !resumes {
             self.drop_padding(io);
         }
         self.is_blank = false;
@@ -122,7 +123,9 @@ impl Whitespace {
 
     /// The held whitespace that no stray marker comes before.
     fn lead<'a>(&self, io: &Io<'a>) -> &'a str {
-        self.hold.front().map_or("", |run| run.text(io.tape))
+        self.hold
+            .front()
+            .map_or("", |stretch| stretch.text(io.tape))
     }
 
     fn drop_padding(&mut self, io: &mut Io) {
@@ -132,13 +135,13 @@ impl Whitespace {
     }
 
     fn drop_front(&mut self, len: usize, io: &mut Io) {
-        self.hold.release(len, |run| {
-            self.next.push(run.dropped(DropReason::Scaffold), io)
+        self.hold.release(len, |stretch| {
+            self.next.push(stretch.dropped(DropReason::Scaffold), io)
         });
     }
 
     #[inline]
     fn release(&mut self, io: &mut Io) {
-        self.hold.release_all(|run| self.next.push(run, io));
+        self.hold.release_all(|stretch| self.next.push(stretch, io));
     }
 }

@@ -1,14 +1,18 @@
-//! Outputs made to cause rescanning. They are long enough that quadratic work would never end.
+//! Outputs made to cause rescanning. The decoder counts its steps, so no clock is needed to bound them.
 
 use tokenweir_core::{Finish, FinishReason, Options, Status};
 
 use crate::trace::{Chunks, decode, format, run, with_tools};
 
 #[test]
+#[cfg(debug_assertions)]
 fn endless_repeats_are_read_in_linear_time() {
+    /// Longer than the decoder ever looks ahead.
+    const STRETCH: usize = 3_000;
+    const MOST_STEPS_FOR_A_BYTE: usize = 600;
     let long_number = format!(
         "<function=trip.book-2><parameter=seats>{}",
-        "1".repeat(100_000)
+        "1".repeat(2_000)
     );
     let outputs = [
         ("qwen3", "", "<tool_cal"),
@@ -67,16 +71,25 @@ fn endless_repeats_are_read_in_linear_time() {
         ("gemma4", "<|tool_call>call:save{a:", "b"),
     ];
     for (name, start, repeated) in outputs {
-        let mut chunks = vec![repeated; 100_000 / repeated.len()];
-        chunks.insert(0, start);
-        let (trace, _) = run(
-            &format(name),
-            &with_tools(),
-            "",
-            Chunks::Text(&chunks),
-            Finish::Length,
-        );
-        assert_eq!(trace.outcome.reason, FinishReason::Length);
+        let steps = |bytes: usize| {
+            let mut chunks = vec![repeated; bytes / repeated.len()];
+            chunks.insert(0, start);
+            tokenweir_core::work::take();
+            run(
+                &format(name),
+                &with_tools(),
+                "",
+                Chunks::Text(&chunks),
+                Finish::Length,
+            );
+            tokenweir_core::work::take()
+        };
+        // With linear work, each further stretch costs what the one before it did.
+        let [one, two, three] = [1, 2, 3].map(|stretches| steps(stretches * STRETCH));
+        let (second, third) = (two - one, three - two);
+        let what = format!("{name}: {start:.80} and {repeated:?} took {one}, {two}, {three} steps");
+        assert!(third <= second + second / 10, "{what}");
+        assert!(third <= STRETCH * MOST_STEPS_FOR_A_BYTE, "{what}");
     }
 }
 

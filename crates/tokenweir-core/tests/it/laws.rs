@@ -4,7 +4,7 @@ use proptest::prelude::*;
 use proptest::sample::{Index, select};
 use proptest::test_runner::{Config, RngSeed, TestRunner};
 use serde_json::{Value, json};
-use tokenweir_core::{Call, Finish, FinishReason, Format, Options, Output, TokenKind};
+use tokenweir_core::{Call, Finish, FinishReason, Format, Options, Output, Status, TokenKind};
 
 use crate::pieces::{cut, fragments, specials, tokenize};
 use crate::trace::{Chunks, assert_nothing_leaks, decode, run, with_tools};
@@ -90,15 +90,12 @@ fn call() -> impl Strategy<Value = Call> {
         .prop_map(|(name, arguments)| Call::new(name, arguments.to_string()))
 }
 
+/// The formats that write their calls with no marker, so that no content can come before them.
+const WRITE_BARE_CALLS: [&str; 3] = ["llama3_json", "pythonic", "xlam"];
+
 /// What a model of this format can say in one turn.
 fn output(format: &Format) -> impl Strategy<Value = Output> + use<> {
-    let mut calls_alone = Output::default();
-    calls_alone.calls.push(Call::new("ping", "{}"));
-    let after_text = format!("So. {}", format.write(&calls_alone));
-    let is_bare = decode(format, &with_tools(), "", &after_text, Finish::Stop)
-        .output
-        .calls
-        .is_empty();
+    let is_bare = WRITE_BARE_CALLS.contains(&format.name());
     let has_reasoning = format.has_reasoning();
     (
         prop::option::of(prose()),
@@ -239,24 +236,35 @@ fn it_reads_the_same_whichever_of_its_tags_are_special_tokens() {
 }
 
 #[test]
-fn a_cut_off_output_gives_no_call_that_was_not_written() {
+fn a_cut_off_output_gives_the_calls_that_were_written_as_far_as_they_got() {
     for_every_format(
         |format| (output(format), any::<Index>()),
         |format, (output, at)| {
             let text = format.write(&output);
-            let whole = decode(format, &with_tools(), "", &text, Finish::Stop).output;
             let part = &text[..text.floor_char_boundary(at.index(text.len() + 1))];
-            let calls = decode(format, &with_tools(), "", part, Finish::Length)
-                .output
-                .calls;
-            assert!(calls.len() <= whole.calls.len());
-            for (call, whole) in calls.iter().zip(&whole.calls) {
-                assert_eq!(call.name, whole.name);
-                assert!(
-                    call == whole || call.status == tokenweir_core::Status::Truncated,
-                    "{call:?} from {part:?}"
-                );
+            let read = decode(format, &with_tools(), "", part, Finish::Length).output;
+            let (calls, written) = (meaning(&read).2, meaning(&output).2);
+            assert!(calls.len() <= written.len());
+            for (index, call) in read.calls.iter().enumerate() {
+                let is_last = index + 1 == calls.len();
+                if is_last && call.status == Status::Truncated {
+                    assert_eq!(call.name, written[index].0, "{part:?}");
+                } else {
+                    assert_eq!(
+                        (&calls[index], call.status),
+                        (&written[index], Status::Complete),
+                        "{part:?}"
+                    );
+                }
             }
+            // A marked call is read by the time that the output is as long as one which ends with it.
+            let mut shorter = output.clone();
+            while format.write(&shorter).len() > part.len() && shorter.calls.pop().is_some() {}
+            let is_bare = WRITE_BARE_CALLS.contains(&format.name());
+            assert!(
+                calls.len() >= shorter.calls.len() || is_bare && part != text,
+                "{part:?}"
+            );
         },
     );
 }
@@ -404,20 +412,25 @@ fn the_stop_sequence_that_is_completed_first_ends_the_content() {
 #[test]
 fn long_text_and_arguments_stream_as_they_come() {
     let long = "Line one has \"quotes\", a <tag> and 日本.\n".repeat(100) + "End";
-    for format in Format::all() {
+    // A bare call is held until it is whole.
+    let is_marked = |format: &&Format| !WRITE_BARE_CALLS.contains(&format.name());
+    for format in Format::all().iter().filter(is_marked) {
         let mut output = Output::default();
-        (output.reasoning, output.content) = (long.clone(), long.clone());
+        output.reasoning.clone_from(&long);
+        output.content.clone_from(&long);
         output
             .calls
             .push(Call::new("save", json!({"text": long}).to_string()));
         let text = format.write(&output);
-        let (_, accounts) = run(
+        let (trace, accounts) = run(
             format,
             &with_tools(),
             "",
             Chunks::Tokens(&cut(text.as_bytes(), &[3])),
             Finish::Stop,
         );
+        let read: Value = serde_json::from_str(&trace.output.calls[0].arguments).unwrap();
+        assert_eq!(read, json!({"text": long}), "{format:?}");
         assert!(
             accounts.most_held < 256,
             "L6: {format:?} held {} bytes",
