@@ -85,8 +85,8 @@ impl Decoder {
             TextOpener::Marker(index) => &format.syntax().markers[index],
         };
         let patterns = match self.turn.field {
-            TextField::Reasoning => &format.file().reasoning,
-            TextField::Content => &format.file().content,
+            TextField::Reasoning => &format.spec().reasoning,
+            TextField::Content => &format.spec().content,
         };
         patterns.iter().position(|pattern| {
             Matcher::new(Hole::Text.split(pattern).0).is_some_and(|open| open == marker.matcher)
