@@ -9,10 +9,11 @@ use tokenweir_core::{Format, Lexicon};
 use crate::cache::{IdCache, Section};
 use crate::control::{BREAK, Guard, Spellings};
 use crate::detect::{Files, ReasoningParser, ToolCallParser};
+use crate::template::Rendering;
 use crate::tokenizer::Encoder;
 use crate::{
-    ChatTemplate, Checkpoint, Conversation, Detection, LoadError, PromptError, Sampling, Tokenizer,
-    defaults,
+    ChatTemplate, Checkpoint, Conversation, Detection, HistoryMend, LoadError, PromptError,
+    Sampling, Tokenizer, defaults, truncate,
 };
 
 /// Clients replay these to any model, and many templates look for them whether or not their model reasons.
@@ -45,6 +46,8 @@ pub struct Prompt {
     pub text: String,
     /// Its ids, in which only the template's own control tokens are control ids.
     pub ids: Vec<u32>,
+    /// How the conversation was changed for the template's sake, each kind once.
+    pub mends: Vec<HistoryMend>,
 }
 
 /// A model's tokenizer, chat template, output format and settings.
@@ -156,11 +159,11 @@ impl Model {
         // Breaks also go where a token only might have formed, and can sway a template's comparisons. So unless
         // they did keep a control token out, the prompt is the one rendered without them.
         let added = self.tokenizer.added_tokens();
-        match self.template.render(conversation) {
+        match self.template.render_guarded(conversation, &Guard::off()) {
             Ok(plain)
                 if added
-                    .control_ids_in(&plain)
-                    .eq(added.control_ids_in(&guarded)) =>
+                    .control_ids_in(&plain.text)
+                    .eq(added.control_ids_in(&guarded.text)) =>
             {
                 self.encode(owner, plain, false)
             }
@@ -168,7 +171,29 @@ impl Model {
         }
     }
 
-    fn encode(&self, owner: &str, text: String, is_guarded: bool) -> Result<Prompt, PromptError> {
+    /// As [`prompt_for`](Self::prompt_for), but a conversation that [may be truncated](Conversation::may_truncate) loses
+    /// its oldest turns until the prompt has at most `max_tokens`. If even its last turn is too long, so is the prompt.
+    pub fn prompt_within(
+        &self,
+        owner: &str,
+        conversation: &Conversation,
+        max_tokens: usize,
+    ) -> Result<Prompt, PromptError> {
+        let whole = self.prompt_for(owner, conversation)?;
+        if !conversation.may_truncate || whole.ids.len() <= max_tokens {
+            return Ok(whole);
+        }
+        truncate::fit(conversation, whole, max_tokens, |shorter| {
+            self.prompt_for(owner, shorter)
+        })
+    }
+
+    fn encode(
+        &self,
+        owner: &str,
+        Rendering { text, mends }: Rendering,
+        is_guarded: bool,
+    ) -> Result<Prompt, PromptError> {
         let (mut plain, mut with_breaks) = (
             Encoder::new(&self.tokenizer),
             Encoder::with_breaks(&self.tokenizer),
@@ -198,6 +223,7 @@ impl Model {
                 text
             },
             ids,
+            mends,
         })
     }
 }

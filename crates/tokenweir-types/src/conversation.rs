@@ -19,7 +19,11 @@ pub struct Conversation {
     /// The server's variables for the template, which all that a request sets outranks.
     pub template_defaults: Map<String, Value>,
     /// The last message is the assistant's, and the model continues it in place of starting a turn.
+    ///
+    /// If it has reasoning and no text, the reasoning is continued.
     pub continue_last: bool,
+    /// The oldest turns may be left out if the prompt is too long.
+    pub may_truncate: bool,
 }
 
 impl Conversation {
@@ -48,6 +52,9 @@ pub struct Message {
     pub calls: Vec<PastCall>,
     /// The id of the call that a tool's result answers.
     pub call_id: Option<String>,
+    /// Tools that are on offer from this message on, in the shape of [`Conversation::tools`]. The model sees them here,
+    /// so the prompt before this message is as it was without them.
+    pub tools: Vec<Value>,
 }
 
 impl Message {
@@ -60,6 +67,7 @@ impl Message {
             reasoning: None,
             calls: Vec::new(),
             call_id: None,
+            tools: Vec::new(),
         }
     }
 }

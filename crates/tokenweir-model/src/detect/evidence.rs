@@ -107,10 +107,6 @@ impl<'a> Evidence<'a> {
         self.sample(probe).map(|sample| sample.text.as_str())
     }
 
-    pub(super) fn shows_tools(&self) -> bool {
-        self.instructions.contains(TOOLS[1])
-    }
-
     /// Whether the template or the vocabulary has this text anywhere.
     pub(super) fn mentions(&self, marker: &str) -> bool {
         self.everything.contains(marker)

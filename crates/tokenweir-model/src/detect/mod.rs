@@ -28,7 +28,6 @@ pub struct Detection {
     format: Format,
     found_by: FoundBy,
     notes: Vec<String>,
-    shows_tools: bool,
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -96,7 +95,6 @@ impl Detection {
             format,
             found_by,
             notes,
-            shows_tools: evidence.shows_tools(),
         }
     }
 
@@ -131,12 +129,7 @@ impl Detection {
 
     /// If requests with tools cannot be served: why, and the remedy.
     pub fn tools_problem(&self) -> Option<&'static str> {
-        if !self.shows_tools {
-            Some(
-                "this model's chat template never shows the model its tools; \
-                 start the server with --chat-template FILE, giving a template that does",
-            )
-        } else if !self.format.has_calls() {
+        if !self.format.has_calls() {
             Some(
                 "no format for this model's tool calls is known; start the server with --format NAME or --format FILE \
                  (`tokenweir formats` lists the names, and `tokenweir inspect` prints a file to start from)",

@@ -185,14 +185,14 @@ impl<'a> ProbeRenderer<'a> {
         conversation
             .messages
             .splice(..0, system.map(|text| say(Role::System, text)));
-        self.template.render(&conversation).ok()
+        self.template.render_sample(&conversation).ok()
     }
 
     /// What follows the question in the prompt after these messages.
     pub(super) fn prompt(&self, messages: &[Message], thinking: Option<bool>) -> Option<String> {
         after_question(
             self.template
-                .render(&self.conversation(messages, thinking))
+                .render_sample(&self.conversation(messages, thinking))
                 .ok()?,
         )
     }

@@ -29,7 +29,7 @@ pub(super) fn tojson(value: &Value, args: Rest<ValueOrKwargs>) -> Result<String,
     };
     let is_set = |flag: Option<Value>| flag.is_some_and(|flag| flag.is_true());
     let (ensure_ascii, sort_keys) = (is_set(ensure_ascii), is_set(sort_keys));
-    let mut writer = Writer {
+    let mut dumper = JsonDumper {
         out: String::new(),
         ensure_ascii,
         sort_keys,
@@ -37,11 +37,16 @@ pub(super) fn tojson(value: &Value, args: Rest<ValueOrKwargs>) -> Result<String,
         comma,
         colon,
     };
-    writer.value(value, 0)?;
-    Ok(writer.out)
+    dumper.value(value, 0)?;
+    Ok(dumper.out)
 }
 
-struct Writer {
+/// Parsed JSON as `tojson` writes it by default.
+pub(crate) fn dumps(json: &Value) -> String {
+    tojson(json, Rest(Vec::new())).expect("JSON that was parsed can be written")
+}
+
+struct JsonDumper {
     out: String,
     ensure_ascii: bool,
     sort_keys: bool,
@@ -50,7 +55,7 @@ struct Writer {
     colon: String,
 }
 
-impl Writer {
+impl JsonDumper {
     fn value(&mut self, value: &Value, depth: usize) -> Result<(), Error> {
         match value.kind() {
             _ if depth > MAX_DEPTH => {

@@ -12,6 +12,7 @@ use jiff::civil::DateTime;
 use minijinja::syntax::SyntaxConfig;
 use minijinja::{Environment, Error, ErrorKind, Value};
 
+pub(crate) use self::json::dumps;
 use crate::control::Guard;
 use crate::{LoadError, PromptError};
 
@@ -30,7 +31,7 @@ pub(crate) struct Jinja(Environment<'static>);
 
 /// What a rendering depends on, besides its variables.
 #[derive(Clone, Copy)]
-pub(crate) struct Setting<'a> {
+pub(crate) struct RenderSetting<'a> {
     /// `None` for the present.
     pub(crate) now: Option<DateTime>,
     pub(crate) guard: &'a Guard,
@@ -62,11 +63,11 @@ impl Jinja {
     pub(crate) fn render<'a>(
         &self,
         variables: impl IntoIterator<Item = (&'a str, Value)>,
-        Setting {
+        RenderSetting {
             now,
             guard,
             input_bytes,
-        }: Setting,
+        }: RenderSetting,
     ) -> Result<String, PromptError> {
         let strftime_now = Value::from_function(move |format: &str| {
             let now = now.unwrap_or_else(|| jiff::ZonedDateTime::now().datetime());

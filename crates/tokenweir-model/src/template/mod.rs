@@ -1,31 +1,32 @@
 //! From a conversation to the text of its prompt, by the model's own chat template.
 
+mod continuation;
 mod files;
 mod habits;
+mod mend;
 mod probe;
 mod size;
 mod thinking;
-mod tools;
-mod turns;
 mod values;
+mod variant;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::path::Path;
 
 use jiff::civil::DateTime;
-use minijinja::Value;
-use minijinja::value::Serde;
 use tokenweir_core::Format;
 
-use self::habits::Habits;
-use self::thinking::Thinking;
-use self::values::Values;
+use self::mend::PromptEnd;
+pub(crate) use self::size::message_size;
+use self::variant::Variant;
 use crate::control::Guard;
-use crate::jinja::{Jinja, Setting};
-use crate::{Checkpoint, Conversation, LoadError, Message, PromptError, Role};
+use crate::{Checkpoint, Conversation, HistoryMend, LoadError, Message, PromptError, Role};
 
-/// Put after the text that is to be continued, to find where the prompt has to end.
-const CONTINUE_HERE: &str = "CONTINUE_FINAL_MESSAGE_TAG ";
+/// A prompt's text, and how its conversation was changed to get it.
+pub(crate) struct Rendering {
+    pub(crate) text: String,
+    pub(crate) mends: Vec<HistoryMend>,
+}
 
 /// A model's chat template, with what probing has shown of how it wants a conversation handed over.
 #[derive(Debug)]
@@ -76,11 +77,11 @@ impl ChatTemplate {
         })
     }
 
-    /// Has the calls in a history shown under ids of the shape that this format's models write.
+    /// Says how the model writes calls and their ids, for the mends that show it one.
     #[doc(hidden)]
     pub fn set_format(&mut self, format: &Format) {
         for variant in std::iter::once(&mut self.main).chain(&mut self.for_tools) {
-            variant.habits.format = Some(format.clone());
+            variant.format = Some(format.clone());
         }
     }
 
@@ -105,7 +106,23 @@ impl ChatTemplate {
 
     /// The text of the prompt for a conversation.
     pub fn render(&self, conversation: &Conversation) -> Result<String, PromptError> {
-        self.render_guarded(conversation, &Guard::off())
+        Ok(self.render_with_mends(conversation)?.0)
+    }
+
+    /// The text of the prompt, and how the conversation was changed for the template's sake.
+    pub fn render_with_mends(
+        &self,
+        conversation: &Conversation,
+    ) -> Result<(String, Vec<HistoryMend>), PromptError> {
+        let Rendering { text, mends } = self.render_guarded(conversation, &Guard::off())?;
+        Ok((text, mends))
+    }
+
+    /// The mends that probing has shown this template to need, for the conversations that call for them.
+    pub fn needed_mends(&self) -> Vec<HistoryMend> {
+        let with_tools = self.variant(true).habits_with_tools.mends();
+        let mends = BTreeSet::from_iter(self.main.habits.mends().chain(with_tools));
+        mends.into_iter().collect()
     }
 
     /// Renders with every string of the request passed through `guard`.
@@ -113,18 +130,24 @@ impl ChatTemplate {
         &self,
         conversation: &Conversation,
         guard: &Guard,
-    ) -> Result<String, PromptError> {
+    ) -> Result<Rendering, PromptError> {
         let variant = self.variant(!conversation.tools.is_empty());
-        variant.render(conversation, &variant.habits, guard, self.now)
+        variant.render_request(conversation, guard, self.now)
     }
 
-    /// Renders a conversation as a finished transcript, with no new turn opened after it.
+    /// Renders a prompt that shows what the template itself does with calls, and fails where it does.
+    pub(crate) fn render_sample(&self, conversation: &Conversation) -> Result<String, PromptError> {
+        let variant = self.variant(!conversation.tools.is_empty());
+        variant.render_sample(conversation, PromptEnd::NewTurn, self.now)
+    }
+
+    /// Renders a sample as a finished transcript, with no new turn opened after it.
     pub(crate) fn render_transcript(
         &self,
         conversation: &Conversation,
     ) -> Result<String, PromptError> {
         let variant = self.variant(!conversation.tools.is_empty());
-        variant.render_transcript(conversation, &variant.habits, self.now)
+        variant.render_sample(conversation, PromptEnd::LastMessage, self.now)
     }
 
     /// The tokens that it knows by name.
@@ -147,162 +170,5 @@ impl ChatTemplate {
             .as_ref()
             .filter(|_| has_tools)
             .unwrap_or(&self.main)
-    }
-}
-
-/// One of a checkpoint's templates.
-#[derive(Debug)]
-struct Variant {
-    source: String,
-    jinja: Jinja,
-    special_tokens: BTreeMap<String, String>,
-    habits: Habits,
-    thinking: Thinking,
-}
-
-impl Variant {
-    fn new(source: &str, special_tokens: &BTreeMap<String, String>) -> Result<Self, LoadError> {
-        if source.trim().is_empty() {
-            return Err(LoadError::Template("it is empty".to_owned()));
-        }
-        let mut variant = Self {
-            source: source.to_owned(),
-            jinja: Jinja::compile(source)?,
-            special_tokens: special_tokens.clone(),
-            habits: Habits::default(),
-            thinking: Thinking::default(),
-        };
-        // Each of the many probes would run to the limit.
-        let greeting = Conversation::new(vec![probe::user(1)]);
-        if let Err(error @ PromptError::Limit { .. }) =
-            variant.render(&greeting, &variant.habits, &Guard::off(), None)
-        {
-            return Err(LoadError::Template(error.to_string()));
-        }
-        variant.habits = probe::habits(&variant);
-        variant.thinking = Thinking::probe(&variant);
-        Ok(variant)
-    }
-
-    /// Whether the template has this word as a string of its own.
-    fn quotes(&self, word: &str) -> bool {
-        ['"', '\'']
-            .iter()
-            .any(|quote| self.source.contains(&format!("{quote}{word}{quote}")))
-    }
-
-    fn render(
-        &self,
-        conversation: &Conversation,
-        habits: &Habits,
-        guard: &Guard,
-        now: Option<DateTime>,
-    ) -> Result<String, PromptError> {
-        let values = Values::new(habits, guard);
-        let mut turns = turns::arrange(&conversation.messages, habits);
-        if !conversation.continue_last {
-            return self.render_turns(conversation, &turns, true, &values, now);
-        }
-        let last = turns
-            .last_mut()
-            .filter(|last| last.role == Role::Assistant && last.calls.is_empty());
-        last.ok_or(PromptError::CannotContinue)?
-            .append(CONTINUE_HERE);
-        let text = self.render_turns(conversation, &turns, false, &values, now)?;
-        let (before, after) = text
-            .rsplit_once(CONTINUE_HERE.trim_end())
-            .ok_or(PromptError::CannotContinue)?;
-        // A template that trimmed the tag's space would have trimmed the message's own too.
-        Ok(if after.starts_with(' ') {
-            before
-        } else {
-            before.trim_end()
-        }
-        .to_owned())
-    }
-
-    fn render_transcript(
-        &self,
-        conversation: &Conversation,
-        habits: &Habits,
-        now: Option<DateTime>,
-    ) -> Result<String, PromptError> {
-        let turns = turns::arrange(&conversation.messages, habits);
-        self.render_turns(
-            conversation,
-            &turns,
-            false,
-            &Values::new(habits, &Guard::off()),
-            now,
-        )
-    }
-
-    fn render_turns(
-        &self,
-        conversation: &Conversation,
-        turns: &[turns::Turn],
-        add_generation_prompt: bool,
-        values: &Values,
-        now: Option<DateTime>,
-    ) -> Result<String, PromptError> {
-        let messages: Value = turns.iter().map(|turn| values.message(turn)).collect();
-        let setting = Setting {
-            now,
-            guard: values.guard,
-            input_bytes: size::conversation_size(conversation),
-        };
-        let render = |tools: &[serde_json::Value]| {
-            let switches = self
-                .thinking
-                .variables(conversation.thinking, conversation.effort);
-            let switches = switches
-                .into_iter()
-                .map(|(name, value)| (name, Serde(value).into()));
-            let [defaults, given] = [
-                &conversation.template_defaults,
-                &conversation.template_variables,
-            ]
-            .map(|variables| {
-                variables
-                    .iter()
-                    .map(|(name, value)| (name.as_str(), values.guard.json(value)))
-            });
-            let tools = (!tools.is_empty()).then(|| {
-                tools
-                    .iter()
-                    .map(|tool| values.guard.json(tool))
-                    .collect::<Value>()
-            });
-            let own = [("messages", messages.clone()), ("tools", tools.into())];
-            let opening = [("add_generation_prompt", add_generation_prompt.into())];
-            self.render_with(
-                defaults
-                    .chain(switches)
-                    .chain(opening)
-                    .chain(given)
-                    .chain(own),
-                setting,
-            )
-        };
-        render(&conversation.tools).or_else(|error| match error {
-            PromptError::Template(_) if !conversation.tools.is_empty() => {
-                render(&tools::spelled_out(&conversation.tools)).or(Err(error))
-            }
-            _ => Err(error),
-        })
-    }
-
-    fn render_with<'a>(
-        &'a self,
-        variables: impl IntoIterator<Item = (&'a str, Value)>,
-        setting: Setting,
-    ) -> Result<String, PromptError> {
-        let tokens = self
-            .special_tokens
-            .iter()
-            .map(|(name, token)| (name.as_str(), token.into()));
-        let absent = ["tools", "documents"].map(|name| (name, Value::from(())));
-        self.jinja
-            .render(tokens.chain(absent).chain(variables), setting)
     }
 }

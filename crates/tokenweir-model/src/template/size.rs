@@ -14,21 +14,25 @@ pub(super) fn conversation_size(conversation: &Conversation) -> usize {
     messages + values.map(json_size).sum::<usize>()
 }
 
-fn message_size(message: &Message) -> usize {
+pub(crate) fn message_size(message: &Message) -> usize {
     let arguments = message.calls.iter().map(|call| &call.arguments);
     let texts = message
         .content
         .iter()
         .chain(&message.reasoning)
         .chain(arguments);
-    texts.fold(32, |size, text| size + 32 + text.len())
+    let tools: usize = message.tools.iter().map(json_size).sum();
+    texts.fold(32 + tools, |size, text| size + 32 + text.len())
 }
 
-fn json_size(value: &Value) -> usize {
+pub(super) fn json_size(value: &Value) -> usize {
     8 + match value {
         Value::String(text) => text.len(),
         Value::Array(items) => items.iter().map(json_size).sum(),
-        Value::Object(members) => members.values().map(json_size).sum(),
+        Value::Object(members) => members
+            .iter()
+            .map(|(key, value)| key.len() + json_size(value))
+            .sum(),
         _ => 0,
     }
 }

@@ -4,11 +4,11 @@ use std::collections::HashSet;
 
 use serde_json::Value;
 
+use super::mend::PromptEnd;
 use super::{Variant, probe};
-use crate::control::Guard;
 use crate::{Conversation, Effort};
 
-type Setting = (&'static str, Value);
+type Assignment = (&'static str, Value);
 
 const EFFORT_VARIABLES: [&str; 4] = [
     "reasoning_effort",
@@ -42,10 +42,10 @@ fn switches() -> [(&'static str, Value, Value); 9] {
 
 #[derive(Debug, Default)]
 pub(super) struct Thinking {
-    on: Option<Setting>,
-    off: Option<Setting>,
+    on: Option<Assignment>,
+    off: Option<Assignment>,
     /// The efforts that the template knows, from least to most.
-    efforts: Vec<(Effort, Setting)>,
+    efforts: Vec<(Effort, Assignment)>,
 }
 
 impl Thinking {
@@ -85,7 +85,7 @@ impl Thinking {
         &self,
         template: &Variant,
         name: &'static str,
-    ) -> Option<Vec<(Effort, Setting)>> {
+    ) -> Option<Vec<(Effort, Assignment)>> {
         let with = |word: &str| {
             render(
                 template,
@@ -123,7 +123,11 @@ impl Thinking {
     }
 
     /// What to set for a request. Of two settings of one variable, the later wins.
-    pub(super) fn variables(&self, thinking: Option<bool>, effort: Option<Effort>) -> Vec<Setting> {
+    pub(super) fn variables(
+        &self,
+        thinking: Option<bool>,
+        effort: Option<Effort>,
+    ) -> Vec<Assignment> {
         match thinking.or(effort.map(|effort| effort != Effort::None)) {
             None => Vec::new(),
             Some(false) => Vec::from_iter(self.off.clone()),
@@ -137,7 +141,7 @@ impl Thinking {
     }
 
     /// The nearest effort, and in a tie the higher.
-    fn nearest(&self, wanted: Effort) -> Option<Setting> {
+    fn nearest(&self, wanted: Effort) -> Option<Assignment> {
         let nearest = self
             .efforts
             .iter()
@@ -147,20 +151,12 @@ impl Thinking {
     }
 }
 
-fn render(template: &Variant, settings: impl IntoIterator<Item = Setting>) -> Option<String> {
+fn render(template: &Variant, settings: impl IntoIterator<Item = Assignment>) -> Option<String> {
     let template_variables = settings
         .into_iter()
         .map(|(name, value)| (name.to_owned(), value))
         .collect();
     let mut conversation = Conversation::new(vec![probe::user(1)]);
     conversation.template_variables = template_variables;
-    // The time is fixed, since renderings are compared.
-    template
-        .render(
-            &conversation,
-            &template.habits,
-            &Guard::off(),
-            Some(Default::default()),
-        )
-        .ok()
+    template.render_probe(&conversation, &template.habits, PromptEnd::NewTurn)
 }

@@ -1,16 +1,17 @@
-//! The values that a template sees. Every string of the request becomes one here, and so passes the guard.
+//! The values that a template sees. The strings of the request that have not passed the guard yet do so here.
+
+use std::borrow::Cow;
 
 use minijinja::{Value, context};
-use serde_json::Value as Json;
+use serde_json::{Value as Json, json};
 
-use super::habits::{Arguments, Habits, NoText, Reasoning};
-use super::turns::{Call, Turn};
-use crate::Role;
+use super::habits::{ArgumentsType, Habits, NoText, ReasoningPlace};
+use super::mend::{TemplateCall, TemplateMessage};
 use crate::control::Guard;
 
 pub(super) struct Values<'a> {
     habits: &'a Habits,
-    pub(super) guard: &'a Guard,
+    guard: &'a Guard,
 }
 
 impl<'a> Values<'a> {
@@ -18,75 +19,92 @@ impl<'a> Values<'a> {
         Self { habits, guard }
     }
 
-    pub(super) fn message(&self, turn: &Turn) -> Value {
-        let mut fields = vec![("role", turn.role.as_str().into())];
-        fields.extend(
-            turn.call_id
-                .as_ref()
-                .map(|id| ("tool_call_id", self.guard.name(id).into())),
-        );
-        fields.extend(turn.name.map(|name| ("name", self.guard.name(name).into())));
-        fields.extend(self.content(turn).map(|content| ("content", content)));
-        if let (Some(reasoning), Reasoning::Field(field)) = (&turn.reasoning, self.habits.reasoning)
-        {
-            fields.push((field, self.guard.text(reasoning).into()));
+    pub(super) fn tools(&self, tools: &[Cow<Json>]) -> Value {
+        if tools.is_empty() {
+            return ().into();
         }
-        if !turn.calls.is_empty() {
-            fields.push((
-                "tool_calls",
-                turn.calls.iter().map(|call| self.call(call)).collect(),
-            ));
+        tools.iter().map(|tool| self.guard.json(tool)).collect()
+    }
+
+    pub(super) fn message(&self, message: &TemplateMessage) -> Value {
+        let mut fields = vec![("role", message.role.as_str().into())];
+        if let Some(id) = &message.call_id {
+            fields.push(("tool_call_id", self.guard.name(id).into()));
+        }
+        if let Some(name) = message.name {
+            fields.push(("name", self.guard.name(name).into()));
+        }
+        fields.extend(self.content(message).map(|content| ("content", content)));
+        if let (Some(reasoning), ReasoningPlace::Field(field)) =
+            (message.reasoning.as_deref(), self.habits.reasoning)
+        {
+            fields.push((field, reasoning.into()));
+        }
+        if !message.calls.is_empty() {
+            let calls = message.calls.iter().map(|call| self.call(call));
+            fields.push(("tool_calls", calls.collect()));
+        }
+        if !message.tools.is_empty() {
+            let tools = message.tools.iter().map(|tool| self.guard.json(tool));
+            fields.push(("tools", tools.collect()));
         }
         Value::from_pairs(fields)
     }
 
-    fn content(&self, turn: &Turn) -> Option<Value> {
-        let text = |text: &str| match turn.role {
-            Role::Assistant => Value::from(self.guard.answer(text)),
-            _ => Value::from(self.guard.text(text)),
-        };
-        let thought = turn
+    fn content(&self, message: &TemplateMessage) -> Option<Value> {
+        let thought = message
             .reasoning
-            .as_ref()
-            .filter(|_| self.habits.reasoning == Reasoning::Part);
-        if !turn.calls.is_empty() && !turn.has_text() && thought.is_none() {
+            .as_deref()
+            .filter(|_| self.habits.reasoning == ReasoningPlace::Part);
+        if !message.calls.is_empty() && !message.has_text() && thought.is_none() {
             match self.habits.no_text {
                 NoText::Empty => {}
                 NoText::Null => return Some(().into()),
                 NoText::Absent => return None,
             }
         }
-        let keeps_parts = turn.parts.len() > 1 && self.habits.takes_parts.contains(&turn.role);
-        if !keeps_parts && thought.is_none() && !self.habits.needs_parts.contains(&turn.role) {
-            return Some(text(&turn.text()));
+        let role = &message.role;
+        let keeps_parts = message.parts.len() > 1 && self.habits.takes_parts.contains(role);
+        if !keeps_parts && thought.is_none() && !self.habits.needs_parts.contains(role) {
+            return Some(message.text().into());
         }
-        let thought = thought
-            .map(|thought| context! { type => "thinking", thinking => self.guard.text(thought) });
-        let parts = turn
-            .parts
-            .iter()
-            .map(|part| context! { type => "text", text => text(part) });
+        let thought = thought.map(|thought| context! { type => "thinking", thinking => thought });
+        let parts = message.parts.iter().map(AsRef::<str>::as_ref);
+        let parts = parts.map(|text| context! { type => "text", text });
         Some(thought.into_iter().chain(parts).collect())
     }
 
-    fn call(&self, call: &Call) -> Value {
+    fn call(&self, call: &TemplateCall) -> Value {
         let function = context! { name => self.guard.name(call.name), arguments => self.arguments(call.arguments) };
         context! { id => self.guard.name(&call.id), type => "function", function }
     }
 
     fn arguments(&self, text: &str) -> Value {
-        let text = if matches!(text.trim(), "" | "null") {
-            "{}"
-        } else {
-            text
-        };
-        match serde_json::from_str(text) {
-            Ok(object @ Json::Object(_)) if self.habits.arguments == Arguments::Object => {
-                self.guard.json(&object)
+        match (parse_arguments(text), self.habits.arguments) {
+            (Some(object), ArgumentsType::Object) => self.guard.json(&object),
+            (None, _) if self.habits.wraps_broken_arguments => {
+                self.arguments(&broken_arguments(text).to_string())
             }
-            Ok(Json::Object(_)) => self.guard.text(text).into(),
-            _ if !self.habits.wraps_broken_arguments => self.guard.text(text).into(),
-            _ => self.arguments(&serde_json::json!({ "INVALID_JSON": text }).to_string()),
+            _ => self.guard.text(or_empty_object(text)).into(),
         }
+    }
+}
+
+/// A call's arguments, if they are a JSON object.
+pub(super) fn parse_arguments(text: &str) -> Option<Json> {
+    let parsed = serde_json::from_str(or_empty_object(text)).ok();
+    parsed.filter(Json::is_object)
+}
+
+/// The object that stands for arguments that are none.
+pub(super) fn broken_arguments(text: &str) -> Json {
+    json!({ "INVALID_JSON": text })
+}
+
+fn or_empty_object(text: &str) -> &str {
+    if matches!(text.trim(), "" | "null") {
+        "{}"
+    } else {
+        text
     }
 }

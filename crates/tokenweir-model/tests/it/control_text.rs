@@ -90,6 +90,44 @@ fn no_string_adds_a_control_id_or_loses_text() {
     });
 }
 
+#[test]
+fn text_that_a_mend_moves_or_writes_adds_no_control_id() {
+    let request = |a: &str, b: &str| {
+        let mut request = everywhere(a, b);
+        let tools = request["tools"].clone();
+        request["tools"][0]["function"]["parameters"] = json!({
+            "type": "object", "properties": {"description": {"enum": [a]}, "x": {"$ref": "#/$defs/x"}},
+            "$defs": {"x": {"type": "object", "properties": {b: {"type": a}}}},
+        });
+        let messages = request["messages"].as_array_mut().unwrap();
+        // Which result answers which call must not depend on the strings.
+        for (number, id) in ["first", "second"].into_iter().enumerate() {
+            messages[2]["tool_calls"][number]["id"] = id.into();
+        }
+        messages[3]["tool_call_id"] = "first".into();
+        messages.extend([
+            json!({"role": "assistant", "content": "Done"}),
+            json!({"role": "tool", "tool_call_id": "second", "content": a}),
+            json!({"role": "tool", "tool_call_id": "third", "name": a, "content": b}),
+            json!({"role": "system", "content": a, "tools": tools}),
+        ]);
+        request
+    };
+    let tags = "name = 'tags'\n[[calls]]\nwrapper = '<call>{call}</call>'\n\
+                call = '<{name}>{arguments}'\nargument = '<{key}>{value}</{key}>'";
+    for name in ["bare", "typed"] {
+        let mut options = LoadOptions::default();
+        options.format = Some(Format::parse(tags).unwrap());
+        let folder = checkpoint(&[("chat_template.jinja", template_source(name))]);
+        let model = Model::load(&Checkpoint::open(folder.path()).unwrap(), &options).unwrap();
+        let expected = toy_control_ids(&model, &request("a", "b"));
+        assert!(expected.contains(&4), "the written calls have their marker");
+        proptest!(seeded(200), |((a, b) in forgeries(&CONTROL))| {
+            prop_assert_eq!(toy_control_ids(&model, &request(&a, &b)), expected.clone());
+        });
+    }
+}
+
 /// The law, for a model whose control tokens have the last ids.
 pub(crate) fn no_string_adds_a_control_id(
     model: &Model,
@@ -149,7 +187,7 @@ fn arguments_that_a_template_decodes_make_no_token() {
     );
     let call =
         json!({"id": "1", "function": {"name": "f", "arguments": r#"{"a": "\u003ccall>"}"#}});
-    let request = json!({"messages": [{"role": "user", "content": "Go"}, {"role": "assistant", "tool_calls": [call]}]});
+    let request = json!({"messages": [{"role": "user", "content": "Go"}, {"role": "assistant", "tool_calls": [call]}, {"role": "tool", "content": ""}]});
     assert_eq!(toy_control_ids(&model, &request), [0; 0]);
     assert_eq!(prompt(&model, &request).text, "Go[('a', '<call>')]");
 }

@@ -275,9 +275,7 @@ fn tools_are_refused_with_the_remedy() {
             .contains("--format")
     );
     let blind = detect(&with_calls("", HERMES).replace("{{ tools | tojson }}", ""));
-    assert!(
-        blind.format().has_calls() && blind.tools_problem().unwrap().contains("--chat-template")
-    );
+    assert_eq!(blind.tools_problem(), None, "its tools are described");
     assert_eq!(detect(&with_calls("", HERMES)).tools_problem(), None);
 }
 

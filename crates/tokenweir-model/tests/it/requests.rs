@@ -1,6 +1,6 @@
 //! Conversations written as Chat Completions requests, which is how tests and transformers both take them.
 
-use serde_json::Value;
+use serde_json::{Value, json};
 use tokenweir_model::{Conversation, Message, PastCall, Role};
 
 pub(crate) fn conversation(request: &Value) -> Conversation {
@@ -15,6 +15,20 @@ pub(crate) fn conversation(request: &Value) -> Conversation {
         .unwrap_or_default();
     conversation.continue_last = request["continue_final_message"] == true;
     conversation
+}
+
+pub(crate) fn say(role: &str, content: &str) -> Value {
+    json!({"role": role, "content": content})
+}
+
+/// Calls, each as its id, name and arguments.
+pub(crate) fn calls(calls: &[[&str; 3]]) -> Value {
+    let call = |[id, name, arguments]: &[&str; 3]| json!({"id": id, "function": {"name": name, "arguments": arguments}});
+    json!({"role": "assistant", "reasoning_content": "Hm.", "tool_calls": calls.iter().map(call).collect::<Value>()})
+}
+
+pub(crate) fn result(id: &str, content: &str) -> Value {
+    json!({"role": "tool", "tool_call_id": id, "content": content})
 }
 
 fn message(json: &Value) -> Message {
@@ -35,6 +49,7 @@ fn message(json: &Value) -> Message {
     message.name = text(&json["name"]);
     message.reasoning = text(&json["reasoning_content"]);
     message.call_id = text(&json["tool_call_id"]);
+    message.tools = list(&json["tools"]).to_vec();
     let call = |call: &Value| {
         let fields = [
             &call["id"],

@@ -5,24 +5,10 @@ use tokenweir_core::Format;
 use tokenweir_model::PromptError;
 
 use crate::fixtures::{compile, template_source};
-use crate::requests::conversation;
+use crate::requests::{calls, conversation, result, say};
 
 fn render(name: &str, request: Value) -> Result<String, PromptError> {
     compile(&template_source(name)).render(&conversation(&request))
-}
-
-fn say(role: &str, content: &str) -> Value {
-    json!({"role": role, "content": content})
-}
-
-/// Calls, each as its id, name and arguments.
-fn calls(calls: &[[&str; 3]]) -> Value {
-    let call = |[id, name, arguments]: &[&str; 3]| json!({"id": id, "function": {"name": name, "arguments": arguments}});
-    json!({"role": "assistant", "reasoning_content": "Hm.", "tool_calls": calls.iter().map(call).collect::<Value>()})
-}
-
-fn result(id: &str, content: &str) -> Value {
-    json!({"role": "tool", "tool_call_id": id, "content": content})
 }
 
 #[test]
@@ -45,8 +31,8 @@ fn calls_that_are_refused_together_become_turns_with_their_own_results() {
     let both = calls(&[["x", "f", r#"{"a":1}"#], ["y", "f", ""]]);
     let request =
         json!({"messages": [say("user", "Go"), both, result("y", "Y"), result("x", "X")]});
-    let expected = "[user]Go[assistant]#000000001 f{}[tool]Y#000000001\
-                    [assistant]#000000000 f{\"a\":1}[tool]X#000000000[assistant]";
+    let expected = "[user]Go[assistant]#000000000 f{\"a\":1}[tool]X#000000000\
+                    [assistant]#000000001 f{}[tool]Y#000000001[assistant]";
     assert_eq!(render("strict", request).unwrap(), expected);
 }
 

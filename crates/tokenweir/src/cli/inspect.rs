@@ -3,6 +3,7 @@
 use std::io::{self, Write};
 
 use anyhow::Result;
+use tokenweir_model::{ChatTemplate, HistoryMend};
 
 use super::source::Source;
 
@@ -36,6 +37,11 @@ pub(super) fn run(args: Args) -> Result<()> {
         match detection.tools_problem() {
             Some(problem) => writeln!(out, "# Tools:     refused, since {problem}")?,
             None => writeln!(out, "# Tools:     yes")?,
+        }
+        let mends = loaded.template.iter().flat_map(ChatTemplate::needed_mends);
+        let mends = Vec::from_iter(mends.map(HistoryMend::as_str));
+        if !mends.is_empty() {
+            writeln!(out, "# Mends:     {}", mends.join(", "))?;
         }
         for line in detection.notes().iter().flat_map(|note| note.lines()) {
             writeln!(out, "# Note:      {}", line.replace(char::is_control, " "))?;

@@ -8,6 +8,7 @@ use jiff::civil::DateTime;
 use serde::Deserialize;
 use serde_json::{Value, json};
 use tokenweir_api::chat::read_conversation;
+use tokenweir_model::HistoryMend;
 
 use super::cases::{answer_each, read_keys};
 use super::files::read_stdin;
@@ -24,7 +25,7 @@ pub(super) struct Args {
 }
 
 #[derive(Deserialize)]
-struct Case {
+struct RenderCase {
     request: Value,
     now: Option<String>,
 }
@@ -36,26 +37,41 @@ pub(super) fn run(args: Args) -> Result<()> {
     let mut loaded = args.source.load()?;
     let request =
         serde_json::from_str(&read_stdin()?).context("standard input is not a JSON request")?;
+    let (prompt, mends) = render(request, None, &mut loaded)?;
+    if !mends.is_empty() {
+        writeln!(io::stderr(), "Mends: {}", mends.join(", "))?;
+    }
     let mut stdout = io::stdout();
-    stdout.write_all(render(request, None, &mut loaded)?.as_bytes())?;
+    stdout.write_all(prompt.as_bytes())?;
     Ok(stdout.flush()?)
 }
 
 fn render_case(case: Value, loaded: &mut Loaded) -> Result<Value> {
-    let Case { request, now } = read_keys(&case)?;
+    let RenderCase { request, now } = read_keys(&case)?;
     // The template sees the time on the clock, in whatever zone it was given.
     let now = now
         .map(|now| now.trim_end_matches('Z').parse())
         .transpose()
         .context("now")?;
-    Ok(json!({"prompt": render(request, now, loaded)?}))
+    let (prompt, mends) = render(request, now, loaded)?;
+    let mut result = json!({"prompt": prompt});
+    if !mends.is_empty() {
+        result["mends"] = mends.into();
+    }
+    Ok(result)
 }
 
-fn render(request: Value, now: Option<DateTime>, loaded: &mut Loaded) -> Result<String> {
+/// The prompt, and the names of the mends that the request got.
+fn render(
+    request: Value,
+    now: Option<DateTime>,
+    loaded: &mut Loaded,
+) -> Result<(String, Vec<&'static str>)> {
     let template = loaded
         .template
         .as_mut()
         .context("a format has no prompts: name a model or a chat template")?;
     template.set_time(now);
-    Ok(template.render(&read_conversation(request)?)?)
+    let (prompt, mends) = template.render_with_mends(&read_conversation(request)?)?;
+    Ok((prompt, mends.into_iter().map(HistoryMend::as_str).collect()))
 }

@@ -16,7 +16,7 @@ pub(crate) const TEMPLATE: &str = r#"
 {{ tools | tojson }}<|im_end|>
 {% endif %}
 {%- for message in messages %}
-    {%- if message.content == "refuse me" %}{{ raise_exception("not like that") }}{% endif -%}
+    {%- if "refuse me" in (message.content or "") %}{{ raise_exception("not like that") }}{% endif -%}
     <|im_start|>{{ message.role + "\n" + (message.content or "") }}
     {%- for call in message.tool_calls or [] -%}
         <tool_call>{{ "\n" }}{"name": "{{ call.function.name }}", "arguments": {{ call.function.arguments | tojson }}}

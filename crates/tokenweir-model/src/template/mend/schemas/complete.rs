@@ -1,13 +1,14 @@
 //! Tool definitions for templates that fail on what JSON Schema lets a client leave out.
 
+use std::borrow::Cow;
+
 use serde_json::{Map, Value, json};
 
-/// The tools with every optional key that templates read filled in, and one type for each value.
-pub(super) fn spelled_out(tools: &[Value]) -> Vec<Value> {
-    let mut tools = tools.to_vec();
+/// Fills in every optional key that templates read, and gives each value one type.
+pub(in crate::template) fn complete_schemas(tools: &mut [Cow<Value>]) {
     for function in tools
         .iter_mut()
-        .filter_map(|tool| tool.get_mut("function")?.as_object_mut())
+        .filter_map(|tool| tool.to_mut().get_mut("function")?.as_object_mut())
     {
         fill(function, "description", json!(""));
         if let Some(parameters) = fill(function, "parameters", json!({})).as_object_mut() {
@@ -15,7 +16,6 @@ pub(super) fn spelled_out(tools: &[Value]) -> Vec<Value> {
             spell_out_members(parameters);
         }
     }
-    tools
 }
 
 fn spell_out(schema: &mut Value) {
@@ -28,6 +28,14 @@ fn spell_out(schema: &mut Value) {
     let main_type = main_type(schema);
     schema.insert("type".to_owned(), main_type);
     fill(schema, "description", json!(""));
+    // Templates print the default of a choice as they would a string.
+    let is_choice = schema.contains_key("enum") || schema.contains_key("oneOf");
+    if let Some(default) = schema.get_mut("default")
+        && is_choice
+        && !default.is_string()
+    {
+        *default = default.to_string().into();
+    }
     spell_out_members(schema);
 }
 
