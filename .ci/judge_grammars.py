@@ -1,6 +1,6 @@
 """Has a real engine judge our grammars. `.ci/steps/grammars` runs it.
 
-    judge_grammars.py xgrammar
+    judge_grammars.py xgrammar structural_tag|spelled_structural_tag
     judge_grammars.py llama.cpp LIBLLAMA GGUF
 
 Each line of the input is a case: a grammar in each dialect, with outputs that it must accept and must reject. An output
@@ -8,11 +8,13 @@ is a list of ids: one for each byte, then the end of the turn, then the case's o
 """
 
 import ctypes
+import importlib.metadata
 import json
 import math
 import re
 import sys
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 END = 256
@@ -21,14 +23,14 @@ Case = dict[str, Any]
 Accepts = Callable[[list[int]], bool]
 
 
-def compile_for_xgrammar(case: Case) -> Accepts:
+def compile_for_xgrammar(dialect: str, case: Case) -> Accepts:
     import xgrammar
 
     tokens = [bytes([byte]) for byte in range(END)] + [special.encode() for special in case["specials"]]
     compiler = xgrammar.GrammarCompiler(xgrammar.TokenizerInfo(tokens, stop_token_ids=[END]), max_threads=1)
     # vLLM first checks a tag without a tokenizer.
-    xgrammar.Grammar.from_structural_tag(case["structural_tag"])
-    grammar = compiler.compile_structural_tag(case["structural_tag"])
+    xgrammar.Grammar.from_structural_tag(case[dialect])
+    grammar = compiler.compile_structural_tag(case[dialect])
     mask = xgrammar.allocate_token_bitmask(1, len(tokens))
     words = mask.numpy()[0]
 
@@ -114,13 +116,23 @@ class LlamaCpp:
 
 
 def main() -> None:
-    engine, *paths = sys.argv[1:]
-    compile_case = compile_for_xgrammar if engine == "xgrammar" else LlamaCpp(*paths).compile
+    engine, *arguments = sys.argv[1:]
+    compile_case: Callable[[Case], Accepts]
+    if engine == "xgrammar":
+        compile_case = partial(compile_for_xgrammar, arguments[0])
+        engine = f"xgrammar {importlib.metadata.version('xgrammar')}, {arguments[0]}"
+    else:
+        compile_case = LlamaCpp(*arguments).compile
     grammars = outputs = wrong = 0
     for line in sys.stdin:
         case = json.loads(line)
-        accepts = compile_case(case)
         grammars += 1
+        try:
+            accepts = compile_case(case)
+        except RuntimeError as error:
+            wrong += 1
+            print(f"{case['name']}: the grammar is refused: {error}")
+            continue
         for kind in ("good", "bad"):
             for ids in case[kind]:
                 outputs += 1

@@ -16,6 +16,9 @@ pub struct Constraint {
     pub strict_tools: Vec<String>,
     /// Parallel calls are off.
     pub single_call: bool,
+    /// Hold every call to the format's syntax and its tool's schema, even under [`ToolChoice::Auto`] with no strict
+    /// tool. This refuses no request: of a schema that is not strict, whatever cannot be enforced is left out.
+    pub enforce_calls: bool,
     /// The shape of the answer.
     pub response_format: ResponseFormat,
 }

@@ -4,7 +4,8 @@ use std::fmt;
 use std::sync::{Arc, OnceLock};
 
 use crate::ConstraintError;
-use crate::build::{self, Demand};
+use crate::build;
+use crate::demand::Demand;
 use crate::markers::Markers;
 use crate::place::Place;
 use crate::rules::Rule;
@@ -97,7 +98,7 @@ impl Grammar {
 
     /// Roughly the bytes that it holds, with one of its texts.
     pub(crate) fn footprint(&self) -> usize {
-        self.0.rules.len() * 512 + self.0.demand.parts() * 256
+        self.0.rules.len() * 512 + self.0.demand.schemas.parts() * 256
     }
 }
 

@@ -7,7 +7,7 @@ use quick_cache::sync::Cache;
 use serde_json::Value;
 use tokenweir_core::{Lexicon, Options, Tool};
 
-use crate::build::Demand;
+use crate::demand::Demand;
 use crate::markers::Markers;
 use crate::place::Place;
 use crate::{Constraint, ConstraintError, Grammar, ResponseFormat, ToolChoice, limits};
@@ -65,6 +65,7 @@ impl Grammars {
             tool_choice,
             strict_tools,
             single_call,
+            enforce_calls,
             response_format,
         } = constraint;
         let format = self.lexicon.format();
@@ -73,9 +74,11 @@ impl Grammars {
             return Err(ConstraintError::NoWayToCall);
         }
         if *response_format == ResponseFormat::Text {
-            if !reads_calls
-                || *tool_choice == ToolChoice::Auto && strict_tools.is_empty() && !single_call
-            {
+            let restricts_calls = *tool_choice != ToolChoice::Auto
+                || !strict_tools.is_empty()
+                || *single_call
+                || *enforce_calls;
+            if !reads_calls || !restricts_calls {
                 return Ok(Steering::Free);
             }
             if let Some(ids) = (*tool_choice == ToolChoice::None)

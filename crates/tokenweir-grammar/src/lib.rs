@@ -24,6 +24,7 @@
 
 mod build;
 mod constraint;
+mod demand;
 mod grammar;
 mod grammars;
 mod limits;

@@ -4,6 +4,13 @@
 /// an enum value, a piece of a pattern, or 32 bytes of their text.
 pub(crate) const SCHEMA_PARTS: usize = 100_000;
 
+/// The most parts that a request may spend besides, on rules for the strings and multiples of schemas that are not
+/// strict. Past it they go unenforced.
+pub(crate) const OPTIONAL_PARTS: usize = 20_000;
+
+/// The most rules for one `multipleOf`. A step takes about 15 times what is left of it without its factors 2 and 5.
+pub(crate) const MULTIPLE_RULES: usize = 2_000;
+
 /// The longest chain of `$ref`, `anyOf`, `oneOf` and `allOf` at one place, and the deepest nesting of a pattern.
 pub(crate) const SCHEMA_DEPTH: usize = 32;
 

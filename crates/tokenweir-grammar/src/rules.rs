@@ -141,7 +141,8 @@ impl Expr {
         }
     }
 
-    fn can_match(&self, live: &[bool]) -> bool {
+    /// `live` is [that of the rules](RuleSet::live).
+    pub(crate) fn can_match(&self, live: &[bool]) -> bool {
         match self {
             Self::Rule(rule) => live[*rule],
             Self::Sequence(parts) => parts.iter().all(|part| part.can_match(live)),
@@ -261,8 +262,9 @@ impl RuleSet {
         self.list[rule] = Rule::Phrase(expr);
     }
 
-    /// Finds the rules that some finite text matches. An engine would lead the model into the others and leave it there.
-    pub(crate) fn seal(self) -> Sealed {
+    /// For each rule, whether some finite text matches it. An engine would lead the model into the others and leave it
+    /// there.
+    pub(crate) fn live(&self) -> Vec<bool> {
         let mut users = vec![Vec::new(); self.list.len()];
         for (user, rule) in self.list.iter().enumerate() {
             rule.expr().each_rule(&mut |used| users[used].push(user));
@@ -276,9 +278,13 @@ impl RuleSet {
                 pending.extend(&users[index]);
             }
         }
+        live
+    }
+
+    pub(crate) fn seal(self) -> Sealed {
         Sealed {
+            live: self.live(),
             list: self.list,
-            live,
         }
     }
 }

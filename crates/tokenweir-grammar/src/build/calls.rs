@@ -96,8 +96,8 @@ impl TurnBuilder<'_, '_> {
     /// For each tool that may be called, its name as this form spells it, and what goes in a call's holes.
     fn fillings(&self, form: &CallForm) -> Vec<(String, [(Hole, Expr); 2])> {
         let tools = self.demand.tools.iter().zip(&self.arguments[form.table]);
-        let fillings = tools.map(|((name, _), arguments)| {
-            let name = self.spell_name(form, name);
+        let fillings = tools.map(|(tool, arguments)| {
+            let name = self.spell_name(form, &tool.name);
             let fillings = [
                 (Hole::Name, text(&name)),
                 (Hole::Arguments, arguments.clone()),

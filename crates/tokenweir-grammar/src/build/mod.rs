@@ -8,83 +8,16 @@ mod tags;
 mod turn;
 mod values;
 
-use serde_json::json;
-use tokenweir_core::Tool;
 use tokenweir_core::spec::{ArgumentStyle, Hole, split_at_hole};
 
+use crate::demand::Demand;
 use crate::markers::Markers;
 use crate::place::Place;
 use crate::rules::{EMPTY, Expr, Rule, RuleSet, chars, sequence, text};
-use crate::schema::{Object, SchemaId, Schemas, Shape};
-use crate::{Constraint, ConstraintError, ResponseFormat, Subject, ToolChoice, limits};
+use crate::{ConstraintError, Subject, limits};
 
 use turn::TurnBuilder;
 use values::ValueBuilder;
-
-/// A constraint with its schemas read.
-pub(crate) struct Demand {
-    schemas: Schemas,
-    /// The names of all tools on offer, since the decoder takes a call to any of them.
-    offered: Vec<String>,
-    /// The tools that may be called, with their arguments.
-    tools: Vec<(String, SchemaId)>,
-    forces_call: bool,
-    single_call: bool,
-    /// The answer, if it is JSON.
-    answer: Option<SchemaId>,
-}
-
-impl Demand {
-    pub(crate) fn read(constraint: &Constraint, offered: &[Tool]) -> Result<Self, ConstraintError> {
-        let Constraint {
-            tool_choice,
-            strict_tools,
-            single_call,
-            response_format,
-        } = constraint;
-        let (mut schemas, mut tools) = (Schemas::new(), Vec::new());
-        for Tool {
-            name, parameters, ..
-        } in offered.iter().filter(|tool| tool_choice.allows(&tool.name))
-        {
-            let arguments = if parameters.is_null() {
-                schemas.add(vec![Shape::Object(Object::default())])
-            } else {
-                schemas.read(
-                    parameters,
-                    strict_tools.contains(name),
-                    &Subject::Tool(name.clone()),
-                )?
-            };
-            tools.push((name.clone(), arguments));
-        }
-        let answer = match response_format {
-            ResponseFormat::Text => None,
-            ResponseFormat::JsonObject => {
-                Some(schemas.read(&json!({"type": "object"}), true, &Subject::Answer)?)
-            }
-            ResponseFormat::JsonSchema { schema, strict } => {
-                Some(schemas.read(schema, *strict, &Subject::Answer)?)
-            }
-        };
-        Ok(Self {
-            schemas,
-            offered: offered.iter().map(|tool| tool.name.clone()).collect(),
-            tools,
-            forces_call: tool_choice.forces_call(),
-            single_call: *single_call || matches!(tool_choice, ToolChoice::Named(_)),
-            answer,
-        })
-    }
-
-    pub(crate) fn allows_prose(&self) -> bool {
-        !self.forces_call && self.answer.is_none()
-    }
-
-    pub(crate) fn parts(&self) -> usize {
-        self.schemas.parts
-    }
-}
 
 /// The rules for the rest of a turn, the first of which is the root.
 pub(crate) fn rules(
@@ -104,11 +37,7 @@ pub(crate) fn rules(
                 calls.argument_style(),
                 calls::closers(calls),
             );
-            demand
-                .tools
-                .iter()
-                .map(|&(_, node)| values.arguments(node))
-                .collect()
+            values.arguments_of_each(&demand.tools)
         })
         .collect();
     let json = demand.answer.map(|node| {
@@ -133,7 +62,7 @@ pub(crate) fn rules(
         .tools
         .iter()
         .zip(arguments.first().into_iter().flatten());
-    let mut values = tools.map(|((name, _), arguments)| (Subject::Tool(name.clone()), arguments));
+    let mut values = tools.map(|(tool, arguments)| (Subject::Tool(tool.name.clone()), arguments));
     let impossible = values
         .find(|(_, arguments)| !rules.can_match(arguments))
         .map(|(subject, _)| subject);

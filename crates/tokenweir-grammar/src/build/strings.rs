@@ -1,5 +1,7 @@
 //! Strings: quoted ones with escapes, and raw ones that run up to a marker.
 
+use std::collections::BTreeSet;
+
 use serde_json::Value;
 use tokenweir_core::spec::ArgumentStyle;
 
@@ -7,7 +9,7 @@ use super::Fillings;
 use super::values::ValueBuilder;
 use crate::markers::sides;
 use crate::rules::{Class, Expr, Free, NEVER, chars, choice, one_of, sequence, text};
-use crate::schema::{ANY, Object, SchemaId, Shape, Text};
+use crate::schema::{ANY, Object, SchemaId, Shape, Strictness, Text};
 
 /// The characters that have a short escape, but for the quote.
 const ESCAPES: [(char, &str); 4] = [('\\', r"\\"), ('\n', r"\n"), ('\r', r"\r"), ('\t', r"\t")];
@@ -44,11 +46,18 @@ impl ValueBuilder<'_, '_> {
             .map(|member| member.key.chars().take(32).collect::<String>());
         self.quoted_string(
             &Text::ANY,
+            Strictness::Strict,
             starts.filter(|start| !start.trim().is_empty()).collect(),
         )
     }
 
-    pub(super) fn quoted_string(&mut self, content: &Text, avoid_first: Vec<String>) -> Expr {
+    pub(super) fn quoted_string(
+        &mut self,
+        content: &Text,
+        strictness: Strictness,
+        avoid_first: Vec<String>,
+    ) -> Expr {
+        let enders = self.enders.clone();
         choice(self.quotes().iter().map(|&quote| {
             let plain = |class: &Class| class.without(('\0'..' ').chain([quote, '\\']));
             let character = |class: &Class| {
@@ -58,26 +67,22 @@ impl ValueBuilder<'_, '_> {
                     .map(|(_, escape)| text(escape));
                 let own = class.has(quote).then(|| text(&format!("\\{quote}")));
                 choice(
-                    [one_of(plain(&harmless(class, &self.enders)))]
+                    [one_of(plain(&harmless(class, &enders)))]
                         .into_iter()
                         .chain(short)
                         .chain(own),
                 )
             };
-            let inside = match content {
-                Text::Matching(expr) => map_classes(expr, character),
-                Text::AtLeast(min) => {
-                    let (chars, avoid) = (plain(&Class::any()), self.enders.clone());
-                    let escape = self.builder.rules.lexeme(escape(quote));
-                    let rest = self.builder.rules.free(Free {
-                        chars,
-                        escape,
-                        avoid,
-                        avoid_first: avoid_first.clone(),
-                    });
-                    sequence([character(&Class::any()).repeat(*min, Some(*min)), rest])
-                }
+            let free = Free {
+                chars: plain(&Class::any()),
+                escape: self.builder.rules.lexeme(escape(quote)),
+                avoid: enders.clone(),
+                avoid_first: avoid_first.clone(),
             };
+            let inside = choice([
+                self.counted(content, &free, &character),
+                self.counted_until_marker(content, strictness, &free, &character),
+            ]);
             let quote = text(&quote.to_string());
             self.builder
                 .rules
@@ -115,25 +120,69 @@ impl ValueBuilder<'_, '_> {
             Shape::Scalar(Value::String(string)) if !holds_any(string, &avoid) => {
                 sequence([text(string), padding.clone()])
             }
-            Shape::String(Text::Matching(expr)) => {
-                sequence([map_classes(expr, character), padding.clone()])
-            }
             // Free text takes in the padding, so a model that leaves it off can still close the value.
-            Shape::String(Text::AtLeast(0)) => self.builder.rules.free(Free {
+            Shape::String(Text::AtLeast(0), _) => self.builder.rules.free(Free {
                 avoid_first: self.rival_starts(node),
                 ..Free::text(avoid.clone())
             }),
-            Shape::String(Text::AtLeast(min)) => {
-                let rest = self.builder.rules.free(Free::text(avoid.clone()));
-                sequence([
-                    character(&Class::any()).repeat(*min, Some(*min)),
-                    rest,
-                    padding.clone(),
+            Shape::String(content, strictness) => {
+                let free = Free::text(avoid.clone());
+                choice([
+                    sequence([self.counted(content, &free, &character), padding.clone()]),
+                    self.counted_until_marker(content, *strictness, &free, &character),
                 ])
             }
             _ => NEVER,
         }));
         self.builder.then(content, close, fillings)
+    }
+
+    /// The string's characters. `character` spells those that are counted, and any others are `free`.
+    fn counted(
+        &mut self,
+        content: &Text,
+        free: &Free,
+        character: &impl Fn(&Class) -> Expr,
+    ) -> Expr {
+        match content {
+            Text::Matching(expr) => map_classes(expr, character),
+            Text::AtLeast(min) => sequence([
+                character(&Class::any()).repeat(*min, Some(*min)),
+                self.builder.rules.free(free.clone()),
+            ]),
+        }
+    }
+
+    /// The strings that [`harmless`] rules out, such as HTML in a raw value. They are counted up to the first character
+    /// that could begin a marker, and are free from there. A strict schema has them only if nothing is left to count.
+    fn counted_until_marker(
+        &mut self,
+        content: &Text,
+        strictness: Strictness,
+        free: &Free,
+        character: &impl Fn(&Class) -> Expr,
+    ) -> Expr {
+        if strictness == Strictness::Strict && !matches!(content, Text::AtLeast(1)) {
+            return NEVER;
+        }
+        let firsts =
+            BTreeSet::from_iter(free.avoid.iter().filter_map(|marker| marker.chars().next()));
+        choice(firsts.into_iter().map(|first| {
+            let tails = free
+                .avoid
+                .iter()
+                .filter_map(|marker| marker.strip_prefix(first));
+            let avoid_first = Vec::from_iter(tails.map(str::to_owned));
+            if !free.chars.has(first) || avoid_first.iter().any(String::is_empty) {
+                return NEVER;
+            }
+            let rest = self.builder.rules.free(Free {
+                avoid_first,
+                ..free.clone()
+            });
+            let counted = map_classes(&content.before(first), character);
+            sequence([counted, text(&first.to_string()), rest])
+        }))
     }
 
     /// In a union, the decoder takes a raw string that looks like an array or object for one, whatever it holds.

@@ -2,7 +2,8 @@
 
 use tokenweir_core::spec::is_marker;
 
-use super::{Builder, Demand, gap};
+use super::{Builder, gap};
+use crate::demand::Demand;
 use crate::markers::sides;
 use crate::place::Place;
 use crate::rules::{EMPTY, Expr, Free, NEVER, choice, sequence};

@@ -7,10 +7,11 @@ use tokenweir_core::spec::{ArgumentStyle, Hole};
 
 use super::Builder;
 use super::lists::Entries;
+use crate::demand::CallableTool;
 use crate::limits;
 use crate::markers::sides;
 use crate::rules::{EMPTY, Expr, NEVER, chars, choice, sequence, text};
-use crate::schema::{Array, Object, SchemaId, Schemas, Shape};
+use crate::schema::{ANY, Array, Digits, Object, SchemaId, Schemas, Shape};
 
 /// A rule that values can refer to before it is written, which is what lets schemas recurse.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
@@ -68,8 +69,20 @@ impl<'a, 'b> ValueBuilder<'a, 'b> {
         value
     }
 
+    pub(super) fn arguments_of_each(&mut self, tools: &[CallableTool]) -> Vec<Expr> {
+        let mut all = Vec::from_iter(tools.iter().map(|tool| self.arguments(tool.arguments)));
+        let live = self.builder.rules.live();
+        for (tool, arguments) in tools.iter().zip(&mut all) {
+            if tool.is_best_effort && !arguments.can_match(&live) {
+                tracing::info!("nothing fits a tool's schema, so it goes unenforced");
+                *arguments = self.arguments(ANY);
+            }
+        }
+        all
+    }
+
     /// A call's arguments, which are always an object.
-    pub(super) fn arguments(&mut self, node: SchemaId) -> Expr {
+    fn arguments(&mut self, node: SchemaId) -> Expr {
         let arguments =
             choice(
                 self.schemas
@@ -135,15 +148,17 @@ impl<'a, 'b> ValueBuilder<'a, 'b> {
     pub(super) fn shape(&mut self, shape: &Shape, node: SchemaId) -> Expr {
         match (shape, self.syntax) {
             (
-                Shape::Scalar(Value::String(_)) | Shape::String(_),
+                Shape::Scalar(Value::String(_)) | Shape::String(..),
                 ArgumentStyle::BareKeys { quote },
             ) => self.marked_string(&[shape], node, quote, self.enders.clone()),
             (Shape::Scalar(value), _) => {
                 let word = self.word(value);
                 self.builder.rules.lexeme(word)
             }
-            (Shape::Number(digits), _) => self.builder.rules.lexeme(digits.clone()),
-            (Shape::String(content), _) => self.quoted_string(content, Vec::new()),
+            (Shape::Number(digits), _) => self.number(digits),
+            (Shape::String(content, strictness), _) => {
+                self.quoted_string(content, *strictness, Vec::new())
+            }
             (Shape::Array(array), _) => {
                 let (space, comma) = self.punctuation();
                 let items = self.items(array, &comma, |values, item| {
@@ -157,6 +172,18 @@ impl<'a, 'b> ValueBuilder<'a, 'b> {
                 matches!(syntax, ArgumentStyle::BareKeys { .. }),
             ),
         }
+    }
+
+    fn number(&mut self, digits: &Digits) -> Expr {
+        let mut lexemes: Vec<Expr> = Vec::new();
+        for expr in digits.rules.iter().chain([&digits.number]) {
+            let linked = expr.map(&mut |leaf| match *leaf {
+                Expr::Rule(earlier) => lexemes[earlier].clone(),
+                _ => leaf.clone(),
+            });
+            lexemes.push(self.builder.rules.lexeme(linked));
+        }
+        lexemes.pop().unwrap_or(NEVER)
     }
 
     fn word(&self, value: &Value) -> Expr {

@@ -1,9 +1,11 @@
 //! JSON Schemas, reduced to the shapes that their values can have.
 //!
 //! A shape may be narrower than its schema, as when keys must come in order, but is never wider unless a keyword is
-//! reported as unenforced.
+//! reported as unenforced or the schema is [loose](Strictness::Loose).
 
 mod branches;
+mod keywords;
+mod multiples;
 mod numbers;
 mod read;
 mod strings;
@@ -11,8 +13,7 @@ mod strings;
 use serde_json::Value;
 use tokenweir_core::spec::type_name;
 
-use crate::rules::Expr;
-
+pub(crate) use numbers::Digits;
 pub(crate) use strings::Text;
 
 /// The index of a union of shapes.
@@ -21,13 +22,27 @@ pub(crate) type SchemaId = usize;
 /// The node that every value fits.
 pub(crate) const ANY: SchemaId = 0;
 
+/// Which way to err where a grammar cannot say just what a keyword does.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Strictness {
+    /// Every value must fit, even if that rules out some that do.
+    Strict,
+    /// The model must be able to write the value that it means, even if that lets some through that do not fit.
+    Loose,
+}
+
+impl Strictness {
+    pub(crate) fn of(is_strict: bool) -> Self {
+        if is_strict { Self::Strict } else { Self::Loose }
+    }
+}
+
 #[derive(Debug)]
 pub(crate) enum Shape {
     /// This value, which is no array or object.
     Scalar(Value),
-    /// A number whose digits match this.
-    Number(Expr),
-    String(Text),
+    Number(Digits),
+    String(Text, Strictness),
     Array(Array),
     Object(Object),
 }
@@ -59,7 +74,9 @@ pub(crate) struct Property {
 pub(crate) struct Schemas {
     nodes: Vec<Vec<Shape>>,
     /// How much of [`limits::SCHEMA_PARTS`](crate::limits::SCHEMA_PARTS) is spent.
-    pub(crate) parts: usize,
+    parts: usize,
+    /// The same, of [`limits::OPTIONAL_PARTS`](crate::limits::OPTIONAL_PARTS).
+    optional_parts: usize,
 }
 
 impl Schemas {
@@ -68,8 +85,8 @@ impl Schemas {
             Shape::Scalar(Value::Null),
             Shape::Scalar(true.into()),
             Shape::Scalar(false.into()),
-            Shape::Number(numbers::unbounded(false)),
-            Shape::String(Text::ANY),
+            Shape::Number(numbers::unbounded(false).into()),
+            Shape::String(Text::ANY, Strictness::Strict),
             Shape::Array(Array {
                 leading: Vec::new(),
                 rest: Some(ANY),
@@ -84,7 +101,13 @@ impl Schemas {
         Self {
             nodes: vec![any],
             parts: 0,
+            optional_parts: 0,
         }
+    }
+
+    /// A measure of their size.
+    pub(crate) fn parts(&self) -> usize {
+        self.parts + self.optional_parts
     }
 
     pub(crate) fn shapes(&self, node: SchemaId) -> &[Shape] {
@@ -103,7 +126,7 @@ impl Shape {
         match self {
             Self::Scalar(value) => type_name(value),
             Self::Number(_) => "number",
-            Self::String(_) => "string",
+            Self::String(..) => "string",
             Self::Array(_) => "array",
             Self::Object(_) => "object",
         }

@@ -11,6 +11,21 @@ const WHOLE_DIGITS: u32 = 20;
 /// The most digits after the point of a number that has bounds.
 const PLACES: usize = 12;
 
+/// The spellings of some numbers.
+#[derive(Debug)]
+pub(crate) struct Digits {
+    pub(crate) number: Expr,
+    /// What the rules in `number` stand for. Each refers only to earlier ones.
+    pub(crate) rules: Vec<Expr>,
+}
+
+impl From<Expr> for Digits {
+    fn from(number: Expr) -> Self {
+        let rules = Vec::new();
+        Self { number, rules }
+    }
+}
+
 pub(super) fn unbounded(is_integer: bool) -> Expr {
     let whole = choice([
         text("0"),
@@ -32,20 +47,53 @@ pub(super) fn unbounded(is_integer: bool) -> Expr {
 
 pub(super) fn within(branch: &Branch, is_integer: bool) -> Expr {
     let places = if is_integer { 0 } else { PLACES };
-    let most = 10_i128.pow(WHOLE_DIGITS + places as u32) - 1;
-    let low = tightest(branch, "minimum", "exclusiveMinimum", 1, places);
-    let high = tightest(branch, "maximum", "exclusiveMaximum", -1, places);
-    if low.is_none() && high.is_none() {
+    if bounds(branch, places) == (None, None) {
         return unbounded(is_integer);
     }
-    let (low, high) = (
-        low.map_or(-most, |low| low.max(-most)),
-        high.map_or(most, |high| high.min(most)),
-    );
+    in_range(branch, WHOLE_DIGITS as usize, places, |count, low, high| {
+        between(
+            &format!("{low:0count$}"),
+            &format!("{high:0count$}"),
+            places,
+        )
+    })
+}
+
+/// The numbers within the branch's bounds, one length at a time. `spell` gets a count of digits, those after the point
+/// included, and the least and greatest magnitude of that length in units of the last place.
+pub(super) fn in_range(
+    branch: &Branch,
+    whole_digits: usize,
+    places: usize,
+    mut spell: impl FnMut(usize, i128, i128) -> Expr,
+) -> Expr {
+    let mut magnitudes = |low: i128, high: i128| {
+        choice((1..=whole_digits).map(|whole| {
+            let count = whole + places;
+            let too_long = 10_i128.pow(count as u32);
+            // Only a lone digit before the point may be 0.
+            let least = if whole == 1 { 0 } else { too_long / 10 };
+            let (low, high) = (low.max(least), high.min(too_long - 1));
+            if low > high {
+                NEVER
+            } else {
+                spell(count, low, high)
+            }
+        }))
+    };
+    let (low, high) = bounds(branch, places);
+    let (low, high) = (low.unwrap_or(-i128::MAX), high.unwrap_or(i128::MAX));
     choice([
-        magnitudes(low.max(0), high, places),
-        sequence([text("-"), magnitudes((-high).max(1), -low, places)]),
+        magnitudes(low.max(0), high),
+        sequence([text("-"), magnitudes((-high).max(1), -low)]),
     ])
+}
+
+fn bounds(branch: &Branch, places: usize) -> (Option<i128>, Option<i128>) {
+    (
+        tightest(branch, "minimum", "exclusiveMinimum", 1, places),
+        tightest(branch, "maximum", "exclusiveMaximum", -1, places),
+    )
 }
 
 /// The outermost number that one side's bounds allow, in units of the last place. `inward` is the sign of a step in.
@@ -84,28 +132,6 @@ fn tightest(
         })
     });
     allowed.max_by_key(|bound| bound * inward)
-}
-
-/// The numbers from `low` to `high`, one length at a time. Neither is negative unless the range is empty.
-fn magnitudes(low: i128, high: i128, places: usize) -> Expr {
-    choice((1..=WHOLE_DIGITS as usize).map(|whole| {
-        let width = whole + places;
-        let first = if whole == 1 {
-            0
-        } else {
-            10_i128.pow(width as u32 - 1)
-        };
-        let (low, high) = (low.max(first), high.min(10_i128.pow(width as u32) - 1));
-        if low > high {
-            NEVER
-        } else {
-            between(
-                &format!("{low:0width$}"),
-                &format!("{high:0width$}"),
-                places,
-            )
-        }
-    }))
 }
 
 /// The digits from `low` to `high`, which are equally long and end in `places` decimals. Zeros at the end may be left off.

@@ -6,47 +6,18 @@ use std::ptr;
 use serde_json::Value;
 
 use super::branches::Branch;
-use super::{ANY, Array, Object, Property, SchemaId, Schemas, Shape, Text, numbers};
+use super::multiples::Divisor;
+use super::{
+    ANY, Array, Digits, Object, Property, SchemaId, Schemas, Shape, Strictness, Text, numbers,
+};
 use crate::{ConstraintError, Subject, limits};
-
-/// The keywords that assert something which no grammar here expresses. Unknown keywords assert nothing.
-const UNENFORCEABLE: [&str; 17] = [
-    "$dynamicRef",
-    "$recursiveRef",
-    "contains",
-    "dependencies",
-    "dependentRequired",
-    "dependentSchemas",
-    "if",
-    "maxContains",
-    "maxProperties",
-    "minContains",
-    "minProperties",
-    "multipleOf",
-    "not",
-    "patternProperties",
-    "propertyNames",
-    "unevaluatedItems",
-    "unevaluatedProperties",
-];
-
-/// The keywords that bound a value, and which are not checked against the values of an `enum`.
-const BOUNDS: [&str; 7] = [
-    "minimum",
-    "maximum",
-    "exclusiveMinimum",
-    "exclusiveMaximum",
-    "minLength",
-    "maxLength",
-    "pattern",
-];
 
 struct TooComplex;
 
 struct SchemaReader<'a> {
     schemas: &'a mut Schemas,
     root: &'a Value,
-    is_strict: bool,
+    strictness: Strictness,
     /// Subschemas are told apart by their addresses, which ends reference cycles.
     known: HashMap<Vec<*const Value>, SchemaId>,
     unread: Vec<(SchemaId, Vec<&'a Value>)>,
@@ -58,14 +29,14 @@ impl Schemas {
     pub(crate) fn read(
         &mut self,
         root: &Value,
-        is_strict: bool,
+        strictness: Strictness,
         subject: &Subject,
     ) -> Result<SchemaId, ConstraintError> {
         let (known, unread, unenforced) = Default::default();
         let mut reader = SchemaReader {
             schemas: self,
             root,
-            is_strict,
+            strictness,
             known,
             unread,
             unenforced,
@@ -74,7 +45,7 @@ impl Schemas {
             .read_all()
             .map_err(|TooComplex| ConstraintError::TooComplex(subject.clone()))?;
         match reader.unenforced.first() {
-            Some(keyword) if is_strict => {
+            Some(keyword) if strictness == Strictness::Strict => {
                 return Err(ConstraintError::Unenforceable {
                     subject: subject.clone(),
                     keyword,
@@ -133,6 +104,20 @@ impl<'a> SchemaReader<'a> {
         let fits =
             self.schemas.parts <= limits::SCHEMA_PARTS && self.known.len() <= limits::SCHEMA_NODES;
         if fits { Ok(()) } else { Err(TooComplex) }
+    }
+
+    /// Pays for a rule that a loose schema can do without, and says whether it could.
+    fn afford(&mut self, parts: usize) -> Result<bool, TooComplex> {
+        match self.strictness {
+            Strictness::Strict => self.spend(parts)?,
+            Strictness::Loose => self.schemas.optional_parts += parts,
+        }
+        Ok(self.has_parts_left())
+    }
+
+    fn has_parts_left(&self) -> bool {
+        self.strictness == Strictness::Strict
+            || self.schemas.optional_parts <= limits::OPTIONAL_PARTS
     }
 
     /// The branches of what fits both `schema` and one of `branches`. `path` has the schemas that led here.
@@ -199,12 +184,7 @@ impl<'a> SchemaReader<'a> {
     }
 
     fn shapes(&mut self, branch: &Branch<'a>) -> Result<Vec<Shape>, TooComplex> {
-        self.note_unenforceable(branch);
-        let lists = branch.all("enum").filter_map(Value::as_array);
-        self.spend(lists.map(Vec::len).fold(1, usize::saturating_mul))?;
-        if let Some(literals) = branch.literals() {
-            self.unenforced
-                .extend(BOUNDS.into_iter().filter(|keyword| branch.has(keyword)));
+        if let Some(literals) = self.literals(branch)? {
             return literals
                 .into_iter()
                 .map(|value| self.literal(value))
@@ -215,40 +195,25 @@ impl<'a> SchemaReader<'a> {
             match name {
                 "null" => shapes.push(Shape::Scalar(Value::Null)),
                 "boolean" => shapes.extend([true, false].map(|truth| Shape::Scalar(truth.into()))),
-                "string" => shapes.push(Shape::String(self.string(branch)?)),
+                "string" => shapes.push(Shape::String(self.string(branch)?, self.strictness)),
                 "array" => shapes.push(Shape::Array(self.array(branch)?)),
                 "object" => shapes.push(Shape::Object(self.object(branch)?)),
-                _ => {
-                    self.spend(8)?;
-                    shapes.push(Shape::Number(numbers::within(branch, name == "integer")));
-                }
+                _ => shapes.push(Shape::Number(self.number(branch, name == "integer")?)),
             }
         }
         Ok(shapes)
     }
 
-    fn note_unenforceable(&mut self, branch: &Branch) {
-        let asserts = |keyword, value: &Value| match keyword {
-            // Zod writes this for every record.
-            "propertyNames" => value
-                .as_object()
-                .is_some_and(|names| names.iter().any(|(_, value)| value != "string")),
-            "multipleOf" => *value != 1 || branch.types().contains(&"number"),
-            "minProperties" => value.as_u64() > Some(branch.required().count() as u64),
-            _ => true,
-        };
-        let found = UNENFORCEABLE
-            .into_iter()
-            .filter(|keyword| branch.all(keyword).any(|value| asserts(*keyword, value)));
-        self.unenforced.extend(found);
-        self.unenforced.extend(
-            branch
-                .all("uniqueItems")
-                .any(|unique| unique == true)
-                .then_some("uniqueItems"),
-        );
-        self.unenforced
-            .extend(branch.has_unknown_type().then_some("type"));
+    /// The only values that the branch allows, if it lists them. This also notes the keywords that go unenforced.
+    fn literals(&mut self, branch: &Branch<'a>) -> Result<Option<Vec<&'a Value>>, TooComplex> {
+        self.unenforced.extend(branch.never_enforced());
+        let lists = branch.all("enum").filter_map(Value::as_array);
+        self.spend(lists.map(Vec::len).fold(1, usize::saturating_mul))?;
+        let literals = branch.literals();
+        if literals.is_some() {
+            self.unenforced.extend(branch.unenforced_beside_enum());
+        }
+        Ok(literals)
     }
 
     /// The shape of exactly this value, so that each syntax can write it in its own way.
@@ -289,22 +254,46 @@ impl<'a> SchemaReader<'a> {
         })
     }
 
-    /// Rules for strings cost the most to enforce and narrow what raw strings can hold, so they take `strict`.
     fn string(&mut self, branch: &Branch) -> Result<Text, TooComplex> {
-        if !self.is_strict {
-            self.unenforced.extend(
-                Text::KEYWORDS
-                    .into_iter()
-                    .filter(|keyword| branch.has(keyword)),
-            );
-            return Ok(Text::ANY);
+        if self.has_parts_left() {
+            let text = Text::read(branch, self.strictness, &mut self.unenforced);
+            if self.afford(text.parts())? {
+                return Ok(text);
+            }
         }
-        let text = Text::read(branch).unwrap_or_else(|keyword| {
-            self.unenforced.insert(keyword);
-            Text::ANY
-        });
-        self.spend(text.parts())?;
-        Ok(text)
+        let keywords = Text::KEYWORDS.into_iter();
+        self.unenforced
+            .extend(keywords.filter(|keyword| branch.has(keyword)));
+        Ok(Text::ANY)
+    }
+
+    fn number(&mut self, branch: &Branch, is_integer: bool) -> Result<Digits, TooComplex> {
+        self.spend(8)?;
+        if branch.asserts("multipleOf") {
+            match self.multiples(branch, is_integer)? {
+                Some(multiples) => return Ok(multiples),
+                None => self.unenforced.insert("multipleOf"),
+            };
+        }
+        Ok(numbers::within(branch, is_integer).into())
+    }
+
+    fn multiples(
+        &mut self,
+        branch: &Branch,
+        is_integer: bool,
+    ) -> Result<Option<Digits>, TooComplex> {
+        let Some(divisor) = Divisor::of(branch, is_integer).filter(|_| self.has_parts_left())
+        else {
+            return Ok(None);
+        };
+        let multiples = divisor.multiples(branch);
+        // Giving up took work too.
+        let rules = multiples
+            .as_ref()
+            .map_or(limits::MULTIPLE_RULES, |digits| digits.rules.len());
+        let is_paid = self.afford(4 * rules)?;
+        Ok(multiples.filter(|_| is_paid))
     }
 
     fn array(&mut self, branch: &Branch<'a>) -> Result<Array, TooComplex> {
@@ -346,11 +335,22 @@ impl<'a> SchemaReader<'a> {
             .all("properties")
             .filter_map(Value::as_object)
             .flat_map(|members| members.keys());
+        let listed = self.listed_keys(branch)?;
+        let allowed = listed.as_ref().map(HashSet::<&&str>::from_iter);
+        let keys = declared
+            .map(String::as_str)
+            .chain(listed.iter().flatten().copied())
+            .chain(branch.required());
         let (mut members, mut seen) = (Vec::new(), HashSet::new());
-        for key in declared.map(String::as_str).chain(branch.required()) {
+        for key in keys {
             self.spend(branch.0.len() + key.len() / 32)?;
             if seen.insert(key) {
-                let value = self.node(branch.member(key));
+                let is_allowed = allowed.as_ref().is_none_or(|keys| keys.contains(&key));
+                let value = if is_allowed {
+                    self.node(branch.member(key))
+                } else {
+                    self.schemas.add(Vec::new())
+                };
                 members.push(Property {
                     key: key.to_owned(),
                     value,
@@ -369,7 +369,28 @@ impl<'a> SchemaReader<'a> {
         };
         Ok(Object {
             members,
-            others: is_open.then(|| self.node(others)),
+            others: (is_open && listed.is_none()).then(|| self.node(others)),
         })
+    }
+
+    /// The only keys that an object may have, if `propertyNames` lists them.
+    fn listed_keys(&mut self, branch: &Branch<'a>) -> Result<Option<Vec<&'a str>>, TooComplex> {
+        if !branch.has("propertyNames") {
+            return Ok(None);
+        }
+        let mut options = vec![Branch::default()];
+        for names in branch.all("propertyNames") {
+            options = self.narrow(options, names, &mut Vec::new())?;
+        }
+        let mut keys = Vec::new();
+        for option in &options {
+            let Some(literals) = self.literals(option)? else {
+                self.unenforced
+                    .extend(branch.asserts("propertyNames").then_some("propertyNames"));
+                return Ok(None);
+            };
+            keys.extend(literals.into_iter().filter_map(Value::as_str));
+        }
+        Ok(Some(keys))
     }
 }

@@ -1,16 +1,19 @@
 //! What a string may hold: its length, `pattern` and `format`.
 
+use std::collections::BTreeSet;
+
 use regex_syntax::ParserBuilder;
 use regex_syntax::hir::{self, Hir, HirKind, Look};
 use serde_json::Value;
 
+use super::Strictness;
 use super::branches::Branch;
 use crate::limits;
-use crate::rules::{Class, EMPTY, Expr, choice, one_of, sequence};
+use crate::rules::{Class, EMPTY, Expr, NEVER, choice, one_of, sequence};
 
 const DATE: &str = concat!(
-    r"([12]\d{3}-((0[1-9]|1[0-2])-(0[1-9]|1\d|2[0-8])|(0[13-9]|1[0-2])-(29|30)|(0[13578]|1[02])-31)",
-    r"|([12]\d(0[48]|[2468][048]|[13579][26])|2000)-02-29)"
+    r"([1-9]\d{3}-((0[1-9]|1[0-2])-(0[1-9]|1\d|2[0-8])|(0[13-9]|1[0-2])-(29|30)|(0[13578]|1[02])-31)",
+    r"|([1-9]\d(0[48]|[2468][048]|[13579][26])|([2468][048]|[13579][26])00)-02-29)"
 );
 const TIME: &str = r"([01]\d|2[0-3]):[0-5]\d:[0-5]\d(\.\d{1,9})?(Z|[+-]([01]\d|2[0-3]):[0-5]\d)";
 /// Short enough for an email address to fit the usual `maxLength` of 254.
@@ -30,38 +33,38 @@ impl Text {
     pub(crate) const ANY: Self = Self::AtLeast(0);
     pub(super) const KEYWORDS: [&str; 4] = ["format", "maxLength", "minLength", "pattern"];
 
-    /// The error is the keyword that cannot be enforced.
-    pub(super) fn read(branch: &Branch) -> Result<Self, &'static str> {
+    /// As much of the branch's keywords as can be enforced together. The others are added to `unenforced`.
+    pub(super) fn read(
+        branch: &Branch,
+        strictness: Strictness,
+        unenforced: &mut BTreeSet<&'static str>,
+    ) -> Self {
         let (min, max) = branch.counts("minLength", "maxLength");
-        let mut patterns = branch.all("pattern").filter_map(Value::as_str);
-        // Beside a pattern, as Zod writes them, a format only gives it a name.
-        let expr = match (
-            patterns.next(),
-            branch.all("format").find_map(Value::as_str),
-        ) {
-            (Some(pattern), _) if patterns.any(|other| other != pattern) => return Err("pattern"),
-            (Some(pattern), _) => parse(pattern)
-                .or_else(|| parse_whole(&without_look_ahead(pattern)?))
-                .ok_or("pattern")?,
-            (None, Some(name)) => format(name)
-                .and_then(|pattern| parse_whole(&pattern))
-                .ok_or("format")?,
-            (None, None) if max.is_none() => return Ok(Self::AtLeast(min)),
-            (None, None) => return Ok(Self::Matching(one_of(Class::any()).repeat(min, max))),
+        let Some(expr) = spelling(branch, strictness, unenforced) else {
+            return match max {
+                None => Self::AtLeast(min),
+                Some(_) => Self::Matching(one_of(Class::any()).repeat(min, max)),
+            };
         };
-        let (shortest, longest) = lengths(&expr);
         match expr {
-            _ if shortest >= min && max.is_none_or(|max| longest <= max) => {
-                Ok(Self::Matching(expr))
+            Expr::Repeat(class, own_min, own_max) if matches!(*class, Expr::Class(_)) => {
+                let max = max.into_iter().chain(own_max).min();
+                Self::Matching(class.repeat(min.max(own_min), max))
             }
-            Expr::Repeat(class, ..) if matches!(*class, Expr::Class(_)) => Ok(Self::Matching(
-                class.repeat(shortest.max(min), max.map(|max| max.min(longest))),
-            )),
-            _ => Err(if shortest < min {
-                "minLength"
-            } else {
-                "maxLength"
-            }),
+            _ => {
+                let (shortest, longest) = lengths(&expr);
+                unenforced.extend((shortest < min).then_some("minLength"));
+                unenforced.extend(max.is_some_and(|max| longest > max).then_some("maxLength"));
+                Self::Matching(expr)
+            }
+        }
+    }
+
+    /// What may come before a `c` in such a string, as long as its characters are being counted.
+    pub(crate) fn before(&self, c: char) -> Expr {
+        match self {
+            Self::AtLeast(min) => before(&one_of(Class::any()).repeat(*min, Some(*min)), c),
+            Self::Matching(expr) => before(expr, c),
         }
     }
 
@@ -81,8 +84,47 @@ impl Text {
     }
 }
 
-/// A pattern for the common strings of a format.
-fn format(name: &str) -> Option<String> {
+/// The branch's `pattern`, or else its `format`. Beside a pattern, as Zod writes them, a format only gives it a name.
+fn spelling(
+    branch: &Branch,
+    strictness: Strictness,
+    unenforced: &mut BTreeSet<&'static str>,
+) -> Option<Expr> {
+    let mut patterns = branch.all("pattern").filter_map(Value::as_str);
+    let Some(pattern) = patterns.next() else {
+        let name = branch.all("format").find_map(Value::as_str)?;
+        let expr = format(name, strictness).and_then(|pattern| parse_whole(&pattern));
+        unenforced.extend(expr.is_none().then_some("format"));
+        return expr;
+    };
+    let expr = parse(pattern).or_else(|| parse_whole(&without_look_ahead(pattern, strictness)?));
+    if expr.is_none() || patterns.any(|other| other != pattern) {
+        unenforced.insert("pattern");
+    }
+    expr
+}
+
+fn format(name: &str, strictness: Strictness) -> Option<String> {
+    match (strictness, outline(name)) {
+        (Strictness::Loose, Some(outline)) => Some(outline.to_owned()),
+        _ => common_spellings(name),
+    }
+}
+
+/// A pattern for all strings of a format and some others, where the common spellings leave out many.
+fn outline(name: &str) -> Option<&'static str> {
+    Some(match name {
+        "duration" => "P[0-9YMWDTHS.,]{2,64}",
+        "email" => r"[^\s@]+@[^\s@]+",
+        "hostname" => "[A-Za-z0-9][A-Za-z0-9.-]{0,253}",
+        "ipv6" => "[[:xdigit:]:.]{2,45}",
+        "uri" => r"[A-Za-z][A-Za-z0-9+.-]*:\S*",
+        _ => return None,
+    })
+}
+
+/// A pattern for the common strings of a format, and no others.
+fn common_spellings(name: &str) -> Option<String> {
     Some(match name {
         "date" => DATE.to_owned(),
         "time" => TIME.to_owned(),
@@ -96,25 +138,25 @@ fn format(name: &str) -> Option<String> {
         "ipv4" => format!(r"{OCTET}(\.{OCTET}){{3}}"),
         "ipv6" => "[0-9a-f]{1,4}(:[0-9a-f]{1,4}){7}|([0-9a-f]{1,4}(:[0-9a-f]{1,4}){0,2})?::([0-9a-f]{1,4}(:[0-9a-f]{1,4}){0,3})?".to_owned(),
         "uri" => format!(r"[a-z]{{2,10}}://({HOST}|localhost)(:\d{{1,4}})?(/([\w.~/?&=+:@,-]|%[0-9A-F]{{2}}){{0,500}})?"),
-        "uuid" => "[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}".to_owned(),
+        "uuid" => "[[:xdigit:]]{8}(-[[:xdigit:]]{4}){3}-[[:xdigit:]]{12}".to_owned(),
         _ => return None,
     })
 }
 
-/// For the patterns with look-ahead that schema libraries write: one without, all of whose strings match the given one.
-fn without_look_ahead(pattern: &str) -> Option<String> {
+/// For the patterns with look-ahead that schema libraries write: one without, to take their place.
+fn without_look_ahead(pattern: &str, strictness: Strictness) -> Option<String> {
     match pattern {
         // Zod 4
         r"^(?!\.)(?!.*\.\.)([A-Za-z0-9_'+\-\.]*)[A-Za-z0-9_+-]@([A-Za-z0-9][A-Za-z0-9\-]*\.)+[A-Za-z]{2,}$" => {
-            format("email")
+            format("email", strictness)
         }
         r"^P(?:(\d+W)|(?!.*W)(?=\d|T\d)(\d+Y)?(\d+M)?(\d+D)?(T(?=\d)(\d+H)?(\d+M)?(\d+([.,]\d+)?S)?)?)$" => {
-            format("duration")
+            format("duration", strictness)
         }
         concat!(
             r"^(?=.{1,253}\.?$)[a-zA-Z0-9](?:[a-zA-Z0-9-]{0,61}[a-zA-Z0-9])?",
             r"(?:\.[a-zA-Z0-9](?:[-0-9a-zA-Z]{0,61}[0-9a-zA-Z])?)*\.?$"
-        ) => format("hostname"),
+        ) => format("hostname", strictness),
         // Pydantic 2.12, for a `Decimal`
         r"^(?!^[-+.]*$)[+-]?0*\d*\.?\d*$" => Some(r"-?\d{1,20}(\.\d{1,20})?".to_owned()),
         _ => None,
@@ -209,6 +251,28 @@ fn margin(is_at_edge: bool) -> Expr {
         one_of(Class::any()).many()
     } else {
         EMPTY
+    }
+}
+
+/// The starts of `expr` after which it may go on with `c`.
+fn before(expr: &Expr, c: char) -> Expr {
+    /// Each place repeats all that comes before it, so only the first few of a sequence are taken.
+    const MOST_PLACES: usize = 4;
+    match expr {
+        Expr::Class(class) if class.has(c) => EMPTY,
+        Expr::Choice(options) => choice(options.iter().map(|option| before(option, c))),
+        Expr::Repeat(part, _, max) => {
+            let earlier = part.clone().repeat(0, max.map(|max| max - 1));
+            sequence([earlier, before(part, c)])
+        }
+        Expr::Sequence(parts) => {
+            let starts = parts.iter().map(|part| before(part, c)).enumerate();
+            let places = starts
+                .filter(|(_, start)| *start != NEVER)
+                .take(MOST_PLACES);
+            choice(places.map(|(at, start)| sequence(parts[..at].iter().cloned().chain([start]))))
+        }
+        _ => NEVER,
     }
 }
 

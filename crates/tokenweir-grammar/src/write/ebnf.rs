@@ -1,5 +1,7 @@
 //! The GBNF of llama.cpp, and the EBNF of xgrammar, which descends from it.
 
+use std::collections::BTreeSet;
+
 use regex_syntax::hir::ClassUnicodeRange;
 use serde_json::json;
 
@@ -105,7 +107,7 @@ impl EbnfWriter {
             && !free.avoid.is_empty()
             && *free == Free::text(free.avoid.clone())
         {
-            let excludes: Vec<_> = free.avoid.iter().map(|string| literal(string)).collect();
+            let excludes = Vec::from_iter(shortest(&free.avoid).map(literal));
             return format!(
                 "TagDispatch(loop_after_dispatch=false, excludes=({}))",
                 excludes.join(", ")
@@ -122,6 +124,17 @@ impl EbnfWriter {
         }
         self.expr(&Expr::Rule(first + start))
     }
+}
+
+/// The strings that hold none of the others, once each. Avoiding them avoids all, and xgrammar 0.1.32 takes no more.
+fn shortest(strings: &[String]) -> impl Iterator<Item = &str> {
+    let holds_another = |string: &&String| {
+        strings
+            .iter()
+            .any(|other| other != *string && string.contains(other))
+    };
+    let shortest = strings.iter().filter(|string| !holds_another(string));
+    BTreeSet::from_iter(shortest.map(String::as_str)).into_iter()
 }
 
 fn literal(text: &str) -> String {

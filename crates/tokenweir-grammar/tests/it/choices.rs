@@ -1,7 +1,7 @@
 //! What each tool choice allows, where the grammar takes over, and what is reused.
 
 use serde_json::json;
-use tokenweir_core::{Format, Options};
+use tokenweir_core::{Format, Options, Tool};
 use tokenweir_grammar::{Constraint, ConstraintError, Steering, ToolChoice};
 
 use crate::samples::{call, constraint, json_answer, options, output};
@@ -347,6 +347,57 @@ fn strict_holds_whatever_a_calls_marker_looks_like() {
             ),
             [true, true, false],
             "{pattern}"
+        );
+    }
+}
+
+#[test]
+fn enforced_calls_fit_and_leave_the_text_free() {
+    let mut enforced = Constraint::default();
+    enforced.enforce_calls = true;
+    for toy in Toy::all() {
+        let written = |content, calls| toy.format().write(&output("Hm.", content, calls));
+        let trip = |code| json!({"by": "air", "first": {"city": "Oslo"}, "code": code});
+        let texts = [
+            written("Hello.", Vec::new()),
+            written("", vec![call("plan_trip", trip("NO-1"))]),
+            written("", vec![call("plan_trip", trip("Norway"))]),
+            written("", vec![call("write", json!({}))]),
+        ];
+        assert_eq!(
+            verdicts(&toy, &enforced, "", texts.each_ref().map(String::as_str)),
+            [true, true, false, false],
+            "{:?}",
+            toy.format()
+        );
+    }
+}
+
+#[test]
+fn enforcing_calls_refuses_no_schema() {
+    let (toy, mut enforced) = (Toy::named("qwen3_coder"), Constraint::default());
+    enforced.enforce_calls = true;
+    let either = json!({"anyOf": [{"required": ["a"]}, {"required": ["b"]}]});
+    for schema in [
+        json!({"properties": {"a": {"type": "array", "uniqueItems": true}}}),
+        json!({"properties": {"a": false}, "required": ["a"]}),
+        json!({"type": "string"}),
+        json!({"allOf": vec![either; 40]}),
+    ] {
+        let mut options = options();
+        options.tools = [&options.tools[..], &[Tool::new("odd", schema.clone())]]
+            .concat()
+            .into();
+        let matcher = toy.matcher(&toy.grammar(&enforced, &options, ""));
+        let written = |name| {
+            toy.format()
+                .write(&output("", "", vec![call(name, json!({"a": [1]}))]))
+        };
+        let unclosed = written("odd").replace("</parameter>", "");
+        assert_eq!(
+            [written("odd"), unclosed, written("write")].map(|text| toy.accepts(&matcher, &text)),
+            [true, false, false],
+            "{schema}"
         );
     }
 }

@@ -9,7 +9,7 @@ use tokenweir_core::{Format, Options};
 use tokenweir_grammar::{Grammar, ToolChoice};
 
 use crate::samples::{call, constraint, json_answer, options, output, random_calls};
-use crate::schemas::examples;
+use crate::schemas::{examples, loose_string_tool, loose_strings};
 use crate::toy::Toy;
 
 fn case(toy: &Toy, grammar: &Grammar, good: Vec<Vec<u32>>, bad: Vec<Vec<u32>>) -> Value {
@@ -17,6 +17,7 @@ fn case(toy: &Toy, grammar: &Grammar, good: Vec<Vec<u32>>, bad: Vec<Vec<u32>>) -
         "name": toy.format().name(),
         "specials": toy.specials,
         "structural_tag": grammar.structural_tag(),
+        "spelled_structural_tag": grammar.spelled_structural_tag(),
         "gbnf": grammar.gbnf(),
         "good": good,
         "bad": bad,
@@ -45,6 +46,21 @@ fn cases() -> Vec<Value> {
                 good,
                 bad.map(|call| written("", vec![call])).into(),
             ));
+        }
+    }
+    for name in ["qwen3_coder", "minimax_m3"] {
+        let toy = Toy::new(&Format::named(name).unwrap(), false);
+        let written = |values: Vec<&str>| {
+            let calls = values
+                .iter()
+                .map(|value| vec![call("f", json!({"s": value}))]);
+            let texts = calls.map(|calls| toy.format().write(&output("", "", calls)));
+            texts.map(|text| toy.encode(&text)).collect()
+        };
+        for (schema, good, bad) in loose_strings() {
+            let (constraint, options) = loose_string_tool(schema);
+            let grammar = toy.grammar(&constraint, &options, "");
+            cases.push(case(&toy, &grammar, written(good), written(bad)));
         }
     }
     let toy = Toy::new(&Format::plain(), false);

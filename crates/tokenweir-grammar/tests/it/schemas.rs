@@ -2,11 +2,11 @@
 
 use rand::prelude::*;
 use serde_json::{Map, Value, json};
-use tokenweir_core::{Format, Options, Tool};
+use tokenweir_core::{Call, Format, Options, Status, Tool};
 use tokenweir_grammar::{Constraint, ConstraintError, Steering, Subject, ToolChoice};
 
 use crate::fits::fits;
-use crate::samples::json_answer;
+use crate::samples::{call, json_answer, output};
 use crate::toy::Toy;
 
 /// Each schema, with answers that fit it and answers that do not.
@@ -37,6 +37,13 @@ pub(crate) fn examples() -> Vec<(Value, Vec<Value>, Vec<Value>)> {
         [{"anyOf": [{"$ref": "#"}, {"type": "null"}]}, [null], [1]],
         [{"type": "object", "properties": {"a": false, "b": {"type": "null"}}}, [{"b": null}], [{"a": 1}]],
         [{"type": "integer", "minimum": -9007199254740991_i64, "maximum": 9007199254740991_i64}, [0, -9007199254740991_i64], [9007199254740992_i64]],
+        [{"type": "string", "pattern": "^[a-z]{1,3}$", "minLength": 2}, ["abc"], ["a", "abcd"]],
+        [{"type": "integer", "multipleOf": 7}, [0, -14, 864192], [1, 864193]],
+        [{"type": "integer", "multipleOf": 1024, "minimum": 1}, [1024, 1073741824], [0, 1000]],
+        [{"type": "number", "multipleOf": 0.25, "maximum": 10}, [-3, 0.5, 9.75], [0.3, 10.25]],
+        [{"type": "integer", "allOf": [{"multipleOf": 1.5}, {"multipleOf": 4}]}, [12, 36], [6, 8]],
+        [{"type": "object", "propertyNames": {"type": "string", "enum": ["a", "b"]}, "additionalProperties": {"type": "null"}}, [{}, {"b": null}, {"a": null, "b": null}], [{"c": null}, {"a": 1}]],
+        [{"$defs": {"k": {"enum": ["a", "b"]}}, "propertyNames": {"$ref": "#/$defs/k"}, "properties": {"c": {}}, "required": ["b"]}, [{"a": 1, "b": 2}], [{"c": 1, "b": 2}, {"a": 1}]],
     ]);
     let list = |values: &Value| values.as_array().unwrap().clone();
     list(&cases)
@@ -128,6 +135,145 @@ fn a_range_has_exactly_its_numbers() {
 }
 
 #[test]
+fn a_step_has_exactly_its_multiples() {
+    let (toy, mut random) = (Toy::new(&Format::plain(), false), StdRng::seed_from_u64(8));
+    // All in hundredths, so that the arithmetic is exact.
+    let decimal = |hundredths: i32| f64::from(hundredths) / 100.0;
+    for step in [
+        1, 5, 10, 25, 30, 100, 150, 200, 300, 700, 1500, 6000, 100_000,
+    ] {
+        for kind in ["number", "integer"] {
+            let low = random.random_range(-200_000..=0);
+            let high = random.random_range(1..200_000);
+            let schema = json!({"type": kind, "multipleOf": decimal(step), "minimum": decimal(low), "exclusiveMaximum": decimal(high)});
+            let matcher = matcher(&toy, &schema);
+            let places = [low, high, 0, random.random_range(low..high)];
+            let multiples = places
+                .into_iter()
+                .flat_map(|at| (-3..=3).map(move |by| (at / step + by) * step));
+            for value in multiples.flat_map(|multiple| [0, 1, 100].map(|off| multiple + off)) {
+                let is_typed = kind == "number" || value % 100 == 0;
+                assert_eq!(
+                    toy.accepts(&matcher, &decimal(value).to_string()),
+                    is_typed && value % step == 0 && (low..high).contains(&value),
+                    "{} in {schema}",
+                    decimal(value)
+                );
+            }
+        }
+    }
+}
+
+/// Schemas for a string, with values that fit and that do not. Without `strict`, none that fits may be ruled out.
+pub(crate) fn loose_strings() -> Vec<(Value, Vec<&'static str>, Vec<&'static str>)> {
+    let html = "<p>if a[b[0]] << 1</p>";
+    vec![
+        (
+            json!({"maxLength": 30}),
+            vec!["", html],
+            vec!["This one has thirty-two letters."],
+        ),
+        (json!({"minLength": 3}), vec!["abc", html], vec![""]),
+        (json!({"pattern": "^<[a-z]+>$"}), vec!["<b>"], vec!["b"]),
+        (
+            json!({"pattern": "^[A-Z]{3}$"}),
+            vec!["OSL"],
+            vec!["Oslo", "<b>"],
+        ),
+        (
+            json!({"pattern": "^(?!a)", "maxLength": 2}),
+            vec!["bc"],
+            vec!["bcde"],
+        ),
+        (
+            json!({"format": "uri"}),
+            vec!["file:///A_(b)#c"],
+            vec!["a b"],
+        ),
+        (
+            json!({"format": "date"}),
+            vec!["9999-12-31"],
+            vec!["tomorrow"],
+        ),
+    ]
+}
+
+/// A forced call to a tool `f` that is not strict, whose one argument `s` is a string of this schema.
+pub(crate) fn loose_string_tool(mut schema: Value) -> (Constraint, Options) {
+    let (mut constraint, mut options) = (Constraint::default(), Options::default());
+    constraint.tool_choice = ToolChoice::Required;
+    schema["type"] = "string".into();
+    let parameters = json!({"properties": {"s": schema}, "required": ["s"]});
+    options.tools = [Tool::new("f", parameters)].into();
+    (constraint, options)
+}
+
+#[test]
+fn without_strict_a_string_keeps_to_its_keywords_and_may_hold_markup() {
+    for name in [
+        "hermes",
+        "qwen3_coder",
+        "glm47",
+        "gemma4",
+        "minimax_m3",
+        "lfm2",
+    ] {
+        let toy = Toy::named(name);
+        for (schema, good, bad) in loose_strings() {
+            let (constraint, options) = loose_string_tool(schema.clone());
+            let matcher = toy.matcher(&toy.grammar(&constraint, &options, ""));
+            for value in good.iter().chain(&bad) {
+                let calls = vec![call("f", json!({"s": value}))];
+                let text = toy.format().write(&output("", "", calls));
+                assert_eq!(
+                    toy.accepts(&matcher, &text),
+                    good.contains(value),
+                    "{schema}: {text}"
+                );
+            }
+        }
+    }
+}
+
+#[test]
+fn a_walk_through_a_loose_string_stays_within_its_value() {
+    let mut random = StdRng::seed_from_u64(9);
+    let (constraint, options) = loose_string_tool(json!({"maxLength": 40}));
+    for toy in Toy::all() {
+        let ids = toy.walk(
+            &toy.matcher(&toy.grammar(&constraint, &options, "")),
+            &mut random,
+        );
+        let calls = toy.decode(&ids, &options, "").calls;
+        let has_string = |call: &Call| {
+            let arguments: Value = serde_json::from_str(&call.arguments).unwrap_or_default();
+            call.status == Status::Complete && arguments["s"].is_string()
+        };
+        assert!(
+            !calls.is_empty() && calls.iter().all(has_string),
+            "{:?}",
+            toy.text(&ids)
+        );
+    }
+}
+
+#[test]
+fn costly_keywords_never_refuse_a_schema_that_is_not_strict() {
+    let costly = |at| {
+        (
+            format!("key{at}"),
+            json!({"type": "string", "pattern": r"^\p{L}\p{L}$"}),
+        )
+    };
+    let schema = json!({"properties": Map::from_iter((0..100).map(costly))});
+    assert!(matches!(
+        steer(schema.clone(), true),
+        Err(ConstraintError::TooComplex(_))
+    ));
+    assert!(matches!(steer(schema, false), Ok(Steering::Grammar(_))));
+}
+
+#[test]
 fn each_format_takes_its_strings() {
     let toy = Toy::new(&Format::plain(), false);
     let formats = [
@@ -160,7 +306,14 @@ fn each_format_takes_its_strings() {
 fn strict_names_the_keyword_that_cannot_be_enforced() {
     let cases = [
         ("uniqueItems", json!({"type": "array", "uniqueItems": true})),
-        ("multipleOf", json!({"type": "integer", "multipleOf": 5})),
+        ("multipleOf", json!({"type": "integer", "multipleOf": 9973})),
+        ("multipleOf", json!({"type": "number", "multipleOf": 1e-9})),
+        ("multipleOf", json!({"type": "number", "multipleOf": 0})),
+        ("multipleOf", json!({"enum": [2, 3], "multipleOf": 2})),
+        (
+            "propertyNames",
+            json!({"type": "object", "propertyNames": {"pattern": "^a"}}),
+        ),
         ("not", json!({"not": {"type": "null"}})),
         ("pattern", json!({"type": "string", "pattern": "^(?!a)"})),
         ("format", json!({"type": "string", "format": "regex"})),
