@@ -8,8 +8,9 @@ use serde_json::Value;
 use tokenweir_core::{Lexicon, Options, Tool};
 
 use crate::demand::Demand;
+use crate::grammar::BuiltGrammar;
 use crate::markers::Markers;
-use crate::place::Place;
+use crate::onset::{Onset, Preamble};
 use crate::{Constraint, ConstraintError, Grammar, ResponseFormat, ToolChoice, limits};
 
 /// How to hold a model to a constraint. These are all the ways, since a caller that skipped one would enforce nothing.
@@ -28,7 +29,7 @@ pub enum Steering {
 pub struct Grammars {
     lexicon: Lexicon,
     markers: Arc<Markers>,
-    cache: Cache<Vec<u8>, Grammar, GrammarWeight>,
+    cache: Cache<Vec<u8>, Arc<BuiltGrammar>, GrammarWeight>,
 }
 
 impl Grammars {
@@ -90,21 +91,26 @@ impl Grammars {
         } else if options.continues_answer && !tool_choice.forces_call() {
             return Err(ConstraintError::ContinuedJson);
         }
-        let place = Place::after_prompt(prompt, format, &self.markers, options.continues_answer);
-        let key = key(owner, constraint, &options.tools, place);
-        if let Some(grammar) = self.cache.get(&key) {
-            return Ok(Steering::Grammar(grammar));
-        }
-        let demand = Demand::read(constraint, if reads_calls { &options.tools } else { &[] })?;
-        let grammar = Grammar::new(self.markers.clone(), Arc::new(demand), place)?;
-        self.cache.insert(key, grammar.clone());
-        Ok(Steering::Grammar(grammar))
+        let preamble = Preamble::new(&self.lexicon, options, prompt);
+        let onset = preamble.onset_after_prompt();
+        let key = key(owner, constraint, &options.tools, onset);
+        let built = match self.cache.get(&key) {
+            Some(built) => built,
+            None => {
+                let demand =
+                    Demand::read(constraint, if reads_calls { &options.tools } else { &[] })?;
+                let built = BuiltGrammar::new(self.markers.clone(), Arc::new(demand), onset)?;
+                self.cache.insert(key, built.clone());
+                built
+            }
+        };
+        Ok(Steering::Grammar(Grammar::new(built, preamble)))
     }
 }
 
 /// Whose a grammar is, and all that it depends on. It is text because equal JSON values may order their keys differently.
-fn key(owner: &str, constraint: &Constraint, tools: &[Tool], place: Place) -> Vec<u8> {
-    let mut key = format!("{owner:?} {place:?} {constraint:?}").into_bytes();
+fn key(owner: &str, constraint: &Constraint, tools: &[Tool], onset: Onset) -> Vec<u8> {
+    let mut key = format!("{owner:?} {onset:?} {constraint:?}").into_bytes();
     let tools: Vec<(&str, &Value)> = tools
         .iter()
         .map(|tool| (tool.name.as_str(), &tool.parameters))
@@ -116,8 +122,8 @@ fn key(owner: &str, constraint: &Constraint, tools: &[Tool], place: Place) -> Ve
 #[derive(Clone)]
 struct GrammarWeight;
 
-impl Weighter<Vec<u8>, Grammar> for GrammarWeight {
-    fn weight(&self, key: &Vec<u8>, grammar: &Grammar) -> u64 {
+impl Weighter<Vec<u8>, Arc<BuiltGrammar>> for GrammarWeight {
+    fn weight(&self, key: &Vec<u8>, grammar: &Arc<BuiltGrammar>) -> u64 {
         (key.len() + grammar.footprint()) as u64
     }
 }

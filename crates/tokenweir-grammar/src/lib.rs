@@ -29,7 +29,7 @@ mod grammar;
 mod grammars;
 mod limits;
 mod markers;
-mod place;
+mod onset;
 mod rules;
 mod schema;
 mod write;

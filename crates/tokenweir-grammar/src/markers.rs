@@ -32,6 +32,10 @@ impl Markers {
         Self { format, tokens }
     }
 
+    pub(crate) fn format(&self) -> &Format {
+        &self.format
+    }
+
     pub(crate) fn spec(&self) -> &FormatSpec {
         self.format.spec()
     }

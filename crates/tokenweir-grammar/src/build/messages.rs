@@ -2,12 +2,12 @@
 
 use super::turn::TurnBuilder;
 use crate::markers::sides;
-use crate::place::Place;
+use crate::onset::Onset;
 use crate::rules::{Expr, Free, choice, sequence};
 
 impl TurnBuilder<'_, '_> {
     /// Any reasoning and content, and then perhaps calls.
-    pub(super) fn free_messages(&mut self, start: &str, place: Place) -> Expr {
+    pub(super) fn free_messages(&mut self, start: &str, onset: Onset) -> Expr {
         let markers = self.builder.markers;
         let (spec, text) = (markers.spec(), self.message_text(&[]));
         let to_next = |turn: &mut Self, close: &str| {
@@ -22,18 +22,21 @@ impl TurnBuilder<'_, '_> {
             self.any_message(&spec.content, to_end),
             self.call_messages(start),
         ]);
-        let (rest, close) = (sequence([earlier.many(), last]), place.closer(markers));
-        match place {
-            Place::Start | Place::AfterReasoning => rest,
-            Place::Reasoning(_) => sequence([to_next(self, close), rest]),
-            Place::Content(_) => {
+        let (rest, close) = (
+            sequence([earlier.many(), last]),
+            onset.closer(markers.spec()),
+        );
+        match onset {
+            Onset::Start | Onset::AfterReasoning => rest,
+            Onset::Reasoning(_) => sequence([to_next(self, close), rest]),
+            Onset::Content(_) => {
                 choice([to_end(self, close), sequence([to_next(self, close), rest])])
             }
         }
     }
 
     /// At most one message of reasoning, so that none can put it off for ever, and then calls or a JSON answer.
-    pub(super) fn forced_messages(&mut self, start: &str, place: Place) -> Expr {
+    pub(super) fn forced_messages(&mut self, start: &str, onset: Onset) -> Expr {
         let markers = self.builder.markers;
         let (spec, text) = (
             markers.spec(),
@@ -50,13 +53,12 @@ impl TurnBuilder<'_, '_> {
             self.any_message(spec.content.first(), json),
             self.call_messages(start),
         ]);
-        let close = place.closer(markers);
-        match place {
-            Place::Start | Place::AfterReasoning => {
-                sequence([self.any_message(&spec.reasoning, to_next).optional(), last])
-            }
-            Place::Reasoning(_) => sequence([to_next(self, close), last]),
-            Place::Content(_) => choice([
+        let close = onset.closer(markers.spec());
+        match onset {
+            Onset::AfterReasoning => last,
+            Onset::Start => sequence([self.any_message(&spec.reasoning, to_next).optional(), last]),
+            Onset::Reasoning(_) => sequence([to_next(self, close), last]),
+            Onset::Content(_) => choice([
                 json(self, close),
                 sequence([self.builder.fill(&format!("{close}{start}"), &[]), last]),
             ]),

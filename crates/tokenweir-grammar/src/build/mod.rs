@@ -12,7 +12,7 @@ use tokenweir_core::spec::{ArgumentStyle, Hole, split_at_hole};
 
 use crate::demand::Demand;
 use crate::markers::Markers;
-use crate::place::Place;
+use crate::onset::Onset;
 use crate::rules::{EMPTY, Expr, Rule, RuleSet, chars, sequence, text};
 use crate::{ConstraintError, Subject, limits};
 
@@ -23,7 +23,7 @@ use values::ValueBuilder;
 pub(crate) fn rules(
     markers: &Markers,
     demand: &Demand,
-    place: Place,
+    onset: Onset,
 ) -> Result<Vec<Rule>, ConstraintError> {
     let mut builder = Builder {
         markers,
@@ -55,7 +55,7 @@ pub(crate) fn rules(
         arguments: &arguments,
         json: json.clone(),
     }
-    .rest_from(place);
+    .rest_from(onset);
 
     let rules = builder.rules.seal();
     let tools = demand

@@ -5,7 +5,7 @@ use tokenweir_core::spec::is_marker;
 use super::{Builder, gap};
 use crate::demand::Demand;
 use crate::markers::sides;
-use crate::place::Place;
+use crate::onset::Onset;
 use crate::rules::{EMPTY, Expr, Free, NEVER, choice, sequence};
 
 pub(super) struct TurnBuilder<'a, 'b> {
@@ -18,12 +18,12 @@ pub(super) struct TurnBuilder<'a, 'b> {
 }
 
 impl TurnBuilder<'_, '_> {
-    pub(super) fn rest_from(&mut self, place: Place) -> Expr {
+    pub(super) fn rest_from(&mut self, onset: Onset) -> Expr {
         match self.builder.markers.spec().message_start() {
-            Some(start) if self.demand.allows_prose() => self.free_messages(start, place),
-            Some(start) => self.forced_messages(start, place),
+            Some(start) if self.demand.allows_prose() => self.free_messages(start, onset),
+            Some(start) => self.forced_messages(start, onset),
             None if self.demand.allows_prose() => self.prose_and_calls(),
-            None => self.reasoning_and_answer(place),
+            None => self.reasoning_and_answer(onset),
         }
     }
 
@@ -60,10 +60,10 @@ impl TurnBuilder<'_, '_> {
         sequence([marked.many(), choice(endings)])
     }
 
-    fn reasoning_and_answer(&mut self, place: Place) -> Expr {
+    fn reasoning_and_answer(&mut self, onset: Onset) -> Expr {
         let (markers, gap) = (self.builder.markers, self.builder.rules.lexeme(gap()));
-        if let Place::Content(_) = place {
-            let closer = self.builder.marker(place.closer(markers));
+        if let Onset::Content(_) = onset {
+            let closer = self.builder.marker(onset.closer(markers.spec()));
             let json = sequence([
                 self.answer(),
                 sequence([gap.clone(), closer.clone()]).optional(),
@@ -78,9 +78,11 @@ impl TurnBuilder<'_, '_> {
         ];
         let answer = self.builder.rules.phrase(choice(answers));
         let after_reasoning = sequence([gap.clone(), answer.clone()]);
-        match place {
-            Place::Reasoning(_) => self.rest_of_reasoning(place.closer(markers), &after_reasoning),
-            Place::Start => {
+        match onset {
+            Onset::Reasoning(_) => {
+                self.rest_of_reasoning(onset.closer(markers.spec()), &after_reasoning)
+            }
+            Onset::Start => {
                 let blocks = markers
                     .spec()
                     .reasoning

@@ -1,5 +1,6 @@
 //! Grammars as llguidance runs them, with the decoder reading what they let through.
 
+mod budgets;
 mod choices;
 mod engines;
 mod fits;
