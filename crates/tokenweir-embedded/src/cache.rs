@@ -21,6 +21,10 @@ impl PageLease {
         }
     }
 
+    pub(crate) fn salt(&self) -> Option<u64> {
+        self.salt
+    }
+
     pub(crate) fn pages(&self) -> &[usize] {
         &self.pages
     }
@@ -34,7 +38,7 @@ impl PageLease {
     fn parent(&self, index: usize) -> Parent {
         self.pages[..index]
             .last()
-            .map_or(Parent::Root(self.salt), |&page| Parent::KvPage(page))
+            .map_or(Parent::Root(self.salt), |&page| Parent::Page(page))
     }
 
     /// How many more pages it takes to hold so many tokens.
@@ -48,7 +52,7 @@ enum Parent {
     /// The start of the sequences with this salt.
     Root(Option<u64>),
     /// The page of the tokens just before, which is full.
-    KvPage(usize),
+    Page(usize),
 }
 
 /// What is known of the page with the same index.

@@ -1,5 +1,7 @@
 //! One request on its way through the engine.
 
+use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
+
 use futures_util::{StreamExt, stream};
 use tokenweir_core::Finish;
 use tokenweir_engine::{EngineError, Generation, Step};
@@ -13,6 +15,10 @@ pub(crate) struct Sequence {
     /// The prompt, and the output so far.
     pub(crate) tokens: Vec<u32>,
     pub(crate) lease: PageLease,
+    /// The choices of one request have the same.
+    pub(crate) prompt_hash: u64,
+    /// How many sequences came before it.
+    pub(crate) arrival: u64,
     /// The last step in which it took the turn to read its prompt.
     pub(crate) last_turn: u64,
     tokens_left: u32,
@@ -39,6 +45,8 @@ impl Sequence {
         let sequence = Self {
             tokens: prompt.to_vec(),
             lease: PageLease::default(),
+            prompt_hash: BuildHasherDefault::<DefaultHasher>::new().hash_one(prompt),
+            arrival: 0,
             last_turn: 0,
             tokens_left: max_tokens,
             sampler,

@@ -1,10 +1,14 @@
 //! Decides whose tokens go through the model, one batch a step.
 //!
 //! A sequence runs when the tokens that it has so far fit the cache, whatever its limit, since most end long before
-//! that. When the running ones outgrow the cache, the newest goes back to wait, and later recomputes what was evicted.
-//! The oldest never has to, and fits on its own, so there is always progress.
+//! that. All stand in one [fair order](fairness), and those at its front run. When they outgrow the cache, the last of
+//! them goes back to wait, and later recomputes what was evicted. The oldest is always the first, and fits on its own,
+//! so there is always progress.
+
+mod fairness;
 
 use std::collections::VecDeque;
+use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::mpsc::Receiver;
 
 use tokenweir_engine::EngineError;
@@ -19,11 +23,19 @@ const MAX_RUNNING: usize = 64;
 pub(crate) struct Scheduler {
     model: Transformer,
     cache: Cache,
-    /// Oldest first, and all older than those that wait.
+    context_length: usize,
+    /// In order, and all before those that wait.
     running: Vec<Sequence>,
-    /// Oldest first. They hold no pages.
+    /// In order. They hold no pages.
     waiting: VecDeque<Sequence>,
+    arrivals: u64,
     steps: u64,
+}
+
+#[derive(PartialEq, Eq)]
+enum QueuePlace {
+    Running,
+    Waiting,
 }
 
 impl Scheduler {
@@ -31,8 +43,10 @@ impl Scheduler {
         Self {
             model,
             cache: Cache::new(context_length),
+            context_length,
             running: Vec::new(),
             waiting: VecDeque::new(),
+            arrivals: 0,
             steps: 0,
         }
     }
@@ -40,12 +54,29 @@ impl Scheduler {
     /// Serves sequences until no more can come. Sleeps while there are none.
     pub(crate) fn run(mut self, inbox: Receiver<Sequence>) {
         while let Ok(sequence) = inbox.recv() {
-            self.waiting.push_back(sequence);
+            self.enqueue(sequence);
             while !self.is_idle() {
-                self.waiting.extend(inbox.try_iter());
-                self.step();
+                inbox.try_iter().for_each(|sequence| self.enqueue(sequence));
+                self.step_or_recover();
             }
         }
+    }
+
+    fn enqueue(&mut self, mut sequence: Sequence) {
+        sequence.arrival = self.arrivals;
+        self.arrivals += 1;
+        self.waiting.push_back(sequence);
+    }
+
+    /// A panic fails the running sequences. It can have spoilt nothing else but the cache, which starts afresh.
+    fn step_or_recover(&mut self) {
+        if catch_unwind(AssertUnwindSafe(|| self.step())).is_ok() {
+            return;
+        }
+        for mut sequence in self.running.drain(..) {
+            sequence.report(Err(EngineError::Failed("it had an internal error".into())));
+        }
+        self.cache = Cache::new(self.context_length);
     }
 
     fn is_idle(&self) -> bool {
@@ -55,6 +86,7 @@ impl Scheduler {
     fn step(&mut self) {
         self.steps += 1;
         self.retire();
+        self.reorder();
         self.preempt();
         self.admit();
         if !self.running.is_empty() {
@@ -69,9 +101,35 @@ impl Scheduler {
         }
     }
 
+    /// Restores the order. A waiting sequence that now comes before a running one starts, and so may push it out.
+    fn reorder(&mut self) {
+        let running = self
+            .running
+            .drain(..)
+            .map(|sequence| (sequence, QueuePlace::Running));
+        let waiting = self
+            .waiting
+            .drain(..)
+            .map(|sequence| (sequence, QueuePlace::Waiting));
+        let ordered = fairness::order(running.chain(waiting).collect(), |(sequence, _)| sequence);
+        let last_running = ordered
+            .iter()
+            .rposition(|(_, place)| *place == QueuePlace::Running);
+        for (index, (mut sequence, place)) in ordered.into_iter().enumerate() {
+            if Some(index) > last_running {
+                self.waiting.push_back(sequence);
+                continue;
+            }
+            if place == QueuePlace::Waiting {
+                sequence.share_pages(&mut self.cache);
+            }
+            self.running.push(sequence);
+        }
+    }
+
     fn preempt(&mut self) {
-        while self.is_overbooked() {
-            self.send_newest_back();
+        while self.running.len() > MAX_RUNNING || self.is_overbooked() {
+            self.send_last_back();
         }
     }
 
@@ -83,7 +141,7 @@ impl Scheduler {
             sequence.share_pages(&mut self.cache);
             self.running.push(sequence);
             if self.is_overbooked() {
-                return self.send_newest_back();
+                return self.send_last_back();
             }
         }
     }
@@ -92,7 +150,7 @@ impl Scheduler {
         self.running.iter().map(Sequence::shortfall).sum::<usize>() > self.cache.free_pages()
     }
 
-    fn send_newest_back(&mut self) {
+    fn send_last_back(&mut self) {
         if let Some(mut sequence) = self.running.pop() {
             self.cache.release(&mut sequence.lease);
             self.waiting.push_front(sequence);
@@ -101,15 +159,14 @@ impl Scheduler {
 
     /// Runs one token of each sequence that is generating, and one chunk of one prompt. Prompts take turns.
     fn run_batch(&mut self) {
-        let (prefilling, mut members): (Vec<_>, Vec<_>) = self
-            .running
-            .iter_mut()
-            .partition(|sequence| sequence.is_prefilling());
-        if let Some(sequence) = prefilling
-            .into_iter()
-            .min_by_key(|sequence| sequence.last_turn)
-        {
-            sequence.last_turn = self.steps;
+        let reading = fairness::next_to_prefill(&self.running);
+        let mut members = Vec::new();
+        for (index, sequence) in self.running.iter_mut().enumerate() {
+            if Some(index) == reading {
+                sequence.last_turn = self.steps;
+            } else if sequence.is_prefilling() {
+                continue;
+            }
             members.push(sequence);
         }
         let ends: Vec<_> = members

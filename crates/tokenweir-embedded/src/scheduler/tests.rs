@@ -7,6 +7,7 @@ use tokenweir_engine::Generation;
 use tokenweir_model::{Sampling, Token};
 
 use super::*;
+use crate::cache::PageLease;
 use crate::sampler::Sampler;
 use crate::transformer::tests::fixture;
 
@@ -36,14 +37,19 @@ impl Scheduler {
     }
 
     fn submit(&mut self, prompt: &[u32], max_tokens: u32) -> Listener {
+        self.submit_as(None, prompt, max_tokens)
+    }
+
+    fn submit_as(&mut self, salt: Option<u64>, prompt: &[u32], max_tokens: u32) -> Listener {
         let mut sampling = Sampling::default();
         (sampling.seed, sampling.logprobs) = (Some(u64::from(max_tokens % 2)), Some(2));
-        let (sequence, generation) = Sequence::new(
+        let (mut sequence, generation) = Sequence::new(
             prompt,
             max_tokens,
             Sampler::new(sampling, prompt, &[]).unwrap(),
         );
-        self.waiting.push_back(sequence);
+        sequence.lease = PageLease::new(salt);
+        self.enqueue(sequence);
         Listener {
             generation,
             tokens: Vec::new(),
@@ -200,6 +206,46 @@ fn dropping_the_stream_aborts_while_generating_prefilling_or_waiting() {
 }
 
 #[test]
+fn many_choices_or_requests_hold_up_neither_another_key_nor_another_request() {
+    // The first context is full before 64 sequences run, and the second is not.
+    for context_length in [512, 8192] {
+        for (heavy_prompts, light_salt) in [(1, Some(2)), (1, Some(1)), (40, Some(2))] {
+            let mut scheduler = Scheduler::with_context(context_length);
+            let _heavy: Vec<_> = (0..128)
+                .map(|choice| {
+                    scheduler.submit_as(Some(1), &prompt(choice % heavy_prompts, 40), 400)
+                })
+                .collect();
+            scheduler.take_steps(3);
+            let mut light = scheduler.submit_as(light_salt, &prompt(45, 100), 4);
+            // Its four chunks take turns with the others', and three more tokens follow.
+            scheduler.take_steps(11);
+            assert!(
+                light.read().has_finished,
+                "{context_length}, {heavy_prompts}, {light_salt:?}"
+            );
+            assert!(scheduler.running.len() <= MAX_RUNNING);
+        }
+    }
+}
+
+#[test]
+fn a_panic_fails_the_running_requests_and_the_rest_go_on() {
+    let mut scheduler = Scheduler::with_context(64);
+    let expected = scheduler.complete(&prompt(1, 60), 3).tokens;
+    let mut running = scheduler.submit(&prompt(0, 40), 10);
+    let mut waiting = scheduler.submit(&prompt(1, 60), 3);
+    scheduler.step();
+    // Now it has more tokens in the cache than in all.
+    scheduler.running[0].tokens.clear();
+    scheduler.step_or_recover();
+    let failure = running.generation.next().now_or_never();
+    assert!(matches!(failure, Some(Some(Err(EngineError::Failed(_))))));
+    scheduler.drain();
+    assert_eq!(waiting.read().tokens, expected);
+}
+
+#[test]
 fn a_stream_ends_in_an_error_if_the_scheduler_is_gone() {
     let mut client = Scheduler::with_context(32).submit(&[1], 1);
     assert!(matches!(
@@ -222,7 +268,12 @@ fn output_does_not_depend_on_the_cache_or_on_other_requests() {
             tokens[random.random_range(0..length as usize)..]
                 .rotate_left(random.random_range(0..2));
             let max_tokens = random.random_range(0..=context - length);
-            requests.push((scheduler.submit(&tokens, max_tokens), tokens, max_tokens));
+            let salt = Some(random.random_range(0..3));
+            requests.push((
+                scheduler.submit_as(salt, &tokens, max_tokens),
+                tokens,
+                max_tokens,
+            ));
             scheduler.take_steps(random.random_range(0..12));
             if random.random_bool(0.2) {
                 requests.remove(random.random_range(0..requests.len()));
