@@ -12,6 +12,7 @@
 mod address;
 mod continuation;
 mod engine;
+mod failure;
 mod pool;
 mod protocol;
 mod trace;

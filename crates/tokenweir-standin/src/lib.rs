@@ -22,4 +22,4 @@ mod trtllm;
 mod vllm;
 
 pub use script::{Asked, Fault, Script, logprob, top_logprobs};
-pub use server::{Config, Dialect, Exchange, StandIn};
+pub use server::{Config, Dialect, Exchange, Release, StandIn};

@@ -50,7 +50,7 @@ async fn generate(
         has_timings_per_token: field(&request, "timings_per_token"),
         held: Vec::new(),
     };
-    respond(shared, Exchange::new(asked, headers, &body), writer)
+    respond(shared, Exchange::new(asked, headers, &body), writer).await
 }
 
 struct LlamaCppWriter {
@@ -73,7 +73,7 @@ impl ReplyWriter for LlamaCppWriter {
             ScriptEnd::Abort => self.error(500, "Context size has been exceeded."),
             _ => WireMessage::Json(json!({
                 "index": 0, "content": "", "tokens": [], "stop": true,
-                "stop_type": if end == ScriptEnd::Length { "limit" } else { "eos" },
+                "stop_type": match end { ScriptEnd::Length => "limit", ScriptEnd::Unknown => "none", _ => "eos" },
                 "tokens_predicted": beat.generated, "tokens_evaluated": beat.asked.prompt.len(),
                 "tokens_cached": beat.asked.prompt.len() + beat.generated, "timings": timings,
             })),

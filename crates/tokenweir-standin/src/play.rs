@@ -20,11 +20,19 @@ use tokio::time::sleep;
 use crate::server::{Exchange, MockState};
 use crate::{Asked, Fault, Script, trtllm};
 
+/// What xgrammar 0.1.32 says to a grammar that names a token by its id.
+pub(crate) const NO_TOKEN_RULE: &str = "Rule \"Token\" is not defined";
+
 /// How one engine writes a reply.
 pub(crate) trait ReplyWriter: Send + 'static {
     const IS_GRPC: bool = false;
     /// Its words for a prompt that does not fit.
     const TOO_LONG: &'static str;
+
+    /// Why the engine would refuse the request, besides its prompt's length.
+    fn objection(&self) -> Option<&'static str> {
+        None
+    }
 
     /// The messages for a beat.
     fn write(&mut self, beat: &Beat<'_>) -> Vec<WireMessage>;
@@ -57,6 +65,7 @@ pub(crate) enum ScriptEnd {
     StopId(u32),
     Length,
     Abort,
+    Unknown,
 }
 
 pub(crate) enum WireMessage {
@@ -66,26 +75,27 @@ pub(crate) enum WireMessage {
     Trailers(HeaderMap),
 }
 
-pub(crate) fn respond<W: ReplyWriter>(
+pub(crate) async fn respond<W: ReplyWriter>(
     shared: Arc<MockState>,
     exchange: Exchange,
     writer: W,
 ) -> Response {
     let asked = exchange.asked.clone();
+    if asked.prompt.is_empty() {
+        return refusal(&writer, 400, "a request needs a prompt");
+    }
     let mut script = (shared.script)(&asked);
-    if asked.prompt.len() >= shared.config.context_length as usize {
-        script = script.failing(0, Fault::Error(400, W::TOO_LONG));
+    let is_too_long = asked.prompt.len() >= shared.config.context_length as usize;
+    if let Some(objection) = is_too_long.then_some(W::TOO_LONG).or(writer.objection()) {
+        script = script.failing(0, Fault::Error(400, objection));
     }
     let running = RunningGeneration::new(shared, exchange);
-    if let Some((0, Fault::Error(status, message))) = script.fault
-        && writer.refuses_by_status(status)
-        && let WireMessage::Json(error) = writer.error(status, message)
-    {
-        return (
-            StatusCode::from_u16(status).expect("an HTTP status"),
-            axum::Json(error),
-        )
-            .into_response();
+    match script.fault {
+        Some((0, Fault::Error(status, message))) if writer.refuses_by_status(status) => {
+            return refusal(&writer, status, message);
+        }
+        Some((0, Fault::Crash)) => running.shared.crash().await,
+        _ => {}
     }
     let content_type = if W::IS_GRPC {
         "application/grpc"
@@ -97,6 +107,17 @@ pub(crate) fn respond<W: ReplyWriter>(
         Body::new(StreamBody::new(frames(running, asked, script, writer))),
     )
         .into_response()
+}
+
+fn refusal(writer: &impl ReplyWriter, status: u16, message: &str) -> Response {
+    let status_code = StatusCode::from_u16(status).expect("an HTTP status");
+    match writer.error(status, message) {
+        WireMessage::Json(error) => (status_code, axum::Json(error)).into_response(),
+        WireMessage::Trailers(trailers) => {
+            ([(CONTENT_TYPE, "application/grpc")], trailers).into_response()
+        }
+        _ => unreachable!("an error is JSON or trailers"),
+    }
 }
 
 fn frames<W: ReplyWriter>(
@@ -125,15 +146,19 @@ fn frames<W: ReplyWriter>(
         let Some((_, fault)) = fault else { return };
         match fault {
             Fault::Error(status, message) => yield Ok(running.frame(writer.error(status, message))),
-            Fault::Abort => {
-                let (ids, end) = (&ids[..last], Some(ScriptEnd::Abort));
+            Fault::Abort | Fault::UnknownFinish => {
+                let end = if fault == Fault::Abort { ScriptEnd::Abort } else { ScriptEnd::Unknown };
+                let (ids, end) = (&ids[..last], Some(end));
                 for message in writer.write(&Beat { asked: &asked, cached_tokens, ids, new: &[], generated: last, end }) {
                     yield Ok(running.frame(message));
                 }
             }
-            Fault::Cut => {
+            Fault::Cut | Fault::Crash => {
                 // What is not yet written would be thrown away with the connection.
                 sleep(Duration::from_millis(20)).await;
+                if fault == Fault::Crash {
+                    running.shared.crash().await;
+                }
                 yield Err(io::ErrorKind::ConnectionReset.into());
             }
             Fault::Close => {}

@@ -15,6 +15,7 @@ pub struct Asked {
     pub ignore_eos: bool,
     /// How many top logprobs, if any logprobs.
     pub logprobs: Option<u32>,
+    /// TensorRT-LLM's bad ids are here with -100.
     pub logit_bias: Vec<(u32, f32)>,
     pub seed: Option<u64>,
     /// 0 is off.
@@ -69,6 +70,10 @@ pub enum Fault {
     Error(u16, &'static str),
     /// The engine gives the generation up, as when it shuts down.
     Abort,
+    /// The engine ends the output for a reason that no release has.
+    UnknownFinish,
+    /// The server dies: all its connections break, and its port closes. After no ids, it sends no headers either.
+    Crash,
     /// The connection breaks.
     Cut,
     /// The reply ends in good order, but too soon.

@@ -1,21 +1,26 @@
 //! A mock's socket, its settings, and what a test can see of it.
 
+use std::future::pending;
+use std::io;
 use std::net::Ipv4Addr;
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::SeqCst};
 use std::sync::{Arc, Mutex};
+use std::time::Duration;
 
 use axum::extract::{DefaultBodyLimit, Request, State};
-use axum::http::header::AUTHORIZATION;
+use axum::http::header::{AUTHORIZATION, CONTENT_TYPE};
 use axum::http::{HeaderMap, StatusCode};
 use axum::middleware::{Next, from_fn_with_state};
 use axum::response::{IntoResponse, Response};
 use axum::{Json, Router};
+use hyper::service::{Service, service_fn};
 use hyper_util::rt::{TokioExecutor, TokioIo};
 use hyper_util::server::conn::auto;
 use hyper_util::service::TowerToHyperService;
 use serde_json::json;
 use tokenweir_core::Vocabulary;
-use tokio::net::TcpListener;
+use tokio::net::{TcpListener, TcpStream};
+use tokio::sync::Notify;
 use tokio::task::JoinSet;
 
 use crate::{Asked, Script, llama_cpp, sglang, trtllm, vllm};
@@ -59,11 +64,22 @@ impl Dialect {
     }
 }
 
+/// Which release of its engine a mock imitates.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Release {
+    /// vLLM 0.35 and SGLang 1.0.1.
+    Latest,
+    /// vLLM 0.22, and SGLang 0.5.10 with EAGLE. The other two engines have one mock for all their releases.
+    Oldest,
+}
+
 /// What a mock is.
 #[derive(Clone)]
 pub struct Config {
     /// What it speaks.
     pub dialect: Dialect,
+    /// Which release of that.
+    pub release: Release,
     /// Its model's tokens.
     pub vocabulary: Arc<Vocabulary>,
     /// The one ending id that it knows by itself.
@@ -86,6 +102,7 @@ impl Config {
         let (context_length, tells_about_itself) = (32_768, true);
         Self {
             dialect,
+            release: Release::Latest,
             vocabulary,
             end_id,
             context_length,
@@ -136,6 +153,25 @@ pub(crate) struct MockState {
     pub(crate) exchanges: Mutex<Vec<Exchange>>,
     pub(crate) aborted: Mutex<Vec<String>>,
     connections: AtomicUsize,
+    interferences: Mutex<Vec<Interference>>,
+    health_delay: Mutex<Duration>,
+    crashed: Notify,
+    is_alive: AtomicBool,
+}
+
+/// A status that a proxy gives in place of the engine's answer.
+struct Interference {
+    path: &'static str,
+    status: StatusCode,
+    times: usize,
+}
+
+impl MockState {
+    /// Ends the server, and so never returns.
+    pub(crate) async fn crash(&self) {
+        self.crashed.notify_one();
+        pending().await
+    }
 }
 
 pub(crate) type Routes = Router<Arc<MockState>>;
@@ -158,6 +194,10 @@ impl StandIn {
             exchanges: Mutex::default(),
             aborted: Mutex::default(),
             connections: 0.into(),
+            interferences: Mutex::default(),
+            health_delay: Mutex::default(),
+            crashed: Notify::new(),
+            is_alive: true.into(),
         });
         let mut server = JoinSet::new();
         server.spawn(serve(listener, shared.clone()));
@@ -207,6 +247,28 @@ impl StandIn {
         self.shared.is_healthy.store(is_healthy, SeqCst);
     }
 
+    /// Makes `/health` take this long.
+    pub fn delay_health(&self, delay: Duration) {
+        *self.shared.health_delay.lock().unwrap() = delay;
+    }
+
+    /// Answers the next requests for a path with a bare status, as a proxy might. It replaces any earlier such order.
+    pub fn interfere(&self, path: &'static str, status: u16, times: usize) {
+        let status = StatusCode::from_u16(status).expect("an HTTP status");
+        let mut interferences = self.shared.interferences.lock().unwrap();
+        interferences.retain(|earlier| earlier.path != path);
+        interferences.push(Interference {
+            path,
+            status,
+            times,
+        });
+    }
+
+    /// Whether no [`Fault::Crash`](crate::Fault::Crash) has closed its port.
+    pub fn is_alive(&self) -> bool {
+        self.shared.is_alive.load(SeqCst)
+    }
+
     /// Like a drop, but returns only when the port is closed.
     pub async fn kill(&mut self) {
         self.server.shutdown().await;
@@ -227,24 +289,67 @@ async fn serve(listener: TcpListener, shared: Arc<MockState>) {
     };
     let routes = routes
         .layer(from_fn_with_state(shared.clone(), demand_key))
+        .layer(from_fn_with_state(shared.clone(), interfere))
         .layer(DefaultBodyLimit::disable());
-    let service = TowerToHyperService::new(routes.with_state(shared.clone()));
+    let router = routes.with_state(shared.clone());
     let mut connections = JoinSet::new();
     loop {
-        let Ok((socket, _)) = listener.accept().await else {
+        let accepted = tokio::select! {
+            accepted = listener.accept() => accepted,
+            () = shared.crashed.notified() => break,
+        };
+        let Ok((socket, _)) = accepted else {
             continue;
         };
         socket.set_nodelay(true).ok();
         shared.connections.fetch_add(1, SeqCst);
         while connections.try_join_next().is_some() {}
-        let service = service.clone();
-        connections.spawn(async move {
-            auto::Builder::new(TokioExecutor::new())
-                .serve_connection(TokioIo::new(socket), service)
-                .await
-                .ok();
-        });
+        connections.spawn(serve_connection(
+            socket,
+            router.clone(),
+            shared.config.dialect,
+        ));
     }
+    drop(listener);
+    shared.is_alive.store(false, SeqCst);
+}
+
+/// llama.cpp closes a connection after a stream, unannounced. The mock does so at the worst time: the next request.
+async fn serve_connection(socket: TcpStream, router: Router, dialect: Dialect) {
+    let router = TowerToHyperService::new(router);
+    let is_spent = Arc::new(AtomicBool::new(false));
+    let service = service_fn(move |request| {
+        let (response, is_spent) = (router.call(request), is_spent.clone());
+        async move {
+            if is_spent.load(SeqCst) {
+                return Err(io::Error::from(io::ErrorKind::ConnectionReset));
+            }
+            let Ok(response) = response.await;
+            let content_type = response.headers().get(CONTENT_TYPE);
+            let is_stream = content_type.is_some_and(|value| value == "text/event-stream");
+            is_spent.store(is_stream && dialect == Dialect::LlamaCpp, SeqCst);
+            Ok(response)
+        }
+    });
+    auto::Builder::new(TokioExecutor::new())
+        .serve_connection(TokioIo::new(socket), service)
+        .await
+        .ok();
+}
+
+async fn interfere(State(shared): State<Arc<MockState>>, request: Request, next: Next) -> Response {
+    let path = request.uri().path();
+    let health_delay = *shared.health_delay.lock().unwrap();
+    if path == "/health" && !health_delay.is_zero() {
+        tokio::time::sleep(health_delay).await;
+    }
+    for interference in shared.interferences.lock().unwrap().iter_mut() {
+        if interference.path == path && interference.times > 0 {
+            interference.times -= 1;
+            return interference.status.into_response();
+        }
+    }
+    next.run(request).await
 }
 
 async fn demand_key(

@@ -1,4 +1,4 @@
-//! SGLang 1.0.
+//! SGLang 1.0.1, or 0.5.10 with EAGLE.
 
 use std::sync::Arc;
 
@@ -11,23 +11,32 @@ use bytes::Bytes;
 use serde_json::{Value, json};
 
 use crate::json::{bias_map, common_routes, constant, field, parse, settings};
-use crate::play::{Beat, ReplyWriter, ScriptEnd, WireMessage, respond};
+use crate::play::{Beat, NO_TOKEN_RULE, ReplyWriter, ScriptEnd, WireMessage, respond};
 use crate::server::{MockState, Routes};
-use crate::{Asked, Config, Dialect, Exchange, logprob, top_logprobs};
+use crate::{Asked, Config, Dialect, Exchange, Release, logprob, top_logprobs};
+
+/// What the server keeps of the model's context for itself.
+const MARGIN: u32 = 6;
+
+/// What EAGLE reserves in the oldest release, beyond what `max_req_input_len` allows for.
+const DRAFT_TOKENS: u32 = 20;
 
 pub(crate) fn routes(config: &Config) -> (Routes, Routes) {
     let abort = async |State(shared): State<Arc<MockState>>, Json(request): Json<Value>| {
         shared.aborted.lock().unwrap().push(field(&request, "rid"));
     };
-    // The server keeps a margin of six tokens for itself.
-    let about = common_routes(
-        json!({ "id": "mock", "max_model_len": config.context_length + 6 }),
-        "text",
-    )
-    .route(
-        "/server_info",
-        constant(json!({ "max_req_input_len": config.context_length })),
-    );
+    let info = match config.release {
+        Release::Latest => json!({
+            "version": "1.0.1", "max_req_input_len": config.context_length, "speculative_num_steps": null,
+        }),
+        Release::Oldest => json!({
+            "version": "0.5.10.post1", "max_req_input_len": config.context_length + DRAFT_TOKENS,
+            "speculative_algorithm": "EAGLE", "speculative_num_steps": 5, "speculative_eagle_topk": 4,
+            "speculative_num_draft_tokens": 8, "enable_deterministic_inference": false,
+        }),
+    };
+    let model = json!({ "id": "mock", "max_model_len": config.context_length + MARGIN });
+    let about = common_routes(model, "text").route("/server_info", constant(info));
     (
         Router::new()
             .route("/generate", post(generate))
@@ -44,7 +53,6 @@ async fn generate(
     let request = parse(&body);
     let sampling = &request["sampling_params"];
     let top_k: i64 = field(sampling, "top_k");
-    assert_ne!(top_k, 0, "SGLang refuses a top_k of 0");
     let asked = Asked {
         request_id: field(&request, "rid"),
         prompt: field(&request, "input_ids"),
@@ -60,24 +68,42 @@ async fn generate(
         settings: settings(sampling, "repetition_penalty"),
     };
     let is_cumulative = shared.config.dialect == Dialect::SglangCumulative;
-    respond(
-        shared,
-        Exchange::new(asked, headers, &body),
-        SglangWriter { is_cumulative },
-    )
+    let config = &shared.config;
+    let total_tokens = asked.prompt.len() + asked.max_tokens as usize;
+    let names_a_token = field::<String>(sampling, "structural_tag").contains("Token(");
+    let objection = if top_k == 0 {
+        Some("top_k must be -1 (disable) or at least 1, got 0.")
+    } else if total_tokens >= (config.context_length + MARGIN) as usize {
+        Some("Requested token count exceeds the model's maximum context length")
+    } else if names_a_token && config.release == Release::Oldest {
+        Some(NO_TOKEN_RULE)
+    } else {
+        None
+    };
+    let writer = SglangWriter {
+        is_cumulative,
+        objection,
+    };
+    respond(shared, Exchange::new(asked, headers, &body), writer).await
 }
 
 struct SglangWriter {
     is_cumulative: bool,
+    objection: Option<&'static str>,
 }
 
 impl ReplyWriter for SglangWriter {
     const TOO_LONG: &'static str = "Input length exceeds the maximum allowed length.";
 
+    fn objection(&self) -> Option<&'static str> {
+        self.objection
+    }
+
     fn write(&mut self, beat: &Beat<'_>) -> Vec<WireMessage> {
         let finish_reason = beat.end.map(|end| match end {
             ScriptEnd::Eos(id) | ScriptEnd::StopId(id) => json!({ "type": "stop", "matched": id }),
             ScriptEnd::Length => json!({ "type": "length", "length": beat.generated }),
+            ScriptEnd::Unknown => json!({ "type": "preempted" }),
             ScriptEnd::Abort => json!({ "type": "abort", "message": "Aborted", "status_code": null, "err_type": null }),
         });
         let mut meta_info = json!({

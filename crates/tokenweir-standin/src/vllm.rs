@@ -1,59 +1,69 @@
-//! vLLM 0.35.
+//! vLLM 0.35, or 0.22.
 
 use std::iter::once;
 use std::sync::Arc;
 
 use axum::extract::State;
-use axum::http::{HeaderMap, StatusCode};
+use axum::http::{HeaderMap, StatusCode, Uri};
 use axum::response::Response;
 use axum::routing::post;
 use axum::{Json, Router};
 use bytes::Bytes;
 use serde_json::{Map, Value, json};
 
-use crate::json::{bias_map, common_routes, field, parse, settings};
+use crate::json::{bias_map, common_routes, constant, field, parse, settings};
 use crate::play::{Beat, ReplyWriter, ScriptEnd, WireMessage, respond};
 use crate::server::{MockState, Routes};
-use crate::{Asked, Config, Dialect, Exchange, logprob, top_logprobs};
+use crate::{Asked, Config, Dialect, Exchange, Release, logprob, top_logprobs};
+
+const COMPLETIONS: &str = "/v1/completions";
 
 pub(crate) fn routes(config: &Config) -> (Routes, Routes) {
-    let generating = if config.dialect == Dialect::VllmStock {
-        let refusal = async || {
-            (
-                StatusCode::FORBIDDEN,
-                Json(error(403, "Scale-out endpoints are disabled.")),
-            )
-        };
-        Router::new()
-            .route("/inference/v1/generate", post(refusal))
-            .route("/v1/completions", post(generate))
-    } else {
-        Router::new().route("/inference/v1/generate", post(generate))
+    let refusal = async || {
+        let error = error(403, "Scale-out endpoints are disabled.");
+        (StatusCode::FORBIDDEN, Json(error))
     };
-    (
-        generating,
-        common_routes(
-            json!({ "id": "mock", "max_model_len": config.context_length }),
-            "prompt",
-        ),
-    )
+    let token_route = if config.dialect == Dialect::VllmStock {
+        post(refusal)
+    } else {
+        post(generate)
+    };
+    let generating = Router::new()
+        .route("/inference/v1/generate", token_route)
+        .route(COMPLETIONS, post(generate));
+    let version = match config.release {
+        Release::Latest => "0.35.0",
+        Release::Oldest => "0.22.0",
+    };
+    let model = json!({ "id": "mock", "max_model_len": config.context_length });
+    let about =
+        common_routes(model, "prompt").route("/version", constant(json!({ "version": version })));
+    (generating, about)
 }
 
 async fn generate(
     State(shared): State<Arc<MockState>>,
+    uri: Uri,
     headers: HeaderMap,
     body: Bytes,
 ) -> Response {
-    let is_stock = shared.config.dialect == Dialect::VllmStock;
+    let is_completions = uri.path() == COMPLETIONS;
     let request = parse(&body);
-    let sampling = if is_stock {
+    let sampling = if is_completions {
         &request
     } else {
         &request["sampling_params"]
     };
     let asked = Asked {
         request_id: field(&request, "request_id"),
-        prompt: field(&request, if is_stock { "prompt" } else { "token_ids" }),
+        prompt: field(
+            &request,
+            if is_completions {
+                "prompt"
+            } else {
+                "token_ids"
+            },
+        ),
         max_tokens: field(sampling, "max_tokens"),
         min_tokens: field(sampling, "min_tokens"),
         stop_token_ids: field(sampling, "stop_token_ids"),
@@ -65,23 +75,29 @@ async fn generate(
         settings: settings(sampling, "repetition_penalty"),
     };
     let includes_usage = field(&request["stream_options"], "include_usage");
-    respond(
-        shared,
-        Exchange::new(asked, headers, &body),
-        VllmWriter {
-            is_stock,
-            includes_usage,
-        },
-    )
+    let writer = VllmWriter {
+        is_completions,
+        includes_usage,
+        release: shared.config.release,
+        has_too_many_logprobs: asked.logprobs > Some(20),
+    };
+    respond(shared, Exchange::new(asked, headers, &body), writer).await
 }
 
 struct VllmWriter {
-    is_stock: bool,
+    is_completions: bool,
     includes_usage: bool,
+    release: Release,
+    has_too_many_logprobs: bool,
 }
 
 impl ReplyWriter for VllmWriter {
     const TOO_LONG: &'static str = "The decoder prompt is longer than the maximum model length.";
+
+    fn objection(&self) -> Option<&'static str> {
+        self.has_too_many_logprobs
+            .then_some("Requested sample logprobs is greater than max allowed: 20")
+    }
 
     fn write(&mut self, beat: &Beat<'_>) -> Vec<WireMessage> {
         let (finish_reason, stop_reason) = match beat.end {
@@ -89,17 +105,19 @@ impl ReplyWriter for VllmWriter {
             Some(ScriptEnd::Eos(_)) => (Some("stop"), None),
             Some(ScriptEnd::StopId(id)) => (Some("stop"), Some(id)),
             Some(ScriptEnd::Length) => (Some("length"), None),
+            Some(ScriptEnd::Unknown) => (Some("preempted"), None),
             Some(ScriptEnd::Abort) => (Some("abort"), None),
         };
-        let logprobs = beat
-            .asked
-            .logprobs
-            .map(|top| if self.is_stock { by_name } else { by_id }(beat.new, top));
+        let logprobs = beat.asked.logprobs.map(|top| match self.release {
+            _ if self.is_completions => by_name(beat.new, top),
+            Release::Latest => by_id(beat.new, top),
+            Release::Oldest => as_in_chat(beat.new, top),
+        });
         let mut choice = json!({
             "index": 0, "token_ids": beat.new, "logprobs": logprobs,
             "finish_reason": finish_reason, "stop_reason": stop_reason,
         });
-        if self.is_stock {
+        if self.is_completions {
             choice["text"] = "".into();
         }
         let mut messages = vec![self.event(beat, json!([choice]), Value::Null)];
@@ -124,14 +142,14 @@ impl ReplyWriter for VllmWriter {
     }
 
     fn refuses_by_status(&self, status: u16) -> bool {
-        self.is_stock || status != 400
+        self.is_completions || status != 400
     }
 }
 
 impl VllmWriter {
     fn event(&self, beat: &Beat<'_>, choices: Value, usage: Value) -> WireMessage {
         let id = &beat.asked.request_id;
-        WireMessage::Json(if self.is_stock {
+        WireMessage::Json(if self.is_completions {
             json!({
                 "id": format!("cmpl-{id}"), "object": "text_completion", "created": 0, "model": "mock",
                 "choices": choices, "usage": usage,
@@ -160,6 +178,20 @@ fn by_id(ids: &[u32], top: u32) -> Value {
     let content = ids.iter().map(|&id| {
         let top = candidates(id, top).map(|(id, logprob)| json!({ "token_id": id, "logprob": logprob }));
         json!({ "token_id": id, "logprob": logprob(id), "rank": 99, "top_logprobs": top.collect::<Value>() })
+    });
+    json!({ "content": content.collect::<Value>() })
+}
+
+/// The drawn token takes one of the `top` places.
+fn as_in_chat(ids: &[u32], top: u32) -> Value {
+    let entry = |(id, logprob): (u32, f32)| json!({ "token": format!("token_id:{id}"), "logprob": logprob, "bytes": null });
+    let content = ids.iter().map(|&id| {
+        let mut position = entry((id, logprob(id)));
+        position["top_logprobs"] = candidates(id, top)
+            .take(top.max(1) as usize)
+            .map(entry)
+            .collect();
+        position
     });
     json!({ "content": content.collect::<Value>() })
 }

@@ -7,11 +7,12 @@ use std::time::Duration;
 use futures_util::StreamExt;
 use tokio::time::{Instant, Sleep, sleep};
 
+use super::PoolOptions;
 use super::collector::StepCollector;
 use super::worker::WorkerLease;
-use super::{PoolOptions, Roster};
+use crate::Request;
+use crate::failure::{FailureCause, WorkerFailure};
 use crate::protocol::{ReportedEnd, WorkerReply, WorkerReport};
-use crate::{EngineError, Request};
 
 /// Reading stops at this many tokens for one step, so that a flood takes bounded memory and time.
 const MAX_STEP_TOKENS: usize = 1024;
@@ -19,14 +20,19 @@ const MAX_STEP_TOKENS: usize = 1024;
 /// How long the output's last tokens wait for the end of the reply.
 const END_TIMEOUT: Duration = Duration::from_millis(250);
 
-/// How long a generation waits for a worker that has failed its health check: briefly if another can take over.
-const DOWN_TIMEOUT_WITH_A_SPARE: Duration = Duration::from_secs(2);
-const DOWN_TIMEOUT_WITHOUT_A_SPARE: Duration = Duration::from_secs(20);
+/// How long a worker that is down may be silent before another is asked too, and before it is given up.
+const DOWN_STALL_TIMEOUT: Duration = Duration::from_secs(2);
+const DOWN_TIMEOUT: Duration = Duration::from_secs(20);
+
+/// A prefill is silent, so a prompt gets another `stall_timeout` for this many tokens.
+const PROMPT_TOKENS_PER_STALL_TIMEOUT: usize = 16 << 10;
 
 /// Where an attempt stands after a read.
 #[derive(PartialEq, Eq)]
 pub(super) enum AttemptStatus {
     Running,
+    /// Its worker seems to hang. The attempt goes on, and says so again at each look.
+    Stalled,
     Over,
 }
 
@@ -34,19 +40,19 @@ pub(super) struct Attempt {
     pub(super) worker: WorkerLease,
     reply: WorkerReply,
     report: WorkerReport,
-    /// It asks only for the request's `min_tokens`, because the engine cannot count them. Another attempt does the rest.
+    /// It asks only for the request's `min_tokens`, because the engine cannot count them. Another does the rest.
     is_opening: bool,
-    has_tokens: bool,
+    pub(super) has_tokens: bool,
+    pub(super) is_stalled: bool,
+    stall_timeout: Duration,
     silent_since: Instant,
-    next_check: Pin<Box<Sleep>>,
+    /// When its worker was first seen to be down.
+    down_since: Option<Instant>,
+    next_look: Pin<Box<Sleep>>,
 }
 
 impl Attempt {
-    pub(super) fn new(
-        worker: WorkerLease,
-        mut request: Request,
-        options: &PoolOptions,
-    ) -> Result<Self, EngineError> {
+    pub(super) fn new(worker: WorkerLease, mut request: Request, options: &PoolOptions) -> Self {
         let room = worker.membership.context_length.map_or(u32::MAX, |length| {
             length.saturating_sub(request.prompt.len() as u32)
         });
@@ -59,19 +65,22 @@ impl Attempt {
         if is_opening {
             request.max_tokens = min_tokens;
         }
-        let reply = worker.protocol.generate(&request)?;
-        Ok(Self {
+        let stall_timeouts = 1 + request.prompt.len() / PROMPT_TOKENS_PER_STALL_TIMEOUT;
+        Self {
+            reply: worker.protocol.generate(&request),
             worker,
-            reply,
             report: WorkerReport::default(),
             is_opening,
             has_tokens: false,
+            is_stalled: false,
+            stall_timeout: options.stall_timeout.saturating_mul(stall_timeouts as u32),
             silent_since: Instant::now(),
-            next_check: Box::pin(sleep(check_interval(options))),
-        })
+            down_since: None,
+            next_look: Box::pin(sleep(look_interval(options))),
+        }
     }
 
-    /// Waits for tokens, and adds all that have arrived to `collector`. Some may come before an error.
+    /// Waits for tokens, and adds all that have arrived to the collector. Some may come before an error.
     ///
     /// The output's last tokens are held until the reply is over. The cached count comes after them, and the caller
     /// may look no further than an ending id.
@@ -79,48 +88,31 @@ impl Attempt {
         &mut self,
         context: &mut Context<'_>,
         collector: &mut StepCollector,
-        roster: &Roster,
-    ) -> Poll<Result<AttemptStatus, EngineError>> {
-        let outcome = match self.poll_messages(context, collector) {
+        options: &PoolOptions,
+    ) -> Poll<Result<AttemptStatus, WorkerFailure>> {
+        let generated = collector.output.generated();
+        let read = self.poll_messages(context, collector);
+        if collector.output.generated() > generated {
+            self.note_tokens(collector);
+        }
+        let outcome = match read {
             Poll::Ready(outcome) => outcome,
-            Poll::Pending => Err(ready!(self.poll_silence(context, collector, roster))),
+            Poll::Pending => ready!(self.poll_silence(context, collector, options)),
         };
         Poll::Ready(self.settle(outcome, collector))
     }
 
-    /// Ends the output as the reply says, if that is over.
-    fn settle(
-        &mut self,
-        outcome: Result<AttemptStatus, EngineError>,
-        collector: &mut StepCollector,
-    ) -> Result<AttemptStatus, EngineError> {
-        let end = match outcome {
-            Ok(AttemptStatus::Running) => return outcome,
-            _ if collector.is_finished() => return Ok(AttemptStatus::Over),
-            Ok(AttemptStatus::Over) => self
-                .report
-                .end
-                .ok_or(EngineError::Failed("its reply ended too soon".into()))?,
-            Err(error) => self
-                .report
-                .end
-                .or_else(|| self.reply.reader.excuse(&error))
-                .ok_or(error)?,
-        };
-        if self.is_opening && end == ReportedEnd::Length {
-            collector.output.pass_min_tokens();
-        } else {
-            collector.end(end);
-        }
-        Ok(AttemptStatus::Over)
+    /// Whether it has stalled, or its worker has sent no token to any generation for as long as this one has waited.
+    pub(super) fn is_worker_silent(&self) -> bool {
+        self.is_stalled || self.worker.record.silence() >= self.silent_since.elapsed()
     }
 
     fn poll_messages(
         &mut self,
         context: &mut Context<'_>,
         collector: &mut StepCollector,
-    ) -> Poll<Result<AttemptStatus, EngineError>> {
-        let (generated, was_ending) = (collector.output.generated(), self.is_ending(collector));
+    ) -> Poll<Result<AttemptStatus, WorkerFailure>> {
+        let was_ending = self.is_ending(collector);
         while let Poll::Ready(message) = self.reply.messages.poll_next_unpin(context) {
             let Some(message) = message else {
                 return Poll::Ready(Ok(AttemptStatus::Over));
@@ -135,24 +127,24 @@ impl Attempt {
                 break;
             }
         }
-        if collector.output.generated() > generated {
-            if !self.has_tokens {
-                collector.new_worker = Some(self.worker.address.clone());
-            }
-            (self.has_tokens, self.silent_since) = (true, Instant::now());
-            self.worker.note_token();
+        let is_ending = self.is_ending(collector);
+        if !is_ending && collector.unsent() > 0 {
+            return Poll::Ready(Ok(AttemptStatus::Running));
         }
-        if !self.is_ending(collector) {
-            return if collector.unsent() > 0 {
-                Poll::Ready(Ok(AttemptStatus::Running))
-            } else {
-                Poll::Pending
-            };
-        }
-        if !was_ending {
-            self.next_check.as_mut().reset(Instant::now() + END_TIMEOUT);
+        if is_ending && !was_ending {
+            self.next_look.as_mut().reset(Instant::now() + END_TIMEOUT);
         }
         Poll::Pending
+    }
+
+    fn note_tokens(&mut self, collector: &mut StepCollector) {
+        if !self.has_tokens {
+            collector.new_worker = Some(self.worker.address.clone());
+        }
+        self.has_tokens = true;
+        self.is_stalled = false;
+        self.silent_since = Instant::now();
+        self.worker.record.note_token(self.silent_since);
     }
 
     /// Ready when the worker has been silent for too long.
@@ -160,51 +152,86 @@ impl Attempt {
         &mut self,
         context: &mut Context<'_>,
         collector: &StepCollector,
-        roster: &Roster,
-    ) -> Poll<EngineError> {
+        options: &PoolOptions,
+    ) -> Poll<Result<AttemptStatus, WorkerFailure>> {
         loop {
-            ready!(self.next_check.as_mut().poll(context));
-            let (allowed_silence, now) = (self.allowed_silence(collector, roster), Instant::now());
-            let Some(left) = allowed_silence.checked_sub(now - self.silent_since) else {
-                return Poll::Ready(EngineError::Failed(format!(
-                    "it sent no token for {allowed_silence:?}"
-                )));
+            ready!(self.next_look.as_mut().poll(context));
+            let timeout = if self.is_ending(collector) {
+                END_TIMEOUT
+            } else if self.has_tokens {
+                options.next_token_timeout
+            } else {
+                options.first_token_timeout
             };
-            self.next_check
+            let silence = self.silent_since.elapsed();
+            let Some(left) = timeout.checked_sub(silence) else {
+                return Poll::Ready(Err(timed_out(timeout)));
+            };
+            // A queue is no stall: it moves while other generations get tokens.
+            let total_silence = silence.min(self.worker.record.silence());
+            let silence_while_down = total_silence.min(self.time_down());
+            if silence_while_down >= DOWN_TIMEOUT {
+                return Poll::Ready(Err(timed_out(DOWN_TIMEOUT)));
+            }
+            self.next_look
                 .as_mut()
-                .reset(now + left.min(check_interval(&roster.options)));
+                .reset(Instant::now() + left.min(look_interval(options)));
+            let never_began = !self.has_tokens && total_silence >= self.stall_timeout;
+            self.is_stalled = never_began || silence_while_down >= DOWN_STALL_TIMEOUT;
+            if self.is_stalled {
+                return Poll::Ready(Ok(AttemptStatus::Stalled));
+            }
         }
+    }
+
+    fn time_down(&mut self) -> Duration {
+        if self.worker.membership().is_some() {
+            self.down_since = None;
+            return Duration::ZERO;
+        }
+        self.down_since.get_or_insert_with(Instant::now).elapsed()
+    }
+
+    /// Ends the output as the reply says, if that is over.
+    fn settle(
+        &mut self,
+        outcome: Result<AttemptStatus, WorkerFailure>,
+        collector: &mut StepCollector,
+    ) -> Result<AttemptStatus, WorkerFailure> {
+        let reported = self.report.end;
+        let end = match outcome {
+            Ok(AttemptStatus::Running) => return outcome,
+            _ if collector.is_finished() => return Ok(AttemptStatus::Over),
+            Ok(AttemptStatus::Stalled) => return outcome,
+            Ok(AttemptStatus::Over) => reported
+                .ok_or_else(|| FailureCause::EndedEarly.failure("its reply ended too soon"))?,
+            Err(failure) => reported
+                .or_else(|| self.reply.reader.excuse(&failure.error))
+                .ok_or(failure)?,
+        };
+        if self.is_opening && end == ReportedEnd::Length {
+            collector.output.pass_min_tokens();
+        } else {
+            collector.end(end);
+        }
+        Ok(AttemptStatus::Over)
     }
 
     fn is_ending(&self, collector: &StepCollector) -> bool {
         collector.is_finished() || self.report.end.is_some()
     }
+}
 
-    /// How long the worker may be silent now.
-    fn allowed_silence(&self, collector: &StepCollector, roster: &Roster) -> Duration {
-        let options = &roster.options;
-        let timeout = if self.has_tokens {
-            options.next_token_timeout
-        } else {
-            options.first_token_timeout
-        };
-        if self.is_ending(collector) {
-            END_TIMEOUT
-        } else if self.worker.membership().is_some() {
-            timeout
-        } else if roster.has_worker() {
-            timeout.min(DOWN_TIMEOUT_WITH_A_SPARE)
-        } else {
-            timeout.min(DOWN_TIMEOUT_WITHOUT_A_SPARE)
-        }
-    }
+fn timed_out(timeout: Duration) -> WorkerFailure {
+    FailureCause::Timeout.failure(format!("it sent no token for {timeout:?}"))
 }
 
 /// How often a worker's silence is looked at. A timer that is set anew for every token costs more than reading it.
-fn check_interval(options: &PoolOptions) -> Duration {
+fn look_interval(options: &PoolOptions) -> Duration {
     Duration::from_secs(1)
         .min(options.first_token_timeout)
         .min(options.next_token_timeout)
+        .min(options.stall_timeout)
 }
 
 #[cfg(test)]
@@ -214,8 +241,8 @@ mod tests {
     #[test]
     fn silence_is_looked_at_as_often_as_the_shortest_timeout_needs() {
         let mut options = PoolOptions::default();
-        assert_eq!(check_interval(&options), Duration::from_secs(1));
+        assert_eq!(look_interval(&options), Duration::from_secs(1));
         options.next_token_timeout = Duration::from_millis(100);
-        assert_eq!(check_interval(&options), Duration::from_millis(100));
+        assert_eq!(look_interval(&options), Duration::from_millis(100));
     }
 }

@@ -6,6 +6,14 @@ use std::sync::Arc;
 use super::{PoolError, Roster};
 use crate::EngineAddress;
 
+const READS_PER_HEALTH_INTERVAL: u32 = 4;
+
+/// A file that is being written in place is cut short for a moment, so it must read alike this many times.
+const SETTLED_READS: u32 = 2;
+
+/// `command > file` leaves it empty for as long as the command runs, and to believe that would drop every worker.
+const SETTLED_READS_WITHOUT_WORKERS: u32 = 10 * READS_PER_HEALTH_INTERVAL;
+
 /// Reads one `KIND=URL` a line. `#` starts a comment.
 pub(super) async fn read(path: &Path) -> Result<Vec<EngineAddress>, PoolError> {
     let text = tokio::fs::read_to_string(path).await;
@@ -39,11 +47,19 @@ pub(super) async fn read(path: &Path) -> Result<Vec<EngineAddress>, PoolError> {
 pub(super) async fn watch(path: PathBuf, listed: Vec<EngineAddress>, roster: Arc<Roster>) {
     let mut applied = Ok(listed);
     let mut previous = applied.clone();
+    let mut reads_alike = 0_u32;
     loop {
-        tokio::time::sleep(roster.options.health_interval / 4).await;
+        tokio::time::sleep(roster.options.health_interval / READS_PER_HEALTH_INTERVAL).await;
         let current = read(&path).await.map_err(|error| error.to_string());
-        // A file that is being written in place is empty or cut short for a moment, so it must read alike twice.
-        if current == previous && current != applied {
+        if current != previous {
+            reads_alike = 0;
+        }
+        reads_alike = reads_alike.saturating_add(1);
+        let settled_reads = match &current {
+            Ok(listed) if listed.is_empty() => SETTLED_READS_WITHOUT_WORKERS,
+            _ => SETTLED_READS,
+        };
+        if reads_alike >= settled_reads && current != applied {
             applied = current.clone();
             if let Err(error) = applied
                 .clone()

@@ -1,4 +1,7 @@
 //! One generation from its start to its finish, at as many workers as that takes.
+//!
+//! One attempt runs at a time, unless it stalls. Then another starts beside it, and the first to send a token goes on
+//! alone, so a worker that is merely slow loses nothing.
 
 use std::future::poll_fn;
 use std::pin::Pin;
@@ -11,21 +14,23 @@ use tracing::Span;
 use super::Roster;
 use super::attempt::{Attempt, AttemptStatus};
 use super::collector::StepCollector;
+use super::history::AttemptHistory;
+use super::record::Standing;
+use super::worker::{Membership, Worker};
+use crate::failure::{FailureCause, WorkerFailure};
 use crate::{EngineError, Generation, Request, Step};
 
-/// A request that this many workers fail at the same token may be what breaks them, so no more get it.
-const MAX_FAILURES_IN_PLACE: u32 = 3;
+/// A request may be what kills its workers, so no more than this many get it.
+const MAX_WORKERS: usize = 3;
 
 pub(super) struct Failover {
     roster: Arc<Roster>,
     collector: StepCollector,
-    attempt: Option<Attempt>,
-    /// The ids of the memberships that have let it down.
-    tried: Vec<u16>,
-    /// What the client hears if no worker takes over.
-    error: Option<EngineError>,
-    /// After how many tokens a worker last failed, and how many have failed there.
-    failures: (u32, u32),
+    /// Oldest first.
+    attempts: Vec<Attempt>,
+    history: AttemptHistory,
+    /// What the client hears of if no worker takes over.
+    failure: Option<WorkerFailure>,
     /// A step that was read ahead.
     first_step: Option<Step>,
     is_over: bool,
@@ -39,31 +44,39 @@ impl Failover {
         roster: Arc<Roster>,
         request: Request,
     ) -> Result<Generation, EngineError> {
-        let mut run = Box::pin(Self {
+        let mut failover = Box::pin(Self {
             collector: StepCollector::new(request, roster.vocabulary.clone(), &roster.end_ids),
             roster,
-            attempt: None,
-            tried: Vec::new(),
-            error: None,
-            failures: (0, 0),
+            attempts: Vec::with_capacity(1),
+            history: AttemptHistory::default(),
+            failure: None,
             first_step: None,
             is_over: false,
             span: Span::current(),
         });
-        run.first_step = Some(poll_fn(|context| run.poll_step(context)).await?);
-        Ok(run)
+        failover.first_step = Some(poll_fn(|context| failover.poll_step(context)).await?);
+        Ok(failover)
     }
 
     fn poll_step(&mut self, context: &mut Context<'_>) -> Poll<Result<Step, EngineError>> {
         loop {
-            let attempt = match &mut self.attempt {
-                Some(attempt) => attempt,
-                None => self.attempt.insert(self.next_attempt()?),
-            };
-            match ready!(attempt.poll_read(context, &mut self.collector, &self.roster)) {
-                Ok(AttemptStatus::Running) => {}
-                Ok(AttemptStatus::Over) => self.attempt = None,
-                Err(error) => self.abandon_attempt(error),
+            if self.attempts.is_empty() {
+                self.start_attempt()?;
+            }
+            match ready!(self.poll_attempts(context)) {
+                (_, Ok(AttemptStatus::Running)) => {}
+                (_, Ok(AttemptStatus::Stalled)) => {
+                    if self.attempts.iter().all(|attempt| attempt.is_stalled) {
+                        let _else_they_wait_on = self.start_attempt();
+                    }
+                }
+                (index, Ok(AttemptStatus::Over)) => {
+                    self.attempts.remove(index).worker.note_success();
+                }
+                (index, Err(failure)) => self.fail_attempt(index, failure),
+            }
+            if self.collector.is_finished() {
+                self.history.note_finish();
             }
             if let Some(step) = self.collector.take_step() {
                 return Poll::Ready(Ok(step));
@@ -71,48 +84,85 @@ impl Failover {
         }
     }
 
-    fn next_attempt(&self) -> Result<Attempt, EngineError> {
-        if let Some(error) = self
-            .error
-            .as_ref()
-            .filter(|&error| !self.can_get_past(error))
-        {
-            return Err(error.clone());
+    /// Reads until an attempt has news, and gives its index too.
+    fn poll_attempts(
+        &mut self,
+        context: &mut Context<'_>,
+    ) -> Poll<(usize, Result<AttemptStatus, WorkerFailure>)> {
+        let generated = self.collector.output.generated();
+        for (index, attempt) in self.attempts.iter_mut().enumerate() {
+            let read = attempt.poll_read(context, &mut self.collector, &self.roster.options);
+            if self.collector.output.generated() > generated || self.collector.is_finished() {
+                self.keep_only(index);
+                self.history.note_progress();
+                return read.map(|outcome| (0, outcome));
+            }
+            if let Poll::Ready(outcome) = read {
+                return Poll::Ready((index, outcome));
+            }
+        }
+        Poll::Pending
+    }
+
+    /// Aborts the attempts beside the one that has advanced the output. Those that had a head start have failed.
+    fn keep_only(&mut self, winner: usize) {
+        if self.attempts.len() == 1 {
+            return;
+        }
+        for later in self.attempts.drain(winner + 1..) {
+            self.history.add_blameless(&later);
+        }
+        for _ in 0..winner {
+            self.fail_attempt(0, FailureCause::Timeout.failure("it stalled"));
+        }
+    }
+
+    fn start_attempt(&mut self) -> Result<(), EngineError> {
+        let is_refused = self.failure.as_ref().is_some_and(WorkerFailure::is_refusal);
+        if is_refused || self.history.workers_reached() + self.attempts.len() >= MAX_WORKERS {
+            return Err(self.error());
         }
         let request = self.collector.output.next_request()?;
-        let worker = self.roster.choose(&request.prompt, &self.tried);
-        let worker =
-            worker.ok_or_else(|| self.error.clone().unwrap_or_else(|| self.roster.outage()))?;
-        Attempt::new(worker, request, &self.roster.options)
-    }
-
-    /// Whether another worker might do better.
-    fn can_get_past(&self, error: &EngineError) -> bool {
-        is_workers_fault(error) && self.failures.1 < MAX_FAILURES_IN_PLACE
-    }
-
-    fn abandon_attempt(&mut self, error: EngineError) {
-        let Some(Attempt { worker, .. }) = self.attempt.take() else {
-            return;
+        let is_untried = |worker: &Worker, membership: Membership| {
+            let is_running = |attempt: &Attempt| std::ptr::eq(&*attempt.worker, worker);
+            !self.history.rules_out(worker, membership) && !self.attempts.iter().any(is_running)
         };
-        let generated = self.collector.output.generated();
-        if is_workers_fault(&error) {
-            // The error stays out of the log, since it may quote the prompt or the output.
-            tracing::warn!(parent: &self.span, worker = %worker.address, generated, "worker failed a generation");
-            worker.note_failure();
-            self.tried.push(worker.membership.id);
+        let worker = if !self.attempts.is_empty() {
+            self.roster
+                .choose_spare(&request.prompt, Standing::Untried, is_untried)
+        } else if self.failure.is_some() || self.history.workers_reached() > 0 {
+            self.roster
+                .choose_spare(&request.prompt, Standing::Ejected, is_untried)
+        } else {
+            self.roster.choose(&request.prompt)
+        };
+        let worker = worker.ok_or_else(|| self.error())?;
+        self.attempts
+            .push(Attempt::new(worker, request, &self.roster.options));
+        Ok(())
+    }
+
+    fn fail_attempt(&mut self, index: usize, failure: WorkerFailure) {
+        let attempt = self.attempts.remove(index);
+        let (worker, cause) = (&attempt.worker.address, failure.cause);
+        if failure.is_refusal() {
+            self.history.add_blameless(&attempt);
+        } else {
+            let generated = self.collector.output.generated();
+            tracing::warn!(parent: &self.span, %worker, %cause, generated, "an attempt at a worker failed");
+            self.history.add_failed(&attempt, cause);
         }
-        if matches!(error, EngineError::Failed(_)) {
-            self.failures = (
-                generated,
-                if self.failures.0 == generated {
-                    self.failures.1 + 1
-                } else {
-                    1
-                },
-            );
+        // That a further worker could not be reached says less than how the last one failed.
+        if cause.may_have_run() || self.failure.is_none() {
+            self.failure = Some(failure);
         }
-        self.error = Some(error);
+    }
+
+    fn error(&self) -> EngineError {
+        match &self.failure {
+            Some(failure) => failure.error.clone(),
+            None => self.roster.outage(),
+        }
     }
 }
 
@@ -130,6 +180,11 @@ impl Stream for Failover {
     }
 }
 
-fn is_workers_fault(error: &EngineError) -> bool {
-    matches!(error, EngineError::Unavailable(_) | EngineError::Failed(_))
+impl Drop for Failover {
+    /// A stop sequence ends a generation so, and a worker may never get to finish one.
+    fn drop(&mut self) {
+        for attempt in self.attempts.iter().filter(|attempt| attempt.has_tokens) {
+            attempt.worker.note_success();
+        }
+    }
 }

@@ -100,8 +100,8 @@ fn read(kind: EngineKind, messages: &[Bytes], max_tokens: u32) -> Option<Step> {
     for message in messages {
         let read = reader.read(message, &mut report);
         collector.accept(&mut report);
-        if let Err(error) = read {
-            report.end = report.end.or(reader.excuse(&error));
+        if let Err(failure) = read {
+            report.end = report.end.or(reader.excuse(&failure.error));
             break;
         }
     }

@@ -7,6 +7,9 @@ mod engines_file;
 mod failover;
 #[cfg(any(test, fuzzing))]
 pub(crate) mod fuzzing;
+mod history;
+mod monitor;
+mod record;
 mod roster;
 mod tokenizer_check;
 mod worker;
@@ -31,7 +34,8 @@ const START_TIMEOUT: Duration = Duration::from_secs(2);
 /// Any number of engine servers, its workers, that serve one model.
 ///
 /// A conversation goes back to the worker that has its prefix, unless that one is overloaded. Workers leave and rejoin
-/// by their health checks. A generation that breaks off goes on at another worker, within the same stream.
+/// by their health checks, and one that passes those but fails generations is ejected. A generation that breaks off
+/// goes on at another worker, within the same stream.
 ///
 /// ```no_run
 /// # use tokenweir_engine::{Engine, Pool, PoolOptions, Request};
@@ -63,6 +67,9 @@ pub struct PoolOptions {
     pub first_token_timeout: Duration,
     /// How long it may take to each further token. 1 minute by default.
     pub next_token_timeout: Duration,
+    /// How long a worker with a request waiting may send no token at all, before another worker gets that request too.
+    /// The first to answer keeps it. 10 seconds by default.
+    pub stall_timeout: Duration,
 }
 
 impl Default for PoolOptions {
@@ -74,6 +81,7 @@ impl Default for PoolOptions {
             health_interval: Duration::from_secs(1),
             first_token_timeout: Duration::from_secs(300),
             next_token_timeout: Duration::from_secs(60),
+            stall_timeout: Duration::from_secs(10),
         }
     }
 }

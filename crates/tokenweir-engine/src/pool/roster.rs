@@ -9,6 +9,8 @@ use tokenweir_core::Vocabulary;
 use tokio::task::JoinSet;
 
 use super::affinity::{Affinity, PrefixMatch};
+use super::monitor::Monitor;
+use super::record::Standing;
 use super::tokenizer_check::TokenizerCheck;
 use super::worker::{Membership, Worker, WorkerLease, WorkerStatus};
 use super::{PoolError, PoolOptions};
@@ -28,6 +30,8 @@ pub(super) struct Roster {
     /// Lets equally idle workers take turns.
     turn: AtomicUsize,
 }
+
+type Member = (Arc<Worker>, Membership);
 
 struct MonitoredWorker {
     worker: Arc<Worker>,
@@ -84,11 +88,8 @@ impl Roster {
             .map_err(|cause| PoolError::Tls(address.clone(), cause.into()))?;
         let worker = Arc::new(Worker::new(address.clone(), protocol));
         let mut monitor = JoinSet::new();
-        monitor.spawn(
-            worker
-                .clone()
-                .monitor(self.tokenizer_check.clone(), self.options.health_interval),
-        );
+        let tokenizer = self.tokenizer_check.clone();
+        monitor.spawn(Monitor::new(worker.clone(), tokenizer, self.options.health_interval).run());
         Ok(MonitoredWorker {
             worker,
             _monitor: monitor,
@@ -104,13 +105,12 @@ impl Roster {
             .collect()
     }
 
-    /// The workers that are up, but for the memberships with these ids.
-    fn candidates(&self, except: &[u16]) -> Vec<(Arc<Worker>, Membership)> {
+    /// The workers that are up, ejected ones too.
+    fn members(&self) -> Vec<Member> {
         let entries = self.entries.read().unwrap();
-        let up = entries
+        entries
             .iter()
-            .filter_map(|entry| Some((entry.worker.clone(), entry.worker.membership()?)));
-        up.filter(|(_, membership)| !except.contains(&membership.id))
+            .filter_map(|entry| Some((entry.worker.clone(), entry.worker.membership()?)))
             .collect()
     }
 
@@ -128,7 +128,7 @@ impl Roster {
     }
 
     pub(super) fn context_length(&self) -> Option<u32> {
-        self.candidates(&[])
+        self.members()
             .iter()
             .filter_map(|(_, membership)| membership.context_length)
             .min()
@@ -152,20 +152,25 @@ impl Roster {
         )
     }
 
-    /// The worker for a prompt: the one with its prefix if that has room, or else the idlest.
-    pub(super) fn choose(&self, prompt: &[u32], except: &[u16]) -> Option<WorkerLease> {
-        // With one worker there is nothing to find, nor to remember.
-        let has_choice = self.entries.read().unwrap().len() > 1;
-        let (found, fingerprint) = has_choice.then(|| self.affinity.find(prompt)).unzip();
-
-        let candidates = self.candidates(except);
-        let least = candidates
-            .iter()
-            .map(|(worker, _)| worker.running())
-            .min()?;
-        let with_prefix = candidates
-            .iter()
-            .find(|(worker, membership)| match found.flatten() {
+    /// The worker for a new generation: one whose trial is due, the one with its prefix if that has room, or the idlest.
+    pub(super) fn choose(&self, prompt: &[u32]) -> Option<WorkerLease> {
+        self.lease(prompt, |found| {
+            let mut members = self.members();
+            let interval = self.options.health_interval;
+            let on_trial = members
+                .iter()
+                .find(|(worker, _)| worker.record.take_trial(interval));
+            if on_trial.is_some() {
+                return on_trial.cloned();
+            }
+            let ejected: Vec<_> = members
+                .extract_if(.., |(worker, _)| worker.record.is_ejected())
+                .collect();
+            if members.is_empty() {
+                members = ejected;
+            }
+            let least = members.iter().map(|(worker, _)| worker.running()).min()?;
+            let with_prefix = members.iter().find(|(worker, membership)| match found {
                 Some(PrefixMatch::Conversation(id)) => {
                     id == membership.id && worker.running() < least + least / 2 + OVERLOAD_MARGIN
                 }
@@ -174,17 +179,61 @@ impl Roster {
                 }
                 None => false,
             });
-        let (worker, membership) = with_prefix.or_else(|| {
-            let (earlier, later) =
-                candidates.split_at(self.turn.fetch_add(1, Relaxed) % candidates.len());
-            later
-                .iter()
-                .chain(earlier)
-                .min_by_key(|(worker, _)| worker.running())
-        })?;
+            with_prefix
+                .or_else(|| self.lowest(&members, Worker::running))
+                .cloned()
+        })
+    }
+
+    /// The worker for a generation that another has let down: the one most likely to work, as it has few attempts.
+    ///
+    /// The idlest would be a bad choice, since a worker that fails at once is always the idlest.
+    pub(super) fn choose_spare(
+        &self,
+        prompt: &[u32],
+        worst: Standing,
+        is_allowed: impl Fn(&Worker, Membership) -> bool,
+    ) -> Option<WorkerLease> {
+        let lately = self
+            .options
+            .stall_timeout
+            .min(self.options.first_token_timeout);
+        let standing = |worker: &Worker| worker.record.standing(worker.running(), lately);
+        let mut members = self.members();
+        members.retain(|(worker, membership)| {
+            is_allowed(worker, *membership) && standing(worker) <= worst
+        });
+        let best = self.lowest(&members, |worker| (standing(worker), worker.running()))?;
+        self.lease(prompt, |_| Some(best.clone()))
+    }
+
+    /// Takes the worker that `choose` finds, given who has the prompt's prefix, and remembers that it has it now.
+    fn lease(
+        &self,
+        prompt: &[u32],
+        choose: impl FnOnce(Option<PrefixMatch>) -> Option<Member>,
+    ) -> Option<WorkerLease> {
+        // With one worker there is nothing to find, nor to remember.
+        let has_choice = self.entries.read().unwrap().len() > 1;
+        let (found, fingerprint) = has_choice.then(|| self.affinity.find(prompt)).unzip();
+        let (worker, membership) = choose(found.flatten())?;
         if let Some(fingerprint) = fingerprint {
             self.affinity.remember(fingerprint, membership.id);
         }
-        Some(WorkerLease::new(worker.clone(), *membership))
+        Some(WorkerLease::new(worker, membership))
+    }
+
+    /// The member with the lowest key. Equals take turns.
+    fn lowest<'a, K: Ord>(
+        &self,
+        members: &'a [Member],
+        key: impl Fn(&Worker) -> K,
+    ) -> Option<&'a Member> {
+        let first = self.turn.fetch_add(1, Relaxed).checked_rem(members.len())?;
+        let (earlier, later) = members.split_at(first);
+        later
+            .iter()
+            .chain(earlier)
+            .min_by_key(|(worker, _)| key(worker))
     }
 }

@@ -84,9 +84,8 @@ mod tests {
             (128_256, false),
         ] {
             let description = WorkerDescription {
-                context_length: None,
                 vocabulary_size: Some(size),
-                sample_text: None,
+                ..WorkerDescription::default()
             };
             assert_eq!(check.mismatch(&description).is_none(), matches, "{size}");
         }

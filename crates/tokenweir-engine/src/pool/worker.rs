@@ -2,20 +2,14 @@
 
 use std::ops::Deref;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, AtomicU16, AtomicU64, AtomicUsize, Ordering::Relaxed};
-use std::time::Duration;
+use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize, Ordering::Relaxed};
 
 use tokio::sync::{Notify, watch};
-use tokio::time::{sleep, timeout};
 
-use super::tokenizer_check::TokenizerCheck;
+use super::record::{Strike, TrackRecord};
+use crate::EngineAddress;
+use crate::failure::FailureCause;
 use crate::protocol::Protocol;
-use crate::{EngineAddress, EngineError};
-
-const CHECK_TIMEOUT: Duration = Duration::from_secs(5);
-
-/// However many generations fail, a worker's checks are at least this far apart.
-const MIN_CHECK_GAP: Duration = Duration::from_millis(20);
 
 /// Whether a worker gets requests.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -25,10 +19,13 @@ pub enum WorkerState {
     Joining,
     /// It gets requests.
     Up,
-    /// It fails its health check, or refuses our API key.
+    /// It fails its health check, refuses our API key, or has no route to generate.
     Down,
     /// It is healthy, but its tokenizer is not the model's.
     Mismatched,
+    /// It is healthy, but fails generations that others manage. It gets one now and then as a trial, and any that no
+    /// other worker can take.
+    Ejected,
 }
 
 impl WorkerState {
@@ -39,6 +36,7 @@ impl WorkerState {
             Self::Up => "up",
             Self::Down => "down",
             Self::Mismatched => "mismatched",
+            Self::Ejected => "ejected",
         }
     }
 }
@@ -67,7 +65,7 @@ pub(super) struct Membership {
 }
 
 #[derive(Clone, PartialEq, Eq)]
-enum Health {
+pub(super) enum Health {
     Joining,
     Up(Membership),
     Down(String),
@@ -78,9 +76,11 @@ pub(super) struct Worker {
     pub(super) address: Arc<EngineAddress>,
     pub(super) protocol: Box<dyn Protocol>,
     health: watch::Sender<Health>,
-    check_now: Notify,
-    /// A token has come since the last check began.
-    was_heard: AtomicBool,
+    pub(super) record: TrackRecord,
+    /// Wakes its monitor.
+    pub(super) check_now: Notify,
+    /// A generation has found its route missing since the last check began.
+    pub(super) lost_its_route: AtomicBool,
     running: AtomicUsize,
     started: AtomicU64,
     failed: AtomicU64,
@@ -93,14 +93,15 @@ impl Worker {
             protocol,
             health: watch::Sender::new(Health::Joining),
             check_now: Notify::new(),
-            was_heard: false.into(),
+            record: TrackRecord::new(),
+            lost_its_route: false.into(),
             running: 0.into(),
             started: 0.into(),
             failed: 0.into(),
         }
     }
 
-    /// `None` unless it is up.
+    /// `None` unless it is up. An ejected worker still is.
     pub(super) fn membership(&self) -> Option<Membership> {
         match *self.health.borrow() {
             Health::Up(membership) => Some(membership),
@@ -123,6 +124,7 @@ impl Worker {
     pub(super) fn status(&self) -> WorkerStatus {
         let state = match *self.health.borrow() {
             Health::Joining => WorkerState::Joining,
+            Health::Up(_) if self.record.is_ejected() => WorkerState::Ejected,
             Health::Up(_) => WorkerState::Up,
             Health::Down(_) => WorkerState::Down,
             Health::Mismatched(_) => WorkerState::Mismatched,
@@ -137,17 +139,27 @@ impl Worker {
         }
     }
 
-    pub(super) fn note_token(&self) {
-        // Reading first leaves the cache line shared between the threads that stream from this worker.
-        if !self.was_heard.load(Relaxed) {
-            self.was_heard.store(true, Relaxed);
+    /// One failed generation does not take a worker out, but its health is checked at once.
+    pub(super) fn note_failure(&self, cause: FailureCause) {
+        self.failed.fetch_add(1, Relaxed);
+        self.record.note_failure();
+        self.lost_its_route
+            .fetch_or(cause.is_missing_route(), Relaxed);
+        self.check_now.notify_one();
+    }
+
+    /// A failure during this membership has turned out to be the worker's fault.
+    pub(super) fn note_strike(&self, membership_id: u16, strike: Strike) {
+        let is_same = self.membership().is_some_and(|now| now.id == membership_id);
+        if is_same && self.record.note_strike(strike) {
+            tracing::warn!(worker = %self.address, "worker is ejected, as it fails what others generate");
         }
     }
 
-    /// One failed generation does not take a worker out, but its health is checked at once.
-    pub(super) fn note_failure(&self) {
-        self.failed.fetch_add(1, Relaxed);
-        self.check_now.notify_one();
+    pub(super) fn note_success(&self) {
+        if self.record.clear() {
+            tracing::info!(worker = %self.address, "worker generates again");
+        }
     }
 
     pub(super) async fn first_check(&self) {
@@ -158,54 +170,7 @@ impl Worker {
             .expect("the sender is our own");
     }
 
-    /// Checks its health for ever.
-    pub(super) async fn monitor(
-        self: Arc<Self>,
-        tokenizer: Arc<TokenizerCheck>,
-        interval: Duration,
-    ) {
-        loop {
-            self.was_heard.store(false, Relaxed);
-            match timeout(CHECK_TIMEOUT, self.check(&tokenizer)).await {
-                Ok(Ok(health)) => self.set_health(health),
-                Ok(Err(error)) => self.set_health(Health::Down(error.into_cause())),
-                // Too busy to answer, but at work.
-                Err(_) if self.was_heard.load(Relaxed) => {}
-                Err(_) => {
-                    self.protocol.forget_connections();
-                    self.set_health(Health::Down("it does not answer its health check".into()));
-                }
-            }
-            sleep(MIN_CHECK_GAP).await;
-            let _either_way = timeout(
-                interval.saturating_sub(MIN_CHECK_GAP),
-                self.check_now.notified(),
-            )
-            .await;
-        }
-    }
-
-    async fn check(&self, tokenizer: &TokenizerCheck) -> Result<Health, EngineError> {
-        static NEXT_ID: AtomicU16 = AtomicU16::new(0);
-
-        self.protocol.check_health().await?;
-        if let Some(membership) = self.membership() {
-            return Ok(Health::Up(membership));
-        }
-        let description = self.protocol.describe(tokenizer.sample()).await?;
-        Ok(match tokenizer.mismatch(&description) {
-            Some(problem) => Health::Mismatched(problem),
-            None => {
-                let context_length = description.context_length.filter(|&length| length > 0);
-                Health::Up(Membership {
-                    id: NEXT_ID.fetch_add(1, Relaxed),
-                    context_length,
-                })
-            }
-        })
-    }
-
-    fn set_health(&self, health: Health) {
+    pub(super) fn set_health(&self, health: Health) {
         if self.health.send_replace(health.clone()) == health {
             return;
         }
@@ -223,7 +188,7 @@ impl Worker {
 
 /// A worker, counted as running one more generation for as long as this lives.
 pub(super) struct WorkerLease {
-    worker: Arc<Worker>,
+    pub(super) worker: Arc<Worker>,
     pub(super) membership: Membership,
 }
 

@@ -14,6 +14,7 @@ use super::{
     MessageReader, Protocol, ReportedEnd, WorkerDescription, WorkerReply, WorkerReport, finite,
     models,
 };
+use crate::failure::WorkerFailure;
 use crate::transport::{Http, error_from_json, unreadable};
 use crate::{EngineError, Request};
 
@@ -23,24 +24,40 @@ const SAMPLERS: [&str; 5] = ["penalties", "temperature", "top_k", "top_p", "min_
 /// A bias that no logit makes up for.
 const BANNED: f32 = -1e9;
 
+/// How the server gives up on output that is not UTF-8: in build 9222, and in later ones.
+const UNPARSED_OUTPUT: [&str; 2] = [
+    "Failed to parse input",
+    "The model produced output that does not match",
+];
+
 pub(super) struct LlamaCpp {
     http: Http,
+    /// The server closes a connection after a stream without saying so, and a request written to it would be lost.
+    streaming: Http,
     vocabulary: Arc<Vocabulary>,
 }
 
 impl LlamaCpp {
     pub(super) fn new(http: Http, vocabulary: Arc<Vocabulary>) -> Self {
-        Self { http, vocabulary }
+        Self {
+            streaming: http.without_keep_alive(),
+            http,
+            vocabulary,
+        }
     }
 }
 
 #[async_trait]
 impl Protocol for LlamaCpp {
-    async fn check_health(&self) -> Result<(), EngineError> {
+    async fn check_health(&self) -> Result<(), WorkerFailure> {
         self.http.check_health().await
     }
 
-    async fn describe(&self, sample: &[u32]) -> Result<WorkerDescription, EngineError> {
+    async fn send_empty_request(&self) -> Result<(), WorkerFailure> {
+        self.http.post_empty_object("/completion").await
+    }
+
+    async fn describe(&self, sample: &[u32]) -> Result<WorkerDescription, WorkerFailure> {
         #[derive(Deserialize)]
         struct Props {
             default_generation_settings: SlotSettings,
@@ -50,29 +67,29 @@ impl Protocol for LlamaCpp {
             n_ctx: u32,
         }
 
-        let props = self.http.look_up::<Props>("/props").await?;
+        let props = models::optional(|| self.http.get_json::<Props>("/props")).await?;
         Ok(WorkerDescription {
             context_length: props.map(|props| props.default_generation_settings.n_ctx),
             vocabulary_size: models::base_model(&self.http)
                 .await?
                 .meta
                 .and_then(|meta| meta.n_vocab),
-            sample_text: models::detokenize(&self.http, sample).await,
+            sample_text: models::detokenize(&self.http, sample).await?,
+            shortcomings: Vec::new(),
         })
     }
 
-    fn generate(&self, request: &Request) -> Result<WorkerReply, EngineError> {
-        Ok(WorkerReply {
-            messages: self.http.stream(
-                "/completion",
-                &LlamaCppRequest::new(request),
-                request.trace.as_ref(),
-            ),
+    fn generate(&self, request: &Request) -> WorkerReply {
+        let body = LlamaCppRequest::new(request);
+        WorkerReply {
+            messages: self
+                .streaming
+                .stream("/completion", &body, request.trace.as_ref()),
             reader: Box::new(LlamaCppReader {
                 vocabulary: self.vocabulary.clone(),
                 seen: 0,
             }),
-        })
+        }
     }
 
     fn counts_min_tokens(&self) -> bool {
@@ -154,7 +171,7 @@ pub(super) struct LlamaCppReader {
 }
 
 impl MessageReader for LlamaCppReader {
-    fn read(&mut self, message: &[u8], report: &mut WorkerReport) -> Result<(), EngineError> {
+    fn read(&mut self, message: &[u8], report: &mut WorkerReport) -> Result<(), WorkerFailure> {
         let event: LlamaCppEvent<'_> = serde_json::from_slice(message).map_err(unreadable)?;
         if let Some(error) = &event.error {
             return Err(error_from_json(None, error));
@@ -193,8 +210,11 @@ impl MessageReader for LlamaCppReader {
 
     /// The server gives up with a 500 on output that is not UTF-8. That cuts the output off, but fails no request.
     fn excuse(&self, error: &EngineError) -> Option<ReportedEnd> {
-        matches!(error, EngineError::Failed(why) if why.starts_with("Failed to parse input"))
-            .then_some(ReportedEnd::Length)
+        let EngineError::Failed(why) = error else {
+            return None;
+        };
+        let is_unparsed = UNPARSED_OUTPUT.iter().any(|start| why.starts_with(start));
+        is_unparsed.then_some(ReportedEnd::Length)
     }
 }
 

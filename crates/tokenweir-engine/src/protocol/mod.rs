@@ -7,6 +7,7 @@ mod trtllm;
 mod vllm;
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use async_trait::async_trait;
 use hyper::HeaderMap;
@@ -14,20 +15,29 @@ use serde::Serializer;
 use tokenweir_core::Vocabulary;
 use tokenweir_types::{Logprobs, Token};
 
+use crate::failure::{FailureCause, WorkerFailure};
 use crate::transport::{Grpc, Http, MessageStream};
 use crate::{EngineAddress, EngineError, EngineKind, Request};
 
 /// A client of one engine server.
 #[async_trait]
 pub(crate) trait Protocol: Send + Sync {
-    async fn check_health(&self) -> Result<(), EngineError>;
+    async fn check_health(&self) -> Result<(), WorkerFailure>;
 
-    /// Asks what the server serves, as it joins. `sample` is for it to detokenize.
-    async fn describe(&self, sample: &[u32]) -> Result<WorkerDescription, EngineError>;
+    /// How long a check of the server may take.
+    fn health_timeout(&self) -> Duration {
+        Duration::from_secs(5)
+    }
+
+    /// Sends the route to generate a request with nothing in it, which costs the server no work.
+    async fn send_empty_request(&self) -> Result<(), WorkerFailure>;
+
+    /// Asks what the server serves, as it joins and again from time to time. `sample` is for it to detokenize.
+    async fn describe(&self, sample: &[u32]) -> Result<WorkerDescription, WorkerFailure>;
 
     /// The request's `max_tokens` is at least 1 and at least its `min_tokens`, and its `stop_token_ids` are all the
     /// ids that end the output.
-    fn generate(&self, request: &Request) -> Result<WorkerReply, EngineError>;
+    fn generate(&self, request: &Request) -> WorkerReply;
 
     /// Whether the engine lets the output end after `min_tokens`. If not, it never does when they are asked for.
     fn counts_min_tokens(&self) -> bool {
@@ -69,11 +79,14 @@ pub(crate) fn reader(kind: EngineKind) -> Box<dyn MessageReader> {
 }
 
 /// As much as a server tells about itself.
+#[derive(Default)]
 pub(crate) struct WorkerDescription {
     pub(crate) context_length: Option<u32>,
     pub(crate) vocabulary_size: Option<usize>,
     /// What its tokenizer makes of the sample ids.
     pub(crate) sample_text: Option<String>,
+    /// What it ignores of our requests, for the operator.
+    pub(crate) shortcomings: Vec<&'static str>,
 }
 
 /// An engine's reply to one request. Dropping it aborts the request.
@@ -85,7 +98,7 @@ pub(crate) struct WorkerReply {
 /// Reads the messages of one reply.
 pub(crate) trait MessageReader: Send {
     /// Adds what is new in a message to the report.
-    fn read(&mut self, message: &[u8], report: &mut WorkerReport) -> Result<(), EngineError>;
+    fn read(&mut self, message: &[u8], report: &mut WorkerReport) -> Result<(), WorkerFailure>;
 
     /// The end that an error stands for, if it is the model's doing and not the engine's.
     fn excuse(&self, _error: &EngineError) -> Option<ReportedEnd> {
@@ -120,14 +133,14 @@ pub(crate) enum ReportedEnd {
 }
 
 impl ReportedEnd {
-    /// The end for any engine's finish reason.
-    fn named(reason: &str, stop_id: Option<u32>) -> Result<Self, EngineError> {
+    /// The end for any engine's finish reason. An unknown one cuts the output off: what is not whole must not look so.
+    fn named(reason: &str, stop_id: Option<u32>) -> Result<Self, WorkerFailure> {
         match reason {
-            "length" | "limit" | "repetition" => Ok(Self::Length),
-            "abort" | "cancelled" | "error" | "timeout" => Err(EngineError::Failed(format!(
-                "it gave the generation up ({reason})"
-            ))),
-            _ => Ok(Self::Stop(stop_id)),
+            "stop" | "stop_word" | "eos" | "word" => Ok(Self::Stop(stop_id)),
+            "abort" | "cancelled" | "error" | "timeout" => {
+                Err(FailureCause::Aborted.failure(format!("it gave the generation up ({reason})")))
+            }
+            _ => Ok(Self::Length),
         }
     }
 }

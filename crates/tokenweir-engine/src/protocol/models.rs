@@ -1,10 +1,46 @@
-//! The two routes that the HTTP engines share: `/v1/models` and `/detokenize`.
+//! Asking a server about itself, and the two routes for that which the HTTP engines share.
+
+use std::time::Duration;
 
 use serde::Deserialize;
 use serde_json::json;
+use tokio::time::sleep;
 
-use crate::EngineError;
+use crate::failure::{FailureCause, WorkerFailure};
 use crate::transport::Http;
+
+/// A server lacks a fact when it has failed to give it this many times in a row.
+const TRIES: usize = 3;
+
+/// The pause after an internal error, which may pass, or may be how the server says that it has no tokenizer.
+const PAUSE: Duration = Duration::from_millis(250);
+
+/// Gets a fact that we can do without. It is an error if the server cannot be asked now, or refuses our key.
+pub(super) async fn optional<T, F>(ask: impl Fn() -> F) -> Result<Option<T>, WorkerFailure>
+where
+    F: Future<Output = Result<T, WorkerFailure>>,
+{
+    for _ in 0..TRIES {
+        let failure = match ask().await {
+            Ok(fact) => return Ok(Some(fact)),
+            Err(failure) => failure,
+        };
+        match failure.cause {
+            FailureCause::Status(401 | 408 | 429 | 502..=504) => return Err(failure),
+            FailureCause::Status(500) | FailureCause::ConnectionBroke => sleep(PAUSE).await,
+            FailureCause::Status(_) | FailureCause::Unreadable => {}
+            _ => return Err(failure),
+        }
+    }
+    Ok(None)
+}
+
+/// A version's first three numbers, as of `0.5.10.post1`.
+pub(super) fn release(version: &str) -> Option<[u32; 3]> {
+    let mut numbers = version.split(|c: char| !c.is_ascii_digit());
+    let mut next = || numbers.next()?.parse().ok();
+    Some([next()?, next()?, next()?])
+}
 
 /// An entry of `/v1/models`.
 #[derive(Default, Deserialize)]
@@ -22,29 +58,42 @@ pub(super) struct Meta {
 }
 
 /// The server's base model, which it lists before any adapters.
-pub(super) async fn base_model(http: &Http) -> Result<ModelCard, EngineError> {
+pub(super) async fn base_model(http: &Http) -> Result<ModelCard, WorkerFailure> {
     #[derive(Deserialize)]
     struct Models {
         data: Vec<ModelCard>,
     }
 
-    let models = http.look_up::<Models>("/v1/models").await?;
+    let models = optional(|| http.get_json::<Models>("/v1/models")).await?;
     Ok(models
         .and_then(|models| models.data.into_iter().next())
         .unwrap_or_default())
 }
 
 /// What the server's tokenizer makes of some ids, if it has one and says.
-pub(super) async fn detokenize(http: &Http, ids: &[u32]) -> Option<String> {
+pub(super) async fn detokenize(http: &Http, ids: &[u32]) -> Result<Option<String>, WorkerFailure> {
     #[derive(Deserialize)]
     struct Detokenized {
         #[serde(alias = "prompt", alias = "content")]
         text: String,
     }
 
-    let answer = http
-        .post("/detokenize", &json!({ "tokens": ids }), None)
-        .await
-        .ok()?;
-    Some(answer.json::<Detokenized>().await.ok()?.text)
+    let body = json!({ "tokens": ids });
+    let ask = || async {
+        let response = http.post("/detokenize", &body, None).await?;
+        response.json::<Detokenized>().await
+    };
+    Ok(optional(ask).await?.map(|answer| answer.text))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_version_is_read_up_to_its_suffix() {
+        assert_eq!(release("0.5.10.post1"), Some([0, 5, 10]));
+        assert_eq!(release("1.4.0rc1"), Some([1, 4, 0]));
+        assert_eq!(release("0.1.dev5+gabc"), None);
+    }
 }

@@ -1,10 +1,11 @@
 //! SGLang: `/generate`.
 
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+
 use async_trait::async_trait;
 use serde::de::IgnoredAny;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
-use tokenweir_grammar::Grammar;
 use tokenweir_types::Logprobs;
 use tokio::runtime::Handle;
 use tokio::time::{Duration, timeout};
@@ -13,60 +14,123 @@ use super::{
     MessageReader, Protocol, ReportedEnd, WorkerDescription, WorkerReply, WorkerReport, as_map,
     finite, models, request_id, stop_id,
 };
+use crate::Request;
+use crate::failure::{FailureCause, WorkerFailure};
 use crate::transport::{Http, error_from_json, error_from_status, unreadable};
-use crate::{EngineError, Request};
 
 const ABORT_TIMEOUT: Duration = Duration::from_secs(5);
 
+/// `/health` waits up to 20 seconds for a step of the scheduler.
+const HEALTH_TIMEOUT: Duration = Duration::from_secs(25);
+
+/// The first release that keeps the caches of different salts apart.
+const FIRST_WITH_SALTED_CACHE: [u32; 3] = [0, 5, 11];
+/// The first whose xgrammar can name a token by its id.
+const FIRST_WITH_TOKEN_RULE: [u32; 3] = [0, 5, 12];
+/// The first that takes a seed without a launch flag, and leaves draft tokens out of `max_req_input_len`.
+const FIRST_STABLE: [u32; 3] = [1, 0, 0];
+
 pub(super) struct Sglang {
     http: Http,
+    has_token_rule: AtomicBool,
 }
 
 impl Sglang {
     pub(super) fn new(http: Http) -> Self {
-        Self { http }
+        Self {
+            http,
+            has_token_rule: false.into(),
+        }
     }
 }
 
 #[async_trait]
 impl Protocol for Sglang {
-    async fn check_health(&self) -> Result<(), EngineError> {
+    async fn check_health(&self) -> Result<(), WorkerFailure> {
         self.http.check_health().await
     }
 
-    async fn describe(&self, sample: &[u32]) -> Result<WorkerDescription, EngineError> {
-        #[derive(Deserialize)]
-        struct ServerInfo {
-            /// Less than the model's context where the KV cache is smaller.
-            max_req_input_len: u32,
-        }
+    fn health_timeout(&self) -> Duration {
+        HEALTH_TIMEOUT
+    }
 
-        let context_length = match self.http.look_up::<ServerInfo>("/server_info").await? {
-            Some(info) => Some(info.max_req_input_len),
+    async fn send_empty_request(&self) -> Result<(), WorkerFailure> {
+        self.http.post_empty_object("/generate").await
+    }
+
+    async fn describe(&self, sample: &[u32]) -> Result<WorkerDescription, WorkerFailure> {
+        let info = models::optional(|| self.http.get_json::<ServerInfo>("/server_info")).await?;
+        let info = info.unwrap_or_default();
+        let has_token_rule = info.release() >= Some(FIRST_WITH_TOKEN_RULE);
+        self.has_token_rule.store(has_token_rule, Relaxed);
+        let context_length = match info.max_req_input_len {
+            Some(length) => Some(length.saturating_sub(info.uncounted_draft_tokens())),
             None => models::base_model(&self.http).await?.max_model_len,
         };
-        let sample_text = models::detokenize(&self.http, sample).await;
         Ok(WorkerDescription {
             context_length,
             vocabulary_size: None,
-            sample_text,
+            sample_text: models::detokenize(&self.http, sample).await?,
+            shortcomings: info.shortcomings(),
         })
     }
 
-    fn generate(&self, request: &Request) -> Result<WorkerReply, EngineError> {
+    fn generate(&self, request: &Request) -> WorkerReply {
         let rid = request_id();
-        let messages = self.http.stream(
-            "/generate",
-            &SglangRequest::new(&rid, request),
-            request.trace.as_ref(),
-        );
-        Ok(WorkerReply {
-            messages,
+        let structural_tag = request.grammar.as_ref().map(|grammar| {
+            if self.has_token_rule.load(Relaxed) {
+                grammar.structural_tag()
+            } else {
+                grammar.spelled_structural_tag()
+            }
+        });
+        let body = SglangRequest::new(&rid, request, structural_tag);
+        WorkerReply {
+            messages: self.http.stream("/generate", &body, request.trace.as_ref()),
             reader: Box::new(SglangReader {
                 running: Some((self.http.clone(), rid)),
                 seen: 0,
             }),
-        })
+        }
+    }
+}
+
+#[derive(Default, Deserialize)]
+struct ServerInfo {
+    version: Option<String>,
+    /// Less than the model's context where the KV cache is smaller.
+    max_req_input_len: Option<u32>,
+    speculative_num_steps: Option<u32>,
+    speculative_eagle_topk: Option<u32>,
+    speculative_num_draft_tokens: Option<u32>,
+    enable_deterministic_inference: Option<bool>,
+}
+
+impl ServerInfo {
+    fn release(&self) -> Option<[u32; 3]> {
+        models::release(self.version.as_ref()?)
+    }
+
+    /// What EAGLE reserves of the context, where `max_req_input_len` does not allow for it.
+    fn uncounted_draft_tokens(&self) -> u32 {
+        if self.release() >= Some(FIRST_STABLE) {
+            return 0;
+        }
+        let steps = self.speculative_num_steps.unwrap_or(0);
+        let tree = steps.saturating_mul(self.speculative_eagle_topk.unwrap_or(0));
+        tree.max(self.speculative_num_draft_tokens.unwrap_or(0))
+    }
+
+    fn shortcomings(&self) -> Vec<&'static str> {
+        let is_before = |first| self.release().is_some_and(|release| release < first);
+        let mut shortcomings = Vec::new();
+        if is_before(FIRST_STABLE) && self.enable_deterministic_inference != Some(true) {
+            shortcomings.push("this SGLang ignores seeds without --enable-deterministic-inference");
+        }
+        if is_before(FIRST_WITH_SALTED_CACHE) {
+            shortcomings.push("this SGLang shares its prefix cache among all API keys");
+        }
+        shortcomings
     }
 }
 
@@ -79,6 +143,9 @@ struct SglangRequest<'a> {
     top_logprobs_num: u32,
     #[serde(skip_serializing_if = "Option::is_none")]
     cache_salt: Option<String>,
+    /// The salt again, for the releases without `cache_salt`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    extra_key: Option<String>,
     sampling_params: SglangSampling<'a>,
 }
 
@@ -110,10 +177,10 @@ impl<'a> SglangRequest<'a> {
             prompt,
             max_tokens,
             sampling,
-            grammar,
             cache_salt,
             ..
         }: &'a Request,
+        structural_tag: Option<&'a str>,
     ) -> Self {
         Self {
             rid,
@@ -122,6 +189,7 @@ impl<'a> SglangRequest<'a> {
             return_logprob: sampling.logprobs.is_some(),
             top_logprobs_num: sampling.logprobs.unwrap_or(0),
             cache_salt: cache_salt.map(|salt| salt.to_string()),
+            extra_key: cache_salt.map(|salt| salt.to_string()),
             sampling_params: SglangSampling {
                 max_new_tokens: *max_tokens,
                 min_new_tokens: sampling.min_tokens,
@@ -140,7 +208,7 @@ impl<'a> SglangRequest<'a> {
                 logit_bias: &sampling.logit_bias,
                 ignore_eos: sampling.ignore_eos,
                 stop_token_ids: &sampling.stop_token_ids,
-                structural_tag: grammar.as_ref().map(Grammar::structural_tag),
+                structural_tag,
             },
         }
     }
@@ -155,7 +223,7 @@ pub(super) struct SglangReader {
 }
 
 impl MessageReader for SglangReader {
-    fn read(&mut self, message: &[u8], report: &mut WorkerReport) -> Result<(), EngineError> {
+    fn read(&mut self, message: &[u8], report: &mut WorkerReport) -> Result<(), WorkerFailure> {
         let SglangEvent {
             output_ids,
             meta_info: meta,
@@ -200,7 +268,7 @@ impl SglangReader {
         given: usize,
         total: Option<usize>,
         end: Option<ReportedEnd>,
-    ) -> Result<usize, EngineError> {
+    ) -> Result<usize, WorkerFailure> {
         let adds_up = |total| given == total || self.seen + given == total;
         let total = match total {
             None => self.seen + given,
@@ -264,10 +332,14 @@ struct SglangFinish {
 }
 
 impl SglangFinish {
-    fn end(self) -> Result<ReportedEnd, EngineError> {
+    fn end(self) -> Result<ReportedEnd, WorkerFailure> {
         match self.message {
             Some(message) if self.r#type == "abort" => {
                 Err(error_from_status(self.status_code.unwrap_or(500), &message))
+            }
+            // The server has drawn an id outside the vocabulary, and put an ending id in its place.
+            _ if self.matched == "NaN happened" => {
+                Err(FailureCause::Aborted.failure("its logits were not numbers"))
             }
             _ => ReportedEnd::named(&self.r#type, stop_id(&self.matched)),
         }

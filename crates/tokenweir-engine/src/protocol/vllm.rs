@@ -1,7 +1,8 @@
 //! vLLM: `/inference/v1/generate`, or `/v1/completions` where that route is off.
 
+use std::borrow::Cow;
 use std::collections::BTreeMap;
-use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicU32, Ordering::Relaxed};
 use std::sync::{Arc, Mutex};
 
 use async_trait::async_trait;
@@ -13,15 +14,28 @@ use super::{
     MessageReader, Protocol, ReportedEnd, WorkerDescription, WorkerReply, WorkerReport, as_map,
     finite, models, request_id, stop_id,
 };
+use crate::Request;
+use crate::failure::WorkerFailure;
 use crate::transport::{Http, MessageStream, deferred, error_from_json, unreadable};
-use crate::{EngineError, Request};
+
+const TOKEN_ROUTE: &str = "/inference/v1/generate";
+const COMPLETIONS_ROUTE: &str = "/v1/completions";
+
+/// Requests skip the token route once it has been missing this many times in a row.
+const MAX_TOKEN_ROUTE_MISSES: u32 = 3;
+
+/// Before this release, the token route counts the drawn token among the top logprobs, whatever its rank.
+const FIRST_WITH_ALL_TOP_LOGPROBS: [u32; 3] = [0, 32, 0];
+
+/// The default of `--max-logprobs`.
+const MAX_LOGPROBS: u32 = 20;
 
 pub(super) struct Vllm(Arc<VllmServer>);
 
 struct VllmServer {
     http: Http,
-    /// It was started without `--enable-scale-out`.
-    is_stock: AtomicBool,
+    token_route_misses: AtomicU32,
+    drops_last_top_logprob: AtomicBool,
     model: Mutex<Option<String>>,
 }
 
@@ -29,7 +43,8 @@ impl Vllm {
     pub(super) fn new(http: Http) -> Self {
         Self(Arc::new(VllmServer {
             http,
-            is_stock: false.into(),
+            token_route_misses: 0.into(),
+            drops_last_top_logprob: false.into(),
             model: None.into(),
         }))
     }
@@ -37,66 +52,97 @@ impl Vllm {
 
 #[async_trait]
 impl Protocol for Vllm {
-    async fn check_health(&self) -> Result<(), EngineError> {
+    async fn check_health(&self) -> Result<(), WorkerFailure> {
         self.0.http.check_health().await
     }
 
-    async fn describe(&self, sample: &[u32]) -> Result<WorkerDescription, EngineError> {
-        let model = models::base_model(&self.0.http).await?;
-        // It may have come back with other flags.
-        self.0.is_stock.store(false, Ordering::Relaxed);
-        *self.0.model.lock().unwrap() = model.id;
-        let sample_text = models::detokenize(&self.0.http, sample).await;
+    async fn send_empty_request(&self) -> Result<(), WorkerFailure> {
+        match self.0.http.post_empty_object(TOKEN_ROUTE).await {
+            Err(failure) if failure.cause.is_missing_route() => {
+                self.0.http.post_empty_object(COMPLETIONS_ROUTE).await
+            }
+            answer => answer,
+        }
+    }
+
+    async fn describe(&self, sample: &[u32]) -> Result<WorkerDescription, WorkerFailure> {
+        #[derive(Deserialize)]
+        struct VllmVersion {
+            version: String,
+        }
+
+        let server = &self.0;
+        // The next request tries the token route again.
+        server
+            .token_route_misses
+            .fetch_min(MAX_TOKEN_ROUTE_MISSES - 1, Relaxed);
+        let model = models::base_model(&server.http).await?;
+        *server.model.lock().unwrap() = model.id;
+        let version = models::optional(|| server.http.get_json::<VllmVersion>("/version")).await?;
+        let release = version.and_then(|answer| models::release(&answer.version));
+        let is_old = release.is_some_and(|release| release < FIRST_WITH_ALL_TOP_LOGPROBS);
+        server.drops_last_top_logprob.store(is_old, Relaxed);
         Ok(WorkerDescription {
             context_length: model.max_model_len,
-            vocabulary_size: None,
-            sample_text,
+            sample_text: models::detokenize(&server.http, sample).await?,
+            ..WorkerDescription::default()
         })
     }
 
-    fn generate(&self, request: &Request) -> Result<WorkerReply, EngineError> {
-        Ok(WorkerReply {
+    fn generate(&self, request: &Request) -> WorkerReply {
+        WorkerReply {
             messages: deferred(self.0.clone().stream(request.clone())),
             reader: Box::new(VllmReader),
-        })
+        }
     }
 }
 
 impl VllmServer {
-    async fn stream(self: Arc<Self>, request: Request) -> Result<MessageStream, EngineError> {
-        let trace = request.trace.as_ref();
-        if !self.is_stock.load(Ordering::Relaxed) {
-            let body = VllmRequest {
-                token_ids: &request.prompt,
-                reasoning_ended: request.grammar.is_some().then_some(true),
-                sampling_params: VllmSampling {
-                    detokenize: Some(false),
-                    ..VllmSampling::new(&request)
-                },
-                common: CommonFields::new(&request),
+    async fn stream(self: Arc<Self>, request: Request) -> Result<MessageStream, WorkerFailure> {
+        let misses = &self.token_route_misses;
+        if misses.load(Relaxed) < MAX_TOKEN_ROUTE_MISSES {
+            match self.stream_tokens(&request).await {
+                Err(failure) if failure.cause.is_missing_route() => misses.fetch_add(1, Relaxed),
+                reply => {
+                    misses.store(0, Relaxed);
+                    return reply;
+                }
             };
-            let answer = self
-                .http
-                .post("/inference/v1/generate", &body, trace)
-                .await?;
-            if !answer.lacks_route() {
-                return answer.events().await;
-            }
-            self.is_stock.store(true, Ordering::Relaxed);
         }
+        self.stream_completions(&request).await
+    }
+
+    async fn stream_tokens(&self, request: &Request) -> Result<MessageStream, WorkerFailure> {
+        let mut sampling_params = VllmSampling::new(request);
+        sampling_params.detokenize = Some(false);
+        if let Some(top @ 1..MAX_LOGPROBS) = sampling_params.logprobs
+            && self.drops_last_top_logprob.load(Relaxed)
+        {
+            sampling_params.logprobs = Some(top + 1);
+        }
+        let body = VllmRequest {
+            token_ids: &request.prompt,
+            reasoning_ended: request.grammar.is_some().then_some(true),
+            sampling_params,
+            common: CommonFields::new(request),
+        };
+        let response = self.http.post(TOKEN_ROUTE, &body, request.trace.as_ref());
+        response.await?.events().await
+    }
+
+    async fn stream_completions(&self, request: &Request) -> Result<MessageStream, WorkerFailure> {
         let body = CompletionsRequest {
             model: self.model.lock().unwrap().clone(),
             prompt: &request.prompt,
             return_token_ids: true,
             return_tokens_as_token_ids: true,
-            sampling_params: VllmSampling::new(&request),
-            common: CommonFields::new(&request),
+            sampling_params: VllmSampling::new(request),
+            common: CommonFields::new(request),
         };
-        self.http
-            .post("/v1/completions", &body, trace)
-            .await?
-            .events()
-            .await
+        let response = self
+            .http
+            .post(COMPLETIONS_ROUTE, &body, request.trace.as_ref());
+        response.await?.events().await
     }
 }
 
@@ -211,7 +257,7 @@ impl<'a> VllmSampling<'a> {
 pub(super) struct VllmReader;
 
 impl MessageReader for VllmReader {
-    fn read(&mut self, message: &[u8], report: &mut WorkerReport) -> Result<(), EngineError> {
+    fn read(&mut self, message: &[u8], report: &mut WorkerReport) -> Result<(), WorkerFailure> {
         let event: VllmEvent<'_> = serde_json::from_slice(message).map_err(unreadable)?;
         if let Some(error) = &event.error {
             return Err(error_from_json(None, error));
@@ -265,36 +311,40 @@ struct PromptTokensDetails {
 /// `generate` fills `content`, and `completions` the other two.
 #[derive(Deserialize)]
 struct ChoiceLogprobs<'a> {
-    content: Option<Vec<VllmPosition>>,
+    #[serde(borrow)]
+    content: Option<Vec<VllmPosition<'a>>>,
     #[serde(default)]
     token_logprobs: Vec<Option<f32>>,
     #[serde(borrow)]
     top_logprobs: Option<Vec<Option<ByName<'a>>>>,
 }
 
-/// A token's name is `token_id:N`.
 type ByName<'a> = BTreeMap<&'a str, Option<f32>>;
 
 #[derive(Deserialize)]
-struct VllmPosition {
+struct VllmPosition<'a> {
     logprob: Option<f32>,
-    top_logprobs: Option<Vec<VllmTopLogprob>>,
+    #[serde(borrow)]
+    top_logprobs: Option<Vec<VllmTopLogprob<'a>>>,
 }
 
+/// It has an id from 0.32 on, and a name before that.
 #[derive(Deserialize)]
-struct VllmTopLogprob {
-    token_id: u32,
+struct VllmTopLogprob<'a> {
+    token_id: Option<u32>,
+    #[serde(borrow)]
+    token: Option<Cow<'a, str>>,
     logprob: Option<f32>,
 }
 
 impl ChoiceLogprobs<'_> {
     fn by_token(self) -> impl Iterator<Item = Logprobs> {
-        let by_id = self.content.into_iter().flatten().map(|position| {
-            let top = position
-                .top_logprobs
-                .into_iter()
-                .flatten()
-                .map(|top| (top.token_id, finite(top.logprob)));
+        let by_position = self.content.into_iter().flatten().map(|position| {
+            let top = position.top_logprobs.into_iter().flatten();
+            let top = top.filter_map(|top| {
+                let id = top.token_id.or_else(|| named_id(top.token.as_ref()?))?;
+                Some((id, finite(top.logprob)))
+            });
             Logprobs {
                 logprob: finite(position.logprob),
                 top: top.collect(),
@@ -303,14 +353,16 @@ impl ChoiceLogprobs<'_> {
         let mut tops = self.top_logprobs.into_iter().flatten();
         let by_name = self.token_logprobs.into_iter().map(move |logprob| {
             let top = tops.next().flatten().into_iter().flatten();
-            let top = top.filter_map(|(name, top)| {
-                Some((name.strip_prefix("token_id:")?.parse().ok()?, finite(top)))
-            });
+            let top = top.filter_map(|(name, top)| Some((named_id(name)?, finite(top))));
             Logprobs {
                 logprob: finite(logprob),
                 top: top.collect(),
             }
         });
-        by_id.chain(by_name)
+        by_position.chain(by_name)
     }
+}
+
+fn named_id(name: &str) -> Option<u32> {
+    name.strip_prefix("token_id:")?.parse().ok()
 }

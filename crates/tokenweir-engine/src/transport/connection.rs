@@ -15,7 +15,7 @@ use futures_util::Stream;
 use futures_util::task::AtomicWaker;
 use http_body_util::Full;
 use hyper::body::{Body as _, Incoming};
-use hyper::client::conn::http1;
+use hyper::client::conn::{TrySendError, http1};
 use hyper::{Request, Response, Uri};
 use hyper_rustls::{HttpsConnector, MaybeHttpsStream};
 use hyper_util::client::legacy::connect::HttpConnector;
@@ -26,7 +26,8 @@ use tokio::time::timeout;
 use tower_service::Service;
 
 use super::{CONNECT_TIMEOUT, errors};
-use crate::{EngineAddress, EngineError};
+use crate::EngineAddress;
+use crate::failure::WorkerFailure;
 
 /// The engines' servers close a connection that has been idle for 5 seconds.
 const MAX_IDLE_TIME: Duration = Duration::from_secs(4);
@@ -64,22 +65,26 @@ impl Connections {
         }
     }
 
+    /// Writes the request once at most, since it may be what kills the server.
     pub(super) async fn send(
         self: &Arc<Self>,
-        request: Request<Full<Bytes>>,
-    ) -> Result<Response<ResponseBody>, EngineError> {
-        // The server may close an idle connection just as it is taken, which says nothing about the server.
-        if let Some(connection) = self.take_idle()
-            && let Ok(response) = self.send_on(connection, request.clone()).await
-        {
-            return Ok(response);
+        mut request: Request<Full<Bytes>>,
+    ) -> Result<Response<ResponseBody>, WorkerFailure> {
+        while let Some(connection) = self.take_idle() {
+            let mut failed = match self.send_on(connection, request).await {
+                Ok(response) => return Ok(response),
+                Err(failed) => failed,
+            };
+            // It comes back unwritten if the server had closed the idle connection.
+            let unwritten = failed.take_message();
+            request = unwritten.ok_or_else(|| errors::broken(failed.error()))?;
         }
         let connection = timeout(CONNECT_TIMEOUT, self.connect())
             .await
             .map_err(|late| errors::unreachable(&late))??;
         self.send_on(connection, request)
             .await
-            .map_err(|error| errors::broken(&error))
+            .map_err(|failed| errors::broken(failed.error()))
     }
 
     fn take_idle(&self) -> Option<Box<Connection>> {
@@ -89,7 +94,7 @@ impl Connections {
         idle.pop().map(|(_, connection)| connection)
     }
 
-    async fn connect(&self) -> Result<Box<Connection>, EngineError> {
+    async fn connect(&self) -> Result<Box<Connection>, WorkerFailure> {
         let socket = self.connector.clone().call(self.server.clone()).await;
         let socket = socket.map_err(|error| errors::unreachable(&*error))?;
         let handshake = http1::Builder::new()
@@ -111,8 +116,8 @@ impl Connections {
         self: &Arc<Self>,
         mut connection: Box<Connection>,
         request: Request<Full<Bytes>>,
-    ) -> hyper::Result<Response<ResponseBody>> {
-        let mut response = pin!(connection.sender.send_request(request));
+    ) -> Result<Response<ResponseBody>, TrySendError<Request<Full<Bytes>>>> {
+        let mut response = pin!(connection.sender.try_send_request(request));
         let response =
             poll_fn(|context| connection.drive(context, |context| response.as_mut().poll(context)))
                 .await?;
@@ -184,7 +189,7 @@ pub(super) struct ResponseBody {
 }
 
 impl Stream for ResponseBody {
-    type Item = Result<Bytes, EngineError>;
+    type Item = Result<Bytes, WorkerFailure>;
 
     fn poll_next(self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<Option<Self::Item>> {
         let Self {

@@ -2,12 +2,15 @@
 
 use std::error::Error;
 use std::fmt::Display;
+use std::io;
 use std::iter::successors;
 
 use serde_json::Value;
+use tokio::net::TcpSocket;
 
 use super::MAX_MESSAGE_BYTES;
 use crate::EngineError;
+use crate::failure::{FailureCause, WorkerFailure};
 
 /// How each engine says that a prompt does not fit. Their statuses do not tell.
 const TOO_LONG: [&str; 5] = [
@@ -22,7 +25,7 @@ const TOO_LONG: [&str; 5] = [
 const MAX_QUOTED_BYTES: usize = 1000;
 
 /// The error for an HTTP status, or for its like inside an event or a gRPC status.
-pub(crate) fn from_status(status: u16, message: &str) -> EngineError {
+pub(crate) fn from_status(status: u16, message: &str) -> WorkerFailure {
     let quoted = || {
         if message.trim().is_empty() {
             format!("status {status}")
@@ -30,7 +33,7 @@ pub(crate) fn from_status(status: u16, message: &str) -> EngineError {
             quote(message)
         }
     };
-    match status {
+    let error = match status {
         _ if TOO_LONG.iter().any(|phrase| message.contains(phrase)) => {
             EngineError::PromptTooLong(quoted())
         }
@@ -41,7 +44,9 @@ pub(crate) fn from_status(status: u16, message: &str) -> EngineError {
         }
         429 | 502..=504 => EngineError::Unavailable(quoted()),
         _ => EngineError::Failed(quoted()),
-    }
+    };
+    let cause = FailureCause::Status(status);
+    WorkerFailure { cause, error }
 }
 
 fn quote(message: &str) -> String {
@@ -50,7 +55,7 @@ fn quote(message: &str) -> String {
 }
 
 /// The error for an `error` member. One that came after a 200 has no status, and names its own.
-pub(crate) fn from_json(status: Option<u16>, error: &Value) -> EngineError {
+pub(crate) fn from_json(status: Option<u16>, error: &Value) -> WorkerFailure {
     let message = error
         .get("message")
         .or(error.get("detail"))
@@ -60,7 +65,10 @@ pub(crate) fn from_json(status: Option<u16>, error: &Value) -> EngineError {
         .map_or_else(|| message.to_string(), str::to_owned);
     let code = error["code"].as_u64().and_then(|code| code.try_into().ok());
     match error["type"].as_str() {
-        Some("exceed_context_size_error") => EngineError::PromptTooLong(quote(&message)),
+        Some("exceed_context_size_error") => WorkerFailure {
+            cause: FailureCause::Status(400),
+            error: EngineError::PromptTooLong(quote(&message)),
+        },
         Some("invalid_request_error" | "BadRequestError") => {
             from_status(status.or(code).unwrap_or(400), &message)
         }
@@ -69,36 +77,64 @@ pub(crate) fn from_json(status: Option<u16>, error: &Value) -> EngineError {
 }
 
 /// The error for a response that is not a success. A proxy's is not JSON.
-pub(super) fn from_body(status: u16, body: &[u8]) -> EngineError {
+pub(super) fn from_body(status: u16, body: &[u8]) -> WorkerFailure {
     match serde_json::from_slice::<Value>(body) {
         Ok(body) => from_json(Some(status), body.get("error").unwrap_or(&body)),
         Err(_) => from_status(status, &String::from_utf8_lossy(body)),
     }
 }
 
-pub(crate) fn unreadable(cause: impl Display) -> EngineError {
-    EngineError::Failed(format!("it sent a message that cannot be read: {cause}"))
+pub(crate) fn unreadable(cause: impl Display) -> WorkerFailure {
+    FailureCause::Unreadable.failure(format!("it sent a message that cannot be read: {cause}"))
 }
 
-pub(super) fn oversized() -> EngineError {
-    EngineError::Failed(format!(
+pub(super) fn oversized() -> WorkerFailure {
+    FailureCause::Unreadable.failure(format!(
         "it sent a message of more than {} MiB",
         MAX_MESSAGE_BYTES >> 20
     ))
 }
 
-pub(super) fn unreachable(error: &(dyn Error + 'static)) -> EngineError {
-    EngineError::Unavailable(format!("cannot connect: {}", root_cause(error)))
+/// The error for a request that was not sent, for want of a connection.
+pub(super) fn unreachable(error: &(dyn Error + 'static)) -> WorkerFailure {
+    let root = root_cause(error);
+    let from_system = root.downcast_ref::<io::Error>();
+    let is_refused = from_system.is_some_and(|e| e.kind() == io::ErrorKind::ConnectionRefused);
+    // A name lookup that lacks a descriptor may say only that the name is unknown, so try to get one.
+    let cause = if from_system.is_some_and(is_shortage)
+        || TcpSocket::new_v4().is_err_and(|error| is_shortage(&error))
+    {
+        FailureCause::OutOfSockets
+    } else if is_refused {
+        FailureCause::ConnectionRefused
+    } else {
+        FailureCause::Unreachable
+    };
+    let error = EngineError::Unavailable(format!("cannot connect: {root}"));
+    WorkerFailure { cause, error }
 }
 
-pub(super) fn broken(error: &(dyn Error + 'static)) -> EngineError {
-    EngineError::Failed(format!("the connection broke: {}", root_cause(error)))
+/// Whether this machine lacks a descriptor, or memory for a socket.
+fn is_shortage(error: &io::Error) -> bool {
+    matches!(
+        error.raw_os_error(),
+        Some(libc::EMFILE | libc::ENFILE | libc::ENOBUFS | libc::ENOMEM)
+    )
+}
+
+pub(super) fn broken(error: &(dyn Error + 'static)) -> WorkerFailure {
+    FailureCause::ConnectionBroke.failure(format!("the connection broke: {}", root_cause(error)))
+}
+
+/// An error and all that led to it.
+pub(super) fn chain<'a>(
+    error: &'a (dyn Error + 'static),
+) -> impl Iterator<Item = &'a (dyn Error + 'static)> {
+    successors(Some(error), |&error| error.source())
 }
 
 fn root_cause<'a>(error: &'a (dyn Error + 'static)) -> &'a (dyn Error + 'static) {
-    successors(Some(error), |&error| error.source())
-        .last()
-        .unwrap_or(error)
+    chain(error).last().unwrap_or(error)
 }
 
 #[cfg(test)]
@@ -115,7 +151,7 @@ mod tests {
             "no\n",
         ] {
             assert_eq!(
-                from_body(400, body.as_bytes()),
+                from_body(400, body.as_bytes()).error,
                 EngineError::Refused("no".into()),
                 "{body}"
             );
@@ -125,11 +161,12 @@ mod tests {
     #[test]
     fn an_engine_is_quoted_briefly_and_never_on_its_key() {
         assert_eq!(
-            from_status(400, &"€".repeat(5000)),
+            from_status(400, &"€".repeat(5000)).error,
             EngineError::Refused("€".repeat(333))
         );
         assert!(
             !from_status(401, "sk-123 is wrong")
+                .error
                 .to_string()
                 .contains("sk-123")
         );

@@ -12,11 +12,12 @@ use prost::Message;
 use tonic::codec::{BufferSettings, Codec, DecodeBuf, Decoder};
 use tonic::metadata::MetadataMap;
 use tonic::transport::{Channel, ClientTlsConfig, Endpoint};
-use tonic::{Code, Extensions, Status, Streaming};
+use tonic::{Code, ConnectError, Extensions, Status, Streaming};
 use tonic_prost::ProstEncoder;
 
 use super::{CONNECT_TIMEOUT, MAX_MESSAGE_BYTES, MessageStream, deferred, errors, with_trace};
-use crate::{EngineAddress, EngineError, TraceContext};
+use crate::failure::WorkerFailure;
+use crate::{EngineAddress, TraceContext};
 
 /// The calls on a connection take one lock for each message, so many would keep the threads waiting on each other. It is
 /// also below the 100 that HTTP/2 asks a server to allow, beyond which calls would queue unseen.
@@ -79,26 +80,13 @@ impl Grpc {
         })
     }
 
-    /// Calls a method that takes an empty message and answers with one. `None` if the server lacks the method.
+    /// Calls a method with an empty message, and reads its first answer.
     pub(crate) async fn ask<M: Message + Default>(
         &self,
         method: &'static str,
-    ) -> Result<Option<M>, EngineError> {
-        let answer = async {
-            call(&self.connection(), method, self.request((), None))
-                .await?
-                .try_collect()
-                .await
-        };
-        match answer.await {
-            Ok::<Vec<Bytes>, _>(mut messages) => messages
-                .pop()
-                .map(M::decode)
-                .transpose()
-                .map_err(errors::unreadable),
-            Err(status) if status.code() == Code::Unimplemented => Ok(None),
-            Err(status) => Err(error(status)),
-        }
+    ) -> Result<M, WorkerFailure> {
+        let answers: Vec<_> = self.stream(method, (), None).try_collect().await?;
+        M::decode(answers.into_iter().next().unwrap_or_default()).map_err(errors::unreadable)
     }
 
     /// Leaves the connections so far to the calls that are on them. One to a host that has vanished never fails.
@@ -145,20 +133,23 @@ async fn call<M: Message + 'static>(
     Ok(response.into_inner())
 }
 
-fn error(status: Status) -> EngineError {
+fn error(status: Status) -> WorkerFailure {
     // Only a status that was made on our side has a source.
-    match (status.code(), status.source()) {
-        (Code::Unavailable, Some(cause)) => errors::unreachable(cause),
-        (_, Some(cause)) => errors::broken(cause),
-        (Code::InvalidArgument, None) => errors::from_status(400, status.message()),
-        (Code::Unauthenticated | Code::PermissionDenied, None) => {
-            errors::from_status(401, status.message())
-        }
-        (Code::Unavailable | Code::ResourceExhausted, None) => {
-            errors::from_status(503, status.message())
-        }
-        (_, None) => errors::from_status(500, status.message()),
+    if let Some(cause) = status.source() {
+        return if errors::chain(cause).any(|error| error.is::<ConnectError>()) {
+            errors::unreachable(cause)
+        } else {
+            errors::broken(cause)
+        };
     }
+    let http_status = match status.code() {
+        Code::InvalidArgument => 400,
+        Code::Unauthenticated | Code::PermissionDenied => 401,
+        Code::Unimplemented => 501,
+        Code::Unavailable | Code::ResourceExhausted => 503,
+        _ => 500,
+    };
+    errors::from_status(http_status, status.message())
 }
 
 /// Encodes an `M` and leaves the answers as bytes, which a reader decodes into one message that it keeps.

@@ -6,18 +6,19 @@ use bytes::Bytes;
 use futures_util::future::BoxFuture;
 use futures_util::{StreamExt, TryFutureExt, TryStreamExt};
 use http_body_util::Full;
-use hyper::header::{CONTENT_TYPE, HOST, HeaderValue};
-use hyper::{HeaderMap, Method, Request, Response, StatusCode};
+use hyper::header::{CONNECTION, CONTENT_TYPE, HOST, HeaderValue};
+use hyper::{HeaderMap, Method, Request, Response};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
 use super::connection::{Connections, ResponseBody};
 use super::sse::SseMessages;
 use super::{MAX_MESSAGE_BYTES, MessageStream, deferred, errors, with_trace};
-use crate::{EngineAddress, EngineError, TraceContext};
+use crate::failure::WorkerFailure;
+use crate::{EngineAddress, TraceContext};
 
 /// A request that goes out at its first poll.
-type PendingResponse = BoxFuture<'static, Result<HttpResponse, EngineError>>;
+type PendingResponse = BoxFuture<'static, Result<HttpResponse, WorkerFailure>>;
 
 /// A client of one server. Its clones share their connections.
 #[derive(Clone)]
@@ -45,6 +46,13 @@ impl Http {
         }
     }
 
+    /// The same client, but no connection is used again after one of its requests.
+    pub(crate) fn without_keep_alive(&self) -> Self {
+        let mut client = self.clone();
+        Arc::make_mut(&mut client.headers).insert(CONNECTION, HeaderValue::from_static("close"));
+        client
+    }
+
     pub(crate) fn post(
         &self,
         path: &str,
@@ -65,31 +73,27 @@ impl Http {
         deferred(self.post(path, body, trace).and_then(HttpResponse::events))
     }
 
-    /// Asks `/health`. A server that answers without having the route is alive too.
-    pub(crate) async fn check_health(&self) -> Result<(), EngineError> {
-        let response = self
-            .send(Method::GET, "/health", Bytes::new(), None)
-            .await?;
-        let response = if response.lacks_route() {
-            response
-        } else {
-            response.successful().await?
-        };
-        response.bytes().await.map(drop)
+    pub(crate) async fn post_empty_object(&self, path: &str) -> Result<(), WorkerFailure> {
+        let response = self.send(Method::POST, path, "{}".into(), None).await?;
+        response.successful().await.map(drop)
     }
 
-    /// Gets a fact that we can do without: only a refused key is an error.
-    pub(crate) async fn look_up<T: DeserializeOwned>(
+    /// Asks `/health`. A server that answers without having the route is alive too.
+    pub(crate) async fn check_health(&self) -> Result<(), WorkerFailure> {
+        let response = self.send(Method::GET, "/health", Bytes::new(), None);
+        match response.await?.successful().await {
+            Ok(response) => response.bytes().await.map(drop),
+            Err(failure) if failure.cause.is_missing_route() => Ok(()),
+            Err(failure) => Err(failure),
+        }
+    }
+
+    pub(crate) async fn get_json<T: DeserializeOwned>(
         &self,
         path: &str,
-    ) -> Result<Option<T>, EngineError> {
-        let Ok(response) = self.send(Method::GET, path, Bytes::new(), None).await else {
-            return Ok(None);
-        };
-        if response.0.status() == StatusCode::UNAUTHORIZED {
-            return Err(response.into_error().await);
-        }
-        Ok(response.json().await.ok())
+    ) -> Result<T, WorkerFailure> {
+        let response = self.send(Method::GET, path, Bytes::new(), None).await?;
+        response.json().await
     }
 
     fn send(
@@ -114,20 +118,15 @@ impl Http {
 pub(crate) struct HttpResponse(Response<ResponseBody>);
 
 impl HttpResponse {
-    /// Whether the server does not have the route, or has it turned off.
-    pub(crate) fn lacks_route(&self) -> bool {
-        matches!(self.0.status().as_u16(), 403..=405 | 501)
-    }
-
-    pub(crate) async fn events(self) -> Result<MessageStream, EngineError> {
+    pub(crate) async fn events(self) -> Result<MessageStream, WorkerFailure> {
         Ok(SseMessages::new(self.successful().await?.0.into_body()).boxed())
     }
 
-    pub(crate) async fn json<T: DeserializeOwned>(self) -> Result<T, EngineError> {
+    pub(crate) async fn json<T: DeserializeOwned>(self) -> Result<T, WorkerFailure> {
         serde_json::from_slice(&self.successful().await?.bytes().await?).map_err(errors::unreadable)
     }
 
-    async fn successful(self) -> Result<Self, EngineError> {
+    async fn successful(self) -> Result<Self, WorkerFailure> {
         if self.0.status().is_success() {
             Ok(self)
         } else {
@@ -135,14 +134,14 @@ impl HttpResponse {
         }
     }
 
-    async fn into_error(self) -> EngineError {
+    async fn into_error(self) -> WorkerFailure {
         errors::from_body(
             self.0.status().as_u16(),
             &self.bytes().await.unwrap_or_default(),
         )
     }
 
-    async fn bytes(self) -> Result<Vec<u8>, EngineError> {
+    async fn bytes(self) -> Result<Vec<u8>, WorkerFailure> {
         let (mut body, mut bytes) = (self.0.into_body(), Vec::new());
         while let Some(chunk) = body.try_next().await? {
             bytes.extend_from_slice(&chunk);

@@ -18,7 +18,8 @@ pub(crate) use self::errors::{
 };
 pub(crate) use self::grpc::Grpc;
 pub(crate) use self::http::Http;
-use crate::{EngineError, TraceContext};
+use crate::TraceContext;
+use crate::failure::WorkerFailure;
 
 /// The largest message that an engine may send. SGLang and TensorRT-LLM repeat a whole output with its logprobs in one.
 const MAX_MESSAGE_BYTES: usize = 32 << 20;
@@ -26,11 +27,11 @@ const MAX_MESSAGE_BYTES: usize = 32 << 20;
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(3);
 
 /// The messages of one reply. The request goes out at the first poll, and is cancelled on drop.
-pub(crate) type MessageStream = BoxStream<'static, Result<Bytes, EngineError>>;
+pub(crate) type MessageStream = BoxStream<'static, Result<Bytes, WorkerFailure>>;
 
 /// The messages of a reply that has yet to begin.
 pub(crate) fn deferred(
-    reply: impl Future<Output = Result<MessageStream, EngineError>> + Send + 'static,
+    reply: impl Future<Output = Result<MessageStream, WorkerFailure>> + Send + 'static,
 ) -> MessageStream {
     // In a box of its own, the future's memory is freed when the reply begins.
     reply.boxed().try_flatten_stream().boxed()

@@ -7,7 +7,7 @@ use bytes::{Buf, Bytes, BytesMut};
 use futures_util::{Stream, StreamExt};
 
 use super::{MAX_MESSAGE_BYTES, errors};
-use crate::EngineError;
+use crate::failure::WorkerFailure;
 
 /// The `data:` lines of a body, each of which the engines fill with one message. A line is copied only if it is split
 /// between chunks.
@@ -42,7 +42,7 @@ impl<B> SseMessages<B> {
     }
 }
 
-impl<B: Stream<Item = Result<Bytes, EngineError>> + Unpin> Stream for SseMessages<B> {
+impl<B: Stream<Item = Result<Bytes, WorkerFailure>> + Unpin> Stream for SseMessages<B> {
     type Item = B::Item;
 
     fn poll_next(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<Option<Self::Item>> {

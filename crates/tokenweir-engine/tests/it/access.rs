@@ -1,6 +1,5 @@
 //! API keys and TLS.
 
-use std::process::Command;
 use std::sync::Arc;
 use std::{env, fs};
 
@@ -81,19 +80,15 @@ async fn behind_tls(engine: &StandIn) -> (String, String) {
 #[tokio::test]
 async fn tls_trusts_the_systems_certificates_and_no_others() {
     // The roots come from the environment, which only a process of the test's own may change.
-    let Some(roots) =
-        env::var_os("SSL_CERT_FILE").filter(|_| env::var_os("IS_TLS_TEST_PROCESS").is_some())
-    else {
-        let roots = tempfile::NamedTempFile::new().unwrap();
-        let mut own_process = Command::new(env::current_exe().unwrap());
-        own_process
-            .arg("access::tls_")
-            .env("IS_TLS_TEST_PROCESS", "1")
-            .env("SSL_CERT_FILE", roots.path());
-        let output = own_process.env_remove("SSL_CERT_DIR").output().unwrap();
-        let report = String::from_utf8_lossy(&output.stdout);
-        return assert!(report.contains("1 passed"), "{report}");
-    };
+    let roots = tempfile::NamedTempFile::new().unwrap();
+    if !is_in_own_process("access::tls_", |command| {
+        command
+            .env("SSL_CERT_FILE", roots.path())
+            .env_remove("SSL_CERT_DIR");
+    }) {
+        return;
+    }
+    let roots = env::var_os("SSL_CERT_FILE").unwrap();
     for dialect in tokenweir_standin::Dialect::ALL {
         let engine = saying("hi", config(dialect)).await;
         let ((trusted, certificate), (stranger, _)) =

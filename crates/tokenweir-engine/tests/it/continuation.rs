@@ -1,10 +1,8 @@
 //! One output from several generations: some tokens, ids of our own, and the rest.
 
 use futures_util::{StreamExt, TryStreamExt, stream};
-use serde_json::json;
-use tokenweir_core::{Finish, Format, Lexicon, Options, Tool};
+use tokenweir_core::{Finish, Format, Lexicon};
 use tokenweir_engine::{Continuation, Engine, Request, Step};
-use tokenweir_grammar::{Constraint, Grammar, Grammars, Steering, ToolChoice};
 use tokenweir_standin::{Dialect, Script, StandIn};
 
 use crate::fixture::*;
@@ -105,22 +103,13 @@ fn the_rest_of_a_step_keeps_its_tokens_and_its_finish() {
     assert_eq!(continuation.next_request().unwrap().sampling.min_tokens, 3);
 }
 
-pub(crate) fn forced_call_after(prompt: &str) -> Grammar {
-    let grammars = Grammars::new(Lexicon::from(Format::named("qwen3").unwrap()));
-    let mut options = Options::default();
-    options.tools = [Tool::new("f", json!({}))].into();
-    let mut constraint = Constraint::default();
-    constraint.tool_choice = ToolChoice::Required;
-    match grammars.steer(&constraint, &options, prompt).unwrap() {
-        Steering::Grammar(grammar) => grammar,
-        _ => panic!("a forced call needs a grammar"),
-    }
-}
-
 #[test]
 fn the_grammar_goes_on_from_the_appended_ids() {
     let mut request = request(PROMPT);
-    request.grammar = Some(forced_call_after("<think>\n"));
+    request.grammar = Some(forced_call(
+        Lexicon::from(Format::named("qwen3").unwrap()),
+        "<think>\n",
+    ));
     let mut continuation = Continuation::new(request, VOCABULARY.clone());
     let needs_closer = |continuation: &Continuation| {
         let grammar = continuation.next_request().unwrap().grammar.unwrap();

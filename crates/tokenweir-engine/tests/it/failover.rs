@@ -5,6 +5,7 @@ use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
 use std::time::Duration;
 
 use futures_util::future::join_all;
+use futures_util::{StreamExt, stream};
 use tokenweir_core::Finish;
 use tokenweir_engine::{Engine, EngineError};
 use tokenweir_standin::{Asked, Dialect, Fault, Script, StandIn};
@@ -45,10 +46,6 @@ fn whole() -> FoldedSteps {
     }
 }
 
-fn times_asked(workers: &[StandIn]) -> usize {
-    workers.iter().map(|worker| worker.exchanges().len()).sum()
-}
-
 #[tokio::test]
 async fn a_break_at_any_token_is_invisible() {
     for_each_dialect(async |dialect| {
@@ -59,13 +56,7 @@ async fn a_break_at_any_token_is_invisible() {
                 Ok(whole()),
                 "{dialect:?} after {after}"
             );
-            assert_eq!(
-                workers
-                    .iter()
-                    .map(|worker| worker.exchanges().len())
-                    .collect::<Vec<_>>(),
-                [1, 1]
-            );
+            assert_eq!(times_asked(&workers), [1, 1]);
         }
     })
     .await;
@@ -81,6 +72,7 @@ async fn every_fault_is_invisible() {
         for fault in [
             Fault::Abort,
             Fault::Cut,
+            Fault::Crash,
             Fault::Close,
             Fault::Garbage,
             Fault::Hang,
@@ -110,13 +102,33 @@ async fn every_fault_is_invisible() {
 }
 
 #[tokio::test]
-async fn a_generation_outlives_any_number_of_workers_while_it_advances() {
-    let workers = workers(&Dialect::ALL, 5, 2, Fault::Close).await;
+async fn a_generation_outlives_two_workers_and_each_says_that_it_is_next() {
+    let workers = workers(
+        &[Dialect::Vllm, Dialect::LlamaCpp, Dialect::Trtllm],
+        2,
+        4,
+        Fault::Close,
+    )
+    .await;
+    let pool = pool(&workers).await;
+    let steps: Vec<_> = pool
+        .generate(request(PROMPT))
+        .await
+        .unwrap()
+        .collect()
+        .await;
+    let named = steps
+        .iter()
+        .filter_map(|step| step.as_ref().unwrap().worker.as_ref());
+    let mut named: Vec<_> = named.map(|address| address.to_string()).collect();
+    let mut listed: Vec<_> = workers.iter().map(StandIn::address).collect();
+    named.sort();
+    listed.sort();
+    assert_eq!(named, listed);
     assert_eq!(
-        run(&pool(&workers).await, request(PROMPT)).await,
-        Ok(whole())
+        fold(stream::iter(steps).boxed(), &VOCABULARY, |_| {}).await,
+        whole()
     );
-    assert_eq!(times_asked(&workers), 6);
 }
 
 #[tokio::test]
@@ -177,15 +189,5 @@ async fn a_refusal_is_not_tried_elsewhere() {
         run(&pool(&workers).await, request(PROMPT)).await,
         Err(EngineError::Refused("bad grammar".into()))
     );
-    assert_eq!(times_asked(&workers), 1);
-}
-
-#[tokio::test]
-async fn a_request_that_breaks_workers_does_not_get_to_all_of_them() {
-    let workers = workers(&[Dialect::Vllm; 5], 5, 0, Fault::Error(500, "assertion")).await;
-    assert_eq!(
-        run(&pool(&workers).await, request(PROMPT)).await,
-        Err(EngineError::Failed("assertion".into()))
-    );
-    assert_eq!(times_asked(&workers), 3);
+    assert_eq!(times_asked(&workers), [1, 0]);
 }

@@ -1,13 +1,17 @@
 //! A small model, and ways to run a pool in front of it.
 
+use std::env;
 use std::fmt::Debug;
+use std::process::Command;
 use std::sync::{Arc, LazyLock};
 use std::time::Duration;
 
 use futures_util::StreamExt;
 use futures_util::future::join_all;
-use tokenweir_core::{Finish, TokenKind, Vocabulary};
+use serde_json::json;
+use tokenweir_core::{Finish, Lexicon, Options, TokenKind, Tool, Vocabulary};
 use tokenweir_engine::{Engine, EngineError, Generation, Pool, PoolOptions, Request, WorkerState};
+use tokenweir_grammar::{Constraint, Grammar, Grammars, Steering, ToolChoice};
 use tokenweir_standin::{Asked, Config, Dialect, Script, StandIn};
 use tokenweir_types::{Logprobs, Sampling};
 use tokio::time::{sleep, timeout};
@@ -102,6 +106,18 @@ pub(crate) fn request(prompt: &str) -> Request {
     Request::new(ids(prompt).into(), 10_000, Sampling::default())
 }
 
+/// The grammar that forces a call after this prompt.
+pub(crate) fn forced_call(lexicon: Lexicon, prompt: &str) -> Grammar {
+    let mut options = Options::default();
+    options.tools = [Tool::new("f", json!({}))].into();
+    let mut constraint = Constraint::default();
+    constraint.tool_choice = ToolChoice::Required;
+    match Grammars::new(lexicon).steer(&constraint, &options, prompt) {
+        Ok(Steering::Grammar(grammar)) => grammar,
+        _ => panic!("a forced call needs a grammar"),
+    }
+}
+
 /// All that a client can learn from a generation, however it was cut into steps.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub(crate) struct FoldedSteps {
@@ -178,4 +194,24 @@ pub(crate) async fn eventually(what: impl Debug, mut is_so: impl FnMut() -> bool
 
 pub(crate) async fn for_each_dialect(test: impl AsyncFn(Dialect)) {
     join_all(Dialect::ALL.map(|dialect| test(dialect))).await;
+}
+
+pub(crate) fn times_asked(workers: &[StandIn]) -> Vec<usize> {
+    workers
+        .iter()
+        .map(|worker| worker.exchanges().len())
+        .collect()
+}
+
+/// For a test that changes its process. Runs the test again by itself and returns false, or true in that second run.
+pub(crate) fn is_in_own_process(test: &str, prepare: impl FnOnce(&mut Command)) -> bool {
+    if env::var_os("IS_OWN_TEST_PROCESS").is_some() {
+        return true;
+    }
+    let mut command = Command::new(env::current_exe().unwrap());
+    prepare(command.arg(test).env("IS_OWN_TEST_PROCESS", "1"));
+    let output = command.output().unwrap();
+    let report = String::from_utf8_lossy(&output.stdout);
+    assert!(report.contains("ok. 1 passed"), "{report}");
+    false
 }

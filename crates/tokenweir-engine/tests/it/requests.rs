@@ -87,16 +87,16 @@ async fn neutral_settings_are_sent_too_since_defaults_differ() {
 async fn min_tokens_holds_on_every_engine() {
     for_each_dialect(async |dialect| {
         // A model that ends as soon as it may.
-        let engine = StandIn::start(config(dialect), |asked| {
-            let may_never_end = asked.ignore_eos
-                && asked
-                    .logit_bias
-                    .iter()
-                    .any(|&(id, bias)| id == CALL && bias < -1e6);
-            let forced = if may_never_end {
-                asked.max_tokens
-            } else {
-                asked.min_tokens
+        let engine = StandIn::start(config(dialect), move |asked| {
+            let is_banned = asked
+                .logit_bias
+                .iter()
+                .any(|&(id, bias)| id == CALL && bias <= -100.0);
+            let forced = match dialect {
+                _ if is_banned => asked.max_tokens,
+                // It holds back only its own end id.
+                Dialect::Trtllm => 0,
+                _ => asked.min_tokens,
             };
             Script::new(ids(&format!("{}<call>", "a".repeat(forced as usize))))
         })
@@ -114,14 +114,23 @@ async fn min_tokens_holds_on_every_engine() {
 }
 
 #[tokio::test]
-async fn a_bias_beyond_a_dense_vocabulary_is_refused() {
+async fn tensorrt_llm_bans_an_added_token_but_takes_no_other_bias_for_it() {
     let engine = saying("hi", config(Dialect::Trtllm)).await;
-    let mut request = request(PROMPT);
-    request.sampling.logit_bias = vec![(u32::MAX, 1.0)];
-    assert!(matches!(
-        run(&pool([&engine]).await, request).await,
-        Err(EngineError::Refused(_))
-    ));
+    let pool = pool([&engine]).await;
+    let with_bias = async |bias: &[(u32, f32)]| {
+        let mut request = request(PROMPT);
+        request.sampling.logit_bias = bias.to_vec();
+        run(&pool, request).await
+    };
+    let bias = [(CALL, -100.0), (97, 1.0)];
+    with_bias(&bias).await.unwrap();
+    assert_eq!(engine.exchanges()[0].asked.logit_bias, bias);
+    for bias in [(CALL, 1.0), (u32::MAX, 1.0), (u32::MAX, -100.0)] {
+        assert!(
+            matches!(with_bias(&[bias]).await, Err(EngineError::Refused(_))),
+            "{bias:?}"
+        );
+    }
 }
 
 #[tokio::test]

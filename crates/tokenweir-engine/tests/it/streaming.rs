@@ -69,12 +69,9 @@ async fn a_connection_serves_one_generation_after_another() {
         for _ in 0..20 {
             run(&pool, request(PROMPT)).await.unwrap();
         }
-        // A stock vLLM's first answer is not read.
-        assert!(
-            engine.connections() <= 2,
-            "{dialect:?} got {} connections",
-            engine.connections()
-        );
+        // llama.cpp closes each after its stream.
+        let expected = if dialect == Dialect::LlamaCpp { 20 } else { 1 };
+        assert_eq!(engine.connections(), expected, "{dialect:?}");
         assert!(engine.aborted().is_empty());
     })
     .await;

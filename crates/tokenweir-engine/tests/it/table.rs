@@ -6,7 +6,7 @@ use std::time::Duration;
 use tokenweir_core::Finish::{Length, Stop};
 use tokenweir_engine::EngineError::{Failed, PromptTooLong, Refused, Unavailable};
 use tokenweir_engine::{EngineError, Request};
-use tokenweir_standin::{Dialect, Fault, Script, StandIn, logprob, top_logprobs};
+use tokenweir_standin::{Config, Dialect, Fault, Release, Script, StandIn, logprob, top_logprobs};
 use tokenweir_types::Logprobs;
 
 use crate::fixture::*;
@@ -133,6 +133,11 @@ fn generations() -> Vec<TableRow> {
         case("end id at the limit", says("Hi<eos>"), stops("Hi<eos>"))
             .asking(|request| request.max_tokens = 3),
         case("the engine's own limit", says("Hi"), is_cut("Hi")),
+        case(
+            "an unknown finish reason",
+            says("Hello<eos>").failing(3, Fault::UnknownFinish),
+            is_cut("Hel"),
+        ),
         case("no tokens wanted", says("Hello"), is_cut(""))
             .asking(|request| request.max_tokens = 0),
         case("no tokens wanted, and none left", says("<eos>"), is_cut(""))
@@ -211,6 +216,12 @@ fn faults() -> Vec<TableRow> {
         ),
         case("abort", fails(3, Fault::Abort), breaks_off("")),
         case("cut", fails(3, Fault::Cut), breaks_off("")),
+        case("crash", fails(3, Fault::Crash), breaks_off("")),
+        case(
+            "crash at once",
+            fails(0, Fault::Crash),
+            Err(Failed("connection broke".into())),
+        ),
         case("closed", fails(3, Fault::Close), breaks_off("")),
         case(
             "garbage",
@@ -229,7 +240,7 @@ fn is_like(actual: &EngineError, expected: &EngineError) -> bool {
 }
 
 async fn check(
-    dialect: Dialect,
+    config: Config,
     TableRow {
         name,
         request,
@@ -238,7 +249,8 @@ async fn check(
     }: TableRow,
 ) {
     let hangs = matches!(script.fault, Some((_, Fault::Hang)));
-    let engine = StandIn::start(config(dialect), move |_| script.clone()).await;
+    let dialect = (config.dialect, config.release);
+    let engine = StandIn::start(config, move |_| script.clone()).await;
     let mut options = options([&engine]);
     if hangs {
         (options.first_token_timeout, options.next_token_timeout) =
@@ -274,8 +286,17 @@ async fn check(
 #[tokio::test]
 async fn generations_are_alike_on_every_protocol() {
     for_each_dialect(async |dialect| {
-        for case in generations() {
-            check(dialect, case).await;
+        for release in [Release::Latest, Release::Oldest] {
+            for case in generations() {
+                check(
+                    Config {
+                        release,
+                        ..config(dialect)
+                    },
+                    case,
+                )
+                .await;
+            }
         }
     })
     .await;
@@ -285,7 +306,7 @@ async fn generations_are_alike_on_every_protocol() {
 async fn faults_are_alike_on_every_protocol() {
     for_each_dialect(async |dialect| {
         for case in faults() {
-            check(dialect, case).await;
+            check(config(dialect), case).await;
         }
     })
     .await;
@@ -293,15 +314,22 @@ async fn faults_are_alike_on_every_protocol() {
 
 #[tokio::test]
 async fn output_that_llama_cpp_cannot_parse_is_cut_off_and_no_error() {
-    for (after, text, cached_tokens) in [(0, "", None), (2, "He", Some(0))] {
-        let script = says("Hello").failing(
-            after,
-            Fault::Error(500, "Failed to parse input at pos 2: ?"),
-        );
+    let old = "Failed to parse input at pos 2: ?";
+    let new = "The model produced output that does not match the expected peg-native format";
+    for (after, text, cached_tokens, message) in [
+        (0, "", None, old),
+        (2, "He", Some(0), old),
+        (2, "He", Some(0), new),
+    ] {
+        let script = says("Hello").failing(after, Fault::Error(500, message));
         let expected = FoldedSteps {
             cached_tokens,
             ..FoldedSteps::new(text, Length)
         };
-        check(Dialect::LlamaCpp, case("not UTF-8", script, Ok(expected))).await;
+        check(
+            config(Dialect::LlamaCpp),
+            case("not UTF-8", script, Ok(expected)),
+        )
+        .await;
     }
 }

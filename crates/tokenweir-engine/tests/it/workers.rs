@@ -229,6 +229,10 @@ async fn the_engines_file_is_followed() {
     tokio::time::sleep(interval * 3).await;
     assert_eq!(listed(), [a.clone(), b], "a bad file changes nothing");
 
+    fs::write(&path, "").unwrap();
+    tokio::time::sleep(interval * 3).await;
+    assert_eq!(listed().len(), 2, "nor does one that is empty for a moment");
+
     fs::write(&path, &c).unwrap();
     eventually("c replaces b", || {
         listed() == [a.clone(), c.clone()] && states(&pool) == [Up, Up]
@@ -240,6 +244,9 @@ async fn the_engines_file_is_followed() {
     ];
     letters.sort();
     assert_eq!(letters, ["a", "c"]);
+
+    fs::write(&path, "").unwrap();
+    eventually("a file that stays empty", || listed() == [a.clone()]).await;
 }
 
 #[tokio::test]

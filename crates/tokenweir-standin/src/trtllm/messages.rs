@@ -14,12 +14,22 @@ pub(super) struct GenerateRequest {
     pub output_config: Option<OutputConfig>,
     #[prost(uint32, tag = "5")]
     pub max_tokens: u32,
+    #[prost(message, optional, tag = "11")]
+    pub guided_decoding: Option<GuidedDecodingParams>,
     #[prost(float, repeated, tag = "12")]
     pub embedding_bias: Vec<f32>,
     #[prost(uint32, repeated, tag = "22")]
     pub stop_token_ids: Vec<u32>,
     #[prost(bool, tag = "23")]
     pub ignore_eos: bool,
+    #[prost(uint32, repeated, tag = "25")]
+    pub bad_token_ids: Vec<u32>,
+}
+
+#[derive(Message)]
+pub(super) struct GuidedDecodingParams {
+    #[prost(string, tag = "2")]
+    pub guide: String,
 }
 
 #[derive(Message)]

@@ -18,9 +18,10 @@ use futures_util::stream;
 use http_body_util::StreamBody;
 use hyper::body::Frame;
 use prost::Message as _;
+use tokenweir_core::{TokenKind, Vocabulary};
 
 use self::messages::*;
-use crate::play::{Beat, ReplyWriter, ScriptEnd, WireMessage, respond};
+use crate::play::{Beat, NO_TOKEN_RULE, ReplyWriter, ScriptEnd, WireMessage, respond};
 use crate::server::{MockState, Routes};
 use crate::{Asked, Exchange, logprob, top_logprobs};
 
@@ -43,7 +44,7 @@ pub(crate) fn routes() -> (Routes, Routes) {
             model_id: "mock".into(),
             max_input_len: 1024,
             max_seq_len: shared.config.context_length as i32,
-            vocab_size: shared.config.vocabulary.len() as i32,
+            vocab_size: size_without_added_tokens(&shared.config.vocabulary) as i32,
         })
     };
     let about = Router::new()
@@ -64,10 +65,18 @@ async fn generate(
     let request = GenerateRequest::decode(body).expect("a GenerateRequest");
     let sampling = request.sampling_config.unwrap_or_default();
     let bias = &request.embedding_bias;
-    assert!(
-        bias.is_empty() || bias.len() == shared.config.vocabulary.len(),
-        "a bias must cover the vocabulary"
-    );
+    let bias_fits =
+        bias.is_empty() || bias.len() == size_without_added_tokens(&shared.config.vocabulary);
+    let guide = request.guided_decoding.unwrap_or_default().guide;
+    let objection = if !bias_fits {
+        Some("embedding_bias length must match vocab_size")
+    } else {
+        guide.contains("Token(").then_some(NO_TOKEN_RULE)
+    };
+    let biased = (0..)
+        .zip(request.embedding_bias)
+        .filter(|&(_, bias)| bias != 0.0);
+    let banned = request.bad_token_ids.into_iter().map(|id| (id, -100.0));
     let asked = Asked {
         request_id: request.request_id,
         prompt: request.tokenized.unwrap_or_default().input_token_ids,
@@ -79,10 +88,7 @@ async fn generate(
             .output_config
             .and_then(|output| output.logprobs)
             .map(i32::cast_unsigned),
-        logit_bias: (0..)
-            .zip(request.embedding_bias)
-            .filter(|&(_, bias)| bias != 0.0)
-            .collect(),
+        logit_bias: banned.chain(biased).collect(),
         seed: sampling.seed,
         top_k: sampling.top_k().cast_unsigned(),
         settings: [
@@ -94,15 +100,33 @@ async fn generate(
             sampling.repetition_penalty,
         ],
     };
-    respond(shared, Exchange::new(asked, headers, body), TrtllmWriter)
+    respond(
+        shared,
+        Exchange::new(asked, headers, body),
+        TrtllmWriter { objection },
+    )
+    .await
 }
 
-struct TrtllmWriter;
+/// The tokenizer's `vocab_size`, which is what the server reports.
+fn size_without_added_tokens(vocabulary: &Vocabulary) -> usize {
+    let is_ordinary = |id| vocabulary.kind(id) == TokenKind::Ordinary;
+    let last = (0..vocabulary.len() as u32).rposition(is_ordinary);
+    last.map_or(0, |last| last + 1)
+}
+
+struct TrtllmWriter {
+    objection: Option<&'static str>,
+}
 
 impl ReplyWriter for TrtllmWriter {
     const IS_GRPC: bool = true;
     const TOO_LONG: &'static str =
         "The sum of prompt length and query length should not exceed max_num_tokens";
+
+    fn objection(&self) -> Option<&'static str> {
+        self.objection
+    }
 
     fn write(&mut self, beat: &Beat<'_>) -> Vec<WireMessage> {
         let response = |chunk, complete| {
@@ -130,6 +154,7 @@ impl ReplyWriter for TrtllmWriter {
                 ScriptEnd::Eos(_) => ("stop", None),
                 ScriptEnd::StopId(id) => ("stop", Some(id)),
                 ScriptEnd::Length => ("length", None),
+                ScriptEnd::Unknown => ("unknown", None),
                 ScriptEnd::Abort => ("cancelled", None),
             };
             let complete = GenerateComplete {

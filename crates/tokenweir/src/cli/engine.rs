@@ -56,6 +56,16 @@ pub(super) struct Args {
     )]
     #[arg(value_parser = parse_seconds)]
     next_token_timeout: Duration,
+
+    /// How long a worker may send no token at all, before a request that waits there also goes to another
+    #[arg(
+        long,
+        env = "TOKENWEIR_STALL_TIMEOUT",
+        value_name = "SECONDS",
+        default_value = "10"
+    )]
+    #[arg(value_parser = parse_seconds)]
+    stall_timeout: Duration,
 }
 
 pub(super) async fn start(
@@ -74,6 +84,7 @@ pub(super) async fn start(
     options.api_key = args.engine_api_key;
     options.first_token_timeout = args.first_token_timeout;
     options.next_token_timeout = args.next_token_timeout;
+    options.stall_timeout = args.stall_timeout;
     Ok(Backend::Pool(
         Pool::start(lexicon.vocabulary().clone(), lexicon.end_ids(), options).await?,
     ))

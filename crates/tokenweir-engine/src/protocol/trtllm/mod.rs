@@ -6,6 +6,7 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 
 use async_trait::async_trait;
 use prost::Message;
+use tokenweir_grammar::Grammar;
 use tokenweir_types::{Logprobs, Sampling};
 
 use self::messages::{
@@ -14,14 +15,22 @@ use self::messages::{
 };
 use super::{
     MessageReader, Protocol, ReportedEnd, WorkerDescription, WorkerReply, WorkerReport, finite,
-    request_id,
+    models, request_id,
 };
-use crate::transport::{Grpc, unreadable};
-use crate::{EngineError, Request};
+use crate::Request;
+use crate::failure::WorkerFailure;
+use crate::transport::{Grpc, deferred, error_from_status, unreadable};
+
+const GENERATE: &str = "/trtllm.TrtllmService/Generate";
+
+/// A bias this low bans its token, as in OpenAI's API.
+const BAN: f32 = -100.0;
 
 pub(super) struct Trtllm {
     grpc: Grpc,
-    /// The server's own once it has told, since a logit bias must be exactly that long.
+    /// How many tokens the model has.
+    model_size: usize,
+    /// The server's own once it has told, since a logit bias must be exactly that long. It leaves out added tokens.
     vocabulary_size: AtomicUsize,
 }
 
@@ -29,70 +38,49 @@ impl Trtllm {
     pub(super) fn new(grpc: Grpc, vocabulary_size: usize) -> Self {
         Self {
             grpc,
+            model_size: vocabulary_size,
             vocabulary_size: vocabulary_size.into(),
         }
     }
 
-    fn dense_bias(&self, logit_bias: &[(u32, f32)]) -> Result<Vec<f32>, EngineError> {
-        let size = if logit_bias.is_empty() {
-            0
-        } else {
-            self.vocabulary_size.load(Ordering::Relaxed)
-        };
-        let mut dense = vec![0.0; size];
-        for &(id, bias) in logit_bias {
-            let unknown = || {
-                EngineError::Refused(format!(
-                    "logit_bias names the id {id}, but its ids are below {size}"
-                ))
-            };
-            *dense.get_mut(id as usize).ok_or_else(unknown)? = bias;
+    /// A float for each token, or nothing if the bias only bans.
+    fn dense_bias(&self, logit_bias: &[(u32, f32)]) -> Result<Vec<f32>, WorkerFailure> {
+        let size = self.vocabulary_size.load(Ordering::Relaxed);
+        let mut dense = Vec::new();
+        for &(id, bias) in logit_bias.iter().filter(|&&(_, bias)| bias > BAN) {
+            dense.resize(size, 0.0);
+            *dense.get_mut(id as usize).ok_or_else(|| {
+                let problem =
+                    format!("logit_bias can only ban the id {id}, as it is not below {size}");
+                error_from_status(400, &problem)
+            })? = bias;
         }
         Ok(dense)
     }
-}
 
-#[async_trait]
-impl Protocol for Trtllm {
-    async fn check_health(&self) -> Result<(), EngineError> {
-        match self.grpc.ask("/trtllm.TrtllmService/HealthCheck").await? {
-            Some(HealthCheckResponse { status }) if status != "OK" => {
-                Err(EngineError::Unavailable(status))
-            }
-            _ => Ok(()),
-        }
-    }
-
-    async fn describe(&self, _sample: &[u32]) -> Result<WorkerDescription, EngineError> {
-        let info = self.grpc.ask("/trtllm.TrtllmService/GetModelInfo").await;
-        let info: GetModelInfoResponse = info.ok().flatten().unwrap_or_default();
-        let known = |value: i32| u32::try_from(value).ok().filter(|&value| value > 0);
-        let vocabulary_size = known(info.vocab_size).map(|size| size as usize);
-        if let Some(size) = vocabulary_size {
-            self.vocabulary_size.store(size, Ordering::Relaxed);
-        }
-        let context_length = known(info.max_seq_len).or(known(info.max_input_len));
-        Ok(WorkerDescription {
-            context_length,
-            vocabulary_size,
-            sample_text: None,
-        })
-    }
-
-    fn generate(&self, request: &Request) -> Result<WorkerReply, EngineError> {
+    fn generate_request(&self, request: &Request) -> Result<GenerateRequest, WorkerFailure> {
         let Request {
             prompt,
             max_tokens,
             sampling,
             grammar,
-            trace,
             cache_salt,
             ..
         } = request;
         let logprobs = sampling
             .logprobs
             .map(|top| top.max(1).try_into().unwrap_or(i32::MAX));
-        let request = GenerateRequest {
+        let bad_token_ids = banned_ids(sampling);
+        // The server does not check them, and its sampler fails on an id that the model lacks.
+        if let Some(id) = bad_token_ids
+            .iter()
+            .find(|&&id| id as usize >= self.model_size)
+        {
+            return Err(error_from_status(400, &format!("the model has no id {id}")));
+        }
+        // The server's xgrammar cannot name a token by its id.
+        let structural_tag = grammar.as_ref().map(Grammar::spelled_structural_tag);
+        Ok(GenerateRequest {
             request_id: request_id(),
             tokenized: TokenizedInput::new(prompt),
             sampling_config: sampling_config(sampling),
@@ -102,27 +90,77 @@ impl Protocol for Trtllm {
             },
             max_tokens: *max_tokens,
             streaming: true,
-            guided_decoding: grammar
-                .as_ref()
-                .map(|grammar| GuidedDecodingParams::structural_tag(grammar.structural_tag())),
+            guided_decoding: structural_tag.map(GuidedDecodingParams::structural_tag),
             embedding_bias: self.dense_bias(&sampling.logit_bias)?,
             cache_salt_id: cache_salt.map(|salt| (salt >> 1).cast_signed()), // Never negative.
             stop_token_ids: sampling.stop_token_ids.clone(),
             ignore_eos: sampling.ignore_eos,
+            bad_token_ids,
             include_stop_token_in_output: true,
-        };
-        let messages = self
-            .grpc
-            .stream("/trtllm.TrtllmService/Generate", request, trace.as_ref());
-        Ok(WorkerReply {
-            messages,
-            reader: Box::<TrtllmReader>::default(),
         })
+    }
+}
+
+#[async_trait]
+impl Protocol for Trtllm {
+    async fn check_health(&self) -> Result<(), WorkerFailure> {
+        match self.grpc.ask("/trtllm.TrtllmService/HealthCheck").await {
+            Ok(HealthCheckResponse { status }) if status != "OK" => {
+                Err(error_from_status(503, &status))
+            }
+            Err(failure) if !failure.cause.is_missing_route() => Err(failure),
+            _ => Ok(()),
+        }
+    }
+
+    async fn send_empty_request(&self) -> Result<(), WorkerFailure> {
+        self.grpc.ask(GENERATE).await
+    }
+
+    async fn describe(&self, _sample: &[u32]) -> Result<WorkerDescription, WorkerFailure> {
+        let info = models::optional(|| self.grpc.ask("/trtllm.TrtllmService/GetModelInfo")).await?;
+        let info: GetModelInfoResponse = info.unwrap_or_default();
+        let known = |value: i32| u32::try_from(value).ok().filter(|&value| value > 0);
+        let vocabulary_size = known(info.vocab_size).map(|size| size as usize);
+        if let Some(size) = vocabulary_size {
+            self.vocabulary_size.store(size, Ordering::Relaxed);
+        }
+        Ok(WorkerDescription {
+            context_length: known(info.max_seq_len).or(known(info.max_input_len)),
+            vocabulary_size,
+            sample_text: None,
+            shortcomings: vec!["TensorRT-LLM shares its prefix cache among all API keys"],
+        })
+    }
+
+    fn generate(&self, request: &Request) -> WorkerReply {
+        let messages = self
+            .generate_request(request)
+            .map(|message| self.grpc.stream(GENERATE, message, request.trace.as_ref()));
+        WorkerReply {
+            messages: messages.unwrap_or_else(|refusal| deferred(async { Err(refusal) })),
+            reader: Box::<TrtllmReader>::default(),
+        }
+    }
+
+    /// Its `min_tokens` holds back only the tokenizer's own end id.
+    fn counts_min_tokens(&self) -> bool {
+        false
     }
 
     fn forget_connections(&self) {
         self.grpc.reconnect();
     }
+}
+
+/// Those that the bias bans, and the ending ids while the output must go on.
+fn banned_ids(sampling: &Sampling) -> Vec<u32> {
+    let by_bias = sampling.logit_bias.iter().filter(|&&(_, bias)| bias <= BAN);
+    let mut banned: Vec<_> = by_bias.map(|&(id, _)| id).collect();
+    if sampling.min_tokens > 0 {
+        banned.extend(&sampling.stop_token_ids);
+    }
+    banned
 }
 
 fn sampling_config(sampling: &Sampling) -> SamplingConfig {
@@ -148,7 +186,7 @@ pub(super) struct TrtllmReader {
 }
 
 impl MessageReader for TrtllmReader {
-    fn read(&mut self, message: &[u8], report: &mut WorkerReport) -> Result<(), EngineError> {
+    fn read(&mut self, message: &[u8], report: &mut WorkerReport) -> Result<(), WorkerFailure> {
         self.response.clear();
         self.response.merge(message).map_err(unreadable)?;
         let GenerateResponse { chunk, complete } = &self.response;
