@@ -67,6 +67,8 @@ pub struct Settings {
     pub model: String,
     /// The name that reasoning goes out under in Chat Completions.
     pub reasoning_field: ReasoningField,
+    /// The thinking budget of a conversation whose request has none.
+    pub thinking_budget: Option<u32>,
 }
 
 impl Settings {
@@ -75,6 +77,7 @@ impl Settings {
         Self {
             model: model.into(),
             reasoning_field: ReasoningField::default(),
+            thinking_budget: None,
         }
     }
 }

@@ -23,6 +23,8 @@ pub struct Request {
     pub constraint: Constraint,
     /// The output limit as given; see [`output_limit`](Self::output_limit).
     pub max_tokens: Option<u32>,
+    /// The most tokens of reasoning in each answer. Whoever runs the engine ends the reasoning there.
+    pub thinking_budget: Option<u32>,
     /// How many answers to generate: `n`, at least 1.
     pub choices: usize,
     /// Whether the reply is a stream of events.

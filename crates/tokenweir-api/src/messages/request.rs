@@ -44,6 +44,11 @@ fn read_body(mut body: Fields, settings: &Settings) -> Result<Request> {
     body.refuse(&["mcp_servers", "container"])?;
     let mut conversation = read_conversation(&mut body)?;
     let mut demands = Demands::default();
+    body.with("thinking", |mut thinking: Fields| {
+        demands.thinking_budget = thinking.take("budget_tokens")?;
+        conversation.thinking = Some(read_thinking(thinking)?);
+        Ok(())
+    })?;
     body.each("tools", |tool| read_tool(tool, &mut demands.toolbox))?;
     conversation.tools = mem::take(&mut demands.toolbox.definitions);
     body.with("tool_choice", |choice| {
@@ -90,7 +95,6 @@ fn read_conversation(body: &mut Fields) -> Result<Conversation> {
         messages.insert(0, Message::new(Role::System, system));
     }
     conversation.messages = messages;
-    conversation.thinking = body.with("thinking", read_thinking)?;
     conversation.template_variables = body
         .take::<Fields>("chat_template_kwargs")?
         .unwrap_or_default()

@@ -26,6 +26,9 @@ pub(crate) fn read_request(
     demands: Demands,
 ) -> Result<Request> {
     let overrides = SamplingOverrides::read(body)?;
+    let is_conversation = matches!(input, Input::Conversation(_));
+    let default_budget = settings.thinking_budget.filter(|_| is_conversation);
+    let thinking_budget = demands.read_thinking_budget(body)?.or(default_budget);
     let (mut options, constraint) = demands.settle();
     options.ignore_end = overrides.ignore_eos;
     options.continues_answer =
@@ -39,6 +42,7 @@ pub(crate) fn read_request(
         options,
         constraint,
         max_tokens: None,
+        thinking_budget,
         choices: 1,
         stream: body.flag("stream")?,
         overrides,

@@ -15,6 +15,8 @@ pub(crate) struct Demands {
     pub(crate) response_format: ResponseFormat,
     pub(crate) stop: Vec<String>,
     pub(crate) include_stop: bool,
+    /// From a field of the API's own.
+    pub(crate) thinking_budget: Option<u32>,
 }
 
 impl Demands {
@@ -45,6 +47,20 @@ impl Demands {
         Ok(())
     }
 
+    /// Reads `thinking_token_budget`. Of two budgets, the lower counts.
+    pub(super) fn read_thinking_budget(&self, body: &mut Fields) -> Result<Option<u32>> {
+        // In vLLM, -1 is no limit.
+        let read = |budget: Value| {
+            if budget == -1 {
+                Ok(u32::MAX)
+            } else {
+                u32::from_json(budget)
+            }
+        };
+        let budget = body.with("thinking_token_budget", read)?;
+        Ok(budget.into_iter().chain(self.thinking_budget).min())
+    }
+
     /// What the decoder and the grammar each need.
     pub(crate) fn settle(self) -> (Options, Constraint) {
         let Self {
@@ -54,6 +70,7 @@ impl Demands {
             response_format,
             stop,
             include_stop,
+            thinking_budget: _,
         } = self;
         let mut options = Options::default();
         options.tools = toolbox.tools.into();

@@ -19,4 +19,5 @@ mod rooms;
 mod saved_cases;
 mod stored;
 mod surface;
+mod thinking_budgets;
 mod tool_loop;

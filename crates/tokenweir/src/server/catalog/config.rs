@@ -19,6 +19,10 @@ pub(crate) struct ModelConfig {
     #[arg(long, env = "TOKENWEIR_DEFAULT_CHAT_TEMPLATE_KWARGS", value_name = "JSON", value_parser = parse_object)]
     pub(super) default_chat_template_kwargs: Option<Map<String, Value>>,
 
+    /// The most tokens of reasoning in an answer, unless its request has a budget of its own [default: no limit]
+    #[arg(long, env = "TOKENWEIR_THINKING_TOKEN_BUDGET", value_name = "TOKENS")]
+    pub(super) thinking_token_budget: Option<u32>,
+
     /// The name that reasoning goes out under in Chat Completions
     #[arg(
         long,

@@ -3,6 +3,7 @@
 mod backend;
 mod config;
 mod prompt;
+mod reasoning_end;
 mod served;
 
 use std::sync::Arc;

@@ -7,6 +7,7 @@ use tokenweir_engine::Engine;
 use tokenweir_grammar::Grammars;
 use tokenweir_model::Model;
 
+use super::reasoning_end::ReasoningEnd;
 use super::{Backend, ModelConfig};
 
 /// The context length if neither the engine, the model's files nor a flag gives one.
@@ -22,6 +23,7 @@ pub(crate) struct ServedModel {
     pub(super) chat_format: OutputFormat,
     /// For the output of any other prompt, which has no markers.
     pub(super) plain_format: OutputFormat,
+    reasoning_end: Option<ReasoningEnd>,
     loaded_at: Timestamp,
 }
 
@@ -53,10 +55,12 @@ impl ServedModel {
         }
         let mut api_settings = Settings::new(&config.served_model_name[0]);
         api_settings.reasoning_field = config.reasoning_field;
+        api_settings.thinking_budget = config.thinking_token_budget;
         let vocabulary = model.lexicon().vocabulary().clone();
         Self {
             chat_format: OutputFormat::new(model.lexicon().clone()),
             plain_format: OutputFormat::new(Lexicon::new(Format::plain(), vocabulary)),
+            reasoning_end: ReasoningEnd::of(model.lexicon()),
             loaded_at: Timestamp::now(),
             api_settings,
             config,
@@ -92,6 +96,10 @@ impl ServedModel {
 
     pub(crate) fn engine(&self) -> &dyn Engine {
         self.backend.engine()
+    }
+
+    pub(crate) fn reasoning_end(&self) -> Option<&ReasoningEnd> {
+        self.reasoning_end.as_ref()
     }
 
     pub(crate) fn loaded_at(&self) -> Timestamp {

@@ -8,6 +8,7 @@ use futures_util::{FutureExt, StreamExt};
 use tokenweir_api::{ApiError, ErrorKind};
 use tokenweir_engine::{EngineError, Generation, Request, Step};
 
+use super::budget::ThinkingBudget;
 use crate::server::catalog::ServedModel;
 
 /// Dropping it aborts them all. It must be dropped after an error.
@@ -21,15 +22,22 @@ enum ChoiceGeneration {
 }
 
 impl Generations {
-    /// Nothing reaches the engine before the first poll.
-    pub(super) fn new(model: &Arc<ServedModel>, requests: impl Iterator<Item = Request>) -> Self {
-        let start = |request| {
-            let model = model.clone();
-            ChoiceGeneration::Starting(
-                async move { model.engine().generate(request).await }.boxed(),
-            )
+    /// Adds the next choice. Nothing reaches the engine before the first poll.
+    pub(super) fn add(
+        &mut self,
+        model: &Arc<ServedModel>,
+        request: Request,
+        budget: Option<ThinkingBudget>,
+    ) {
+        let model = model.clone();
+        let start = async move {
+            let generation = model.engine().generate(request).await?;
+            Ok(match budget {
+                Some(budget) => budget.enforce(model, generation),
+                None => generation,
+            })
         };
-        Self(requests.map(start).collect())
+        self.0.push(ChoiceGeneration::Starting(start.boxed()));
     }
 
     pub(super) fn len(&self) -> usize {

@@ -8,6 +8,7 @@ use tokenweir_grammar::Steering;
 use tokio_util::sync::CancellationToken;
 
 use super::answer::Answer;
+use super::budget::ThinkingBudget;
 use super::constraint;
 use super::explanation::LiveExplanation;
 use super::generations::Generations;
@@ -122,16 +123,15 @@ fn plan_generations(
     steering: &Steering,
 ) -> Result<Generations, ApiError> {
     let max_tokens = request.output_limit(prompt.ids.len(), model.context_length())?;
-    let for_choice = |choice| {
+    let mut generations = Generations::default();
+    for choice in 0..request.choices {
         let sampling = request.sampling(model.model().sampling_defaults(), choice);
         let mut asked = tokenweir_engine::Request::new(prompt.ids.clone(), max_tokens, sampling);
         asked.trace = caller.trace().cloned();
         asked.cache_salt = caller.owner().cache_salt();
         constraint::apply(steering, &mut asked);
-        asked
-    };
-    Ok(Generations::new(
-        model,
-        (0..request.choices).map(for_choice),
-    ))
+        let budget = ThinkingBudget::of(model, request, prompt, &asked);
+        generations.add(model, asked, budget);
+    }
+    Ok(generations)
 }
