@@ -69,6 +69,8 @@ pub struct Settings {
     pub reasoning_field: ReasoningField,
     /// The thinking budget of a conversation whose request has none.
     pub thinking_budget: Option<u32>,
+    /// Whether calls are enforced in a request that does not say.
+    pub enforce_calls: bool,
 }
 
 impl Settings {
@@ -78,6 +80,7 @@ impl Settings {
             model: model.into(),
             reasoning_field: ReasoningField::default(),
             thinking_budget: None,
+            enforce_calls: false,
         }
     }
 }

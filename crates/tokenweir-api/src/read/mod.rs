@@ -29,7 +29,10 @@ pub(crate) fn read_request(
     let is_conversation = matches!(input, Input::Conversation(_));
     let default_budget = settings.thinking_budget.filter(|_| is_conversation);
     let thinking_budget = demands.read_thinking_budget(body)?.or(default_budget);
-    let (mut options, constraint) = demands.settle();
+    let (mut options, mut constraint) = demands.settle();
+    // The server's default must not get a request refused.
+    let enforces_by_default = settings.enforce_calls && !overrides.holds_end_back();
+    constraint.enforce_calls = body.take("enforce_calls")?.unwrap_or(enforces_by_default);
     options.ignore_end = overrides.ignore_eos;
     options.continues_answer =
         matches!(&input, Input::Conversation(conversation) if conversation.continue_last);

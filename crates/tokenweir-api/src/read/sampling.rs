@@ -53,6 +53,11 @@ impl SamplingOverrides {
         })
     }
 
+    /// Whether the output is to go on past its end, which no grammar allows.
+    pub(super) fn holds_end_back(&self) -> bool {
+        self.ignore_eos || self.min_tokens.is_some_and(|tokens| tokens > 0)
+    }
+
     pub(crate) fn over(&self, defaults: &Sampling) -> Sampling {
         let mut sampling = defaults.clone();
         sampling.temperature = self.temperature.unwrap_or(defaults.temperature);

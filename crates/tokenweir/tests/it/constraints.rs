@@ -45,6 +45,46 @@ async fn each_engine_gets_a_grammar_only_when_there_is_something_to_enforce() {
 }
 
 #[tokio::test]
+async fn calls_are_enforced_as_the_request_says_or_else_as_the_server_does() {
+    for flags in [&[][..], &["--enforce-calls"]] {
+        let rig = Rig::start(flags).await;
+        rig.say(CALL);
+        let table = [
+            (json!({}), !flags.is_empty()),
+            (json!({"enforce_calls": true}), true),
+            (json!({"enforce_calls": false}), false),
+            (json!({"enforce_calls": true, "tools": null}), false),
+            (json!({"min_tokens": 2}), false),
+        ];
+        for api in APIS {
+            for (more, is_enforced) in &table {
+                body(rig.post(api, &request(api, more.clone())).await, 200).await;
+                assert_eq!(
+                    has_grammar(&rig.last_exchange().body),
+                    *is_enforced,
+                    "{flags:?} {api} {more}"
+                );
+            }
+            for (more, field) in [
+                (json!({"enforce_calls": "yes"}), "enforce_calls"),
+                (
+                    json!({"enforce_calls": true, "min_tokens": 2}),
+                    "min_tokens",
+                ),
+            ] {
+                let message = refusal(rig.post(api, &request(api, more)).await, 400).await;
+                assert!(message.starts_with(field), "{message}");
+            }
+        }
+        let schema = json!({"type": "object", "properties": {"ids": {"type": "array", "uniqueItems": true}}});
+        let loose =
+            json!({"enforce_calls": true, "tools": [{"name": "weather", "input_schema": schema}]});
+        body(rig.post(MESSAGES, &request(MESSAGES, loose)).await, 200).await;
+        assert!(has_grammar(&rig.last_exchange().body));
+    }
+}
+
+#[tokio::test]
 async fn a_forced_call_that_does_not_come_is_an_error() {
     let rig = Rig::start(&[]).await;
     for api in APIS {

@@ -1,6 +1,6 @@
 //! One model's settings, which are also flags of `tokenweir serve`.
 
-use clap::builder::{PossibleValuesParser, TypedValueParser};
+use clap::builder::{BoolishValueParser, PossibleValuesParser, TypedValueParser};
 use clap::value_parser;
 use serde_json::{Map, Value};
 use tokenweir_api::ReasoningField;
@@ -22,6 +22,10 @@ pub(crate) struct ModelConfig {
     /// The most tokens of reasoning in an answer, unless its request has a budget of its own [default: no limit]
     #[arg(long, env = "TOKENWEIR_THINKING_TOKEN_BUDGET", value_name = "TOKENS")]
     pub(super) thinking_token_budget: Option<u32>,
+
+    /// Hold every tool call to the format's syntax and the tool's schema, unless its request says otherwise
+    #[arg(long, env = "TOKENWEIR_ENFORCE_CALLS", value_parser = BoolishValueParser::new())]
+    pub(super) enforce_calls: bool,
 
     /// The name that reasoning goes out under in Chat Completions
     #[arg(

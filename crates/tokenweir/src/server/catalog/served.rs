@@ -56,6 +56,7 @@ impl ServedModel {
         let mut api_settings = Settings::new(&config.served_model_name[0]);
         api_settings.reasoning_field = config.reasoning_field;
         api_settings.thinking_budget = config.thinking_token_budget;
+        api_settings.enforce_calls = config.enforce_calls;
         let vocabulary = model.lexicon().vocabulary().clone();
         Self {
             chat_format: OutputFormat::new(model.lexicon().clone()),
