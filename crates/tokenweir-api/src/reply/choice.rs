@@ -1,7 +1,9 @@
 //! One choice, from an engine's tokens to pieces.
 
+use std::mem;
+
 use tokenweir_core::{
-    Decoder, Event, EventKind, Finish, Ledger, Lexicon, Options, Outcome, Status, Vocabulary,
+    Decoder, Event, EventKind, Finish, Ledger, Lexicon, Mend, Options, Outcome, Status, Vocabulary,
 };
 use tokenweir_types::{Logprobs, Token};
 
@@ -27,6 +29,7 @@ impl ChoiceDecoder {
         let merger = Merger {
             ledger: Ledger::default(),
             tally: Tally::default(),
+            recent_mends: Vec::new(),
             field: None,
             text: String::new(),
             logprobs: Vec::new(),
@@ -93,13 +96,10 @@ impl ChoiceDecoder {
             merger.flush(&mut send);
             return None;
         };
-        Some(
-            self.decoder
-                .take()?
-                .finish(finish, &mut |event: Event<'_>| {
-                    merger.event(&event, settings, &mut send)
-                }),
-        )
+        let mut sink = |event: Event<'_>| merger.event(&event, settings, &mut send);
+        let outcome = self.decoder.take()?.finish(finish, &mut sink);
+        merger.tally.finish = Some(outcome.reason);
+        Some(outcome)
     }
 
     /// Ends the open block where it stands. Text that is still undecided is not sent: it may be half a marker.
@@ -124,6 +124,8 @@ impl ChoiceDecoder {
 struct Merger {
     ledger: Ledger<Box<Logprobs>>,
     tally: Tally,
+    /// Those since the last call ended, each kind once.
+    recent_mends: Vec<Mend>,
     /// That of the open block.
     field: Option<DeltaField>,
     text: String,
@@ -159,10 +161,17 @@ impl Merger {
                 self.flush(send);
                 if self.field.take() == Some(DeltaField::Arguments) {
                     count(&mut self.tally.calls, status, 1);
+                    let mends = mem::take(&mut self.recent_mends);
+                    self.tally.each_call.push((status, mends));
                 }
                 send(ReplyPiece::End(status));
             }
-            EventKind::Mended(mend) => count(&mut self.tally.mends, mend, 1),
+            EventKind::Mended(mend) => {
+                count(&mut self.tally.mends, mend, 1);
+                if !self.recent_mends.contains(&mend) {
+                    self.recent_mends.push(mend);
+                }
+            }
             EventKind::Dropped(reason) => count(
                 &mut self.tally.dropped_bytes,
                 reason,

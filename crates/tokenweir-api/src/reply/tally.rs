@@ -1,8 +1,8 @@
 //! What the decoder did to an output, which clients do not see.
 
-use tokenweir_core::{DropReason, Mend, Status};
+use tokenweir_core::{DropReason, FinishReason, Mend, Status};
 
-/// Counts for a server's metrics. Each list has only the kinds that occurred.
+/// For a server's metrics and its log. Each list of counts has only the kinds that occurred.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Tally {
@@ -12,6 +12,10 @@ pub struct Tally {
     pub mends: Vec<(Mend, u64)>,
     /// The bytes that reached no field.
     pub dropped_bytes: Vec<(DropReason, u64)>,
+    /// How each call ended, in order, with the kinds of slip that were put right since the call before it.
+    pub each_call: Vec<(Status, Vec<Mend>)>,
+    /// Why the choice ended, unless it is open or broke off.
+    pub finish: Option<FinishReason>,
 }
 
 pub(super) fn count<K: PartialEq>(counts: &mut Vec<(K, u64)>, kind: K, amount: u64) {

@@ -6,6 +6,7 @@ use tokenweir_api::{
     Settings,
 };
 use tokenweir_core::Finish::{Length, Stop};
+use tokenweir_core::{FinishReason, Mend, Status};
 
 use crate::client::{fold_chat, fold_messages, fold_responses, list, text};
 use crate::harness::{END, Exchange, call, chat, messages, read, responses, run, tokenize};
@@ -17,6 +18,21 @@ fn types(events: &[Value]) -> Vec<&str> {
         .iter()
         .map(|event| text(&event["type"]).trim_start_matches("response."))
         .collect()
+}
+
+#[test]
+fn the_tally_has_each_call_with_its_own_mends() {
+    let output = [call("f", r#"{"a": True, "b": False}"#), call("f", "{}")].concat();
+    let output = output + r#"<tool_call>{"name": "f", "arguments": {"a": "b"#;
+    let exchange = run::<Chat>(&chat(json!({})), false, &output, Length);
+    let tally = exchange.reply.tallies().next().unwrap();
+    let each_call = [
+        (Status::Complete, vec![Mend::PythonLiteral]),
+        (Status::Complete, vec![]),
+        (Status::Truncated, vec![]),
+    ];
+    assert_eq!(tally.each_call, each_call);
+    assert_eq!(tally.finish, Some(FinishReason::Length));
 }
 
 #[test]

@@ -53,24 +53,43 @@ impl Generator {
         admitted: Admitted<(Request, A)>,
         options: AnswerOptions,
     ) -> Result<Answer<A>, ApiError> {
+        let mut answer = self.prepare(model, admitted, options).await?;
+        self.open(&mut answer, options).await?;
+        Ok(answer)
+    }
+
+    /// The first half of [`start`](Self::start), in which nothing reaches the engine.
+    pub(crate) async fn prepare<A: Api>(
+        &self,
+        model: &Arc<ServedModel>,
+        admitted: Admitted<(Request, A)>,
+        options: AnswerOptions,
+    ) -> Result<Answer<A>, ApiError> {
         let Admitted {
             caller,
             permit,
             body: (request, api),
         } = admitted;
-        let prepare = || self.prepare(model, caller, request, api, options);
-        let mut answer = permit.compute(prepare).await?;
-        drop(permit);
+        permit
+            .compute(|| self.assemble(model, caller, request, api, options))
+            .await
+    }
+
+    /// The second half of [`start`](Self::start).
+    pub(crate) async fn open<A: Api>(
+        &self,
+        answer: &mut Answer<A>,
+        options: AnswerOptions,
+    ) -> Result<(), ApiError> {
         let timeout = if options.is_background {
             Duration::ZERO
         } else {
             self.keep_alive
         };
-        answer.open(timeout).await?;
-        Ok(answer)
+        answer.open(timeout).await
     }
 
-    fn prepare<A: Api>(
+    fn assemble<A: Api>(
         &self,
         model: &Arc<ServedModel>,
         caller: Caller,
