@@ -75,6 +75,8 @@ class Exchange(BaseHTTPRequestHandler):
         request = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
         if self.path != "/inference/v1/generate":
             return self.start(404, "application/json")
+        if "token_ids" not in request:
+            return self.start(400, "application/json")
         prompt = b"".join(TOKENS[id] for id in request["token_ids"]).decode()
         self.server.prompts.append(prompt)
         self.start(200, "text/event-stream")
@@ -108,12 +110,13 @@ class Exchange(BaseHTTPRequestHandler):
 
 
 @contextmanager
-def serve(format: str, *flags: str) -> Iterator[tuple[str, Engine]]:
+def serve(format: str | None, *flags: str) -> Iterator[tuple[str, Engine]]:
     """Runs the program that TOKENWEIR_PROGRAM names, for the model `tiny`. Gives its URL and its engine."""
     with tempfile.TemporaryDirectory() as folder, Engine() as engine:
         write_model(Path(folder))
         threading.Thread(target=engine.serve_forever, daemon=True).start()
-        command = [os.environ["TOKENWEIR_PROGRAM"], "serve", folder, "--format", format, "--port", "0", *flags]
+        command = [os.environ["TOKENWEIR_PROGRAM"], "serve", folder, "--port", "0", *flags]
+        command += ["--format", format] if format else []
         command += ["--engine", f"vllm=http://127.0.0.1:{engine.server_port}", "--served-model-name", "tiny"]
         command += ["--store", f"{folder}/store.db", "--context-length", "1000000", "--log", "error"]
         with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as server:

@@ -27,6 +27,7 @@
 pub mod chat;
 mod chunks;
 mod completions;
+mod custom;
 mod error;
 mod json;
 mod limits;
@@ -42,6 +43,8 @@ pub use chat::stream::{Chat, ReasoningField};
 pub use completions::Completions;
 pub use error::{ApiError, Dialect, ErrorKind};
 pub use messages::Messages;
+#[doc(hidden)]
+pub use read::replace_lone_surrogates;
 pub use reply::{Reply, Tally, Usage};
 pub use request::{Input, Request};
 pub use responses::stream::Responses;

@@ -21,6 +21,11 @@ pub(crate) const JSON_VALUES: Limit = Limit {
     max: 2_000_000,
     unit: "JSON keys and values",
 };
+/// The same in the arguments of all the calls in a history.
+pub(crate) const ARGUMENT_VALUES: Limit = Limit {
+    max: 2_000_000,
+    unit: "JSON keys and values in the arguments of calls",
+};
 /// Nesting of the JSON text of one schema.
 pub(crate) const SCHEMA_DEPTH: Limit = Limit {
     max: 100,
@@ -30,6 +35,11 @@ pub(crate) const SCHEMA_DEPTH: Limit = Limit {
 pub(crate) const TOOLS: Limit = Limit {
     max: 5_000,
     unit: "tools",
+};
+/// Times that a history adds or removes a tool. One item can do so for thousands.
+pub(crate) const TOOL_CHANGES: Limit = Limit {
+    max: 50_000,
+    unit: "additions and removals of tools",
 };
 /// The length of a tool's name.
 pub(crate) const TOOL_NAME_BYTES: Limit = Limit {

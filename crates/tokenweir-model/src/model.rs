@@ -10,7 +10,7 @@ use crate::cache::{IdCache, Section};
 use crate::control::{BREAK, Guard, Spellings};
 use crate::detect::{Files, ReasoningParser, ToolCallParser};
 use crate::template::Rendering;
-use crate::tokenizer::Encoder;
+use crate::tokenizer::TextEncoder;
 use crate::{
     ChatTemplate, Checkpoint, Conversation, Detection, HistoryMend, LoadError, PromptError,
     Sampling, Tokenizer, defaults, truncate,
@@ -195,8 +195,8 @@ impl Model {
         is_guarded: bool,
     ) -> Result<Prompt, PromptError> {
         let (mut plain, mut with_breaks) = (
-            Encoder::new(&self.tokenizer),
-            Encoder::with_breaks(&self.tokenizer),
+            TextEncoder::new(&self.tokenizer),
+            TextEncoder::with_breaks(&self.tokenizer),
         );
         let mut ids = Vec::with_capacity(text.len() / 4);
         for text in self.tokenizer.added_tokens().sections(&text) {

@@ -3,9 +3,9 @@
 use tokenweir_core::Outcome;
 use tokenweir_types::PastCall;
 
+use super::calls::ToolKinds;
 use super::stream::ChatChunk;
 use super::stream::ReasoningField;
-use crate::chunks::write_ending;
 use crate::json::WriteJson;
 use crate::reply::TokenLogprob;
 
@@ -31,7 +31,7 @@ impl FoldedChoice {
                 self.calls
                     .push(PastCall::new(id.to_owned(), name.to_owned(), String::new()));
             }
-            ChatChunk::Arguments { index, text } => self.calls[index].arguments.push_str(text),
+            ChatChunk::Arguments { index, text, .. } => self.calls[index].arguments.push_str(text),
             ChatChunk::Finish(outcome) => self.outcome = Some(outcome.clone()),
         }
     }
@@ -40,6 +40,7 @@ impl FoldedChoice {
         &self,
         reasoning_field: ReasoningField,
         has_logprobs: bool,
+        tool_kinds: &ToolKinds,
         out: &mut Vec<u8>,
     ) {
         out.raw(r#","message":{"role":"assistant","content":"#)
@@ -49,13 +50,14 @@ impl FoldedChoice {
                 .raw(reasoning_field.key())
                 .json(&self.reasoning);
         }
-        if !self.calls.is_empty() {
+        if let Some(call) = self.calls.first().filter(|_| tool_kinds.are_functions) {
+            let shape = tool_kinds.shape_of(&call.name);
+            shape.write_body(&call.name, &call.arguments, out.raw(r#","function_call":"#));
+        } else if !self.calls.is_empty() {
             out.raw(r#","tool_calls":"#).list(&self.calls, |call, out| {
-                out.raw(r#"{"id":"#)
-                    .json(&call.id)
-                    .raw(r#","type":"function","function":{"name":"#)
-                    .json(&call.name);
-                out.raw(r#","arguments":"#).json(&call.arguments).raw("}}");
+                let shape = tool_kinds.shape_of(&call.name);
+                shape.write_members([&call.id, &call.name, &call.arguments], out.raw("{"));
+                out.raw("}");
             });
         }
         out.raw(r#"},"logprobs":"#);
@@ -64,6 +66,6 @@ impl FoldedChoice {
         } else {
             out.raw("null");
         }
-        write_ending(self.outcome.as_ref(), out);
+        tool_kinds.write_ending(self.outcome.as_ref(), out);
     }
 }

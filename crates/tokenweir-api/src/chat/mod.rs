@@ -1,6 +1,8 @@
 //! OpenAI's Chat Completions API.
 
+mod calls;
 mod fold;
+mod messages;
 mod request;
 pub(crate) mod stream;
 

@@ -1,16 +1,15 @@
 //! Reads a Chat Completions request.
 
-use std::mem;
-
 use serde_json::Value;
 use tokenweir_core::Options;
-use tokenweir_types::{Conversation, Message, PastCall, Role};
+use tokenweir_types::{Conversation, Role};
 
+use super::calls::ToolKinds;
+use super::messages::{ChatTools, with_tool};
 use super::stream::Chat;
 use crate::read::{
-    Demands, Fields, FromJson, Function, Schema, Toolbox, TopLogprobs, parse_body,
-    read_allowed_tools, read_arguments, read_choices, read_request, read_response_format,
-    read_role, read_text, read_tool_result,
+    Demands, Fields, FromJson, Schema, Toolbox, TopLogprobs, not_one_of, parse_body,
+    read_allowed_tools, read_choices, read_request, read_response_format,
 };
 use crate::{Api, ApiError, Dialect, Input, Request, Result, Settings, ToolChoice};
 
@@ -19,9 +18,10 @@ impl Api for Chat {
 
     fn read(body: &[u8], settings: &Settings) -> Result<(Request, Self)> {
         let mut body = parse_body(body)?;
-        body.refuse(&["audio", "web_search_options", "functions"])?;
-        let mut demands = read_demands(&mut body)?;
-        let conversation = conversation(&mut body, &mut demands.toolbox)?;
+        body.refuse(&["audio", "web_search_options"])?;
+        let mut tools = ChatTools::read(&mut body)?;
+        let conversation = conversation(&mut body, &mut tools)?;
+        let demands = read_demands(&mut body, tools.toolbox, &tools.kinds)?;
         let mut request = read_request(
             &mut body,
             settings,
@@ -33,7 +33,7 @@ impl Api for Chat {
             .or(body.take("max_tokens")?);
         request.choices = read_choices(&mut body, &request.options.stop)?;
         request.overrides.logprobs = read_logprobs(&mut body)?;
-        let chat = Self::new(&mut body, &request, settings)?;
+        let chat = Self::new(&mut body, &request, settings, tools.kinds)?;
         Ok((request, chat))
     }
 }
@@ -42,7 +42,8 @@ impl Api for Chat {
 /// `stop` and its switches, `ignore_eos` and `continue_final_message`. No field is required.
 pub fn read_options(request: Value) -> Result<Options> {
     let mut body = Fields::from_json(request)?;
-    let (mut options, _) = read_demands(&mut body)?.settle();
+    let ChatTools { toolbox, kinds } = ChatTools::read(&mut body)?;
+    let (mut options, _) = read_demands(&mut body, toolbox, &kinds)?.settle();
     options.ignore_end = body.flag("ignore_eos")?;
     options.continues_answer = body.flag("continue_final_message")?;
     Ok(options)
@@ -51,13 +52,13 @@ pub fn read_options(request: Value) -> Result<Options> {
 /// Reads only what decides the prompt. `messages` is required.
 pub fn read_conversation(request: Value) -> Result<Conversation> {
     let mut body = Fields::from_json(request)?;
-    let mut toolbox = read_tools(&mut body)?;
-    conversation(&mut body, &mut toolbox)
+    let mut tools = ChatTools::read(&mut body)?;
+    conversation(&mut body, &mut tools)
 }
 
-fn conversation(body: &mut Fields, toolbox: &mut Toolbox) -> Result<Conversation> {
+fn conversation(body: &mut Fields, tools: &mut ChatTools) -> Result<Conversation> {
     let mut conversation = Conversation::default();
-    conversation.messages = body.each("messages", read_message)?;
+    conversation.messages = body.each("messages", |message| tools.read_message(message))?;
     let Some(last) = conversation.messages.last() else {
         return Err(ApiError::invalid("at least one message is required").in_field("messages"));
     };
@@ -66,7 +67,7 @@ fn conversation(body: &mut Fields, toolbox: &mut Toolbox) -> Result<Conversation
         return Err(ApiError::invalid("the last message is not the assistant's")
             .in_field("continue_final_message"));
     }
-    conversation.tools = mem::take(&mut toolbox.definitions);
+    tools.toolbox.list_in(&mut conversation);
     conversation.effort = body.take("reasoning_effort")?;
     conversation.template_variables = body
         .take::<Fields>("chat_template_kwargs")?
@@ -80,57 +81,19 @@ fn conversation(body: &mut Fields, toolbox: &mut Toolbox) -> Result<Conversation
     Ok(conversation)
 }
 
-fn read_message(mut fields: Fields) -> Result<Message> {
-    let role = read_role(
-        &mut fields,
-        &[
-            Role::User,
-            Role::Assistant,
-            Role::Tool,
-            Role::System,
-            Role::Developer,
-        ],
-    )?;
-    let mut message = match role {
-        Role::Assistant => read_assistant_message(&mut fields)?,
-        Role::Tool => read_tool_result(&mut fields, "content", "tool_call_id")?,
-        _ => Message::new(role, fields.need_with("content", read_text)?),
-    };
-    message.name = fields.take("name")?;
-    Ok(message)
-}
-
-fn read_assistant_message(fields: &mut Fields) -> Result<Message> {
-    fields.refuse(&["audio", "function_call"])?;
-    let mut message = Message::new(
-        Role::Assistant,
-        fields.with("content", read_text)?.unwrap_or_default(),
-    );
-    let reasoning = fields
-        .take("reasoning_content")?
-        .filter(|text: &String| !text.is_empty());
-    message.reasoning = reasoning.or(fields.take("reasoning")?);
-    message.calls = fields.each("tool_calls", read_past_call)?;
-    Ok(message)
-}
-
-fn read_past_call(mut call: Fields) -> Result<PastCall> {
-    let id = call.take("id")?.unwrap_or_default();
-    call.need_with("function", |mut function: Fields| {
-        Ok(PastCall::new(
-            id,
-            function.need("name")?,
-            read_arguments(&mut function, "arguments")?,
-        ))
-    })
-}
-
-fn read_demands(body: &mut Fields) -> Result<Demands> {
+fn read_demands(body: &mut Fields, toolbox: Toolbox, kinds: &ToolKinds) -> Result<Demands> {
     let mut demands = Demands {
-        toolbox: read_tools(body)?,
+        toolbox,
         ..Demands::default()
     };
     demands.read_tool_choice(body, read_tool_choice)?;
+    if kinds.are_functions {
+        let choice = body.with("function_call", |choice| {
+            read_function_call(choice, &demands.toolbox)
+        })?;
+        demands.tool_choice = choice.unwrap_or_default();
+        demands.single_call = true;
+    }
     demands.read_stop(body)?;
     let read_schema = |format: &mut Fields| {
         format.need_with("json_schema", |mut named: Fields| {
@@ -148,24 +111,9 @@ fn read_demands(body: &mut Fields) -> Result<Demands> {
     Ok(demands)
 }
 
-fn read_tools(body: &mut Fields) -> Result<Toolbox> {
-    let mut toolbox = Toolbox::default();
-    body.each("tools", |tool| {
-        with_function(tool, |mut function| {
-            // Templates print a definition whole, so it keeps the client's keys in the client's order.
-            function.0.retain(|_, value| !value.is_null());
-            toolbox.add_as(
-                function.0.clone(),
-                Function::read(&mut function, "parameters")?,
-            )
-        })
-    })?;
-    Ok(toolbox)
-}
-
 fn read_tool_choice(mut choice: Fields, toolbox: &Toolbox) -> Result<ToolChoice> {
     let read_name = |tool| {
-        with_function(tool, |mut function| {
+        with_tool(tool, |_, mut function| {
             function.need_with("name", |name| toolbox.offered(name))
         })
     };
@@ -180,10 +128,15 @@ fn read_tool_choice(mut choice: Fields, toolbox: &Toolbox) -> Result<ToolChoice>
     read_name(choice).map(ToolChoice::Named)
 }
 
-/// Reads the inner object of `{"type": "function", "function": {…}}`.
-fn with_function<T>(mut tool: Fields, read: impl FnOnce(Fields) -> Result<T>) -> Result<T> {
-    tool.expect_only("type", "function")?;
-    tool.need_with("function", read)
+/// Reads `function_call`, which is to `functions` what `tool_choice` is to `tools`.
+fn read_function_call(choice: Value, toolbox: &Toolbox) -> Result<ToolChoice> {
+    match choice.as_str() {
+        Some("auto") => Ok(ToolChoice::Auto),
+        Some("none") => Ok(ToolChoice::None),
+        Some(other) => Err(not_one_of(other, "none, auto or an object")),
+        None => Fields::from_json(choice)?
+            .need_with("name", |name| toolbox.offered(name).map(ToolChoice::Named)),
+    }
 }
 
 fn read_logprobs(body: &mut Fields) -> Result<Option<TopLogprobs>> {

@@ -2,8 +2,10 @@
 
 use tokenweir_core::{Block, Outcome};
 
+use super::calls::{CallShape, ToolKinds};
 use super::fold::FoldedChoice;
 use crate::chunks::{ChunkEnvelope, EnvelopeNames, write_ending};
+use crate::custom::InputReader;
 use crate::json::WriteJson;
 use crate::read::Fields;
 use crate::reply::{DeltaField, Encoder, ReplyPiece, TokenLogprob};
@@ -45,10 +47,12 @@ pub(super) enum ChatChunk<'a> {
         index: usize,
         id: &'a str,
         name: &'a str,
+        shape: CallShape,
     },
     Arguments {
         index: usize,
         text: &'a str,
+        shape: CallShape,
     },
     Finish(&'a Outcome),
 }
@@ -59,22 +63,33 @@ pub struct Chat {
     envelope: ChunkEnvelope,
     reasoning_field: ReasoningField,
     has_logprobs: bool,
+    tool_kinds: ToolKinds,
     sent: Vec<SentSoFar>,
     folded: Vec<FoldedChoice>,
 }
 
-#[derive(Clone, Copy, Debug, Default)]
+#[derive(Clone, Debug, Default)]
 struct SentSoFar {
     calls: usize,
     has_content: bool,
+    /// Of the latest call.
+    shape: CallShape,
+    /// Present during a call to a custom tool.
+    custom_input: Option<InputReader>,
 }
 
 impl Chat {
-    pub(super) fn new(body: &mut Fields, request: &Request, settings: &Settings) -> Result<Self> {
+    pub(super) fn new(
+        body: &mut Fields,
+        request: &Request,
+        settings: &Settings,
+        tool_kinds: ToolKinds,
+    ) -> Result<Self> {
         Ok(Self {
             envelope: ChunkEnvelope::read(body, request, &NAMES)?,
             reasoning_field: settings.reasoning_field,
             has_logprobs: request.overrides.logprobs.is_some(),
+            tool_kinds,
             sent: vec![SentSoFar::default(); request.choices],
             folded: vec![FoldedChoice::default(); if request.stream { 0 } else { request.choices }],
         })
@@ -87,6 +102,20 @@ impl Chat {
                 .chunk(choice, out, |out| self.write(chunk, out));
         } else {
             self.folded[choice].apply(chunk);
+        }
+    }
+
+    /// Sends more of the latest call's arguments, or of its raw text.
+    #[inline]
+    fn send_arguments(&mut self, choice: usize, text: &str, out: &mut Vec<u8>) {
+        let sent = &self.sent[choice];
+        let (index, shape) = (sent.calls - 1, sent.shape);
+        self.send(choice, ChatChunk::Arguments { index, text, shape }, out);
+    }
+
+    fn send_custom_input(&mut self, choice: usize, text: &str, out: &mut Vec<u8>) {
+        if !text.is_empty() {
+            self.send_arguments(choice, text, out);
         }
     }
 
@@ -103,22 +132,43 @@ impl Chat {
                 .raw(r#"},"logprobs":{"content":"#)
                 .json(logprobs)
                 .raw("}"),
-            ChatChunk::Call { index, id, name } => {
-                out.raw(r#""tool_calls":[{"index":"#)
-                    .json(index)
-                    .raw(r#","id":"#)
-                    .json(id);
-                out.raw(r#","type":"function","function":{"name":"#)
-                    .json(name)
-                    .raw(r#","arguments":""}}]}"#)
+            ChatChunk::Call {
+                name,
+                shape: shape @ CallShape::FunctionCall,
+                ..
+            } => {
+                shape.write_body(name, "", out.raw(r#""function_call":"#));
+                out.raw("}")
             }
-            ChatChunk::Arguments { index, text } => {
+            ChatChunk::Call {
+                index,
+                id,
+                name,
+                shape,
+            } => {
+                out.raw(r#""tool_calls":[{"index":"#).json(index).raw(",");
+                shape.write_members([id, name, ""], out);
+                out.raw("}]}")
+            }
+            ChatChunk::Arguments {
+                text,
+                shape: CallShape::FunctionCall,
+                ..
+            } => out
+                .raw(r#""function_call":{"arguments":"#)
+                .json(text)
+                .raw("}}"),
+            ChatChunk::Arguments { index, text, shape } => {
                 out.raw(r#""tool_calls":[{"index":"#).json(index);
-                out.raw(r#","function":{"arguments":"#)
-                    .json(text)
-                    .raw("}}]}")
+                out.raw(match shape {
+                    CallShape::Custom => r#","custom":{"input":"#,
+                    _ => r#","function":{"arguments":"#,
+                });
+                out.json(text).raw("}}]}")
             }
-            ChatChunk::Finish(outcome) => return write_ending(Some(outcome), out.raw("}")),
+            ChatChunk::Finish(outcome) => {
+                return self.tool_kinds.write_ending(Some(outcome), out.raw("}"));
+            }
         };
         write_ending(None, out);
     }
@@ -139,27 +189,39 @@ impl Encoder for Chat {
                 let chunk = match delta.field {
                     DeltaField::Reasoning => ChatChunk::Reasoning(delta.text),
                     DeltaField::Content => ChatChunk::Content(delta.text, delta.logprobs),
-                    DeltaField::Arguments => ChatChunk::Arguments {
-                        index: calls - 1,
-                        text: delta.text,
-                    },
+                    DeltaField::Arguments => {
+                        let Some(input) = &mut sent.custom_input else {
+                            return self.send_arguments(choice, delta.text, out);
+                        };
+                        let text = input.push(delta.text).to_owned();
+                        return self.send_custom_input(choice, &text, out);
+                    }
                 };
                 self.send(choice, chunk, out);
             }
             ReplyPiece::Start(Block::Call(name)) => {
+                let shape = self.tool_kinds.shape_of(name);
                 sent.calls += 1;
+                sent.shape = shape;
+                sent.custom_input = (shape == CallShape::Custom).then(InputReader::default);
                 self.send(
                     choice,
                     ChatChunk::Call {
                         index: calls,
                         id: &call_id(),
                         name,
+                        shape,
                     },
                     out,
                 );
             }
             ReplyPiece::Start(Block::Content) => sent.has_content = true,
-            ReplyPiece::Start(_) | ReplyPiece::End(_) => {}
+            ReplyPiece::Start(_) => {}
+            ReplyPiece::End(status) => {
+                if let Some(input) = sent.custom_input.take() {
+                    self.send_custom_input(choice, &input.finish(status), out);
+                }
+            }
         }
     }
 
@@ -168,6 +230,7 @@ impl Encoder for Chat {
         if let SentSoFar {
             calls: 0,
             has_content: false,
+            ..
         } = self.sent[choice]
         {
             self.send(choice, ChatChunk::Content("", &[]), out);
@@ -189,7 +252,12 @@ impl Encoder for Chat {
 
     fn body(&self, out: &mut Vec<u8>) {
         self.envelope.body(&self.folded, out, |choice, out| {
-            choice.write(self.reasoning_field, self.has_logprobs, out)
+            choice.write(
+                self.reasoning_field,
+                self.has_logprobs,
+                &self.tool_kinds,
+                out,
+            )
         });
     }
 }

@@ -1,23 +1,36 @@
 //! From a body's bytes to its fields.
 
-use super::{Fields, FromJson};
+use tokenweir_types::Message;
+
+use super::{Fields, FromJson, replace_lone_surrogates};
 use crate::{ApiError, Result, limits};
 
 pub(crate) fn parse_body(body: &[u8]) -> Result<Fields> {
     let body = body.strip_prefix("\u{feff}".as_bytes()).unwrap_or(body);
     check_size(body)?;
     let value = serde_json::from_slice(body)
+        .or_else(|_| serde_json::from_slice(&replace_lone_surrogates(body)))
         .map_err(|error| ApiError::invalid(format!("the body is not JSON: {error}")))?;
     Fields::from_json(value)
 }
 
+/// Arguments are strings in the body, and are parsed for the template, so their values have a limit of their own.
+pub(super) fn check_arguments(messages: &[Message]) -> Result<()> {
+    let calls = messages.iter().flat_map(|message| &message.calls);
+    let texts = calls.map(|call| call.arguments.as_bytes());
+    // Each value takes a byte at least.
+    let fits = |count| limits::ARGUMENT_VALUES.check(count);
+    fits(texts.clone().map(<[u8]>::len).sum()).or_else(|_| {
+        let starts_value = |mark: &u8| b"[{,:".contains(mark);
+        fits(texts.flat_map(marks).filter(starts_value).count())
+    })
+}
+
 /// Refuses a body that is too deep or has too many values, before any memory is spent on it.
-fn check_size(mut json: &[u8]) -> Result<()> {
+fn check_size(json: &[u8]) -> Result<()> {
     let (mut depth, mut values) = (0_usize, 0);
-    while let [byte, rest @ ..] = json {
-        json = rest;
-        match byte {
-            b'"' => json = after_string(rest),
+    for mark in marks(json) {
+        match mark {
             b'[' | b'{' => {
                 depth += 1;
                 values += 1;
@@ -32,6 +45,19 @@ fn check_size(mut json: &[u8]) -> Result<()> {
         }
     }
     Ok(())
+}
+
+/// The bytes outside strings, with a quote for each string.
+fn marks(mut json: &[u8]) -> impl Iterator<Item = u8> {
+    std::iter::from_fn(move || {
+        let (&byte, rest) = json.split_first()?;
+        json = if byte == b'"' {
+            after_string(rest)
+        } else {
+            rest
+        };
+        Some(byte)
+    })
 }
 
 /// What follows the closing quote of the string that `json` starts inside.

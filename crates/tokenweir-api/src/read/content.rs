@@ -3,96 +3,96 @@
 use serde_json::Value;
 use tokenweir_types::{Message, Role};
 
-use super::{Fields, expected, list, not_one_of};
-use crate::{ApiError, Result};
+use super::{Fields, Toolbox, expected, list, not_one_of, part_text};
+use crate::Result;
+use crate::seal::unseal;
 
 /// Reads `role`, which must be among those that the API has.
-pub(crate) fn read_role(message: &mut Fields, roles: &[Role]) -> Result<Role> {
-    const NAMES: [(&str, Role); 5] = [
-        ("user", Role::User),
-        ("assistant", Role::Assistant),
-        ("tool", Role::Tool),
-        ("system", Role::System),
-        ("developer", Role::Developer),
-    ];
-    let known = || NAMES.into_iter().filter(|(_, role)| roles.contains(role));
+pub(crate) fn read_role(message: &mut Fields, roles: &[(&str, Role)]) -> Result<Role> {
     message.need_with("role", |given: String| {
-        match known().find(|(name, _)| *name == given) {
-            Some((_, role)) => Ok(role),
-            None => Err(not_one_of(
-                &given,
-                &known().map(|(name, _)| name).collect::<Vec<_>>().join(", "),
-            )),
-        }
+        let found = roles.iter().find(|(name, _)| *name == given);
+        found.map(|&(_, role)| role).ok_or_else(|| {
+            let names = Vec::from_iter(roles.iter().map(|&(name, _)| name));
+            not_one_of(&given, &names.join(", "))
+        })
     })
 }
 
-/// Reads content that must be all text.
+/// Reads content as text, with a note for each part that is none.
 pub(crate) fn read_text(content: Value) -> Result<Vec<String>> {
-    read_parts(content, text_part)
+    let mut texts = Vec::new();
+    each_part(content, |kind, part| {
+        texts.push(part_text(kind, part)?);
+        Ok(())
+    })?;
+    Ok(texts)
+}
+
+/// Reads content into its message.
+pub(crate) fn add_content(content: Value, to: &mut Message, toolbox: &mut Toolbox) -> Result<()> {
+    if let Value::String(text) = content {
+        to.content.push(text);
+        return Ok(());
+    }
+    each_part(content, |kind, part| add_part(kind, part, to, toolbox))
+}
+
+/// Reads each part, with its `type`. A string is one part of text.
+pub(crate) fn each_part(
+    content: Value,
+    mut read: impl FnMut(&str, Fields) -> Result<()>,
+) -> Result<()> {
+    match content {
+        Value::String(_) => read(
+            "text",
+            Fields([("text".into(), content)].into_iter().collect()),
+        ),
+        Value::Array(_) => list(content, |mut part: Fields| {
+            read(&part.need::<String>("type")?, part)
+        })
+        .map(drop),
+        _ => Err(expected("a string or a list of parts", &content)),
+    }
+}
+
+/// Adds a part to its message. Proxies pass one API's parts on in another, so all are known in each.
+pub(crate) fn add_part(
+    kind: &str,
+    mut part: Fields,
+    message: &mut Message,
+    toolbox: &mut Toolbox,
+) -> Result<()> {
+    match kind {
+        "thinking" if message.role == Role::Assistant => {
+            let text = part
+                .with("thinking", read_text)?
+                .map(|parts| parts.concat());
+            let signature = part.take::<String>("signature")?;
+            let text = text.filter(|text| !text.is_empty());
+            message.add_reasoning(text.or_else(|| unseal(&signature?)).unwrap_or_default());
+        }
+        "redacted_thinking" => {}
+        "tool_reference" => toolbox.load(&part.need::<String>("tool_name")?, message)?,
+        _ => message.content.push(part_text(kind, part)?),
+    }
+    Ok(())
 }
 
 /// Reads a tool's result, whose fields each API names in its own way.
 pub(crate) fn read_tool_result(
     result: &mut Fields,
-    content: &str,
-    call_id: &str,
+    [content, call_id]: [&str; 2],
+    toolbox: &mut Toolbox,
 ) -> Result<Message> {
-    let content = result
-        .with(content, read_result_parts)?
-        .filter(|parts| !parts.is_empty());
-    let mut message = Message::new(Role::Tool, content.unwrap_or_else(|| vec![String::new()]));
+    let mut message = Message::new(Role::Tool, Vec::new());
+    result.with(content, |content| {
+        add_content(content, &mut message, toolbox)
+    })?;
+    if message.content.is_empty() {
+        message.content.push(String::new());
+    }
     message.call_id = result.take(call_id)?;
     Ok(message)
-}
-
-/// What is not text is replaced, not refused: it stays in the client's history, so a refusal would end the conversation
-/// for good.
-fn read_result_parts(content: Value) -> Result<Vec<String>> {
-    read_parts(content, |kind, part| {
-        let omitted = match kind {
-            _ if text_field(kind).is_some() => return text_part(kind, part),
-            "image" | "image_url" | "input_image" => "image",
-            "file" | "input_file" | "document" => "file",
-            "input_audio" => "audio",
-            _ => "content",
-        };
-        tracing::warn!(
-            omitted,
-            "left a part that is not text out of a tool's result"
-        );
-        Ok(format!("[{omitted} omitted]"))
-    })
-}
-
-fn read_parts(
-    content: Value,
-    read_part: impl Fn(&str, Fields) -> Result<String>,
-) -> Result<Vec<String>> {
-    match content {
-        Value::String(text) => Ok(vec![text]),
-        Value::Array(_) => list(content, |mut part: Fields| {
-            read_part(&part.need::<String>("type")?, part)
-        }),
-        _ => Err(expected("a string or a list of parts", &content)),
-    }
-}
-
-/// The text of a part whose `type` is `kind`.
-pub(crate) fn text_part(kind: &str, mut part: Fields) -> Result<String> {
-    let refusal = || {
-        ApiError::invalid(format!("`{kind:.64}` content is not supported, only text"))
-            .in_field("type")
-    };
-    part.need(text_field(kind).ok_or_else(refusal)?)
-}
-
-fn text_field(kind: &str) -> Option<&'static str> {
-    match kind {
-        "text" | "input_text" | "output_text" | "reasoning_text" | "summary_text" => Some("text"),
-        "refusal" => Some("refusal"),
-        _ => None,
-    }
 }
 
 /// The arguments of a call in the history, as JSON text. They are not checked, as the call may have been cut off.
@@ -106,16 +106,17 @@ pub(crate) fn read_arguments(call: &mut Fields, name: &str) -> Result<String> {
 
 /// An assistant's turn that is put together from blocks or items. The pieces of each field are joined with nothing
 /// between them, as Chat Completions delivers them, so that the turn gives the same prompt in every API.
-pub(crate) trait Turn {
-    fn add_text(&mut self, text: String);
+pub(crate) trait PiecewiseTurn {
+    /// Joins the parts of the content.
+    fn join_text(&mut self);
     fn add_reasoning(&mut self, text: String);
 }
 
-impl Turn for Message {
-    fn add_text(&mut self, text: String) {
-        match self.content.last_mut() {
-            Some(content) => content.push_str(&text),
-            None => self.content.push(text),
+impl PiecewiseTurn for Message {
+    fn join_text(&mut self) {
+        if let [first, others @ ..] = self.content.as_mut_slice() {
+            first.extend(others.iter().map(String::as_str));
+            self.content.truncate(1);
         }
     }
 

@@ -73,18 +73,6 @@ impl Fields {
         self.with(name, |number| within(number, range))
     }
 
-    /// Refuses a keyword other than the one that is supported.
-    pub(crate) fn expect_only(&mut self, name: &str, keyword: &str) -> Result<()> {
-        let check = |given: String| {
-            if given == keyword {
-                Ok(())
-            } else {
-                Err(not_one_of(&given, keyword))
-            }
-        };
-        self.with(name, check).map(drop)
-    }
-
     /// Refuses fields that ask for what cannot be done. An empty list or string asks for nothing.
     pub(crate) fn refuse(&self, names: &[&str]) -> Result<()> {
         let asks = |value: &Value| {

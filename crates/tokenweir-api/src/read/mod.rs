@@ -4,17 +4,26 @@ mod body;
 mod content;
 mod fields;
 mod output;
+mod parts;
 mod sampling;
+mod surrogates;
+mod toolbox;
 mod tools;
 
 pub(crate) use body::parse_body;
-pub(crate) use content::{Turn, read_arguments, read_role, read_text, read_tool_result, text_part};
+pub(crate) use content::{
+    PiecewiseTurn, add_content, add_part, each_part, read_arguments, read_role, read_text,
+    read_tool_result,
+};
 pub(crate) use fields::{Fields, FromJson, expected, list, not_one_of};
 pub(crate) use output::{
     Demands, read_allowed_tools, read_choices, read_response_format, read_stop, required_call,
 };
+pub(crate) use parts::{is_encoded, note_unknown, omitted, part_text, readable, readable_fields};
 pub(crate) use sampling::{SamplingOverrides, TopLogprobs};
-pub(crate) use tools::{Function, Schema, Toolbox};
+pub use surrogates::replace_lone_surrogates;
+pub(crate) use toolbox::Toolbox;
+pub(crate) use tools::{Function, Schema};
 
 use crate::{Input, Request, Result, Settings};
 
@@ -25,6 +34,9 @@ pub(crate) fn read_request(
     input: Input,
     demands: Demands,
 ) -> Result<Request> {
+    if let Input::Conversation(conversation) = &input {
+        body::check_arguments(&conversation.messages)?;
+    }
     let overrides = SamplingOverrides::read(body)?;
     let is_conversation = matches!(input, Input::Conversation(_));
     let default_budget = settings.thinking_budget.filter(|_| is_conversation);

@@ -73,7 +73,8 @@ impl Demands {
             thinking_budget: _,
         } = self;
         let mut options = Options::default();
-        options.tools = toolbox.tools.into();
+        let (tools, strict_tools) = toolbox.into_callable();
+        options.tools = tools.into();
         options.max_calls = if tool_choice == ToolChoice::None {
             Some(0)
         } else {
@@ -83,14 +84,14 @@ impl Demands {
         options.stop = stop;
         options.include_stop = include_stop;
         let mut constraint = Constraint::default();
-        (constraint.tool_choice, constraint.strict_tools) = (tool_choice, toolbox.strict);
+        (constraint.tool_choice, constraint.strict_tools) = (tool_choice, strict_tools);
         (constraint.single_call, constraint.response_format) = (single_call, response_format);
         (options, constraint)
     }
 }
 
 pub(crate) fn required_call(toolbox: &Toolbox) -> Result<ToolChoice> {
-    if toolbox.tools.is_empty() {
+    if toolbox.callable_names().next().is_none() {
         return Err(ApiError::invalid(
             "a call is required, but no tool that can be called is offered",
         ));

@@ -1,15 +1,12 @@
-//! The tools on offer, gathered from any API's shape into that of Chat Completions.
-
-use std::collections::HashSet;
+//! One tool, read from any API's shape into that of Chat Completions.
 
 use serde_json::{Map, Value};
-use tokenweir_core::Tool;
 
 use super::{Fields, FromJson, expected};
 use crate::{ApiError, Result, limits};
 
 /// A JSON Schema of bounded depth.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, PartialEq)]
 pub(crate) struct Schema(pub(crate) Value);
 
 impl FromJson for Schema {
@@ -37,6 +34,10 @@ pub(crate) struct Function {
     pub(crate) description: Option<String>,
     pub(crate) parameters: Option<Schema>,
     pub(crate) strict: bool,
+    /// The model is not shown it until a message loads it.
+    pub(crate) is_deferred: bool,
+    /// The definition as the client wrote it, until it is shown.
+    verbatim: Option<Map<String, Value>>,
 }
 
 impl Function {
@@ -47,7 +48,33 @@ impl Function {
             description: tool.take("description")?,
             parameters: tool.take(schema)?,
             strict: tool.flag("strict")?,
+            is_deferred: false,
+            verbatim: None,
         })
+    }
+
+    /// Reads a function of Chat Completions. Templates print it whole, so it keeps the client's keys in their order.
+    pub(crate) fn read_verbatim(mut function: Fields) -> Result<Self> {
+        function.0.retain(|_, value| !value.is_null());
+        Ok(Self {
+            verbatim: Some(function.0.clone()),
+            ..Self::read(&mut function, "parameters")?
+        })
+    }
+
+    pub(super) fn is_same_as(&self, other: &Self) -> bool {
+        self.description == other.description
+            && self.parameters == other.parameters
+            && self.strict == other.strict
+    }
+
+    /// The tool as a template takes it.
+    pub(super) fn take_definition(&mut self) -> Value {
+        let function = self.verbatim.take().unwrap_or_else(|| self.definition());
+        Value::from_iter([
+            ("type", Value::from("function")),
+            ("function", function.into()),
+        ])
     }
 
     pub(crate) fn check_name(name: String) -> Result<String> {
@@ -79,54 +106,5 @@ impl Function {
             .into_iter()
             .filter_map(|(key, value)| Some((key.to_owned(), value?)))
             .collect()
-    }
-}
-
-/// The tools of a request.
-#[derive(Debug, Default)]
-pub(crate) struct Toolbox {
-    /// For the template.
-    pub(crate) definitions: Vec<Value>,
-    /// For the decoder.
-    pub(super) tools: Vec<Tool>,
-    pub(super) strict: Vec<String>,
-    names: HashSet<String>,
-}
-
-impl Toolbox {
-    pub(crate) fn add(&mut self, function: Function) -> Result<()> {
-        self.add_as(function.definition(), function)
-    }
-
-    /// Adds a tool that the template is to see as `definition`.
-    pub(crate) fn add_as(
-        &mut self,
-        definition: Map<String, Value>,
-        function: Function,
-    ) -> Result<()> {
-        limits::TOOLS.check(self.tools.len() + 1)?;
-        self.definitions.push(Value::from_iter([
-            ("type", Value::from("function")),
-            ("function", definition.into()),
-        ]));
-        if function.strict {
-            self.strict.push(function.name.clone());
-        }
-        self.names.insert(function.name.clone());
-        self.tools.push(Tool::new(
-            function.name,
-            function.parameters.map_or(Value::Null, |schema| schema.0),
-        ));
-        Ok(())
-    }
-
-    /// Passes on the name of a tool that is on offer, and refuses any other.
-    pub(crate) fn offered(&self, name: String) -> Result<String> {
-        if self.names.contains(&name) {
-            return Ok(name);
-        }
-        Err(ApiError::invalid(format!(
-            "the tool `{name:.256}` is not among `tools`"
-        )))
     }
 }

@@ -2,7 +2,7 @@
 
 use super::echo::Echo;
 use super::input::id_prefix;
-use super::tools::Target;
+use super::tools::ClientTool;
 use crate::reply::TokenLogprob;
 use crate::stamp::{random_id, unix_seconds};
 use crate::{ApiError, ErrorKind, Usage};
@@ -42,7 +42,7 @@ pub(super) struct OutputItem {
 pub(super) enum ItemKind {
     Message,
     Reasoning { is_sealed: bool },
-    Call { call_id: String, target: Target },
+    Call { call_id: String, target: ClientTool },
 }
 
 /// The API's names for a kind of item and its events.

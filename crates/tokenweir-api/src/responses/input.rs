@@ -1,16 +1,10 @@
-//! The items of `input`: as they are stored, and as messages.
+//! The items of `input`, as they are stored.
 
 use std::collections::HashSet;
 
 use serde_json::{Map, Value, json};
-use tokenweir_types::{Message, PastCall, Role};
 
-use super::custom;
-use super::tools::ToolNames;
-use crate::read::{
-    Fields, Turn, expected, list, read_arguments, read_role, read_text, read_tool_result,
-};
-use crate::seal::unseal;
+use crate::read::{Fields, expected, list};
 use crate::stamp::random_id;
 use crate::{ApiError, Result, limits};
 
@@ -111,95 +105,4 @@ pub(super) fn referenced_id(item: &Value) -> Option<&str> {
     } else {
         None
     }
-}
-
-/// Adds items to a conversation's messages.
-pub(super) fn add_items(
-    items: Vec<Value>,
-    names: &ToolNames,
-    messages: &mut Vec<Message>,
-) -> Result<()> {
-    list(Value::Array(items), |item| add_item(item, names, messages)).map(drop)
-}
-
-fn add_item(mut item: Fields, names: &ToolNames, messages: &mut Vec<Message>) -> Result<()> {
-    match item.need::<String>("type")?.as_str() {
-        "message" => add_message(item, messages)?,
-        "reasoning" => {
-            if let Some(reasoning) = read_reasoning(item)? {
-                assistant_turn(messages).add_reasoning(reasoning);
-            }
-        }
-        "function_call" => {
-            let arguments = read_arguments(&mut item, "arguments")?;
-            assistant_turn(messages)
-                .calls
-                .push(read_call(item, arguments, names)?);
-        }
-        "custom_tool_call" => {
-            let arguments = custom::arguments(item.take("input")?.unwrap_or_default());
-            assistant_turn(messages)
-                .calls
-                .push(read_call(item, arguments, names)?);
-        }
-        "function_call_output" | "custom_tool_call_output" => {
-            messages.push(read_tool_result(&mut item, "output", "call_id")?);
-        }
-        // A history that another provider began holds what its hosted tools did.
-        kind if kind.ends_with("_call") || kind.ends_with("_output") => {
-            tracing::info!("left a hosted tool's item out of the prompt");
-        }
-        kind => {
-            return Err(
-                ApiError::invalid(format!("`{kind:.64}` items are not supported")).in_field("type"),
-            );
-        }
-    }
-    Ok(())
-}
-
-fn add_message(mut item: Fields, messages: &mut Vec<Message>) -> Result<()> {
-    let role = read_role(
-        &mut item,
-        &[Role::User, Role::Assistant, Role::System, Role::Developer],
-    )?;
-    let content = item.need_with("content", read_text)?;
-    if role == Role::Assistant {
-        let turn = assistant_turn(messages);
-        content.into_iter().for_each(|text| turn.add_text(text));
-    } else {
-        messages.push(Message::new(role, content));
-    }
-    Ok(())
-}
-
-/// Adjacent reasoning, assistant messages and calls make one turn, in whatever order they come.
-fn assistant_turn(messages: &mut Vec<Message>) -> &mut Message {
-    if messages
-        .last()
-        .is_none_or(|last| last.role != Role::Assistant)
-    {
-        messages.push(Message::new(Role::Assistant, Vec::new()));
-    }
-    let last = messages.len() - 1;
-    &mut messages[last]
-}
-
-fn read_reasoning(mut item: Fields) -> Result<Option<String>> {
-    let content = item.with("content", read_text)?.map(|parts| parts.concat());
-    let sealed = item
-        .take::<String>("encrypted_content")?
-        .and_then(|sealed| unseal(&sealed));
-    let summary = item
-        .with("summary", read_text)?
-        .map(|parts| parts.join("\n\n"));
-    Ok([content, sealed, summary]
-        .into_iter()
-        .flatten()
-        .find(|text| !text.is_empty()))
-}
-
-fn read_call(mut item: Fields, arguments: String, names: &ToolNames) -> Result<PastCall> {
-    let name = names.shown(item.take("namespace")?, item.need("name")?);
-    Ok(PastCall::new(item.need("call_id")?, name, arguments))
 }

@@ -3,10 +3,10 @@
 //! [`Responses`](crate::Responses) reads a request that stands alone. With a store, read a [`Draft`] and complete it
 //! with what is stored.
 
-mod custom;
 mod echo;
 mod events;
 mod fold;
+mod history;
 mod input;
 mod objects;
 mod request;

@@ -1,17 +1,13 @@
 //! Reads a Responses request.
 
-use std::mem;
-
 use serde_json::Value;
-use tokenweir_types::{Conversation, Message, Role};
+use tokenweir_types::{Message, Role};
 
 use super::echo::Echo;
+use super::history::ItemReader;
 use super::input::{self, read_input};
 use super::stream::Responses;
-use super::tools::ToolNames;
-use crate::read::{
-    Demands, Fields, FromJson, TopLogprobs, parse_body, read_request, read_response_format,
-};
+use crate::read::{Fields, FromJson, TopLogprobs, not_one_of, parse_body, read_request};
 use crate::{Api, ApiError, Dialect, ErrorKind, Input, Request, Result, Settings};
 
 /// A request whose conversation may still need stored items.
@@ -28,8 +24,11 @@ pub struct Draft {
     /// The response that it continues.
     pub previous_response_id: Option<String>,
     items: Vec<Value>,
-    request: Request,
-    responses: Responses,
+    reader: ItemReader,
+    /// The fields that are read last, since the items can add tools that they name.
+    body: Fields,
+    echo: Echo,
+    settings: Settings,
 }
 
 impl Api for Responses {
@@ -55,7 +54,6 @@ impl Draft {
     pub fn read(body: &[u8], settings: &Settings) -> Result<Self> {
         let mut body = parse_body(body)?;
         body.refuse(&["conversation", "prompt"])?;
-        body.expect_only("truncation", "disabled")?;
         let echo = Echo::of(&body);
         body.with("metadata", check_metadata)?;
         let (store, background) = (
@@ -66,33 +64,15 @@ impl Draft {
             return Err(ApiError::invalid("a background response must be stored").in_field("store"));
         }
 
-        let (mut demands, names) = read_demands(&mut body)?;
-        let conversation = read_preamble(&mut body, mem::take(&mut demands.toolbox.definitions))?;
-        let mut request = read_request(
-            &mut body,
-            settings,
-            Input::Conversation(conversation),
-            demands,
-        )?;
-        request.max_tokens = body.take("max_output_tokens")?;
-        let include: Vec<String> = body.take("include")?.unwrap_or_default();
-        let includes = |name| include.iter().any(|included| included == name);
-        let top_logprobs: TopLogprobs = body.take("top_logprobs")?.unwrap_or_default();
-        request.overrides.logprobs =
-            includes("message.output_text.logprobs").then_some(top_logprobs);
-
         Ok(Self {
             store,
             background,
             previous_response_id: body.take("previous_response_id")?,
             items: body.with("input", read_input)?.unwrap_or_default(),
-            responses: Responses::new(
-                &request,
-                echo,
-                names,
-                includes("reasoning.encrypted_content"),
-            ),
-            request,
+            reader: read_preamble(&mut body)?,
+            body,
+            echo,
+            settings: settings.clone(),
         })
     }
 
@@ -110,7 +90,7 @@ impl Draft {
         }
     }
 
-    /// The request's own input, as `/input_items` lists it: every item has a `type` and an `id`. The items are checked
+    /// The request's own input, as `/input_items` lists it: every item has a `type` and an `id`. The request is checked
     /// in full only by [`complete`](Self::complete).
     pub fn items(&self) -> &[Value] {
         &self.items
@@ -123,55 +103,75 @@ impl Draft {
             let problem = format!("no stored item has the id `{id:.64}`");
             return Err(ApiError::new(ErrorKind::NotFound, problem).in_field("input"));
         }
-        let mut messages = Vec::new();
+        let instructions = self.reader.conversation.messages.len();
         for (field, items) in [("previous_response_id", earlier), ("input", self.items)] {
-            input::add_items(items, self.responses.tool_names(), &mut messages)
-                .map_err(|error| error.in_field(field))?;
+            let added = self.reader.add_items(items);
+            added.map_err(|error| error.in_field(field))?;
         }
-        if messages.is_empty() {
+        if self.reader.conversation.messages.len() == instructions {
             return Err(ApiError::invalid("at least one message is required").in_field("input"));
         }
-        if let Input::Conversation(conversation) = &mut self.request.input {
-            conversation.messages.append(&mut messages);
-        }
-        Ok((self.request, self.responses))
+        read_rest(self.body, self.reader, self.echo, &self.settings)
     }
 }
 
-/// The conversation without its input.
-fn read_preamble(body: &mut Fields, tools: Vec<Value>) -> Result<Conversation> {
-    let mut conversation = Conversation::default();
+/// Reads what comes before the input, and what the input can change.
+fn read_preamble(body: &mut Fields) -> Result<ItemReader> {
+    let mut reader = ItemReader::default();
+    reader.read_settings(body)?;
+    let toolbox = &mut reader.demands.toolbox;
+    for function in reader.names.read_tools(body, toolbox)? {
+        toolbox.declare(function)?;
+    }
+    let conversation = &mut reader.conversation;
     let instructions = body
         .take("instructions")?
         .filter(|text: &String| !text.is_empty());
     conversation
         .messages
         .extend(instructions.map(|text| Message::new(Role::System, vec![text])));
-    conversation.tools = tools;
-    conversation.effort = body
-        .with("reasoning", |mut reasoning: Fields| {
-            reasoning.take("effort")
-        })?
-        .flatten();
+    conversation.may_truncate = body.with("truncation", read_truncation)? == Some(true);
     conversation.template_variables = body
         .take::<Fields>("chat_template_kwargs")?
         .unwrap_or_default()
         .0;
-    Ok(conversation)
+    Ok(reader)
 }
 
-fn read_demands(body: &mut Fields) -> Result<(Demands, ToolNames)> {
-    let mut demands = Demands::default();
-    let names = ToolNames::read(body, &mut demands.toolbox)?;
-    demands.read_tool_choice(body, |choice, toolbox| names.read_choice(choice, toolbox))?;
-    let read_format = |format| {
-        read_response_format(format, |format| {
-            Ok((format.need("schema")?, format.flag("strict")?))
-        })
-    };
-    let format = body.with("text", |mut text: Fields| text.with("format", read_format))?;
-    demands.response_format = format.flatten().unwrap_or_default();
-    Ok((demands, names))
+fn read_truncation(strategy: String) -> Result<bool> {
+    match strategy.as_str() {
+        "auto" => Ok(true),
+        "disabled" => Ok(false),
+        other => Err(not_one_of(other, "auto or disabled")),
+    }
+}
+
+/// Makes the request, once all the items have been read.
+fn read_rest(
+    mut body: Fields,
+    reader: ItemReader,
+    echo: Echo,
+    settings: &Settings,
+) -> Result<(Request, Responses)> {
+    let ItemReader {
+        mut conversation,
+        mut demands,
+        names,
+    } = reader;
+    demands.toolbox.list_in(&mut conversation);
+    demands.read_tool_choice(&mut body, |choice, toolbox| {
+        names.read_choice(choice, toolbox)
+    })?;
+    let input = Input::Conversation(conversation);
+    let mut request = read_request(&mut body, settings, input, demands)?;
+    request.max_tokens = body.take("max_output_tokens")?;
+    let include: Vec<String> = body.take("include")?.unwrap_or_default();
+    let includes = |name| include.iter().any(|included| included == name);
+    let top_logprobs: TopLogprobs = body.take("top_logprobs")?.unwrap_or_default();
+    request.overrides.logprobs = includes("message.output_text.logprobs").then_some(top_logprobs);
+    let seals_reasoning = includes("reasoning.encrypted_content");
+    let responses = Responses::new(&request, echo, names, seals_reasoning);
+    Ok((request, responses))
 }
 
 fn check_metadata(Fields(metadata): Fields) -> Result<()> {

@@ -2,12 +2,12 @@
 
 use tokenweir_core::{Block, FinishReason, Outcome, Status};
 
-use super::custom::InputReader;
 use super::echo::Echo;
 use super::events::{ErrorEvent, EventWriter, ItemEvent, PartEvent, ResponseEvent, TextDoneEvent};
 use super::fold::{FoldedResponse, ItemKind, OutputItem, ResponseStatus};
 use super::objects::ResponseObject;
 use super::tools::ToolNames;
+use crate::custom::InputReader;
 use crate::json::WriteJson;
 use crate::reply::{Encoder, ReplyPiece, TokenLogprob};
 use crate::stamp::unix_seconds;
@@ -58,10 +58,6 @@ impl Responses {
     /// The `sequence_number` of the next event, which is how many have been written.
     pub fn next_sequence_number(&self) -> u64 {
         self.events.next_number
-    }
-
-    pub(super) fn tool_names(&self) -> &ToolNames {
-        &self.names
     }
 
     fn open_item(&mut self, block: Block<'_>, out: &mut Vec<u8>) {

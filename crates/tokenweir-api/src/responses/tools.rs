@@ -2,13 +2,17 @@
 
 use std::collections::{HashMap, HashSet};
 
-use super::custom;
+use tokenweir_types::Message;
+
 use crate::read::{Fields, Function, Toolbox, list, not_one_of, read_allowed_tools};
-use crate::{Result, ToolChoice, limits};
+use crate::{Result, ToolChoice, custom, limits};
+
+/// The namespace of tools that have none, in which Codex may put its own.
+const DEFAULT_NAMESPACE: &str = "functions";
 
 /// A tool as the client knows it.
 #[derive(Clone, Debug)]
-pub(super) struct Target {
+pub(super) struct ClientTool {
     pub(super) namespace: Option<String>,
     pub(super) name: String,
     pub(super) is_custom: bool,
@@ -17,45 +21,139 @@ pub(super) struct Target {
 /// Between the client's names for tools and the model's.
 #[derive(Debug, Default)]
 pub(super) struct ToolNames {
-    targets: HashMap<String, Target>,
+    targets: HashMap<String, ClientTool>,
     shown: HashMap<(Option<String>, String), String>,
+    /// The names that the model has been given.
+    taken: HashSet<String>,
+    /// Those names, by namespace.
+    members: HashMap<String, Vec<String>>,
+}
+
+/// Tools that are read together.
+#[derive(Default)]
+struct ToolBatch {
+    tools: Vec<(ClientTool, Function)>,
+    has_search: bool,
 }
 
 impl ToolNames {
-    /// Reads `tools` into `toolbox`.
-    pub(super) fn read(body: &mut Fields, toolbox: &mut Toolbox) -> Result<Self> {
-        let mut tools = Vec::new();
-        body.each("tools", |tool| read_tool(tool, None, &mut tools))?;
+    /// Reads the `tools` of a request or of an item, under the model's names for them.
+    pub(super) fn read_tools(
+        &mut self,
+        fields: &mut Fields,
+        toolbox: &mut Toolbox,
+    ) -> Result<Vec<Function>> {
+        let mut batch = ToolBatch::default();
+        fields.each("tools", |tool| batch.read_tool(tool, None))?;
+        toolbox.needs_hosted_search |= batch.has_search;
+        Ok(self.name(batch))
+    }
 
-        let mut taken = HashSet::new();
-        let mut uses: HashMap<String, usize> = HashMap::new();
-        for (target, _) in &tools {
-            *uses.entry(target.name.clone()).or_default() += 1;
-            taken.extend(target.namespace.is_none().then(|| target.name.clone()));
-        }
-        let mut names = Self::default();
-        for (index, (target, mut function)) in tools.into_iter().enumerate() {
-            if let Some(namespace) = &target.namespace {
-                function.name = qualified(namespace, &target.name);
-                while !taken.insert(function.name.clone()) {
-                    function.name += &format!("_{index}");
-                }
-                // Models and clients both drop a namespace at times, which does no harm where the name is unique.
-                if uses[&target.name] == 1 && !taken.contains(&target.name) {
-                    names
-                        .shown
-                        .insert((None, target.name.clone()), function.name.clone());
-                    names.targets.insert(target.name.clone(), target.clone());
-                }
-                names.shown.insert(
-                    (target.namespace.clone(), target.name.clone()),
-                    function.name.clone(),
-                );
+    /// Reads the `tools` of a `configuration_update`, and tells of the changes in `message`.
+    pub(super) fn update(
+        &mut self,
+        mut update: Fields,
+        toolbox: &mut Toolbox,
+        message: &mut Message,
+    ) -> Result<()> {
+        if update.peek("replace").is_some() {
+            let former = Vec::from_iter(toolbox.callable_names().map(str::to_owned));
+            let kept = update.each("replace", |entry| self.add_entry(entry, toolbox, message))?;
+            let kept: HashSet<_> = kept.into_iter().flatten().collect();
+            for name in former.iter().filter(|name| !kept.contains(*name)) {
+                toolbox.remove(name, message)?;
             }
-            names.targets.insert(function.name.clone(), target);
-            toolbox.add(function)?;
         }
-        Ok(names)
+        update.each("remove", |reference| {
+            let names = self.referenced(reference)?;
+            names
+                .iter()
+                .try_for_each(|name| toolbox.remove(name, message))
+        })?;
+        update.each("add", |entry| self.add_entry(entry, toolbox, message))?;
+        Ok(())
+    }
+
+    /// Offers the tools that an entry defines or refers to, and returns their names.
+    fn add_entry(
+        &mut self,
+        mut entry: Fields,
+        toolbox: &mut Toolbox,
+        message: &mut Message,
+    ) -> Result<Vec<String>> {
+        if let Some(names) = entry.with("reference", |reference| self.referenced(reference))? {
+            names
+                .iter()
+                .try_for_each(|name| toolbox.load(name, message))?;
+            return Ok(names);
+        }
+        let mut batch = ToolBatch::default();
+        entry.need_with("definition", |tool| batch.read_tool(tool, None))?;
+        let add = |function: Function| {
+            let name = function.name.clone();
+            toolbox.add(function, message).map(|()| name)
+        };
+        self.name(batch).into_iter().map(add).collect()
+    }
+
+    /// The model's names for the tools that a reference stands for. It has none for a hosted tool.
+    fn referenced(&self, mut reference: Fields) -> Result<Vec<String>> {
+        Ok(match reference.need::<String>("type")?.as_str() {
+            "function" | "custom" => {
+                vec![self.shown(reference.take("namespace")?, reference.need("name")?)]
+            }
+            "namespace" => {
+                let members = self.members.get(&reference.need::<String>("name")?);
+                members.cloned().unwrap_or_default()
+            }
+            _hosted => Vec::new(),
+        })
+    }
+
+    fn name(&mut self, ToolBatch { tools, .. }: ToolBatch) -> Vec<Function> {
+        let mut uses: HashMap<String, usize> = HashMap::new();
+        for (tool, _) in &tools {
+            *uses.entry(tool.name.clone()).or_default() += 1;
+            if tool.namespace.is_none() {
+                self.taken.insert(tool.name.clone());
+                self.shown.remove(&(None, tool.name.clone()));
+            }
+        }
+        let named = tools
+            .into_iter()
+            .enumerate()
+            .map(|(index, (tool, mut function))| {
+                if let Some(namespace) = &tool.namespace {
+                    function.name = self.name_member(namespace, &tool.name, index);
+                    // Models and clients both drop a namespace at times, which does no harm where the name is unique.
+                    let is_known =
+                        self.taken.contains(&tool.name) || self.targets.contains_key(&tool.name);
+                    if uses[&tool.name] == 1 && !is_known {
+                        let bare = (None, tool.name.clone());
+                        self.shown.insert(bare, function.name.clone());
+                        self.targets.insert(tool.name.clone(), tool.clone());
+                    }
+                }
+                self.targets.insert(function.name.clone(), tool);
+                function
+            });
+        named.collect()
+    }
+
+    /// The model's name for a tool in a namespace, which no other tool has.
+    fn name_member(&mut self, namespace: &str, name: &str, index: usize) -> String {
+        let key = (Some(namespace.to_owned()), name.to_owned());
+        if let Some(shown) = self.shown.get(&key) {
+            return shown.clone();
+        }
+        let mut shown = qualified(namespace, name);
+        while !self.taken.insert(shown.clone()) {
+            shown += &format!("_{index}");
+        }
+        self.shown.insert(key, shown.clone());
+        let members = self.members.entry(namespace.to_owned()).or_default();
+        members.push(shown.clone());
+        shown
     }
 
     /// The model's name for a tool, which in the history need not be on offer any more.
@@ -69,8 +167,8 @@ impl ToolNames {
     }
 
     /// The tool that the model called, which it may have made up.
-    pub(super) fn target(&self, shown: &str) -> Target {
-        let made_up = || Target {
+    pub(super) fn target(&self, shown: &str) -> ClientTool {
+        let made_up = || ClientTool {
             namespace: None,
             name: shown.to_owned(),
             is_custom: false,
@@ -103,46 +201,48 @@ impl ToolNames {
 }
 
 fn qualified(namespace: &str, name: &str) -> String {
-    format!("{}__{name}", namespace.trim_end_matches('_'))
+    match namespace {
+        DEFAULT_NAMESPACE => name.to_owned(),
+        _ => format!("{}__{name}", namespace.trim_end_matches('_')),
+    }
 }
 
-fn read_tool(
-    mut tool: Fields,
-    namespace: Option<&str>,
-    tools: &mut Vec<(Target, Function)>,
-) -> Result<()> {
-    let (function, is_custom) = match tool.need::<String>("type")?.as_str() {
-        "function" => (Function::read(&mut tool, "parameters")?, false),
-        "custom" => (custom::read_function(tool)?, true),
-        "namespace" if namespace.is_none() => return read_namespace(tool, tools),
-        hosted => {
-            tracing::info!(kind = ?format!("{hosted:.64}"), "left a hosted tool out of the prompt");
-            return Ok(());
-        }
-    };
-    tools.push((
-        Target {
+impl ToolBatch {
+    fn read_tool(&mut self, mut tool: Fields, namespace: Option<&str>) -> Result<()> {
+        let is_deferred = tool.flag("defer_loading")?;
+        let (mut function, is_custom) = match tool.need::<String>("type")?.as_str() {
+            "function" => (Function::read(&mut tool, "parameters")?, false),
+            "custom" => (custom::read_function(tool)?, true),
+            "namespace" if namespace.is_none() => return self.read_namespace(tool),
+            hosted => {
+                self.has_search |= hosted == "tool_search";
+                tracing::info!(kind = ?format!("{hosted:.64}"), "left a hosted tool out of the prompt");
+                return Ok(());
+            }
+        };
+        function.is_deferred = is_deferred;
+        let tool = ClientTool {
             namespace: namespace.map(str::to_owned),
             name: function.name.clone(),
             is_custom,
-        },
-        function,
-    ));
-    limits::TOOLS.check(tools.len())
-}
-
-fn read_namespace(mut namespace: Fields, tools: &mut Vec<(Target, Function)>) -> Result<()> {
-    let name = namespace.need_with("name", Function::check_name)?;
-    let first = tools.len();
-    namespace.need_with("tools", |inner| {
-        list(inner, |tool| read_tool(tool, Some(&name), tools))
-    })?;
-    // Templates have no place for a namespace's description, and it can be long, so its first tool alone carries it.
-    let about = namespace
-        .take("description")?
-        .filter(|about: &String| !about.is_empty());
-    if let (Some(about), Some((_, function))) = (about, tools.get_mut(first)) {
-        function.add_to_description(&format!("About the {name} tools: {about}"));
+        };
+        self.tools.push((tool, function));
+        limits::TOOLS.check(self.tools.len())
     }
-    Ok(())
+
+    fn read_namespace(&mut self, mut namespace: Fields) -> Result<()> {
+        let name = namespace.need_with("name", Function::check_name)?;
+        let first = self.tools.len();
+        namespace.need_with("tools", |inner| {
+            list(inner, |tool| self.read_tool(tool, Some(&name)))
+        })?;
+        // Templates have no place for a namespace's description, and it can be long, so its first tool alone carries it.
+        let about = namespace
+            .take("description")?
+            .filter(|about: &String| !about.is_empty());
+        if let (Some(about), Some((_, function))) = (about, self.tools.get_mut(first)) {
+            function.add_to_description(&format!("About the {name} tools: {about}"));
+        }
+        Ok(())
+    }
 }

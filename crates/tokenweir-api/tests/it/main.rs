@@ -2,6 +2,7 @@
 
 mod client;
 mod harness;
+mod histories;
 mod laws;
 mod readers;
 mod replies;

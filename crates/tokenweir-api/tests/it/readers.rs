@@ -145,7 +145,6 @@ fn codex_tools_become_functions_with_names_of_their_own() {
         "input": [
             {"type": "message", "role": "developer", "content": [{"type": "input_text", "text": "Be brief."}]},
             {"type": "reasoning", "summary": [], "content": null, "encrypted_content": null},
-            {"type": "web_search_call", "status": "completed"},
             {"role": "user", "content": "Hi"},
             {"type": "function_call", "call_id": "c1", "namespace": "sky", "name": "get", "arguments": "{\"cut"},
             {"type": "custom_tool_call", "call_id": "c2", "name": "patch", "input": "a\nb"},
@@ -399,7 +398,7 @@ fn chat_refusals_name_the_field() {
         messages {"messages": []}
         messages[0].role {"messages": [{"role": "robot", "content": "x"}]}
         messages[0].content {"messages": [{"role": "user"}]}
-        messages[0].content[0].type {"messages": [{"role": "user", "content": [{"type": "image_url"}]}]}
+        messages[0].content[0].text {"messages": [{"role": "user", "content": [{"type": "text"}]}]}
         messages[0].tool_calls[0].function.name {"messages": [{"role": "assistant", "tool_calls": [{"function": {}}]}]}
         max_completion_tokens {"max_completion_tokens": "many"}
         max_tokens {"max_tokens": -1}
@@ -410,7 +409,7 @@ fn chat_refusals_name_the_field() {
         stream {"stream": "yes"}
         top_logprobs {"top_logprobs": 2}
         reasoning_effort {"reasoning_effort": "huge"}
-        tools[0].type {"tools": [{"type": "custom", "custom": {"name": "f"}}]}
+        tools[0].type {"tools": [{"type": "web_search"}]}
         tools[0].function.parameters {"tools": [{"type": "function", "function": {"name": "f", "parameters": "x"}}]}
         tool_choice {"tools": [], "tool_choice": "required"}
         tool_choice.function.name {"tool_choice": {"type": "function", "function": {"name": "g"}}}
@@ -429,13 +428,13 @@ fn responses_refusals_name_the_field() {
         input {"input": []}
         input[0] {"input": ["x"]}
         input[0].content[0] {"input": [{"role": "user", "content": ["x"]}]}
-        input[0].content[0].type {"input": [{"role": "user", "content": [{"type": "input_file"}]}]}
+        input[0].content[0].type {"input": [{"role": "user", "content": [{"text": "x"}]}]}
         input[0].type {"input": [{"type": "compaction_trigger"}]}
         input[0].call_id {"input": [{"type": "function_call", "name": "f"}]}
         input {"input": [{"id": "msg_1"}, {"type": "item_reference", "id": "msg_1"}]}
         conversation {"conversation": "conv_1"}
         prompt {"prompt": {"id": "p"}}
-        truncation {"truncation": "auto"}
+        truncation {"truncation": "middle"}
         metadata {"metadata": {"a": 1}}
         store {"background": true, "store": false}
         previous_response_id {"previous_response_id": "resp_1"}
@@ -452,8 +451,8 @@ fn messages_refusals_name_the_field() {
         max_tokens {"max_tokens": null}
         messages {"messages": [], "system": "x"}
         messages[0].role {"messages": [{"role": "tool", "content": "x"}]}
-        messages[0].content[0].type {"messages": [{"role": "user", "content": [{"type": "image"}]}]}
-        messages[0].content[0].type {"messages": [{"role": "user", "content": [{"type": "tool_use"}]}]}
+        messages[0].content[0].type {"messages": [{"role": "user", "content": [{"text": "x"}]}]}
+        messages[0].content[0].id {"messages": [{"role": "assistant", "content": [{"type": "tool_use"}]}]}
         thinking.type {"thinking": {"type": "deep"}}
         tool_choice.name {"tool_choice": {"type": "tool", "name": "g"}}
         mcp_servers {"mcp_servers": [{}]}

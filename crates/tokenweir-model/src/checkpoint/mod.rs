@@ -20,11 +20,11 @@ use crate::LoadError;
 #[derive(Debug)]
 pub struct Checkpoint {
     name: String,
-    source: Source,
+    source: CheckpointSource,
 }
 
 #[derive(Debug)]
-enum Source {
+enum CheckpointSource {
     Folder(PathBuf),
     Hub(Hub),
 }
@@ -35,14 +35,14 @@ impl Checkpoint {
         let path = name_or_folder.as_ref();
         let name = path.to_string_lossy().into_owned();
         let source = if path.is_dir() {
-            Source::Folder(path.to_owned())
+            CheckpointSource::Folder(path.to_owned())
         } else if path.exists() {
             return Err(LoadError::file(
                 path,
                 "a model is a folder or a name on the hub, and this is a file",
             ));
         } else {
-            Source::Hub(Hub::open(&name)?)
+            CheckpointSource::Hub(Hub::open(&name)?)
         };
         Ok(Self { name, source })
     }
@@ -60,8 +60,10 @@ impl Checkpoint {
             return Ok(None);
         }
         match &self.source {
-            Source::Folder(folder) => Ok(Some(folder.join(name)).filter(|path| path.is_file())),
-            Source::Hub(hub) => hub.file(name),
+            CheckpointSource::Folder(folder) => {
+                Ok(Some(folder.join(name)).filter(|path| path.is_file()))
+            }
+            CheckpointSource::Hub(hub) => hub.file(name),
         }
     }
 
@@ -98,7 +100,7 @@ impl Checkpoint {
     }
 
     pub(crate) fn missing(&self, wanted: &str) -> LoadError {
-        let offline = matches!(&self.source, Source::Hub(hub) if hub.is_offline());
+        let offline = matches!(&self.source, CheckpointSource::Hub(hub) if hub.is_offline());
         let note = if offline {
             " in the local cache, and the hub is out of reach"
         } else {

@@ -33,10 +33,22 @@ pub(super) fn render(
         last.reasoning = None;
         last.append(CONTINUE_HERE);
     }
-    let mut prompt =
-        cut(run(history, PromptEnd::LastMessage)?).ok_or(PromptError::CannotContinue)?;
-    prompt.extend([opener.as_str(), &reasoning]);
-    Ok(prompt)
+    let prompt = cut(run(history, PromptEnd::LastMessage)?).ok_or(PromptError::CannotContinue)?;
+    Ok([
+        without_empty_reasoning(&prompt, format),
+        &opener,
+        &reasoning,
+    ]
+    .concat())
+}
+
+/// Some templates put an empty block of reasoning before every answer.
+fn without_empty_reasoning<'a>(mut prompt: &'a str, format: Option<&Format>) -> &'a str {
+    let markers = || format.into_iter().flat_map(Format::reasoning_markers);
+    while let Some(shorter) = markers().find_map(|marker| prompt.trim_end().strip_suffix(marker)) {
+        prompt = shorter;
+    }
+    prompt
 }
 
 /// The text before the tag.

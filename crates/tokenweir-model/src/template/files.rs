@@ -8,9 +8,9 @@ use crate::checkpoint::{read_config, read_text};
 use crate::{Checkpoint, LoadError};
 
 /// The default template, and the one named `tool_use` if it is another.
-pub(super) type Sources = (String, Option<String>);
+pub(super) type TemplateSources = (String, Option<String>);
 
-pub(super) fn in_checkpoint(checkpoint: &Checkpoint) -> Result<Sources, LoadError> {
+pub(super) fn in_checkpoint(checkpoint: &Checkpoint) -> Result<TemplateSources, LoadError> {
     let read = |name| {
         checkpoint
             .file(name)?
@@ -30,7 +30,7 @@ pub(super) fn in_checkpoint(checkpoint: &Checkpoint) -> Result<Sources, LoadErro
 }
 
 /// A JSON file is valid Jinja too, which would render as itself.
-pub(super) fn in_file(path: &Path) -> Result<Sources, LoadError> {
+pub(super) fn in_file(path: &Path) -> Result<TemplateSources, LoadError> {
     if path
         .extension()
         .is_some_and(|extension| extension.eq_ignore_ascii_case("json"))
@@ -42,7 +42,7 @@ pub(super) fn in_file(path: &Path) -> Result<Sources, LoadError> {
     }
 }
 
-fn in_config(config: &Value) -> Option<Sources> {
+fn in_config(config: &Value) -> Option<TemplateSources> {
     let entry = &config["chat_template"];
     either(
         entry
@@ -53,7 +53,7 @@ fn in_config(config: &Value) -> Option<Sources> {
     )
 }
 
-fn either(main: Option<String>, for_tools: Option<String>) -> Option<Sources> {
+fn either(main: Option<String>, for_tools: Option<String>) -> Option<TemplateSources> {
     match main {
         Some(main) => Some((main, for_tools)),
         None => Some((for_tools?, None)),

@@ -65,7 +65,7 @@ impl ChatTemplate {
     }
 
     fn compile(
-        (main, for_tools): files::Sources,
+        (main, for_tools): files::TemplateSources,
         special_tokens: &BTreeMap<String, String>,
     ) -> Result<Self, LoadError> {
         let for_tools = for_tools

@@ -22,7 +22,7 @@ const MAX_RUN: usize = 1_000_000;
 const MAX_PIPELINE_BYTES: usize = 8 << 20;
 
 /// Encodes the texts of one prompt, and works out each distinct word only once.
-pub(crate) struct Encoder<'a> {
+pub(crate) struct TextEncoder<'a> {
     tokenizer: &'a Tokenizer,
     /// The texts have breaks in the control tokens that are to be encoded as ordinary text.
     has_breaks: bool,
@@ -30,7 +30,7 @@ pub(crate) struct Encoder<'a> {
     word_ids: Vec<u32>,
 }
 
-impl<'a> Encoder<'a> {
+impl<'a> TextEncoder<'a> {
     pub(crate) fn new(tokenizer: &'a Tokenizer) -> Self {
         Self {
             tokenizer,

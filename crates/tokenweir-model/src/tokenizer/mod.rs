@@ -17,7 +17,7 @@ use tokenizers::PostProcessor;
 use tokenweir_core::Vocabulary;
 
 pub(crate) use self::added::AddedTokens;
-pub(crate) use self::encode::Encoder;
+pub(crate) use self::encode::TextEncoder;
 use self::whole::WholeWords;
 use self::words::WordFinder;
 use crate::{Checkpoint, LoadError, PromptError, defaults};
@@ -60,7 +60,7 @@ impl Tokenizer {
     /// The ids of a text, with none added. A control token spelled in the text becomes its id.
     pub fn encode(&self, text: &str) -> Result<Vec<u32>, PromptError> {
         let mut ids = Vec::new();
-        Encoder::new(self).encode(text, &mut ids)?;
+        TextEncoder::new(self).encode(text, &mut ids)?;
         Ok(ids)
     }
 

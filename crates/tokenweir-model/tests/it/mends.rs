@@ -248,8 +248,19 @@ fn reasoning_is_continued_whether_or_not_the_template_shows_it() {
     let thinking = json!({"role": "assistant", "content": "", "reasoning_content": "Six sevens"});
     let request =
         json!({"messages": [say("user", "Go"), thinking], "continue_final_message": true});
-    for (name, end) in [("lenient", "<think>"), ("bare", "<think>\n")] {
-        let mut template = template(name);
+    let bare = template_source("bare");
+    let unthinking = bare.replace(
+        "}} {{",
+        "}} {{ '<think></think>' if loop.index is even }}{{",
+    );
+    assert_ne!(unthinking, bare);
+    let sources = [
+        (template_source("lenient"), "<think>"),
+        (bare, "<think>\n"),
+        (unthinking, "<think>\n"),
+    ];
+    for (source, end) in sources {
+        let mut template = compile(&source);
         template.set_format(&Format::named("qwen3").unwrap());
         let prompt = template.render(&conversation(&request)).unwrap();
         let expected = format!("<|open|>user Go<|close|><|open|>assistant {end}Six sevens");

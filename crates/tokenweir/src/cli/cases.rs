@@ -7,6 +7,7 @@ use std::path::PathBuf;
 use anyhow::{Context, Result, anyhow};
 use serde::Deserialize;
 use serde_json::{Map, Value, json};
+use tokenweir_api::replace_lone_surrogates;
 
 use super::files::BOM;
 use super::source::{Loaded, Overrides, Source};
@@ -27,7 +28,8 @@ pub(super) fn answer_each(
         if line.trim_ascii().is_empty() {
             continue;
         }
-        let case = serde_json::from_slice::<Map<_, _>>(line).map(Value::Object);
+        let line = replace_lone_surrogates(line);
+        let case = serde_json::from_slice::<Map<_, _>>(&line).map(Value::Object);
         let id = case.as_ref().map_or(Value::Null, |case| case["id"].clone());
         let result = case
             .with_context(|| format!("line {number} is not a JSON object"))

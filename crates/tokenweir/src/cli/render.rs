@@ -8,6 +8,7 @@ use jiff::civil::DateTime;
 use serde::Deserialize;
 use serde_json::{Value, json};
 use tokenweir_api::chat::read_conversation;
+use tokenweir_api::replace_lone_surrogates;
 use tokenweir_model::HistoryMend;
 
 use super::cases::{answer_each, read_keys};
@@ -35,8 +36,8 @@ pub(super) fn run(args: Args) -> Result<()> {
         return answer_each(args.source, render_case);
     }
     let mut loaded = args.source.load()?;
-    let request =
-        serde_json::from_str(&read_stdin()?).context("standard input is not a JSON request")?;
+    let request = serde_json::from_slice(&replace_lone_surrogates(read_stdin()?.as_bytes()))
+        .context("standard input is not a JSON request")?;
     let (prompt, mends) = render(request, None, &mut loaded)?;
     if !mends.is_empty() {
         writeln!(io::stderr(), "Mends: {}", mends.join(", "))?;

@@ -8,6 +8,7 @@ mod constraints;
 mod engines;
 mod explain;
 mod faults;
+mod histories;
 mod limits;
 mod model;
 mod operations;

@@ -22,12 +22,20 @@ impl HabitProber<'_> {
 
         self.habits.answers_every_call = !self.takes_unanswered_calls();
 
-        let strays: [&[_]; 5] = [
+        let strays: [&[_]; 6] = [
             &[result(9, 1), user(2)],
             &[user(1), result(9, 2)],
             &[user(1), answer(2), result(9, 3), answer(4), user(5)],
             &[user(1), calls(&[2]), result(2, 3), result(9, 4)],
             &[user(1), calls(&[2]), result(2, 3), result(2, 4)],
+            &[
+                user(1),
+                calls(&[2, 3]),
+                result(2, 4),
+                result(3, 5),
+                answer(6),
+                result(3, 7),
+            ],
         ];
         self.habits.quotes_stray_results = !self.shows_all(&strays);
     }

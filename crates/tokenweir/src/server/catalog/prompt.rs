@@ -4,15 +4,19 @@ use std::mem;
 use std::sync::Arc;
 
 use tokenweir_api::{ApiError, Input, Request};
-use tokenweir_model::{Conversation, PromptError};
+use tokenweir_model::{Conversation, HistoryMend, PromptError};
 
 use super::served::{OutputFormat, ServedModel};
 use crate::server::http::Owner;
+
+/// A conversation that is truncated leaves its answer this share of the context, or less if it asks for less.
+const ANSWER_SHARE: u32 = 8;
 
 /// A prompt, and the format of what follows it.
 pub(crate) struct ServedPrompt<'a> {
     pub(crate) text: String,
     pub(crate) ids: Arc<[u32]>,
+    pub(crate) mends: Vec<HistoryMend>,
     pub(crate) format: &'a OutputFormat,
 }
 
@@ -27,12 +31,13 @@ impl ServedModel {
         let plain = |text, ids: Vec<u32>| ServedPrompt {
             text,
             ids: ids.into(),
+            mends: Vec::new(),
             format: &self.plain_format,
         };
         match mem::replace(&mut request.input, Input::Ids(Vec::new())) {
             Input::Conversation(conversation) => {
-                self.check_tools(&conversation)?;
-                self.render(owner, conversation)
+                self.check_tools(request)?;
+                self.render(owner, conversation, request.max_tokens)
             }
             Input::Text(text) => {
                 let ids = self.encode(&text, request.add_special_tokens)?;
@@ -46,19 +51,26 @@ impl ServedModel {
         &self,
         owner: &Owner,
         mut conversation: Conversation,
+        max_output_tokens: Option<u32>,
     ) -> Result<ServedPrompt<'_>, ApiError> {
         conversation.template_defaults = self
             .config
             .default_chat_template_kwargs
             .clone()
             .unwrap_or_default();
+        let context = self.context_length();
+        let for_answer = max_output_tokens
+            .unwrap_or(u32::MAX)
+            .min(context / ANSWER_SHARE);
+        let max_tokens = context.saturating_sub(for_answer.max(1)) as usize;
         let prompt = self
             .model()
-            .prompt_for(owner.id(), &conversation)
+            .prompt_within(owner.id(), &conversation, max_tokens)
             .map_err(prompt_error)?;
         Ok(ServedPrompt {
             text: prompt.text,
             ids: prompt.ids.into(),
+            mends: prompt.mends,
             format: &self.chat_format,
         })
     }
@@ -77,9 +89,9 @@ impl ServedModel {
         }
     }
 
-    fn check_tools(&self, conversation: &Conversation) -> Result<(), ApiError> {
+    fn check_tools(&self, request: &Request) -> Result<(), ApiError> {
         match self.model().detection().tools_problem() {
-            Some(problem) if !conversation.tools.is_empty() => {
+            Some(problem) if !request.options.tools.is_empty() => {
                 Err(ApiError::invalid(problem).in_field("tools"))
             }
             _ => Ok(()),

@@ -27,10 +27,11 @@ pub(crate) struct LiveExplanation {
 impl LiveExplanation {
     pub(super) fn new(request: &Request, prompt: &ServedPrompt<'_>) -> Self {
         let mut events = Vec::new();
+        let mends = Vec::from_iter(prompt.mends.iter().map(|mend| mend.as_str()));
         write_event(
             &mut events,
             "prompt",
-            &json!({"tokens": prompt.ids.len(), "parts": prompt_parts(prompt)}),
+            &json!({"tokens": prompt.ids.len(), "parts": prompt_parts(prompt), "mends": mends}),
         );
         Self {
             explainer: Explainer::new(&prompt.format.lexicon, &request.options, &prompt.text),

@@ -98,6 +98,7 @@ impl Generator {
         options: AnswerOptions,
     ) -> Result<Answer<A>, ApiError> {
         let prompt = model.prompt(caller.owner(), &mut request)?;
+        self.telemetry.metrics.count_history_mends(&prompt.mends);
         let steering = constraint::steer(caller.owner(), &mut request, &prompt)?;
         let generations = plan_generations(model, &caller, &request, &prompt, &steering);
         let reply = Reply::new(

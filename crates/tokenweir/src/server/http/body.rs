@@ -14,7 +14,8 @@ use tokenweir_api::ApiError;
 /// Reads the body of a route that belongs to none of the APIs.
 pub(crate) fn read_json<T: DeserializeOwned>(body: &[u8]) -> Result<T, ApiError> {
     let body = body.strip_prefix("\u{feff}".as_bytes()).unwrap_or(body);
-    let read = serde_path_to_error::deserialize(&mut serde_json::Deserializer::from_slice(body));
+    let body = tokenweir_api::replace_lone_surrogates(body);
+    let read = serde_path_to_error::deserialize(&mut serde_json::Deserializer::from_slice(&body));
     read.map_err(|error| ApiError::invalid(format!("{:.300}", error.to_string())))
 }
 

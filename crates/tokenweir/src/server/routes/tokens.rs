@@ -87,7 +87,7 @@ fn tokenized(
 ) -> HttpResult<Response> {
     let vocabulary = model.model().tokenizer().vocabulary();
     let tokens = match input {
-        Input::Conversation(conversation) => model.render(owner, conversation)?.ids.to_vec(),
+        Input::Conversation(conversation) => model.render(owner, conversation, None)?.ids.to_vec(),
         Input::Text(text) => model.encode(&text, asked.add_special_tokens.unwrap_or(true))?,
         Input::Ids(ids) => ids,
     };

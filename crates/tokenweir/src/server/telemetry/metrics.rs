@@ -10,6 +10,7 @@ use prometheus_client::metrics::histogram::{Histogram, exponential_buckets};
 use prometheus_client::registry::{Metric, Registry};
 use tokenweir_api::{Tally, Usage};
 use tokenweir_engine::WorkerStatus;
+use tokenweir_model::HistoryMend;
 
 const PREFIX: &str = "tokenweir";
 
@@ -23,6 +24,7 @@ pub(crate) struct Metrics {
     tokens: Counters,
     calls: Counters,
     mends: Counters,
+    history_mends: Counters,
     dropped_bytes: Counters,
     pub(super) time_to_first_token: Histogram,
     answer_duration: Histogram,
@@ -62,6 +64,12 @@ impl Metrics {
                 to,
                 "mends",
                 "Slips in arguments that were put right, by kind",
+                Family::default(),
+            ),
+            history_mends: add(
+                to,
+                "history_mends",
+                "Requests whose conversation was changed for the chat template, by kind",
                 Family::default(),
             ),
             dropped_bytes: add(
@@ -115,6 +123,12 @@ impl Metrics {
             ("reasoning", usage.reasoning_tokens),
         ] {
             count(&self.tokens, ("kind", kind), tokens as u64);
+        }
+    }
+
+    pub(crate) fn count_history_mends(&self, mends: &[HistoryMend]) {
+        for mend in mends {
+            count(&self.history_mends, ("kind", mend.as_str()), 1);
         }
     }
 

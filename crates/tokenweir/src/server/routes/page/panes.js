@@ -29,7 +29,9 @@ function draw({ prompt, tokens, events, explanation }) {
   if (prompt) {
     const part = ({ text, is_control }) => (is_control ? el("span.control", {}, visible(text)) : visible(text));
     appendFollowing(byId("prompt"), prompt.parts.map(part));
-    byId("prompt-count").textContent = count(prompt.tokens, "token");
+    const mends = prompt.mends.map((mend) => mend.replaceAll("_", " "));
+    const mended = mends.length ? `, mended: ${mends.join(", ")}` : "";
+    byId("prompt-count").textContent = count(prompt.tokens, "token") + mended;
   }
   if (events.length > 0) {
     appendFollowing(byId("events"), events.map(eventElement));

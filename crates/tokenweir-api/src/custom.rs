@@ -6,12 +6,14 @@ use tokenweir_core::Status;
 use crate::Result;
 use crate::read::{Fields, Function, Schema};
 
-pub(super) fn read_function(mut tool: Fields) -> Result<Function> {
+pub(crate) fn read_function(mut tool: Fields) -> Result<Function> {
     let mut function = Function::read(&mut tool, "parameters")?;
     let schema = json!({"type": "object", "properties": {"input": {"type": "string"}}, "required": ["input"]});
     function.parameters = Some(Schema(schema));
     tool.with("format", |mut format: Fields| {
         if format.need::<String>("type")? == "grammar" {
+            // Chat Completions has these one level down.
+            let mut format = format.take("grammar")?.unwrap_or(format);
             let (syntax, grammar): (String, String) =
                 (format.need("syntax")?, format.need("definition")?);
             function.add_to_description(&format!(
@@ -24,7 +26,7 @@ pub(super) fn read_function(mut tool: Fields) -> Result<Function> {
 }
 
 /// The arguments that stand for a call's raw text.
-pub(super) fn arguments(input: String) -> String {
+pub(crate) fn arguments(input: String) -> String {
     Value::from_iter([("input", input)]).to_string()
 }
 
@@ -32,8 +34,8 @@ pub(super) fn arguments(input: String) -> String {
 const HEAD: &[u8] = br#"{"input":""#;
 
 /// Takes the raw text out of a call's arguments as they come.
-#[derive(Debug, Default)]
-pub(super) struct InputReader {
+#[derive(Clone, Debug, Default)]
+pub(crate) struct InputReader {
     state: InputState,
     /// The arguments so far or, inside the string, an escape that is not whole yet.
     held: String,
@@ -58,7 +60,7 @@ impl Default for InputState {
 
 impl InputReader {
     /// Takes more of the arguments, and gives the text that they add.
-    pub(super) fn push(&mut self, arguments: &str) -> &str {
+    pub(crate) fn push(&mut self, arguments: &str) -> &str {
         self.fresh.clear();
         for character in arguments.chars() {
             match self.state {
@@ -133,7 +135,7 @@ impl InputReader {
 
     /// The rest of the text. Of arguments in another shape, that is their `input` or their only string, and failing that
     /// all of them as written.
-    pub(super) fn finish(self, status: Status) -> String {
+    pub(crate) fn finish(self, status: Status) -> String {
         match (self.state, status) {
             (InputState::Inside | InputState::After, _)
             | (InputState::Head(_), Status::Truncated) => String::new(),

@@ -1,0 +1,136 @@
+//! The messages and tools of a Chat Completions request.
+
+use serde_json::Value;
+use tokenweir_types::{Message, PastCall, Role};
+
+use super::calls::ToolKinds;
+use crate::read::{
+    Fields, Function, Toolbox, add_content, not_one_of, omitted, read_arguments, read_role,
+    read_tool_result,
+};
+use crate::{ApiError, Result, custom};
+
+const ROLES: [(&str, Role); 6] = [
+    ("user", Role::User),
+    ("assistant", Role::Assistant),
+    ("tool", Role::Tool),
+    ("system", Role::System),
+    ("developer", Role::Developer),
+    ("function", Role::Tool),
+];
+
+/// The tools of a request, and how they were offered.
+#[derive(Default)]
+pub(super) struct ChatTools {
+    pub(super) toolbox: Toolbox,
+    pub(super) kinds: ToolKinds,
+}
+
+impl ChatTools {
+    /// Reads `tools`, or the older `functions`.
+    pub(super) fn read(body: &mut Fields) -> Result<Self> {
+        let mut this = Self::default();
+        let tools = body.each("tools", |tool| {
+            let function = this.read_tool(tool)?;
+            this.toolbox.declare(function)
+        })?;
+        let functions = body.each("functions", |function| {
+            this.toolbox.declare(Function::read_verbatim(function)?)
+        })?;
+        this.kinds.are_functions = !functions.is_empty();
+        if this.kinds.are_functions && !tools.is_empty() {
+            return Err(ApiError::invalid("cannot be given with `tools`").in_field("functions"));
+        }
+        Ok(this)
+    }
+
+    pub(super) fn read_message(&mut self, mut fields: Fields) -> Result<Message> {
+        let role = read_role(&mut fields, &ROLES)?;
+        let mut message = Message::new(role, Vec::new());
+        let toolbox = &mut self.toolbox;
+        match role {
+            Role::Assistant => read_assistant_message(&mut fields, &mut message, toolbox)?,
+            Role::Tool => {
+                message = read_tool_result(&mut fields, ["content", "tool_call_id"], toolbox)?;
+            }
+            _ if fields.peek("content").is_none() && fields.peek("tools").is_some() => {}
+            _ => fields.need_with("content", |content| {
+                add_content(content, &mut message, toolbox)
+            })?,
+        }
+        fields.each("tools", |tool| {
+            let function = self.read_tool(tool)?;
+            self.toolbox.add(function, &mut message)
+        })?;
+        message.name = fields.take("name")?;
+        Ok(message)
+    }
+
+    fn read_tool(&mut self, tool: Fields) -> Result<Function> {
+        with_tool(tool, |kind, inner| match kind {
+            ToolType::Function => Function::read_verbatim(inner),
+            ToolType::Custom => {
+                let function = custom::read_function(inner)?;
+                self.kinds.custom.insert(function.name.clone());
+                Ok(function)
+            }
+        })
+    }
+}
+
+#[derive(Clone, Copy)]
+pub(super) enum ToolType {
+    Function,
+    Custom,
+}
+
+/// Reads the inner object of `{"type": "function", "function": {…}}` or `{"type": "custom", "custom": {…}}`.
+pub(super) fn with_tool<T>(
+    mut tool: Fields,
+    read: impl FnOnce(ToolType, Fields) -> Result<T>,
+) -> Result<T> {
+    match tool.take::<String>("type")?.as_deref() {
+        None | Some("function") => {
+            tool.need_with("function", |inner| read(ToolType::Function, inner))
+        }
+        Some("custom") => tool.need_with("custom", |inner| read(ToolType::Custom, inner)),
+        Some(other) => Err(not_one_of(other, "function or custom").in_field("type")),
+    }
+}
+
+fn read_assistant_message(
+    fields: &mut Fields,
+    message: &mut Message,
+    toolbox: &mut Toolbox,
+) -> Result<()> {
+    fields.with("content", |content| add_content(content, message, toolbox))?;
+    let nonempty = |text: Option<String>| text.filter(|text| !text.is_empty());
+    message.content.extend(nonempty(fields.take("refusal")?));
+    message
+        .content
+        .extend(fields.take::<Value>("audio")?.map(|_| omitted("audio")));
+    let reasoning = nonempty(fields.take("reasoning_content")?).or(fields.take("reasoning")?);
+    message.reasoning = reasoning.or(message.reasoning.take());
+    message.calls = fields.each("tool_calls", read_past_call)?;
+    let only_call = fields.with("function_call", |call| read_call(String::new(), call))?;
+    message.calls.extend(only_call);
+    Ok(())
+}
+
+fn read_past_call(mut call: Fields) -> Result<PastCall> {
+    let id = call.take("id")?.unwrap_or_default();
+    // Some clients leave a streamed call's `type` empty or repeat it, so the inner object decides.
+    if call.peek("custom").is_none() {
+        return call.need_with("function", |function| read_call(id, function));
+    }
+    call.need_with("custom", |mut inner: Fields| {
+        let arguments = custom::arguments(inner.take("input")?.unwrap_or_default());
+        Ok(PastCall::new(id, inner.need("name")?, arguments))
+    })
+}
+
+fn read_call(id: String, mut function: Fields) -> Result<PastCall> {
+    let name = function.need("name")?;
+    let arguments = read_arguments(&mut function, "arguments")?;
+    Ok(PastCall::new(id, name, arguments))
+}
