@@ -11,39 +11,28 @@ use tokenweir_types::Token;
 use self::transcript::Transcript;
 use crate::{EngineError, Request, Step};
 
-/// A character has at most four bytes, so this many more tokens complete any that is valid.
-const MAX_TOKENS_TO_END_A_CHARACTER: u32 = 3;
-
 /// Keeps a request's output so far, so that a new generation on any [`Engine`](crate::Engine) can go on from it.
 ///
-/// A [`Pool`](crate::Pool) moves a generation to another worker with it. This ends the reasoning after 100 tokens:
+/// A [`Pool`](crate::Pool) moves a generation to another worker with it. This puts ids of its own after the first step:
 ///
 /// ```no_run
 /// # use futures_util::TryStreamExt;
 /// # use tokenweir_engine::{Continuation, Engine, EngineError, Request, Step};
 /// # async fn example(engine: &dyn Engine, request: Request, vocabulary: std::sync::Arc<tokenweir_core::Vocabulary>,
-/// #     closer: &[u32], send: impl Fn(Step), is_reasoning: impl Fn() -> bool) -> Result<(), EngineError> {
+/// #     closer: &[u32], send: impl Fn(Step)) -> Result<(), EngineError> {
 /// let mut continuation = Continuation::new(request.clone(), vocabulary);
-/// let mut generation = engine.generate(request).await?;
-/// while let Some(mut step) = generation.try_next().await? {
-///     let beyond = continuation.record_until(&mut step, 100);
-///     send(step);
-///     let Some(beyond) = beyond else { continue };
-///     if !is_reasoning() {
-///         send(beyond);
-///         break;
-///     }
-///     drop(generation);
-///     send(continuation.append(closer));
-///     if continuation.tokens_left() == 0 {
-///         return Ok(());
-///     }
-///     generation = engine.generate(continuation.next_request()?).await?;
-///     break;
-/// }
-/// while let Some(mut step) = generation.try_next().await? {
+/// let first = engine.generate(request).await?.try_next().await?;
+/// if let Some(mut step) = first {
 ///     continuation.record(&mut step);
 ///     send(step);
+/// }
+/// send(continuation.append(closer));
+/// if continuation.tokens_left() > 0 {
+///     let mut rest = engine.generate(continuation.next_request()?).await?;
+///     while let Some(mut step) = rest.try_next().await? {
+///         continuation.record(&mut step);
+///         send(step);
+///     }
 /// }
 /// # Ok(()) }
 /// ```
@@ -73,40 +62,16 @@ impl Continuation {
         }
     }
 
-    /// How many tokens the output has, with those that were appended and those whose ids an engine lost.
-    pub fn generated(&self) -> u32 {
-        self.generated
-    }
-
-    /// How many more the request's `max_tokens` allows.
+    /// How many more tokens the request's `max_tokens` allows. Appended ones count, and so do those whose ids were lost.
     pub fn tokens_left(&self) -> u32 {
         self.request.max_tokens.saturating_sub(self.generated)
     }
 
     /// Adds a step's tokens to the output, and sets its `cached_tokens` to those of the original prompt.
     pub fn record(&mut self, step: &mut Step) {
-        self.record_until(step, u32::MAX);
-    }
-
-    /// Like [`record`](Self::record), but stops when the output has `count` tokens and no unfinished character.
-    ///
-    /// If it stops before the output's end, it takes the rest out of the step and returns it unrecorded, even if that
-    /// has no tokens.
-    pub fn record_until(&mut self, step: &mut Step, count: u32) -> Option<Step> {
         self.note_cached_tokens(step.cached_tokens);
         step.cached_tokens = self.cached_tokens;
-        let mut recorded = 0;
-        while recorded < step.tokens.len() && !self.has_reached(count) {
-            self.push(&step.tokens[recorded]);
-            recorded += 1;
-        }
-        let has_ended = recorded == step.tokens.len() && step.finish.is_some();
-        (self.has_reached(count) && !has_ended).then(|| Step {
-            tokens: step.tokens.split_off(recorded),
-            cached_tokens: self.cached_tokens,
-            finish: step.finish.take(),
-            worker: None,
-        })
+        step.tokens.iter().for_each(|token| self.push(token));
     }
 
     /// Adds ids that no engine generated, as far as `max_tokens` allows, and returns them as a step without logprobs.
@@ -153,11 +118,8 @@ impl Continuation {
         }
     }
 
-    fn has_reached(&self, count: u32) -> bool {
-        self.generated.checked_sub(count).is_some_and(|excess| {
-            excess >= MAX_TOKENS_TO_END_A_CHARACTER
-                || !self.transcript.ends_inside_character(&self.vocabulary)
-        })
+    pub(crate) fn generated(&self) -> u32 {
+        self.generated
     }
 
     pub(crate) fn request(&self) -> &Request {

@@ -38,15 +38,6 @@ impl Transcript {
         String::from_utf8_lossy(&bytes).into_owned()
     }
 
-    /// Whether the last bytes are the start of a character.
-    pub(super) fn ends_inside_character(&self, vocabulary: &Vocabulary) -> bool {
-        let last_ids = &self.ids[self.ids.len().saturating_sub(3)..];
-        let tail: Vec<_> = last_ids.iter().map(|&id| vocabulary.bytes(id)).collect();
-        tail.concat().utf8_chunks().last().is_some_and(|chunk| {
-            str::from_utf8(chunk.invalid()).is_err_and(|error| error.error_len().is_none())
-        })
-    }
-
     /// A prompt with the output so far after it.
     pub(super) fn after(
         &self,

@@ -28,19 +28,25 @@ async fn thinker(dialect: Dialect) -> StandIn {
     .await
 }
 
-/// Puts the closer after `budget` tokens.
-async fn with_budget(engine: &dyn Engine, request: Request, budget: u32) -> FoldedSteps {
+/// Puts the closer after the first `kept` bytes.
+async fn with_closer(engine: &dyn Engine, request: Request, kept: usize) -> FoldedSteps {
     let mut continuation = Continuation::new(request.clone(), VOCABULARY.clone());
+    let max_tokens = request.max_tokens;
     let mut generation = engine.generate(request).await.unwrap();
-    let mut steps = Vec::new();
-    while let Some(mut step) = generation.try_next().await.unwrap() {
-        let beyond = continuation.record_until(&mut step, budget);
+    let (mut steps, mut bytes) = (Vec::new(), 0);
+    while bytes < kept {
+        let mut step = generation.try_next().await.unwrap().unwrap();
+        step.finish = None;
+        step.tokens.retain(|token| {
+            let is_kept = bytes < kept;
+            bytes += token.lost.as_ref().map_or(0, |lost| lost.bytes.len());
+            bytes += VOCABULARY.bytes(token.id).len();
+            is_kept
+        });
+        continuation.record(&mut step);
         steps.push(step);
-        if beyond.is_some() {
-            steps.push(continuation.append(&ids(CLOSER)));
-            break;
-        }
     }
+    steps.push(continuation.append(&ids(CLOSER)));
     if steps.last().unwrap().finish.is_none() {
         let rest = continuation.next_request().unwrap();
         generation = engine.generate(rest).await.unwrap();
@@ -50,18 +56,20 @@ async fn with_budget(engine: &dyn Engine, request: Request, budget: u32) -> Fold
         }
     }
     let folded = fold(stream::iter(steps).map(Ok).boxed(), &VOCABULARY, |_| {}).await;
-    assert_eq!(folded.count, continuation.generated() as usize);
+    assert_eq!(
+        folded.count,
+        (max_tokens - continuation.tokens_left()) as usize
+    );
     folded
 }
 
 #[tokio::test]
-async fn ids_go_in_after_any_token_but_never_inside_a_character() {
-    let kept = ["", "a", "a🦩", "a🦩", "a🦩", "a🦩b", "a🦩b€", "a🦩b€"];
+async fn ids_go_in_after_any_character_on_every_engine() {
     for_each_dialect(async |dialect| {
         let engine = thinker(dialect).await;
         let pool = pool([&engine]).await;
-        for (budget, kept) in (0..).zip(kept) {
-            let folded = with_budget(&pool, request(PROMPT), budget).await;
+        for kept in ["", "a", "a🦩", "a🦩b", "a🦩b€"] {
+            let folded = with_closer(&pool, request(PROMPT), kept.len()).await;
             assert_eq!(
                 folded.text,
                 format!("{kept}{CLOSER}Yes<eos>"),
@@ -80,27 +88,24 @@ async fn ids_go_in_after_any_token_but_never_inside_a_character() {
 async fn appended_ids_count_towards_the_limit() {
     let engine = thinker(Dialect::Vllm).await;
     let pool = pool([&engine]).await;
-    for (max_tokens, text) in [(1, "a"), (3, "a</"), (5, "a</t>"), (7, "a</t>Ye")] {
+    for (max_tokens, text) in [(3, "a</"), (5, "a</t>"), (7, "a</t>Ye")] {
         let mut request = request(PROMPT);
         request.max_tokens = max_tokens;
-        let folded = with_budget(&pool, request, 1).await;
+        let folded = with_closer(&pool, request, 1).await;
         assert_eq!((&*folded.text, folded.finish), (text, Some(Finish::Length)));
     }
 }
 
 #[test]
-fn the_rest_of_a_step_keeps_its_tokens_and_its_finish() {
+fn recorded_and_appended_ids_count_towards_min_tokens() {
     let mut request = request(PROMPT);
     request.sampling.min_tokens = 5;
     let mut continuation = Continuation::new(request, VOCABULARY.clone());
     let mut step = Step::default();
-    step.tokens = ids("abc").into_iter().map(Into::into).collect();
-    step.finish = Some(Finish::Length);
-    let beyond = continuation.record_until(&mut step, 2).unwrap();
-    assert_eq!((step.tokens.len(), step.finish), (2, None));
-    assert_eq!(beyond.tokens, [u32::from(b'c').into()]);
-    assert_eq!(beyond.finish, Some(Finish::Length));
-    assert_eq!(continuation.next_request().unwrap().sampling.min_tokens, 3);
+    step.tokens = ids("ab").into_iter().map(Into::into).collect();
+    continuation.record(&mut step);
+    continuation.append(&ids("c"));
+    assert_eq!(continuation.next_request().unwrap().sampling.min_tokens, 2);
 }
 
 #[test]
