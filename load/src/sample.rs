@@ -48,15 +48,18 @@ pub(crate) enum OutputKind {
     Short,
     /// The same, but every worker fails halfway through it.
     Doomed,
+    /// The same, but it kills each worker that gets it.
+    Poison,
     /// It outlasts the run, so it is still going at the end unless it was aborted.
     Endless,
     /// 10 MB at once, which is more than a socket holds.
     Flood,
 }
 
-const KINDS: [OutputKind; 4] = [
+const KINDS: [OutputKind; 5] = [
     OutputKind::Short,
     OutputKind::Doomed,
+    OutputKind::Poison,
     OutputKind::Endless,
     OutputKind::Flood,
 ];

@@ -88,6 +88,11 @@ impl ServerProcess {
             .with_context(|| format!("the server has no metric {name}"))
     }
 
+    pub(crate) async fn has_ejected_a_worker(&self) -> Result<bool> {
+        let metrics = self.get("/metrics").send().await?.text().await?;
+        Ok(metrics.contains(r#"state="ejected""#))
+    }
+
     pub(crate) async fn check_idle(&self) -> Result<()> {
         for name in ["open_requests", "worker_running"] {
             let count = self.metric(name).await?;

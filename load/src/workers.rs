@@ -1,5 +1,6 @@
 //! Mock workers that say the samples, and that can be killed and started again.
 
+use std::collections::HashMap;
 use std::net::Ipv4Addr;
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
@@ -40,6 +41,8 @@ pub(crate) struct MockWorkers {
 pub(crate) struct MockWorker {
     config: Config,
     address: String,
+    /// While it has one, it fails every generation so before the first token, and still passes its health checks.
+    illness: Arc<Mutex<Option<Fault>>>,
     /// `None` while it is dead.
     mock: Mutex<Option<StandIn>>,
     /// Bound but not listening, so that the port stays ours meanwhile.
@@ -50,6 +53,8 @@ pub(crate) struct MockWorker {
 struct Author {
     speller: Speller,
     behaviour: WorkerBehaviour,
+    /// For each seed, the port of each worker that has been asked for it.
+    deliveries: Mutex<HashMap<u64, Vec<u16>>>,
 }
 
 impl MockWorkers {
@@ -57,7 +62,11 @@ impl MockWorkers {
     pub(crate) async fn start(dialects: &[Dialect], behaviour: WorkerBehaviour) -> Result<Self> {
         let speller = tokio::task::spawn_blocking(Speller::load).await??;
         let mut workers = Self {
-            author: Arc::new(Author { speller, behaviour }),
+            author: Arc::new(Author {
+                speller,
+                behaviour,
+                deliveries: Mutex::default(),
+            }),
             all: Vec::new(),
         };
         for &dialect in dialects {
@@ -70,11 +79,13 @@ impl MockWorkers {
             let mut config = Config::new(dialect, tokenizer.vocabulary().clone(), *end_id);
             (config.port, config.context_length, config.records) =
                 (port.local_addr()?.port(), CONTEXT_LENGTH, false);
-            let mock = workers.launch(&config).await;
+            let illness = Arc::default();
+            let mock = workers.launch(&config, &illness).await;
             let address = mock.address();
             workers.all.push(MockWorker {
                 config,
                 address,
+                illness,
                 mock: Some(mock).into(),
                 _port: port,
             });
@@ -82,9 +93,26 @@ impl MockWorkers {
         Ok(workers)
     }
 
-    async fn launch(&self, config: &Config) -> StandIn {
-        let author = self.author.clone();
-        StandIn::start(config.clone(), move |asked| author.script(asked)).await
+    async fn launch(&self, config: &Config, illness: &Arc<Mutex<Option<Fault>>>) -> StandIn {
+        let (author, illness, port) = (self.author.clone(), illness.clone(), config.port);
+        StandIn::start(config.clone(), move |asked| {
+            if let Some(seed) = asked.seed {
+                let mut deliveries = author.deliveries.lock().unwrap();
+                deliveries.entry(seed).or_default().push(port);
+            }
+            let script = author.script(asked);
+            match *illness.lock().unwrap() {
+                Some(fault) => script.failing(0, fault),
+                None => script,
+            }
+        })
+        .await
+    }
+
+    /// The ports of the workers that have been asked for a sample since the last call, once for each time.
+    pub(crate) fn take_deliveries(&self, sample: ScriptedOutput) -> Vec<u16> {
+        let mut deliveries = self.author.deliveries.lock().unwrap();
+        deliveries.remove(&sample.seed).unwrap_or_default()
     }
 
     /// The value of `--engine`.
@@ -99,7 +127,7 @@ impl MockWorkers {
         };
         mock.kill().await;
         sleep(time).await;
-        let mock = self.launch(&worker.config).await;
+        let mock = self.launch(&worker.config, &worker.illness).await;
         *worker.mock.lock().unwrap() = Some(mock);
     }
 
@@ -117,6 +145,24 @@ impl MockWorkers {
             "{running} generations are still running at the workers"
         );
         Ok(())
+    }
+}
+
+impl MockWorker {
+    pub(crate) fn set_illness(&self, illness: Option<Fault>) {
+        *self.illness.lock().unwrap() = illness;
+    }
+
+    pub(crate) fn has_crashed(&self) -> bool {
+        let mock = self.mock.lock().unwrap();
+        mock.as_ref().is_some_and(|mock| !mock.is_alive())
+    }
+
+    /// Has its next requests for a path answered with a status, unless it is dead.
+    pub(crate) fn interfere(&self, path: &'static str, status: u16, times: usize) {
+        if let Some(mock) = &*self.mock.lock().unwrap() {
+            mock.interfere(path, status, times);
+        }
     }
 }
 
@@ -145,6 +191,7 @@ impl Author {
             OutputKind::Doomed => {
                 script.failing((ids.len() / 2).saturating_sub(done), Fault::Garbage)
             }
+            OutputKind::Poison => script.failing(rand::random_range(0..2), Fault::Crash),
             _ if rand::random_bool(self.behaviour.fault_rate) => script.failing(
                 rand::random_range(1..50),
                 *FAULTS.choose(&mut rand::rng()).expect("there are some"),

@@ -7,10 +7,14 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
 use futures_util::future::join_all;
+use rand::seq::IndexedRandom;
+use tokenweir_standin::Fault;
 use tokio::process::Command;
 use tokio::time::{Instant, sleep, sleep_until};
 
 use super::MixedRun;
+use super::visit::Manner;
+use crate::workers::MockWorker;
 
 /// When in the run PostgreSQL stops, how, and for how many seconds. `immediate` is a crash, and the last stop outlasts
 /// the store's timeout.
@@ -18,6 +22,26 @@ const RESTARTS: [(f64, &str, u64); 3] = [
     (0.1, "fast", 0),
     (0.3, "immediate", 3),
     (0.6, "immediate", 15),
+];
+
+/// When in the run a request kills its workers.
+const POISONINGS: [f64; 2] = [0.2, 0.8];
+
+/// How a worker fails every generation while it passes its health checks, and for how long.
+const ILLNESSES: [Fault; 3] = [
+    Fault::Error(500, "assertion failed"),
+    Fault::Hang,
+    Fault::Error(502, "Bad Gateway"),
+];
+const ILLNESS_TIME: Duration = Duration::from_secs(8);
+
+/// A path, and the status that its next two requests get.
+const STRAY_STATUSES: [(&str, u16); 5] = [
+    ("/health", 503),
+    ("/trtllm.TrtllmService/HealthCheck", 503),
+    ("/detokenize", 503),
+    ("/v1/models", 403),
+    ("/inference/v1/generate", 404),
 ];
 
 /// The time that a server may take to notice that an outage is over.
@@ -45,16 +69,25 @@ impl Outage {
 }
 
 impl MixedRun {
-    /// Kills one after the other, and halfway through the run all at once. Gives the number of deaths.
+    /// Kills one after the other, all at once halfway through the run, and some by a request. Counts the deaths.
     pub(super) async fn kill_workers(&self) -> usize {
         let (all, mut kills, mut has_killed_all) = (&self.workers.all, 0, false);
         let kill = |worker| {
             self.workers
                 .kill_for(worker, Duration::from_millis(rand::random_range(0..3000)))
         };
+        let mut poisonings = POISONINGS.into_iter().peekable();
         while !self.is_over() {
             sleep(Duration::from_secs(5)).await;
-            if !has_killed_all && self.start.elapsed() > self.length / 2 {
+            let has_come = |&moment: &f64| self.start.elapsed() > self.length.mul_f64(moment);
+            if poisonings.next_if(has_come).is_some() {
+                let poison = async {
+                    self.visit(Manner::Poisonous, &mut None).await;
+                    let crashed = all.iter().filter(|worker| worker.has_crashed());
+                    join_all(crashed.map(kill)).await.len()
+                };
+                kills += self.workers_outage.during(poison).await;
+            } else if !has_killed_all && self.start.elapsed() > self.length / 2 {
                 kills += self
                     .workers_outage
                     .during(join_all(all.iter().map(kill)))
@@ -67,6 +100,30 @@ impl MixedRun {
             }
         }
         kills
+    }
+
+    /// Makes two workers ill at a time, and gives each worker stray statuses. Counts the illnesses with an ejection.
+    pub(super) async fn sicken_workers(&self) -> Result<usize> {
+        let (all, mut ejections) = (&self.workers.all, 0);
+        for illness in ILLNESSES.into_iter().cycle() {
+            sleep(ILLNESS_TIME).await;
+            if self.is_over() {
+                break;
+            }
+            for worker in all {
+                let &(path, status) = STRAY_STATUSES
+                    .choose(&mut rand::rng())
+                    .expect("there are some");
+                worker.interfere(path, status, 2);
+            }
+            let ill: Vec<&MockWorker> = all.sample(&mut rand::rng(), 2).collect();
+            ill.iter()
+                .for_each(|worker| worker.set_illness(Some(illness)));
+            sleep(ILLNESS_TIME).await;
+            ejections += usize::from(self.any_replica().has_ejected_a_worker().await?);
+            ill.iter().for_each(|worker| worker.set_illness(None));
+        }
+        Ok(ejections)
     }
 
     pub(super) async fn restart_store(&self) -> Result<usize> {

@@ -7,6 +7,7 @@ mod visit;
 use std::collections::BTreeMap;
 use std::path::Path;
 use std::sync::Mutex;
+use std::sync::atomic::AtomicUsize;
 use std::time::Duration;
 
 use anyhow::{Context, Result};
@@ -28,6 +29,10 @@ const BEHAVIOUR: WorkerBehaviour = WorkerBehaviour {
     fault_rate: 0.1,
 };
 const CLIENT_TIMEOUT: Duration = Duration::from_secs(10);
+/// So small that ever new prompts fill it during the warm-up, and it does not look like a leak.
+const PROMPT_CACHE_BYTES: &str = "65536";
+/// The share of requests that may fail because three workers in turn failed them.
+const MOST_EXHAUSTED: f64 = 0.02;
 /// How much more memory the last fifth of the run may need than the second. The first is for warming up.
 const MOST_GROWTH: f64 = 1.1;
 
@@ -53,6 +58,8 @@ struct MixedRun {
     length: Duration,
     store_outage: Outage,
     workers_outage: Outage,
+    /// How many requests have been made, so that each has a seed and a prompt of its own.
+    visits: AtomicUsize,
     receipts: Receipts,
     outcomes: Mutex<BTreeMap<Manner, BTreeMap<VisitOutcome, u64>>>,
     verdict: RunVerdict,
@@ -68,6 +75,10 @@ pub(crate) async fn run(binary: &Path, args: MixedArgs) -> Result<RunVerdict> {
         &client_timeout,
         "--next-token-timeout",
         "5",
+        "--stall-timeout",
+        "3",
+        "--prompt-cache-bytes",
+        PROMPT_CACHE_BYTES,
     ];
     let replica = || ServerProcess::start(binary, &workers, &flags);
     let run = MixedRun {
@@ -77,6 +88,7 @@ pub(crate) async fn run(binary: &Path, args: MixedArgs) -> Result<RunVerdict> {
         length: Duration::from_secs(60) * args.minutes,
         store_outage: Outage::new(),
         workers_outage: Outage::new(),
+        visits: 0.into(),
         receipts: Receipts::default(),
         outcomes: Mutex::default(),
         verdict: RunVerdict::default(),
@@ -85,16 +97,20 @@ pub(crate) async fn run(binary: &Path, args: MixedArgs) -> Result<RunVerdict> {
     let manners =
         std::iter::repeat_n(&Manner::COMMON[..], args.clients).chain([&Manner::FLOODED[..]]);
     let clients = FuturesUnordered::from_iter(manners.map(|manners| run.client(manners))).count();
-    let (_, kills, restarts, memory) = tokio::join!(
+    let (_, kills, ejections, restarts, memory) = tokio::join!(
         clients,
         run.kill_workers(),
+        run.sicken_workers(),
         run.restart_store(),
         run.watch_memory()
     );
     run.report_outcomes();
     let failures = run.sum_of("worker_failures_total").await?;
+    let ejections = ejections?;
+    run.verdict
+        .require(ejections > 0, "no ill worker was ejected");
     println!(
-        "faults: {kills} workers killed, {failures} generations broken, {} PostgreSQL restarts",
+        "faults: {kills} workers killed, {ejections} illnesses with an ejection, {failures} generations broken, {} PostgreSQL restarts",
         restarts?
     );
     run.verdict
@@ -127,29 +143,43 @@ impl MixedRun {
             if self.is_over() {
                 return;
             }
-            let outcome = Visit::new(self, manner).make(&mut previous).await;
-            let outcome =
-                outcome.with_context(|| format!("{manner:?}, at {:.0?}", self.start.elapsed()));
-            let outcome = self.verdict.check(outcome).unwrap_or(VisitOutcome::Broken);
-            *self
-                .outcomes
-                .lock()
-                .unwrap()
-                .entry(manner)
-                .or_default()
-                .entry(outcome)
-                .or_default() += 1;
+            self.visit(manner, &mut previous).await;
             sleep(Duration::from_millis(rand::random_range(0..300))).await;
         }
     }
 
+    async fn visit(&self, manner: Manner, previous: &mut Option<String>) {
+        let outcome = Visit::new(self, manner).make(previous).await;
+        let outcome =
+            outcome.with_context(|| format!("{manner:?}, at {:.0?}", self.start.elapsed()));
+        let outcome = self.verdict.check(outcome).unwrap_or(VisitOutcome::Broken);
+        *self
+            .outcomes
+            .lock()
+            .unwrap()
+            .entry(manner)
+            .or_default()
+            .entry(outcome)
+            .or_default() += 1;
+    }
+
     fn report_outcomes(&self) {
         let outcomes = self.outcomes.lock().unwrap();
-        println!(
-            "requests: {}",
-            outcomes.values().flat_map(BTreeMap::values).sum::<u64>()
+        let requests: u64 = outcomes.values().flat_map(BTreeMap::values).sum();
+        let exhausted: u64 = outcomes
+            .values()
+            .filter_map(|counts| counts.get(&VisitOutcome::Exhausted))
+            .sum();
+        println!("requests: {requests}");
+        self.verdict.require(
+            exhausted as f64 <= requests as f64 * MOST_EXHAUSTED,
+            format!("{exhausted} requests were failed by three workers"),
         );
-        for manner in Manner::COMMON.iter().chain(&Manner::FLOODED) {
+        for manner in Manner::COMMON
+            .iter()
+            .chain(&Manner::FLOODED)
+            .chain([&Manner::Poisonous])
+        {
             let was_tried = outcomes
                 .get(manner)
                 .is_some_and(|counts| counts.contains_key(&manner.due()));

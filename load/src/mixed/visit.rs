@@ -1,5 +1,7 @@
 //! One request of one client, and whether it ended as it should.
 
+use std::collections::HashSet;
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
@@ -13,8 +15,8 @@ use crate::api::{ClientApi, Heard, HeardEnding, SseReader, text};
 use crate::sample::{OutputKind, ScriptedOutput};
 use crate::server::{REQUEST_TIMEOUT, eventually};
 
-/// Of each kind. With ever new ones the cache of prompts would be filling all through the run, and look like a leak.
-const SAMPLES: usize = 200;
+/// No more may get one request.
+const MAX_WORKERS: usize = 3;
 
 /// How a request goes.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -23,6 +25,8 @@ pub(super) enum Manner {
     Whole,
     /// Every worker sends garbage halfway through.
     Doomed,
+    /// Every worker that gets it dies.
+    Poisonous,
     /// The client disconnects in the middle of the stream.
     LeftStreamed,
     /// The client disconnects while it waits for the body.
@@ -49,6 +53,8 @@ pub(super) enum VisitOutcome {
     Cut,
     /// An error, while something that it needed was down.
     Outage,
+    /// An error, after it had been to as many workers as a request may.
+    Exhausted,
     Broken,
 }
 
@@ -79,7 +85,7 @@ impl Manner {
             Self::Streamed | Self::Whole | Self::Polled | Self::Resumed | Self::Paused => {
                 VisitOutcome::Exact
             }
-            Self::Doomed | Self::Cancelled => VisitOutcome::Error,
+            Self::Doomed | Self::Poisonous | Self::Cancelled => VisitOutcome::Error,
             Self::LeftStreamed | Self::LeftWhole | Self::Stalled => VisitOutcome::Cut,
         }
     }
@@ -88,6 +94,7 @@ impl Manner {
         match self {
             Self::Streamed | Self::Whole | Self::Polled | Self::Resumed => OutputKind::Short,
             Self::Doomed => OutputKind::Doomed,
+            Self::Poisonous => OutputKind::Poison,
             Self::LeftStreamed | Self::LeftWhole | Self::Cancelled => OutputKind::Endless,
             Self::Paused | Self::Stalled => OutputKind::Flood,
         }
@@ -122,7 +129,7 @@ impl<'a> Visit<'a> {
         let api = *apis.choose(&mut rand::rng()).expect("there are some");
         let is_stored =
             manner.is_in_background() || api == ClientApi::Responses && rand::random_bool(0.8);
-        let sample = ScriptedOutput::nth(rand::random_range(0..SAMPLES), manner.kind());
+        let sample = ScriptedOutput::nth(run.visits.fetch_add(1, Relaxed), manner.kind());
         Self {
             run,
             manner,
@@ -162,18 +169,27 @@ impl<'a> Visit<'a> {
 
     fn judge(&self) -> Result<VisitOutcome> {
         self.heard.check_text(self.sample)?;
+        let ports = self.run.workers.take_deliveries(self.sample);
+        let has_repeats = HashSet::<&u16>::from_iter(&ports).len() < ports.len();
+        ensure!(
+            ports.len() <= MAX_WORKERS && !has_repeats,
+            "it went to the workers at {ports:?}"
+        );
         let outcome = match &self.heard.ending {
             Some(HeardEnding::Completed) => VisitOutcome::Exact,
             Some(HeardEnding::Failed(_)) => VisitOutcome::Error,
             None => VisitOutcome::Cut,
         };
+        let failed_by_itself = self.manner == Manner::Cancelled && self.status() == "failed";
         // On a busy machine a flood may come too slowly to fill the socket in time.
-        if outcome == self.manner.due()
+        if outcome == self.manner.due() && !failed_by_itself
             || self.manner == Manner::Stalled && outcome == VisitOutcome::Exact
         {
             Ok(outcome)
         } else if outcome == VisitOutcome::Error && self.is_excused() {
             Ok(VisitOutcome::Outage)
+        } else if outcome == VisitOutcome::Error && ports.len() == MAX_WORKERS {
+            Ok(VisitOutcome::Exhausted)
         } else {
             bail!(
                 "it ended as {:?} after {} events",
@@ -260,7 +276,7 @@ impl<'a> Visit<'a> {
         self.read(&mut events, u64::MAX).await?;
         let status = &cancelled["status"];
         ensure!(
-            status == "cancelled" || status == "failed" && self.is_excused(),
+            status == "cancelled" || status == "failed",
             "it is {status} after a cancel"
         );
         self.heard.response = Some(cancelled);
@@ -286,6 +302,11 @@ impl<'a> Visit<'a> {
             .response
             .as_ref()
             .map_or("", |response| text(&response["id"]))
+    }
+
+    fn status(&self) -> &str {
+        let response = self.heard.response.as_ref();
+        response.map_or("", |response| text(&response["status"]))
     }
 
     fn path(&self, end: &str) -> String {
