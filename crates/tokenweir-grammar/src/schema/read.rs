@@ -367,10 +367,13 @@ impl<'a> SchemaReader<'a> {
         } else {
             !others.contains(&&Value::Bool(false))
         };
-        Ok(Object {
-            members,
-            others: (is_open && listed.is_none()).then(|| self.node(others)),
-        })
+        let others = match listed {
+            Some(_) => None,
+            // The patterns go unenforced, and must not cost the keys that they allow.
+            None if branch.has("patternProperties") => Some(ANY),
+            None => is_open.then(|| self.node(others)),
+        };
+        Ok(Object { members, others })
     }
 
     /// The only keys that an object may have, if `propertyNames` lists them.

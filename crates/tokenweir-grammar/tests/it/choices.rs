@@ -381,6 +381,7 @@ fn enforcing_calls_refuses_no_schema() {
     for schema in [
         json!({"properties": {"a": {"type": "array", "uniqueItems": true}}}),
         json!({"properties": {"a": false}, "required": ["a"]}),
+        json!({"patternProperties": {"^a": {}}, "additionalProperties": false}),
         json!({"type": "string"}),
         json!({"allOf": vec![either; 40]}),
     ] {
