@@ -105,7 +105,12 @@ impl TurnBuilder<'_, '_> {
     fn rest_of_reasoning(&mut self, closer: &str, answer: &Expr) -> Expr {
         let markers = self.builder.markers;
         let closers = markers.spec().reasoning.iter().map(|block| sides(block).1);
-        let enders = closers.chain(markers.spec().end_tokens.iter().map(String::as_str));
+        // The answer's own opener ends reasoning too.
+        let openers = markers.spec().content.iter().map(|block| sides(block).0);
+        let openers = openers.filter(|open| is_marker(open.trim()));
+        let enders = closers
+            .chain(openers)
+            .chain(markers.spec().end_tokens.iter().map(String::as_str));
         let reasoning = self.builder.rules.free(Free::text(
             [markers.firsts(enders), self.call_openers()].concat(),
         ));
