@@ -264,6 +264,26 @@ async fn the_cut_waits_for_a_whole_character_and_a_whole_marker() {
 }
 
 #[tokio::test]
+async fn the_closers_marker_is_its_own_token_even_where_another_overlaps_it() {
+    let tokens = (0..=255).map(|byte| vec![byte]).chain([b"\n</".to_vec()]);
+    let markers = [crate::model::END, "<think>", "</think>"];
+    let model = TestModel::new(
+        (0..).zip(tokens).collect(),
+        &Vec::from_iter((257..).zip(markers)),
+    );
+    let thinker = Thinker::of(model, "</think>", Dialect::Vllm, &["--format", "qwen3"]).await;
+    thinker.say("<think>abcdef", "Hello");
+    assert_eq!(thinker.ask(budget(2)).await, ["ab", "Hello", "stop"]);
+    assert!(
+        thinker
+            .last_exchange()
+            .asked
+            .prompt
+            .ends_with(&[10, 259, 10, 10])
+    );
+}
+
+#[tokio::test]
 async fn only_reasoning_counts_and_an_answer_within_its_budget_is_one_generation() {
     let thinker = Thinker::start(Dialect::Sglang, &[]).await;
     for (output, tokens, expected, generations) in [

@@ -1,5 +1,8 @@
 //! The ids that make a model stop reasoning.
 
+use std::cmp::Reverse;
+use std::ops::Range;
+
 use tokenweir_core::{Lexicon, Vocabulary};
 
 pub(crate) struct ReasoningEnd {
@@ -22,17 +25,33 @@ impl ReasoningEnd {
     }
 }
 
-/// The longest tokens that make exactly this text. A tokenizer would take it for the start of a text, and may put a
-/// space before it.
+/// Tokens that make exactly this text. A tokenizer would take it for the start of a text, and may put a space before it.
 fn spell(text: &str, vocabulary: &Vocabulary) -> Option<Vec<u32>> {
-    let mut ids = Vec::new();
-    let mut rest = text.as_bytes();
-    while !rest.is_empty() {
-        let tokens = (0..vocabulary.len() as u32).map(|id| (id, vocabulary.bytes(id)));
-        let fitting = tokens.filter(|(_, bytes)| !bytes.is_empty() && rest.starts_with(bytes));
-        let (id, bytes) = fitting.max_by_key(|(_, bytes)| bytes.len())?;
-        ids.push(id);
-        rest = &rest[bytes.len()..];
+    let text = text.as_bytes();
+    let tokens = (0..vocabulary.len() as u32).map(|id| (id, vocabulary.bytes(id)));
+    let mut candidates: Vec<_> = tokens
+        .filter(|(_, token)| find(token, text).is_some())
+        .collect();
+    candidates.sort_by_key(|(_, token)| Reverse(token.len()));
+    spell_with(text, &candidates)
+}
+
+/// Places the longest token first, so that no shorter one can take a marker's first characters.
+fn spell_with(text: &[u8], longest_first: &[(u32, &[u8])]) -> Option<Vec<u32>> {
+    if text.is_empty() {
+        return Some(Vec::new());
     }
-    Some(ids)
+    let (id, span) = longest_first
+        .iter()
+        .find_map(|&(id, token)| Some((id, find(token, text)?)))?;
+    let before = spell_with(&text[..span.start], longest_first)?;
+    let after = spell_with(&text[span.end..], longest_first)?;
+    Some([before, vec![id], after].concat())
+}
+
+fn find(token: &[u8], text: &[u8]) -> Option<Range<usize>> {
+    let start = text
+        .windows(token.len().max(1))
+        .position(|window| window == token)?;
+    Some(start..start + token.len())
 }
