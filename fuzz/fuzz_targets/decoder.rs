@@ -1,11 +1,14 @@
 //! The laws, for any output in any built-in format.
 //!
 //! An input is seven bytes that choose the format, the request and the cuts, then the output, and after a NUL the prompt.
+//! Read backwards, it also chooses a well-formed call and a slip to make in it.
 
 #![no_main]
 
 #[path = "../../crates/tokenweir-core/tests/it/pieces.rs"]
 mod pieces;
+#[path = "../../crates/tokenweir-core/tests/it/slip.rs"]
+mod slip;
 #[expect(dead_code)]
 #[path = "../../crates/tokenweir-core/tests/it/trace.rs"]
 mod trace;
@@ -15,6 +18,7 @@ use std::sync::LazyLock;
 use tokenweir_core::{Finish, Format, Options};
 
 use crate::pieces::{fragments, specials, tokenize};
+use crate::slip::{SlipOutcome, WRITE_BARE_CALLS, try_a_slip};
 use crate::trace::{Chunks, assert_nothing_leaks, decode, run, with_tools};
 
 const STOPS: [&str; 8] = ["END", "\n\n", "é", "aab", "d.", " ", "}", "<"];
@@ -48,6 +52,12 @@ libfuzzer_sys::fuzz_target!(|input: &[u8]| {
         fragments,
         specials,
     } = &SUBJECTS[usize::from(format) % SUBJECTS.len()];
+    if !WRITE_BARE_CALLS.contains(&format.name()) {
+        let mut choices = input.iter().rev().map(|&byte| usize::from(byte));
+        let (outcome, account) =
+            try_a_slip(format, &mut |bound| choices.next().unwrap_or(0) % bound);
+        assert_ne!(outcome, SlipOutcome::Wrong, "L8: {account}");
+    }
     let mut parts = rest
         .splitn(2, |&byte| byte == 0)
         .map(|part| expand(part, fragments));

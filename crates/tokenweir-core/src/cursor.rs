@@ -5,9 +5,11 @@
 
 use std::ops::Range;
 
+use crate::context::DecodeContext;
 use crate::format::matcher::{Captures, Matcher, Verdict, agree};
 use crate::format::roles::Roles;
 use crate::format::syntax::Syntax;
+use crate::slips::Spellings;
 use crate::tape::Tape;
 use crate::{Finish, limits, work};
 
@@ -19,8 +21,7 @@ pub(crate) struct Wait;
 pub(crate) struct Cursor<'a> {
     pub(crate) tape: &'a Tape,
     pub(crate) syntax: &'a Syntax,
-    /// Special tokens that are part of a marker.
-    pub(crate) guarded: &'a [String],
+    pub(crate) context: &'a DecodeContext,
     pub(crate) at: usize,
 }
 
@@ -174,14 +175,53 @@ impl<'a> Cursor<'a> {
         Ok(self)
     }
 
+    /// The place after the bytes here that `are_passed`, of which it looks at no more than `most`.
+    pub(crate) fn past_bytes(
+        mut self,
+        most: usize,
+        are_passed: impl Fn(u8) -> bool,
+    ) -> Result<Self, Wait> {
+        let limit = self.at + most;
+        while self.at < limit && self.peek()?.is_some_and(&are_passed) {
+            self.at += 1;
+        }
+        Ok(self)
+    }
+
+    /// Moves past the word here, or else one character. No pattern begins in the middle of a word.
+    pub(crate) fn skip_word(&mut self) {
+        let word = self
+            .rest()
+            .bytes()
+            .take_while(u8::is_ascii_alphanumeric)
+            .count();
+        self.take(self.rest().ceil_char_boundary(word.max(1)));
+    }
+
+    #[inline]
+    pub(crate) fn spellings(&self) -> &'a Spellings {
+        self.context.lexicon.format().spellings()
+    }
+
+    pub(crate) fn is_offered(&self, name: &str) -> bool {
+        self.context.tools.iter().any(|tool| tool.name == name)
+    }
+
+    #[inline]
+    fn scan(&self, matcher: &Matcher, captures: &mut Captures) -> Verdict {
+        let is_complete = self.tape.finish.is_some();
+        matcher.run_with_names(
+            self.rest().as_bytes(),
+            is_complete,
+            &self.context.odd_names,
+            captures,
+        )
+    }
+
     /// The pattern here, whole or cut off by the end of the output.
     pub(crate) fn begins(&self, matcher: &Matcher) -> Result<Option<PatternMatch<'a>>, Wait> {
         let mut captures = Captures::default();
-        let (end, is_cut) = match matcher.run(
-            self.rest().as_bytes(),
-            self.tape.finish.is_some(),
-            &mut captures,
-        ) {
+        let (end, is_cut) = match self.scan(matcher, &mut captures) {
             Verdict::Whole(len) => (self.at + len, false),
             Verdict::Short => self.finish().map(|_| (self.tape.end(), true))?,
             Verdict::No => return Ok(None),
@@ -206,11 +246,7 @@ impl<'a> Cursor<'a> {
     /// The pattern here, as far as it goes past its name.
     pub(crate) fn begins_with_name(&self, matcher: &Matcher) -> Option<PatternMatch<'a>> {
         let mut captures = Captures::default();
-        let (name, len) = match matcher.run(
-            self.rest().as_bytes(),
-            self.tape.finish.is_some(),
-            &mut captures,
-        ) {
+        let (name, len) = match self.scan(matcher, &mut captures) {
             Verdict::Whole(len) => (captures.name?, len),
             Verdict::Short | Verdict::No => captures.furthest?,
         };
@@ -254,7 +290,7 @@ impl<'a> Cursor<'a> {
             return Ok(None);
         };
         let spelled = if self.syntax.lead_bytes.has(byte) {
-            self.spelled_marker(byte)?
+            self.spelled_marker()?
         } else {
             None
         };
@@ -310,7 +346,9 @@ impl<'a> Cursor<'a> {
     #[cold]
     fn lone_special(&self, end: usize) -> Hit {
         let is_in_tag = self
-            .guarded
+            .context
+            .lexicon
+            .guarded()
             .iter()
             .any(|token| token == self.tape.slice(self.at..end));
         let roles = if is_in_tag {
@@ -328,7 +366,7 @@ impl<'a> Cursor<'a> {
         }
     }
 
-    fn spelled_marker(&self, first_byte: u8) -> Result<Option<Hit>, Wait> {
+    fn spelled_marker(&self) -> Result<Option<Hit>, Wait> {
         let (rest, is_complete) = (self.rest().as_bytes(), self.tape.finish.is_some());
         let mut forged = None;
         for (index, marker) in self
@@ -336,12 +374,14 @@ impl<'a> Cursor<'a> {
             .markers
             .iter()
             .enumerate()
-            .filter(|(_, marker)| marker.matcher.lead().as_bytes()[0] == first_byte)
+            .filter(|(_, marker)| agree(rest, marker.matcher.lead().as_bytes()))
         {
-            let end = match marker
-                .matcher
-                .run(rest, is_complete, &mut Captures::default())
-            {
+            let end = match marker.matcher.run_with_names(
+                rest,
+                is_complete,
+                &self.context.odd_names,
+                &mut Captures::default(),
+            ) {
                 Verdict::Whole(len) => self.at + len,
                 Verdict::Short if !is_complete => return Err(Wait),
                 _ => continue,
@@ -373,14 +413,16 @@ impl<'a> Cursor<'a> {
     }
 
     /// Whether the text from here to `end` spells a special token from ordinary ones.
-    fn is_forged(&self, end: usize) -> bool {
+    pub(crate) fn is_forged(&self, end: usize) -> bool {
         work::count(end - self.at);
         let text = self.tape.slice(self.at..end);
         let is_spelled = |(offset, _)| {
             self.at + offset >= self.tape.spelling_counts_until
                 && self.moved_to(self.at + offset).special_token().is_none()
         };
-        self.guarded
+        self.context
+            .lexicon
+            .guarded()
             .iter()
             .any(|token| text.match_indices(token.as_str()).any(is_spelled))
     }

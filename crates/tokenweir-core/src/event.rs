@@ -29,7 +29,7 @@ pub enum EventKind<'a> {
     End(Status),
     /// The span belongs to no field.
     Dropped(DropReason),
-    /// A slip in the open call's arguments was put right.
+    /// A slip in the open call was put right.
     Mended(Mend),
 }
 
@@ -101,11 +101,13 @@ named_variants! {
         AfterArguments = "after_arguments",
         /// Prose after a call that has no markers.
         AfterBareCall = "after_bare_call",
+        /// A marker outside a call's name and arguments that had a slip, and was read as the one that was meant.
+        GarbledMarker = "garbled_marker",
     }
 }
 
 named_variants! {
-    /// A slip in a call's arguments that has only one reading.
+    /// A slip in a call that has only one reading.
     #[non_exhaustive]
     pub enum Mend {
         /// A raw line break or other control character in a string was escaped.
@@ -122,6 +124,18 @@ named_variants! {
         WrappedInString = "wrapped_in_string",
         /// Brackets that the model left open were closed.
         OpenBrackets = "open_brackets",
+        /// A marker or sign was left out.
+        MissingSyntax = "missing_syntax",
+        /// A marker or sign was doubled, or stood where it has no place.
+        StraySyntax = "stray_syntax",
+        /// A marker was misspelled.
+        MisspelledSyntax = "misspelled_syntax",
+        /// One marker or sign stood for another.
+        ReplacedSyntax = "replaced_syntax",
+        /// The call was a JSON object, in a format that has none.
+        JsonCall = "json_call",
+        /// An optional parameter that cannot be a string had an empty value, and was left out.
+        EmptyValue = "empty_value",
     }
 }
 

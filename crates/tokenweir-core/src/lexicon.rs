@@ -4,7 +4,7 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use crate::arguments::json::plain_string_len;
-use crate::format::syntax::Syntax;
+
 use crate::{Format, TokenKind, Vocabulary};
 
 /// The places in which a piece of text cannot change the decoder's state, and so can pass straight through.
@@ -79,7 +79,7 @@ impl Lexicon {
             let (kind, text) = (vocabulary.kind(id), vocabulary.text(id).unwrap_or_default());
             if kind == TokenKind::Ordinary {
                 let span = vocabulary.span_of_text(id).unwrap_or_default();
-                *token = InertToken::new(span, inert_places(text, format.syntax()));
+                *token = InertToken::new(span, inert_places(text, &format));
                 continue;
             }
             if kind == TokenKind::End || format.end_tokens().iter().any(|token| token == text) {
@@ -135,9 +135,9 @@ impl From<Format> for Lexicon {
     }
 }
 
-pub(crate) fn inert_places(text: &str, syntax: &Syntax) -> u8 {
+pub(crate) fn inert_places(text: &str, format: &Format) -> u8 {
     let bytes = text.as_bytes();
-    let is_unmarked = !syntax.may_start_marker(bytes);
+    let is_unmarked = !format.may_start_marker(bytes);
     let places = [
         (
             inert::IN_PROSE,
@@ -154,6 +154,7 @@ pub(crate) fn inert_places(text: &str, syntax: &Syntax) -> u8 {
         (
             inert::IN_RAW_STRING,
             is_unmarked
+                && !format.spellings().may_start_remains(bytes)
                 && !bytes
                     .iter()
                     .any(|byte| matches!(byte, b'"' | b'\\' | ..0x20)),

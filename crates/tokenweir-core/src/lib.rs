@@ -25,6 +25,7 @@
 #![forbid(unsafe_code)]
 
 mod arguments;
+mod context;
 mod cursor;
 mod decode;
 mod event;
@@ -36,6 +37,7 @@ mod lexicon;
 mod limits;
 mod options;
 mod output;
+mod slips;
 mod stages;
 mod tape;
 mod vocabulary;

@@ -20,3 +20,10 @@ pub(crate) const SCHEMA_VISITS: usize = 1024;
 
 /// The most undecided text, in bytes. An output that reaches it is cut off there.
 pub(crate) const HELD: usize = 16 << 20;
+
+/// The longest string whose opening quote can be put back, in bytes.
+pub(crate) const SLIP: usize = 512;
+
+/// The most searches that may come to nothing, of those whose cost grows with the output: for a slip in one call's
+/// JSON, and for calls without their opener in one output.
+pub(crate) const FRUITLESS_SEARCHES: usize = 8;

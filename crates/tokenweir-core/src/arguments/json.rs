@@ -1,10 +1,11 @@
 //! A JSON scanner that copies the model's own text, and mends the slips that have one reading.
 
 use super::ArgumentDraft;
+use super::brackets::Gap;
 use super::strings::push_escaped;
 use crate::{Mend, limits, work};
 
-const WORDS: [(&str, &str); 6] = [
+pub(super) const WORDS: [(&str, &str); 6] = [
     ("true", "true"),
     ("false", "false"),
     ("null", "null"),
@@ -50,9 +51,45 @@ impl Json {
         matches!(self.expect, Expect::Text | Expect::Escape)
     }
 
-    /// Whether text of [`plain_string_len`] would be copied as it is, and change nothing.
+    /// Whether text of [`plain_string_len`] would be copied as it is, and change nothing. A key is always read.
     pub(crate) fn in_plain_string(&self) -> bool {
-        self.expect == Expect::Text && self.string.0 == b'"'
+        self.expect == Expect::Text && self.string == (b'"', false)
+    }
+
+    /// What it is waiting for, if that is no more of a string or word.
+    #[inline]
+    pub(super) fn gap(&self) -> Option<Gap> {
+        match self.expect {
+            Expect::Key => Some(Gap::Key),
+            Expect::Separator => Some(Gap::Separator),
+            Expect::Value | Expect::Entry => Some(Gap::Value {
+                is_start_clear: matches!(self.gap.as_str(), "" | " " | "," | ", "),
+            }),
+            _ => None,
+        }
+    }
+
+    #[inline]
+    pub(super) fn expects_key(&self) -> bool {
+        self.expect == Expect::Key
+    }
+
+    #[inline]
+    pub(super) fn expects_value(&self) -> bool {
+        matches!(self.expect, Expect::Value | Expect::Entry)
+    }
+
+    /// Takes a key that needs no mend, with its quotes and its colon.
+    #[inline]
+    pub(super) fn push_key(&mut self, key: &str, out: &mut ArgumentDraft) {
+        self.flush(out);
+        out.text.push_str(key);
+        self.expect = Expect::Value;
+    }
+
+    /// The brackets that would close all that is open, innermost first.
+    pub(super) fn closers(&self) -> impl Iterator<Item = char> {
+        self.closers.iter().rev().map(|&closer| char::from(closer))
     }
 
     pub(crate) fn depth(&self) -> usize {

@@ -1,9 +1,11 @@
-//! Readers of a call's arguments, one for each syntax. All append JSON text to a [`ArgumentDraft`], and none takes any back.
+//! Readers of a call's arguments, one for each syntax. All append JSON text to an [`ArgumentDraft`], and none takes any back.
 
+mod brackets;
 pub(crate) mod json;
 mod json_reader;
 mod literal;
 pub(crate) mod malformed;
+pub(crate) mod review;
 pub(crate) mod schema;
 pub(crate) mod strings;
 mod tags;
@@ -12,6 +14,7 @@ mod writer;
 
 use std::ops::Range;
 
+use serde::de::IgnoredAny;
 use serde_json::Value;
 
 use crate::cursor::{Cursor, Wait};
@@ -25,13 +28,30 @@ pub(crate) use json_reader::may_be_arguments;
 use literal::{LiteralDialect, LiteralReader};
 use tags::TagReader;
 
-/// What a reader has written and not yet handed over.
+/// Room for the arguments of most calls, in bytes.
+const USUAL_LEN: usize = 128;
+
+/// Ends malformed arguments that would otherwise pass for a good call.
+const SPOILER: &str = "[malformed]";
+
+/// What a reader has written of one call's arguments.
 #[derive(Debug, Default)]
 pub(crate) struct ArgumentDraft {
+    /// All of them so far, but for stretches of strings that took the fast lane.
     pub(crate) text: String,
+    /// How much of the text has been handed over.
+    pub(crate) sent: usize,
     pub(crate) omissions: Vec<Omission>,
     /// Each kind of mend that this call has needed.
     pub(crate) mends: Vec<Mend>,
+    /// Slips of the syntax are looked for (R9), as they are in a marked call.
+    pub(crate) mends_slips: bool,
+    /// The index of the tool, if it is one of those offered.
+    tool: Option<usize>,
+    /// They were read with a guess, so they must have the schema's types to pass.
+    is_doubtful: bool,
+    /// A slip among their signs has been mended, and a second is one too many.
+    has_slipped: bool,
 }
 
 /// A span of the arguments that was left out of them.
@@ -44,6 +64,40 @@ pub(crate) struct Omission {
 }
 
 impl ArgumentDraft {
+    /// Starts afresh for a call, whose head needed this mend.
+    pub(crate) fn begin_call(&mut self, tool: Option<usize>, mend: Option<Mend>) {
+        self.text.clear();
+        self.text.reserve(USUAL_LEN);
+        self.sent = 0;
+        self.mends.clear();
+        self.mends.extend(mend);
+
+        self.tool = tool;
+        self.is_doubtful = false;
+        self.has_slipped = false;
+    }
+
+    /// Notes the mend of a slip that could have had another reading, had the evidence been different.
+    fn mend_slip(&mut self, mend: Mend) {
+        self.mend(mend);
+        self.is_doubtful = true;
+        self.has_slipped = true;
+    }
+
+    fn may_repair(&self) -> bool {
+        self.mends_slips && !self.has_slipped
+    }
+
+    /// Makes sure that no client takes malformed arguments for a JSON object, or for none.
+    #[cold]
+    pub(crate) fn spoil(&mut self) {
+        let text = self.text.trim_ascii();
+        let is_object = text.starts_with('{') && serde_json::from_str::<IgnoredAny>(text).is_ok();
+        if is_object || text.is_empty() {
+            self.text.push_str(SPOILER);
+        }
+    }
+
     pub(crate) fn mend(&mut self, mend: Mend) {
         if !self.mends.contains(&mend) {
             self.mends.push(mend);
@@ -96,14 +150,24 @@ impl ArgumentReader {
     }
 
     /// Models write a JSON object in place of tags, and null or a string in place of a dict.
-    fn choose(syntax: &ArgumentSyntax, input: Cursor) -> Result<Self, Wait> {
+    fn choose(
+        syntax: &ArgumentSyntax,
+        input: Cursor,
+        schema: &Value,
+        out: &ArgumentDraft,
+    ) -> Result<Self, Wait> {
+        let first = input.past_gap()?.peek()?;
+        let is_literal = || {
+            Ok(matches!(first, Some(b'(' | b'{'))
+                || out.mends_slips && begin_with_slip(syntax, input, schema)?)
+        };
         let literal = |dialect| Self::Literal(Box::new(LiteralReader::new(dialect)));
-        Ok(match (syntax, input.past_gap()?.peek()?) {
-            (ArgumentSyntax::Python, Some(b'(' | b'{')) => literal(LiteralDialect::Python),
-            (ArgumentSyntax::BareKeys(quote), Some(b'(' | b'{')) => {
+        Ok(match syntax {
+            ArgumentSyntax::Python if is_literal()? => literal(LiteralDialect::Python),
+            ArgumentSyntax::BareKeys(quote) if is_literal()? => {
                 literal(LiteralDialect::BareKeys(quote.clone()))
             }
-            (ArgumentSyntax::Tags(tags), first) if first != Some(b'{') => {
+            ArgumentSyntax::Tags(tags) if first != Some(b'{') => {
                 Self::Tags(Box::new(TagReader::new(tags.clone())))
             }
             _ => Self::Json(JsonReader::arguments()),
@@ -125,12 +189,17 @@ impl ArgumentReader {
     ) -> Result<ArgumentsEnd, Wait> {
         loop {
             match self {
-                Self::Unchosen(syntax) => *self = Self::choose(syntax, *input)?,
-                Self::Json(reader) => return reader.read(input, out),
+                Self::Unchosen(syntax) => *self = Self::choose(syntax, *input, schema, out)?,
+                Self::Json(reader) => return reader.read(input, schema, out),
                 Self::Literal(reader) => return reader.read(input, schema, out),
                 Self::Tags(reader) => return reader.read(input, schema, out),
             }
         }
+    }
+
+    /// Whether the arguments end with a bracket of their own, and not at a marker.
+    pub(crate) fn is_bracketed(&self) -> bool {
+        !matches!(self, Self::Tags(_))
     }
 
     /// Reads on, only to see how the value ends.
@@ -160,6 +229,28 @@ pub(crate) fn begin_at(syntax: &ArgumentSyntax, input: Cursor) -> Result<bool, W
                 || input.is_at_any(tags.openers.iter().map(Matcher::lead))?
         }
     })
+}
+
+/// Whether arguments of this syntax and schema begin here, or the call ends, but for a slip.
+pub(crate) fn begin_with_slip(
+    syntax: &ArgumentSyntax,
+    input: Cursor,
+    schema: &Value,
+) -> Result<bool, Wait> {
+    let input = input.past_gap()?;
+    match syntax {
+        ArgumentSyntax::Json => json_reader::begins_with_slip(input, schema),
+        ArgumentSyntax::Python => {
+            LiteralReader::new(LiteralDialect::Python).begins_with_slip(input, schema)
+        }
+        ArgumentSyntax::BareKeys(quote) => {
+            LiteralReader::new(LiteralDialect::BareKeys(quote.clone()))
+                .begins_with_slip(input, schema)
+        }
+        ArgumentSyntax::Tags(tags) => {
+            TagReader::new(tags.clone()).slip_follows_closer(input, schema)
+        }
+    }
 }
 
 /// What comes next outside a string.

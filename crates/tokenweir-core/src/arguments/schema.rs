@@ -37,7 +37,7 @@ impl Types {
         }
     }
 
-    fn of(value: &Value) -> Self {
+    pub(crate) fn of(value: &Value) -> Self {
         match value {
             Value::Null => Self::NULL,
             Value::Bool(_) => Self::BOOLEAN,
@@ -86,20 +86,31 @@ pub(crate) struct Subschemas<'a> {
 }
 
 impl<'a> Subschemas<'a> {
-    pub(crate) fn at<'s>(root: &'a Value, path: impl Iterator<Item = PathStep<'s>>) -> Self {
+    pub(crate) fn root(root: &'a Value) -> Self {
         let mut place = Self {
             root,
             schemas: Vec::new(),
             visits: 0,
         };
         place.add(root);
-        for step in path {
-            let outer = std::mem::take(&mut place.schemas);
-            outer
-                .into_iter()
-                .filter_map(|schema| inner_schema(schema, step))
-                .for_each(|schema| place.add(schema));
-        }
+        place
+    }
+
+    pub(crate) fn at<'s>(root: &'a Value, path: impl Iterator<Item = PathStep<'s>>) -> Self {
+        path.fold(Self::root(root), |place, step| place.inside(step))
+    }
+
+    /// Those that apply one step further in.
+    pub(crate) fn inside(&self, step: PathStep) -> Self {
+        let mut place = Self {
+            schemas: Vec::new(),
+            ..*self
+        };
+        let inner = self
+            .schemas
+            .iter()
+            .filter_map(|schema| inner_schema(schema, step));
+        inner.for_each(|schema| place.add(schema));
         place
     }
 
@@ -107,14 +118,14 @@ impl<'a> Subschemas<'a> {
         let mut next = self.schemas.len();
         self.schemas.push(schema);
         while let Some(&schema) = self.schemas.get(next) {
-            let target = schema["$ref"]
+            let target = keyword(schema, "$ref")
                 .as_str()
                 .and_then(|reference| self.root.pointer(reference.strip_prefix('#')?));
             let target =
                 target.filter(|&target| !self.schemas.iter().any(|&known| ptr::eq(known, target)));
             let branches = ["anyOf", "oneOf", "allOf"]
                 .into_iter()
-                .filter_map(|key| schema[key].as_array())
+                .filter_map(|key| keyword(schema, key).as_array())
                 .flatten();
             for branch in target
                 .into_iter()
@@ -135,22 +146,55 @@ impl<'a> Subschemas<'a> {
             .fold(Types::UNKNOWN, BitOr::bitor)
     }
 
+    /// The keys that they list. One may come more than once.
+    pub(crate) fn keys(&self) -> impl Iterator<Item = &'a str> {
+        let listed = self
+            .schemas
+            .iter()
+            .copied()
+            .filter_map(|schema: &'a Value| keyword(schema, "properties").as_object());
+        listed.flat_map(|properties| properties.keys().map(String::as_str))
+    }
+
+    pub(crate) fn requires(&self, key: &str) -> bool {
+        let lists = self
+            .schemas
+            .iter()
+            .filter_map(|schema| keyword(schema, "required").as_array());
+        lists.flatten().any(|required| required == key)
+    }
+
     pub(crate) fn has_property(&self, key: &str) -> bool {
         self.schemas
             .iter()
-            .any(|schema| schema["properties"].get(key).is_some())
+            .any(|schema| member(keyword(schema, "properties"), key).is_some())
     }
+}
+
+/// Schemas are small, so that comparing their keys is quicker than hashing one.
+fn member<'a>(object: &'a Value, key: &str) -> Option<&'a Value> {
+    const SMALL: usize = 16;
+    let members = object.as_object()?;
+    if members.len() > SMALL {
+        return members.get(key);
+    }
+    let mut members = members.iter();
+    members.find_map(|(own, value)| (own == key).then_some(value))
+}
+
+/// Null if the schema lacks it.
+fn keyword<'a>(schema: &'a Value, name: &str) -> &'a Value {
+    member(schema, name).unwrap_or(&Value::Null)
 }
 
 fn inner_schema<'a>(schema: &'a Value, step: PathStep) -> Option<&'a Value> {
     match step {
-        PathStep::Key(key) => schema["properties"]
-            .get(key)
-            .or_else(|| schema.get("additionalProperties")),
-        PathStep::Index(index) => schema["prefixItems"]
+        PathStep::Key(key) => member(keyword(schema, "properties"), key)
+            .or_else(|| member(schema, "additionalProperties")),
+        PathStep::Index(index) => keyword(schema, "prefixItems")
             .get(index)
-            .or_else(|| schema["items"].get(index))
-            .or_else(|| schema.get("items")),
+            .or_else(|| keyword(schema, "items").get(index))
+            .or_else(|| member(schema, "items")),
     }
 }
 
@@ -159,16 +203,20 @@ fn own_types(schema: &Value) -> Types {
         values.iter().map(types).fold(Types::UNKNOWN, BitOr::bitor)
     };
     let named = |name: &Value| name.as_str().map_or(Types::UNKNOWN, Types::named);
-    let types = match (&schema["type"], &schema["enum"], schema.get("const")) {
+    let types = match (
+        keyword(schema, "type"),
+        keyword(schema, "enum"),
+        member(schema, "const"),
+    ) {
         (Value::Array(names), ..) => union(names, named),
         (name @ Value::String(_), ..) => named(name),
         (_, Value::Array(values), _) => union(values, Types::of),
         (.., Some(value)) => Types::of(value),
-        _ if schema.get("properties").is_some() => Types::OBJECT,
-        _ if schema.get("items").is_some() => Types::ARRAY,
+        _ if member(schema, "properties").is_some() => Types::OBJECT,
+        _ if member(schema, "items").is_some() => Types::ARRAY,
         _ => Types::UNKNOWN,
     };
-    if schema["nullable"] == true && types != Types::UNKNOWN {
+    if *keyword(schema, "nullable") == true && types != Types::UNKNOWN {
         types | Types::NULL
     } else {
         types

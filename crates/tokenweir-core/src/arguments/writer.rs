@@ -23,6 +23,25 @@ struct Container {
 }
 
 impl CompactWriter {
+    /// One that has written `value`, but for the last `depth` of its closing brackets.
+    pub(super) fn amid(value: &Value, depth: usize) -> Self {
+        let (mut writer, unused) = (Self::default(), &mut ArgumentDraft::default());
+        let mut open = Some(value);
+        while let Some(value) = open.filter(|_| writer.depth() < depth) {
+            writer.open(value.is_array(), unused);
+            open = None;
+            for (key, inner) in value.as_object().into_iter().flatten() {
+                writer.entry(key.clone(), unused);
+                open = Some(inner);
+            }
+            for inner in value.as_array().into_iter().flatten() {
+                writer.entry(String::new(), unused);
+                open = Some(inner);
+            }
+        }
+        writer
+    }
+
     pub(super) fn depth(&self) -> usize {
         self.frames.len()
     }
@@ -83,13 +102,64 @@ impl CompactWriter {
         Subschemas::at(schema, path(&self.frames)).types()
     }
 
+    /// The same for the entry that would come next, with this key.
+    pub(super) fn types_of_next(&self, key: &str, schema: &Value) -> Types {
+        let step = match self.frames.last() {
+            Some(frame) if frame.is_array => PathStep::Index(frame.entries),
+            _ => PathStep::Key(key),
+        };
+        self.innermost(schema).inside(step).types()
+    }
+
+    /// Whether the schema lists any keys for the innermost object.
+    pub(super) fn lists_keys(&self, schema: &Value) -> bool {
+        self.innermost(schema).keys().next().is_some()
+    }
+
+    /// Whether it lists this one.
+    pub(super) fn knows(&self, key: &str, schema: &Value) -> bool {
+        self.innermost(schema).has_property(key)
+    }
+
+    pub(super) fn requires(&self, key: &str, schema: &Value) -> bool {
+        self.innermost(schema).requires(key)
+    }
+
     /// Whether the schema lists `key` for the innermost object, which does not have it yet.
     pub(super) fn lacks(&self, key: &str, schema: &Value) -> bool {
-        self.frames.split_last().is_some_and(|(frame, outer)| {
-            frame.key != key
-                && !frame.earlier_keys.contains(key)
-                && Subschemas::at(schema, path(outer)).has_property(key)
+        !self.has(key) && self.knows(key, schema)
+    }
+
+    /// Whether the entry being written is an array's `item`, or has a key of the schema for the first time.
+    pub(super) fn is_at_due_entry(&self, item: &str, schema: &Value) -> bool {
+        self.frames.last().is_some_and(|frame| {
+            let is_new = !frame.earlier_keys.contains(&frame.key) && self.knows(&frame.key, schema);
+            if frame.is_array {
+                frame.key == item
+            } else {
+                is_new
+            }
         })
+    }
+
+    /// The keys that the innermost object lacks.
+    pub(super) fn lacking_keys<'s>(&self, schema: &'s Value) -> Vec<&'s str> {
+        self.innermost(schema)
+            .keys()
+            .filter(|key| !self.has(key))
+            .collect()
+    }
+
+    fn has(&self, key: &str) -> bool {
+        self.frames
+            .last()
+            .is_some_and(|frame| frame.key == key || frame.earlier_keys.contains(key))
+    }
+
+    /// The schemas of the innermost object or array, which before the first bracket are the arguments' own.
+    fn innermost<'s>(&self, schema: &'s Value) -> Subschemas<'s> {
+        let outer = &self.frames[..self.depth().saturating_sub(1)];
+        Subschemas::at(schema, path(outer))
     }
 }
 

@@ -75,17 +75,14 @@ impl Bare {
         let end = machine.input.at;
         machine.boundary_to(self.start);
         for found in self.calls.drain(..) {
-            // The finder has seen these arguments end, so there is nothing to wait for.
-            OpenCall::start(
-                Found {
-                    envelope: None,
-                    ..found
-                },
-                end,
-                Siblings::None,
-                machine,
-            )
-            .run(machine)?;
+            let found = Found {
+                envelope: None,
+                ..found
+            };
+            let mut call = OpenCall::start(found, end, Siblings::None, machine);
+            // A bare call is whole as it stands, or none. The finder has seen it end, so there is nothing to wait for.
+            machine.draft.mends_slips = false;
+            call.run(machine)?;
         }
         machine.drop_to(end, DropReason::Scaffold);
         machine.turn.bare_calls = BareCalls::MayFollow;

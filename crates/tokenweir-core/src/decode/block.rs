@@ -5,10 +5,11 @@ use super::call::{OpenCall, Siblings};
 use super::envelope::CallEnvelope;
 use super::finder::{Finder, Finding, Found, is_offered};
 use super::machine::{Machine, MachineState, Transition};
-use crate::DropReason;
-use crate::cursor::{Hit, Wait};
+use super::slips::{self, GarbledMarker, Surroundings};
+use crate::cursor::{Cursor, Hit, Wait};
 use crate::format::roles::Roles;
 use crate::stages::TextField;
+use crate::{DropReason, Mend};
 
 #[derive(Debug)]
 pub(super) struct CallBlock {
@@ -21,6 +22,8 @@ pub(super) struct CallBlock {
     closers: Roles,
     /// It begins once the openers are past.
     finder: Option<Finder>,
+    /// What was put right in its openers.
+    mend: Option<Mend>,
 }
 
 #[derive(Debug)]
@@ -33,6 +36,8 @@ enum Origin {
     Head,
     /// An opener or head in reasoning, which must do so too.
     Reasoning,
+    /// An opener that is garbled or missing, so that a sound head must name a tool that was offered.
+    Slip,
     /// A call that others may follow with no opener of their own.
     Sibling(Siblings),
     /// A message header, with the recipient that it names.
@@ -59,6 +64,7 @@ impl CallBlock {
             opened: Roles::NONE,
             closers: Roles::NONE,
             finder: None,
+            mend: None,
         }
     }
 
@@ -81,7 +87,42 @@ impl CallBlock {
     }
 
     pub(super) fn after_header(recipient: Option<Found>, at: usize) -> Self {
-        Self::new(Origin::Header(recipient), at)
+        let mend = recipient.as_ref().and_then(|found| found.mend);
+        Self {
+            mend,
+            ..Self::new(Origin::Header(recipient), at)
+        }
+    }
+
+    /// The cursor is to be at the opener's end.
+    pub(super) fn after_garbled_opener(opener: GarbledMarker, start: usize) -> Self {
+        let mut block = Self::new(Origin::Slip, start);
+        block.add_opener(opener.hit);
+        block.mend = Some(opener.mend);
+        block
+    }
+
+    /// For calls that a marker with the role `closer` has been seen to follow.
+    pub(super) fn without_opener(closer: Roles, at: usize) -> Self {
+        let is_section = closer.has(Roles::SECTION_CLOSE);
+        Self {
+            opened: if is_section {
+                Roles::SECTION_OPEN
+            } else {
+                Roles::WRAPPER_OPEN
+            },
+            closers: closer,
+            mend: Some(Mend::MissingSyntax),
+            ..Self::new(Origin::Slip, at)
+        }
+    }
+
+    /// Starts the call whose head, from the cursor to `end`, no opener comes before.
+    pub(super) fn start_at_head(found: Found, end: usize, machine: &mut Machine) -> MachineState {
+        let mut block = Self::new(Origin::Slip, machine.input.at);
+        block.mend = Some(Mend::MissingSyntax);
+        machine.input.at = end;
+        block.start_call(found, false, machine)
     }
 
     pub(super) fn run(&mut self, machine: &mut Machine) -> Transition {
@@ -91,6 +132,7 @@ impl CallBlock {
                 self.read_openers(machine)?;
                 self.finder.insert(match self.origin {
                     Origin::Sibling(Siblings::InList) => Finder::amid_list(),
+                    Origin::Head | Origin::Reasoning | Origin::Slip => Finder::exact(),
                     _ => Finder::default(),
                 })
             }
@@ -115,45 +157,86 @@ impl CallBlock {
         })
     }
 
+    /// Moves past the openers, or past the separators after a call.
     fn read_openers(&mut self, machine: &mut Machine) -> Result<(), Wait> {
-        let (input, follows_call) = (
-            &mut machine.input,
-            matches!(self.origin, Origin::Sibling(_)),
-        );
+        let input = &mut machine.input;
         loop {
             input.skip_space();
-            match (input.marker()?, input.peek()?) {
-                // A second opener of one kind begins a block of its own.
-                (Some(hit), _)
-                    if hit.roles.has(Roles::OPENER.without(self.opened)) && !follows_call =>
-                {
-                    self.opened |= hit.roles.only(Roles::OPENER);
-                    self.closers |= hit.closer;
-                    input.at = hit.end;
+            if let Origin::Sibling(siblings) = self.origin {
+                // Outside a list, a `]` is all that is left of one.
+                let separators = if siblings == Siblings::InList {
+                    ",;})"
+                } else {
+                    ",;})]"
+                };
+                let is_separator = |byte: u8| separators.as_bytes().contains(&byte);
+                if input.marker()?.is_some() || !input.peek()?.is_some_and(is_separator) {
+                    return Ok(());
                 }
-                (_, Some(b',' | b';' | b'}')) if follows_call => input.at += 1,
-                _ => return Ok(()),
+                self.body = input.at + 1;
+            } else if let Some(opener) = self.next_opener(*input)? {
+                self.add_opener(opener);
+            } else {
+                return Ok(());
             }
-            self.body = input.at;
+            input.at = self.body;
         }
+    }
+
+    /// The opener here that belongs to this block. A second of one kind is a slip, and a third begins its own block.
+    fn next_opener(&mut self, input: Cursor) -> Result<Option<Hit>, Wait> {
+        let due = Roles::OPENER.without(self.opened);
+        let may_slip =
+            self.mend.is_none() && matches!(self.origin, Origin::Opener | Origin::Header(_));
+        match input.marker()? {
+            Some(hit) if hit.roles.has(due) => Ok(Some(hit)),
+            Some(hit) if hit.roles.has(Roles::OPENER) && may_slip => {
+                self.mend = Some(Mend::StraySyntax);
+                Ok(Some(hit))
+            }
+            Some(hit) if hit.roles.has(Roles::HEAD) => Ok(None),
+            _ if may_slip && input.spellings().resembles_marker(input)? => {
+                let garbled = slips::marker(input, Surroundings::Blank, |hit| hit.roles.has(due))?;
+                self.mend = garbled.map(|garbled| garbled.mend);
+                Ok(garbled.map(|garbled| garbled.hit))
+            }
+            _ => Ok(None),
+        }
+    }
+
+    fn add_opener(&mut self, opener: Hit) {
+        self.opened |= opener.roles.only(Roles::OPENER);
+        self.closers |= opener.closer;
+        self.body = opener.end;
     }
 
     fn accepts(&self, found: &Found, in_list: bool, machine: &Machine) -> bool {
         match self.origin {
             Origin::Head | Origin::Reasoning => is_offered(&found.name, machine.tools),
+            Origin::Slip => is_offered(&found.name, machine.tools) && !found.is_partial,
             // A word opens a section only with the bracket after it.
             Origin::Word => in_list || !self.opened.has(Roles::SECTION_OPEN),
             Origin::Opener | Origin::Sibling(_) | Origin::Header(_) => true,
         }
     }
 
-    fn start_call(&mut self, found: Found, in_list: bool, machine: &mut Machine) -> MachineState {
+    fn start_call(
+        &mut self,
+        mut found: Found,
+        in_list: bool,
+        machine: &mut Machine,
+    ) -> MachineState {
+        let lacks_opener = matches!(self.origin, Origin::Head).then_some(Mend::MissingSyntax);
+        found.mend = found.mend.or(self.mend).or(lacks_opener);
+        // One marker may open both a section of objects and a lone call of another kind.
+        let is_in_section = self.opened == Roles::SECTION_OPEN
+            || self.opened.has(Roles::SECTION_OPEN)
+                && found.envelope.is_some()
+                && self.closers == Roles::NONE;
         let siblings = match self.origin {
             _ if in_list => Siblings::InList,
             Origin::Sibling(siblings) => siblings,
-            _ if self.opened == Roles::SECTION_OPEN && found.closer == Roles::NONE => {
-                Siblings::InSection
-            }
+            _ if is_in_section && found.closer == Roles::NONE => Siblings::InSection,
             _ => Siblings::None,
         };
         let read_to = machine.input.at;
@@ -210,7 +293,8 @@ impl CallBlock {
     /// Whether the openers were ordinary text after all, and so stay.
     fn was_text(&self, why: NoCall) -> bool {
         match (&self.origin, why) {
-            (Origin::Head | Origin::Reasoning, _) | (Origin::Word, NoCall::OtherText) => true,
+            (Origin::Head | Origin::Reasoning | Origin::Slip, _)
+            | (Origin::Word, NoCall::OtherText) => true,
             // An answer may end in the word `functools`, but hardly in half a head.
             (Origin::Word, NoCall::CutBeforeValue) => self.opened != Roles::NONE,
             (Origin::Word, NoCall::CutInValue) => false,

@@ -44,9 +44,12 @@ impl CallEnvelope {
         }
     }
 
-    /// Leaves the value of the member just found to the caller. Otherwise it is passed over.
-    pub(super) fn leave_value(&mut self) {
-        self.skipping = None;
+    /// One whose arguments the caller reads, and that goes on after them.
+    pub(super) fn past_name_and_arguments() -> Self {
+        Self {
+            has_arguments: true,
+            ..Self::named()
+        }
     }
 
     pub(super) fn next(

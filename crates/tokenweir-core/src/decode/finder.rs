@@ -6,12 +6,12 @@
 use std::ops::Range;
 
 use super::envelope::{CallEnvelope, EnvelopeMember};
-use super::head;
+use super::{head, slips};
 use crate::arguments::{ArgumentReader, ArgumentsEnd};
 use crate::cursor::{Cursor, Hit, Wait};
 use crate::format::roles::Roles;
-use crate::format::syntax::ObjectHead;
-use crate::{Tool, limits};
+use crate::format::syntax::{Bareness, ObjectHead};
+use crate::{Mend, Tool, limits};
 
 /// A call whose name is known.
 #[derive(Debug, Default)]
@@ -24,6 +24,9 @@ pub(super) struct Found {
     pub(super) syntax: usize,
     pub(super) closer: Roles,
     pub(super) envelope: Option<CallEnvelope>,
+    /// Its head stops short, after the name.
+    pub(super) is_partial: bool,
+    pub(super) mend: Option<Mend>,
 }
 
 #[derive(Debug)]
@@ -42,9 +45,14 @@ type MaybeFinding = Result<Option<Finding>, Wait>;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 enum Sought {
+    /// Calls after a marker, whose heads may have a slip (R9).
     #[default]
     Marked,
+    /// Calls after a marker that is in doubt itself, whose heads must be sound.
+    Exact,
     Bare,
+    /// Whole calls of any kind, with nothing between them.
+    Unopened,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -62,6 +70,8 @@ pub(super) struct Finder {
     sought: Sought,
     list: CallList,
     state: FinderState,
+    /// Where the object that is being read began.
+    object_start: usize,
 }
 
 #[derive(Debug, Default)]
@@ -75,6 +85,8 @@ enum FinderState {
     BareArguments(ArgumentReader, Found),
     /// Inside a value that is no call.
     Skipping(ArgumentReader),
+    /// After an object that named no offered tool, and came to this. It may be a call with a slip.
+    Doubting(Option<Finding>),
 }
 
 #[derive(Debug, Default)]
@@ -90,6 +102,20 @@ impl Finder {
     pub(super) fn bare() -> Self {
         Self {
             sought: Sought::Bare,
+            ..Self::default()
+        }
+    }
+
+    pub(super) fn exact() -> Self {
+        Self {
+            sought: Sought::Exact,
+            ..Self::default()
+        }
+    }
+
+    pub(super) fn unopened() -> Self {
+        Self {
+            sought: Sought::Unopened,
             ..Self::default()
         }
     }
@@ -130,12 +156,44 @@ impl Finder {
     fn step(&mut self, input: &mut Cursor, tools: &[Tool]) -> MaybeFinding {
         match &mut self.state {
             FinderState::Between => self.between(input, tools),
-            FinderState::Object(_) => self.next_member(input, tools),
+            FinderState::Object(_) => {
+                let mut finding = self.next_member(input, tools)?;
+                if let Some(Finding::Call(found)) = &mut finding
+                    && input.syntax.object.is_none()
+                {
+                    // An object is foreign to this format, so only an offered name makes it a call.
+                    found.mend = Some(Mend::JsonCall);
+                    if !is_offered(&found.name, tools) {
+                        finding = Some(Finding::Nothing);
+                    }
+                }
+                Ok(self.unless_doubtful(finding, tools))
+            }
+            FinderState::Doubting(finding) => {
+                let mended = mend_head(self.object_start, input, tools)?;
+                let finding = mended.or(finding.take());
+                if finding.is_none() {
+                    self.state = FinderState::Between;
+                }
+                Ok(finding)
+            }
             FinderState::BareArguments(reader, _) | FinderState::Skipping(reader) => {
                 let end = reader.skip(input)?;
                 Ok(self.end_value(end, input))
             }
         }
+    }
+
+    /// Holds back what came of an object that has ended without the name of an offered tool.
+    fn unless_doubtful(&mut self, finding: Option<Finding>, tools: &[Tool]) -> Option<Finding> {
+        let goes_on = finding.is_none() && matches!(self.state, FinderState::Object(_));
+        let is_sound =
+            matches!(&finding, Some(Finding::Call(found)) if is_offered(&found.name, tools));
+        if goes_on || is_sound || self.sought != Sought::Marked {
+            return finding;
+        }
+        self.state = FinderState::Doubting(finding);
+        None
     }
 
     fn note_call(&mut self) {
@@ -152,7 +210,7 @@ impl Finder {
         };
         let may_be_in_call = match &self.state {
             FinderState::Object(candidate) => !candidate.is_refuted,
-            FinderState::BareArguments(..) => true,
+            FinderState::BareArguments(..) | FinderState::Doubting(_) => true,
             FinderState::Between | FinderState::Skipping(_) => false,
         };
         input.at >= deadline && !may_be_in_call
@@ -160,7 +218,11 @@ impl Finder {
 
     /// What a value that is no call means: a list goes on to its next entry, and any other search ends.
     fn no_call_here(&self) -> Option<Finding> {
-        (!self.in_list()).then_some(Finding::Nothing)
+        (!self.skips_other_values()).then_some(Finding::Nothing)
+    }
+
+    fn skips_other_values(&self) -> bool {
+        self.in_list() && self.sought != Sought::Unopened
     }
 
     fn between(&mut self, input: &mut Cursor, tools: &[Tool]) -> MaybeFinding {
@@ -169,7 +231,18 @@ impl Finder {
         };
         let is_separator = byte.is_ascii_whitespace() || byte == b',' && self.in_list();
         match (input.marker()?, byte) {
-            (Some(hit), _) if is_stray(hit) => input.at = hit.end,
+            _ if input.is_at_any(input.context.odd_names.iter().map(String::as_str))? => {
+                return self.head(input, tools);
+            }
+            (Some(hit), _) if is_stray(hit) => {
+                // A special token that is part of a tag may be all that is sound of a head.
+                if self.sought == Sought::Marked
+                    && let Some(mended) = mend_head(input.at, input, tools)?
+                {
+                    return Ok(Some(mended));
+                }
+                input.at = hit.end;
+            }
             _ if is_separator => input.at += 1,
             (None, b'[') if !self.in_list() => {
                 let deadline = input.at + limits::LIST_LEAD;
@@ -184,6 +257,7 @@ impl Finder {
                 }));
             }
             (None, b'{') if self.object_head(input).is_some() => {
+                self.object_start = input.at;
                 input.at += 1;
                 self.state = FinderState::Object(CallCandidate::default());
             }
@@ -193,17 +267,25 @@ impl Finder {
     }
 
     fn object_head<'a>(&self, input: &Cursor<'a>) -> Option<&'a ObjectHead> {
-        let head = input.syntax.object.as_ref()?;
+        let Some(head) = &input.syntax.object else {
+            return input
+                .spellings()
+                .json_call
+                .as_ref()
+                .filter(|_| self.sought == Sought::Marked && input.context.mends_slips);
+        };
         (head.is_bare || self.sought != Sought::Bare).then_some(head)
     }
 
     fn head(&mut self, input: &mut Cursor, tools: &[Tool]) -> MaybeFinding {
         let finding = match self.sought {
-            Sought::Bare => head::read_bare(input, self.in_list(), tools)?,
-            Sought::Marked => head::read(input, tools)?,
+            Sought::Marked => read_or_mend_head(input, tools)?,
+            Sought::Exact => head::read(input, tools)?,
+            Sought::Bare => head::read_bare(input, self.in_list(), |head| head.bareness, tools)?,
+            Sought::Unopened => head::read_bare(input, false, |_| Bareness::Anywhere, tools)?,
         };
         self.state = match finding {
-            Finding::Call(found) if self.sought == Sought::Bare => {
+            Finding::Call(found) if matches!(self.sought, Sought::Bare | Sought::Unopened) => {
                 let reader = ArgumentReader::new(&input.syntax.arguments[found.syntax]);
                 if is_offered(&found.name, tools) {
                     FinderState::BareArguments(reader, found)
@@ -211,7 +293,9 @@ impl Finder {
                     FinderState::Skipping(reader)
                 }
             }
-            Finding::Nothing if self.in_list() => FinderState::Skipping(ArgumentReader::any_json()),
+            Finding::Nothing if self.skips_other_values() => {
+                FinderState::Skipping(ArgumentReader::any_json())
+            }
             finding => return Ok(Some(finding)),
         };
         Ok(None)
@@ -222,7 +306,7 @@ impl Finder {
             (ArgumentsEnd::Whole, FinderState::BareArguments(_, found)) => {
                 Some(Finding::Call(found))
             }
-            (ArgumentsEnd::Whole, _) if self.in_list() => None,
+            (ArgumentsEnd::Whole, _) if self.skips_other_values() => None,
             _ if input.is_at_end() => Some(Finding::Cut),
             _ => Some(Finding::Nothing),
         }
@@ -236,8 +320,8 @@ impl Finder {
         };
         let member = candidate.envelope.next(input, head)?;
         let is_call = match self.sought {
-            Sought::Bare => candidate.closes_bare_call(&member, tools),
-            Sought::Marked => matches!(member, EnvelopeMember::Name(..)),
+            Sought::Bare | Sought::Unopened => candidate.closes_bare_call(&member, tools),
+            Sought::Marked | Sought::Exact => matches!(member, EnvelopeMember::Name(..)),
         };
         match member {
             EnvelopeMember::Name(name, span) => {
@@ -285,6 +369,28 @@ impl CallCandidate {
             ..self.found
         }
     }
+}
+
+/// Moves past the head here. If it is not sound, or names no offered tool, one with a slip comes first.
+fn read_or_mend_head(input: &mut Cursor, tools: &[Tool]) -> Result<Finding, Wait> {
+    let mut ahead = *input;
+    let finding = head::read(&mut ahead, tools)?;
+    let is_sound = matches!(&finding, Finding::Call(found) if !found.is_partial && is_offered(&found.name, tools));
+    if !is_sound && let Some(mended) = mend_head(input.at, input, tools)? {
+        return Ok(mended);
+    }
+    *input = ahead;
+    Ok(finding)
+}
+
+/// Moves past the head at `start`, if it is one but for a slip.
+fn mend_head(start: usize, input: &mut Cursor, tools: &[Tool]) -> Result<Option<Finding>, Wait> {
+    Ok(
+        slips::head(input.moved_to(start), tools)?.map(|(found, end)| {
+            input.at = end;
+            Finding::Call(found)
+        }),
+    )
 }
 
 /// Whether a marker between two values means nothing there.

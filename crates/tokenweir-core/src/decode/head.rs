@@ -34,14 +34,15 @@ pub(super) fn read(input: &mut Cursor, tools: &[Tool]) -> Result<Finding, Wait> 
     })
 }
 
-/// Moves past the head here, if it is one that needs no marker.
+/// Moves past the whole head here, if `bareness` allows it to have no marker.
 pub(super) fn read_bare(
     input: &mut Cursor,
     in_list: bool,
+    bareness: impl Fn(&Head) -> Bareness,
     tools: &[Tool],
 ) -> Result<Finding, Wait> {
     for head in &input.syntax.heads {
-        let may_be_here = match head.bareness {
+        let may_be_here = match bareness(head) {
             Bareness::Never => false,
             _ if in_list => true,
             Bareness::InList => false,
@@ -94,6 +95,7 @@ fn cut<'a>(
         || next.ends_in_marker();
     Ok(is_cut.then(|| PatternMatch {
         after: input.moved_to(input.tape.end()),
+        is_cut: true,
         ..found
     }))
 }
@@ -115,6 +117,7 @@ fn abandoned<'a>(
 }
 
 fn take(head: &Head, found: PatternMatch, input: &mut Cursor) -> Finding {
+    let is_partial = found.is_cut;
     input.at = found.after.at;
     Finding::Call(Found {
         name: found.name.to_owned(),
@@ -122,6 +125,7 @@ fn take(head: &Head, found: PatternMatch, input: &mut Cursor) -> Finding {
         arguments_at: Some(input.at),
         syntax: head.arguments,
         closer: head.closer,
-        envelope: None,
+        is_partial,
+        ..Found::default()
     })
 }

@@ -4,12 +4,13 @@ use super::block::CallBlock;
 use super::finder::{Found, is_offered};
 use super::machine::{Machine, MachineState, Transition};
 use super::position::TextOpener;
+use super::slips;
 use crate::cursor::{Cursor, PatternMatch, Wait};
 use crate::format::matcher::Matcher;
 use crate::format::roles::Roles;
 use crate::format::syntax::Headers;
 use crate::stages::TextField;
-use crate::{DropReason, limits};
+use crate::{DropReason, Mend, limits};
 
 #[derive(Debug)]
 pub(super) struct Header {
@@ -17,6 +18,8 @@ pub(super) struct Header {
     /// The output itself began this message, and not the prompt.
     is_announced: bool,
     has_marker: bool,
+    /// Something like the start of arguments has come, and was none.
+    has_false_start: bool,
 }
 
 /// What a header says that its body is.
@@ -36,6 +39,7 @@ impl Header {
             start,
             is_announced: false,
             has_marker: false,
+            has_false_start: false,
         }
     }
 
@@ -76,6 +80,11 @@ impl Header {
             match machine.input.marker()? {
                 Some(hit) if hit.roles.has(Roles::BODY) => {
                     let body = body_of(headers, machine.input.moved_to(self.start), hit.end)?;
+                    if offered_recipient(&body, machine).is_none()
+                        && let Some(call) = self.mend_recipient(hit.end, machine)?
+                    {
+                        return Ok(call);
+                    }
                     return Ok(begin_body(
                         body.unwrap_or(MessageBody::UNLABELLED),
                         hit.end,
@@ -83,7 +92,12 @@ impl Header {
                     ));
                 }
                 Some(hit) if hit.roles.has(Roles::MESSAGE_START | Roles::MESSAGE_END) => {
-                    return self.without_body(headers, machine);
+                    if let Some(call) = self.mend_recipient(machine.input.at, machine)? {
+                        return Ok(call);
+                    }
+                    if !self.goes_on_after(hit.end, headers, machine)? {
+                        return self.without_body(headers, machine);
+                    }
                 }
                 Some(hit) => self.has_marker |= !hit.is_prose && !hit.roles.has(Roles::END_OF_TURN),
                 None if machine.input.peek()?.is_none() => {
@@ -91,9 +105,73 @@ impl Header {
                 }
                 None => {}
             }
+            if let Some(call) = self.at_arguments(headers, machine)? {
+                return Ok(call);
+            }
             machine.input.take_char();
         }
         Ok(machine.refute(self.start))
+    }
+
+    /// Starts the call whose arguments are here, if the marker that should end the header was left out (R9).
+    fn at_arguments(
+        &mut self,
+        headers: &Headers,
+        machine: &mut Machine,
+    ) -> Result<Option<MachineState>, Wait> {
+        let input = machine.input;
+        let may_begin = input
+            .peek()?
+            .is_some_and(|byte| byte == b'{' || input.syntax.lead_bytes.has(byte));
+        if !input.context.mends_slips
+            || self.has_false_start
+            || !may_begin
+            || !slips::body_is_call(input)?
+        {
+            return Ok(None);
+        }
+        let body = body_of(headers, input.moved_to(self.start), input.at)?;
+        if let Some(recipient) = offered_recipient(&body, machine) {
+            let found = Found {
+                mend: Some(Mend::MissingSyntax),
+                ..named(recipient)
+            };
+            return Ok(Some(begin_call(Some(found), input.at, machine)));
+        }
+        let call = self.mend_recipient(input.at, machine)?;
+        self.has_false_start = true;
+        Ok(call)
+    }
+
+    /// Starts the call whose recipient, before `end`, has a slip (R9).
+    fn mend_recipient(
+        &self,
+        end: usize,
+        machine: &mut Machine,
+    ) -> Result<Option<MachineState>, Wait> {
+        let recipient = slips::recipient(machine.input.moved_to(self.start), end, machine.tools)?;
+        Ok(recipient.map(|(found, body)| begin_call(Some(found), body, machine)))
+    }
+
+    /// Whether the marker that ends at `at` is stray, since the rest of a call's header follows it (R9).
+    fn goes_on_after(&self, at: usize, headers: &Headers, machine: &Machine) -> Result<bool, Wait> {
+        let body = body_of(
+            headers,
+            machine.input.moved_to(self.start),
+            machine.input.at,
+        )?;
+        let mut input = machine.input.moved_to(at);
+        let is_call = offered_recipient(&body, machine).is_some();
+        while is_call && input.at - self.start < limits::HEADER && input.peek()?.is_some() {
+            match input.marker()? {
+                Some(hit) if hit.roles.has(Roles::BODY) => {
+                    return Ok(search(&headers.recipients, input.moved_to(at), hit.end)?.is_none());
+                }
+                Some(hit) if hit.roles.has(Roles::MESSAGE_EDGE) => break,
+                _ => input.take_char(),
+            };
+        }
+        Ok(false)
     }
 
     /// The message or the output ended at the cursor, and no marker has begun a body. What came before is one of:
@@ -220,18 +298,57 @@ fn search<'a>(
                 None => {}
             }
         }
-        // A pattern does not begin in the middle of a word.
-        let word = input
-            .rest()
-            .bytes()
-            .take_while(u8::is_ascii_alphanumeric)
-            .count();
-        input.take(input.rest().ceil_char_boundary(word.max(1)));
+        input.skip_word();
     }
     Ok(None)
 }
 
+fn offered_recipient<'b, 'a>(
+    body: &'b Option<MessageBody<'a>>,
+    machine: &Machine,
+) -> Option<&'b PatternMatch<'a>> {
+    match body {
+        Some(MessageBody::Call(recipient)) if is_offered(recipient.name, machine.tools) => {
+            Some(recipient)
+        }
+        _ => None,
+    }
+}
+
+fn named(recipient: &PatternMatch) -> Found {
+    Found {
+        name: recipient.name.to_owned(),
+        name_span: recipient.name_span.clone(),
+        ..Found::default()
+    }
+}
+
 fn begin_body(body: MessageBody, at: usize, machine: &mut Machine) -> MachineState {
+    match body {
+        MessageBody::Text(field, label) => {
+            expect_end(machine);
+            machine.boundary_to(at - 1);
+            machine.stages.joint(field, at);
+            machine.input.at = at;
+            machine.turn.field = field;
+            machine.turn.text_opener = label.map(TextOpener::Label);
+            MachineState::Text
+        }
+        MessageBody::Call(recipient) => {
+            let found = (!recipient.name.is_empty()).then(|| named(&recipient));
+            begin_call(found, at, machine)
+        }
+    }
+}
+
+fn begin_call(recipient: Option<Found>, at: usize, machine: &mut Machine) -> MachineState {
+    expect_end(machine);
+    machine.input.at = at;
+    MachineState::Block(CallBlock::after_header(recipient, at))
+}
+
+/// From here on only the message's end is expected, if the format has one.
+fn expect_end(machine: &mut Machine) {
     let markers = &machine.input.syntax.markers;
     let has_end = markers
         .iter()
@@ -241,23 +358,4 @@ fn begin_body(body: MessageBody, at: usize, machine: &mut Machine) -> MachineSta
     } else {
         Roles::NONE
     };
-    match body {
-        MessageBody::Text(field, label) => {
-            machine.boundary_to(at - 1);
-            machine.stages.joint(field, at);
-            machine.input.at = at;
-            machine.turn.field = field;
-            machine.turn.text_opener = label.map(TextOpener::Label);
-            MachineState::Text
-        }
-        MessageBody::Call(recipient) => {
-            machine.input.at = at;
-            let found = (!recipient.name.is_empty()).then(|| Found {
-                name: recipient.name.to_owned(),
-                name_span: recipient.name_span,
-                ..Found::default()
-            });
-            MachineState::Block(CallBlock::after_header(found, at))
-        }
-    }
 }

@@ -69,15 +69,16 @@ impl Decoder {
 
     /// Passes a token that ends a line of prose. Its breaks would be held for what follows, so they wait unread.
     pub(super) fn pass_line_end(&mut self, id: u32, sink: &mut dyn Sink) -> bool {
-        let (inert::IN_PROSE, Some((text, _))) = (self.lane.places, self.lexicon.inert(id)) else {
+        let (inert::IN_PROSE, Some((text, _))) = (self.lane.places, self.context.lexicon.inert(id))
+        else {
             return false;
         };
         let (line, breaks) = text.split_at(text.trim_end_matches(LINE_BREAKS).len());
         let has_passed = !breaks.is_empty()
             && !self
+                .context
                 .lexicon
                 .format()
-                .syntax()
                 .may_start_marker(text.as_bytes())
             && (line.is_empty()
                 || self.lane.pass(
@@ -99,7 +100,7 @@ impl Decoder {
         let Some(lane) = self.paused_lane else {
             return false;
         };
-        let Some((text, places)) = self.lexicon.inert(id) else {
+        let Some((text, places)) = self.context.lexicon.inert(id) else {
             return false;
         };
         let (turn, stages) = (&mut self.turn, &mut self.stages);

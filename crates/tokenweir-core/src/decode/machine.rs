@@ -2,11 +2,12 @@
 
 use super::bare::{Bare, BareCalls};
 use super::block::CallBlock;
-use super::call::{self, OpenCall};
+use super::call::OpenCall;
 use super::header::Header;
 use super::markdown::Markdown;
 use super::position::TextOpener;
-use super::text;
+use super::unopened::UnopenedCalls;
+use super::{closing, text};
 use crate::arguments::ArgumentDraft;
 use crate::cursor::{Cursor, Hit, Wait};
 use crate::format::roles::Roles;
@@ -25,6 +26,8 @@ pub(super) enum MachineState {
     Block(CallBlock),
     /// A value without markers that may turn out to be calls.
     Bare(Bare),
+    /// What may turn out to be calls that have lost their opener.
+    Unopened(UnopenedCalls),
     /// A call's arguments.
     Call(OpenCall),
     /// After a call's arguments, until its closer.
@@ -42,8 +45,9 @@ impl MachineState {
             Self::Header(header) => header.run(machine),
             Self::Block(block) => block.run(machine),
             Self::Bare(bare) => bare.run(machine),
+            Self::Unopened(calls) => calls.run(machine),
             Self::Call(call) => call.run(machine),
-            Self::Closing => call::close(machine),
+            Self::Closing => closing::run(machine),
         }
     }
 }
@@ -63,6 +67,8 @@ pub(super) struct TurnState {
     pub(super) expected: Roles,
     /// The position of an opener that was tried, and opened nothing.
     pub(super) refuted: Option<usize>,
+    /// How often what looked like calls without their opener was none.
+    pub(super) unopened_failures: usize,
 }
 
 impl TurnState {

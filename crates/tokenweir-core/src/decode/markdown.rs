@@ -48,7 +48,22 @@ impl Markdown {
     /// The code that a marker here would be in.
     pub(super) fn code(mut self) -> Option<Code> {
         self.end_ticks();
+        self.leave_indented_fence();
         self.code
+    }
+
+    /// Whether the line has only whitespace so far.
+    pub(super) fn is_at_line_start(&self) -> bool {
+        self.ticks == 0 && self.indent.is_some()
+    }
+
+    /// Meets the first text of a line, which ends a fence that is indented further.
+    fn leave_indented_fence(&mut self) {
+        if let (Some(Code::Fence { indent, .. }), Some(own)) = (self.code, self.indent)
+            && own < indent
+        {
+            self.code = None;
+        }
     }
 
     pub(super) fn read(&mut self, text: &str) {
@@ -63,6 +78,9 @@ impl Markdown {
     }
 
     fn read_other(&mut self, byte: u8) {
+        if !byte.is_ascii_whitespace() {
+            self.leave_indented_fence();
+        }
         match (&mut self.code, byte) {
             (
                 Some(Code::Span {
@@ -92,6 +110,10 @@ impl Markdown {
         let run = std::mem::take(&mut self.ticks);
         if run == 0 {
             return;
+        }
+        // Enough backticks close a fence wherever they stand. Fewer are text.
+        if matches!(self.code, Some(Code::Fence { ticks, .. }) if run < ticks) {
+            self.leave_indented_fence();
         }
         let line_indent = self.indent.take();
         self.code = match self.code {

@@ -6,6 +6,7 @@
 mod bare;
 mod block;
 mod call;
+mod closing;
 mod envelope;
 mod finder;
 mod head;
@@ -15,16 +16,17 @@ mod machine;
 mod markdown;
 mod position;
 pub(crate) mod prompt;
+mod slips;
 mod text;
-
-use std::sync::Arc;
+mod unopened;
 
 use crate::arguments::ArgumentDraft;
+use crate::context::DecodeContext;
 use crate::cursor::Cursor;
 use crate::lexicon::inert_places;
 use crate::stages::{Io, Stages};
 use crate::tape::Tape;
-use crate::{Event, Finish, Lexicon, Options, Outcome, Sink, TokenKind, Tool, limits};
+use crate::{Event, Finish, Lexicon, Options, Outcome, Sink, TokenKind, limits};
 
 use header::Header;
 use lane::FastLane;
@@ -38,8 +40,7 @@ use prompt::Opening;
 /// and how it is cut never changes the result.
 #[derive(Debug)]
 pub struct Decoder {
-    lexicon: Lexicon,
-    tools: Arc<[Tool]>,
+    context: DecodeContext,
     ignore_end: bool,
     tape: Tape,
     /// The position on the tape that the machine has read to.
@@ -61,8 +62,7 @@ impl Decoder {
     pub fn new(lexicon: &Lexicon, options: &Options, prompt: &str) -> Self {
         let syntax = lexicon.format().syntax();
         let mut decoder = Self {
-            lexicon: lexicon.clone(),
-            tools: options.tools.clone(),
+            context: DecodeContext::new(lexicon, options),
             ignore_end: options.ignore_end,
             tape: Tape::new(),
             at: 0,
@@ -112,7 +112,7 @@ impl Decoder {
     /// Takes the next token.
     #[inline]
     pub fn push_token(&mut self, id: u32, sink: &mut impl Sink) {
-        let token = self.lexicon.inert(id);
+        let token = self.context.lexicon.inert(id);
         if !token.is_some_and(|(text, places)| {
             self.lane
                 .pass(text, places, &mut self.turn, &mut self.stages, sink)
@@ -132,7 +132,7 @@ impl Decoder {
     /// Takes the next text, with its markers and special tokens spelled out.
     pub fn push_text(&mut self, mut text: &str, sink: &mut impl Sink) {
         let places = if self.lane.is_open() {
-            inert_places(text, self.lexicon.format().syntax())
+            inert_places(text, self.context.lexicon.format())
         } else {
             0
         };
@@ -178,10 +178,10 @@ impl Decoder {
         if self.is_done() || self.pass_line_end(id, sink) || self.pass_line_start(id, sink) {
             return;
         }
-        let vocabulary = self.lexicon.vocabulary();
+        let vocabulary = self.context.lexicon.vocabulary();
         match (vocabulary.kind(id), vocabulary.text(id)) {
             (TokenKind::Ordinary, Some(text)) if !text.is_empty() => self.tape.push_str(text),
-            _ if !self.ignore_end && self.lexicon.end_ids().contains(&id) => {
+            _ if !self.ignore_end && self.context.lexicon.end_ids().contains(&id) => {
                 (self.ended, self.end_token_len) = (Some(Finish::Stop), vocabulary.bytes(id).len());
             }
             (_, Some(text)) if !text.is_empty() => self.tape.push_special(text),
@@ -192,15 +192,15 @@ impl Decoder {
 
     /// Runs the machine over the tape until it has to wait.
     fn read(&mut self, sink: &mut dyn Sink) {
-        let syntax = self.lexicon.format().syntax();
+        let syntax = self.context.lexicon.format().syntax();
         let mut machine = Machine {
             input: Cursor {
                 tape: &self.tape,
                 syntax,
-                guarded: self.lexicon.guarded(),
+                context: &self.context,
                 at: self.at,
             },
-            tools: &self.tools,
+            tools: &self.context.tools,
             turn: &mut self.turn,
             draft: &mut self.draft,
             stages: &mut self.stages,

@@ -79,7 +79,7 @@ impl Decoder {
     /// and among those for `content` at [`Position::Content`]. Text that no marker opened has none.
     #[doc(hidden)]
     pub fn open_pattern(&self) -> Option<usize> {
-        let format = self.lexicon.format();
+        let format = self.context.lexicon.format();
         let marker = match self.turn.text_opener? {
             TextOpener::Label(pattern) => return Some(pattern),
             TextOpener::Marker(index) => &format.syntax().markers[index],

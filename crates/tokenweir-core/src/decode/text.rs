@@ -2,10 +2,13 @@
 
 use super::bare;
 use super::block::CallBlock;
+use super::finder::Found;
 use super::header::Header;
 use super::machine::{Machine, MachineState, Transition};
 use super::markdown::{Code, Markdown};
 use super::position::TextOpener;
+use super::slips::{self, GarbledMarker, Surroundings};
+use super::unopened::UnopenedCalls;
 use crate::cursor::{Cursor, Hit, Wait};
 use crate::format::roles::Roles;
 use crate::stages::TextField;
@@ -22,14 +25,39 @@ enum Cue {
     EndMessage,
 }
 
+/// A slip that the text at the cursor turns out to be (R9).
+enum TextSlip {
+    Marker(GarbledMarker),
+    /// A head that no opener comes before, and where it ends.
+    Head(Found, usize),
+    /// A stray sign or inner tag, and where it ends.
+    Stray(usize),
+    /// It is too soon to tell whether these are calls without their opener.
+    Unopened,
+}
+
 #[inline]
 pub(super) fn run(machine: &mut Machine) -> Transition {
-    let syntax = machine.input.syntax;
-    while !machine.input.rest().is_empty() {
-        let next = if let Some(hit) = machine.input.marker()? {
-            meet_marker(machine, hit)?
+    let spellings = machine.input.spellings();
+    while let Some(&byte) = machine.input.rest().as_bytes().first() {
+        let hit = machine.input.marker()?;
+        let is_blank = machine.stages.is_blank();
+        let may_be_slip = if is_blank {
+            !byte.is_ascii_whitespace()
+        } else {
+            spellings.stops_text(byte)
+        };
+        let next = if let Some(hit) = hit
+            && let Some(cue) = role(machine, hit)?
+        {
+            follow(machine, hit, cue)
+        } else if may_be_slip && let Some(slip) = find_slip(machine)? {
+            follow_slip(machine, slip)
+        } else if let Some(hit) = hit {
+            pass_idle_marker(machine, hit);
+            None
         } else if machine.turn.expected.has(Roles::CLOSER)
-            && machine.stages.is_blank()
+            && is_blank
             && machine.input.ends_in_marker()
         {
             machine.boundary_to(machine.input.tape.end());
@@ -37,7 +65,13 @@ pub(super) fn run(machine: &mut Machine) -> Transition {
         } else if machine.turn.watches_for_bare_calls() {
             bare::meet_text(machine)
         } else {
-            let text = machine.input.take_run(|byte| syntax.lead_bytes.has(byte));
+            // The first thing after a marker is looked at by itself.
+            let is_leading_space = is_blank && !may_be_slip;
+            let text = if is_leading_space {
+                machine.input.take_run(|byte| !byte.is_ascii_whitespace())
+            } else {
+                machine.input.take_run(|byte| spellings.stops_text(byte))
+            };
             keep(machine, text);
             None
         };
@@ -60,22 +94,115 @@ pub(super) fn keep(machine: &mut Machine, text: &str) {
         .text(machine.turn.field, machine.input.at, &mut machine.io);
 }
 
-fn meet_marker(machine: &mut Machine, hit: Hit) -> Result<Option<MachineState>, Wait> {
-    if let Some(cue) = cue(machine, hit)
-        && (hit.by_id || !loses_role(machine, hit, cue)?)
-        && !is_mention_of_head(machine, hit)?
-    {
-        return Ok(follow(machine, hit, cue));
-    }
-    let is_quoted =
-        in_json_string(machine).unwrap_or_else(|| machine.turn.markdown.code().is_some());
-    if is_stray(machine, hit) && !is_quoted {
+/// What the marker here does, unless it is only being talked about.
+fn role(machine: &Machine, hit: Hit) -> Result<Option<Cue>, Wait> {
+    let Some(cue) = cue(machine, hit) else {
+        return Ok(None);
+    };
+    let is_mention =
+        !hit.by_id && loses_role(machine, hit, cue)? || is_mention_of_head(machine, hit)?;
+    Ok((!is_mention).then_some(cue))
+}
+
+/// Drops a marker that has no role if it is stray, and else keeps it as text.
+fn pass_idle_marker(machine: &mut Machine, hit: Hit) {
+    if is_stray(machine, hit) && !is_quoted(machine) {
         machine.drop_to(hit.end, DropReason::ControlToken);
     } else {
         let text = machine.input.take(hit.end - machine.input.at);
         keep(machine, text);
     }
-    Ok(None)
+}
+
+fn is_quoted(machine: &Machine) -> bool {
+    in_json_string(machine).unwrap_or_else(|| machine.turn.markdown.code().is_some())
+}
+
+fn find_slip(machine: &Machine) -> Result<Option<TextSlip>, Wait> {
+    let (input, turn) = (machine.input, &machine.turn);
+    let (spellings, is_blank) = (input.spellings(), machine.stages.is_blank());
+    let reads_calls = turn.field == TextField::Content && !machine.tools.is_empty();
+    let awaits_marker =
+        is_blank || turn.field == TextField::Reasoning || turn.expected != Roles::NONE;
+    let is_settled = !input.context.mends_slips
+        || turn.refuted == Some(input.at)
+        || input.at < input.tape.prompt_end;
+    if !(reads_calls || awaits_marker) || is_settled || is_quoted(machine) {
+        return Ok(None);
+    }
+    let in_section = is_blank && turn.expected.has(Roles::SECTION_CLOSE);
+    let names = machine
+        .tools
+        .iter()
+        .filter(|_| reads_calls)
+        .map(|tool| tool.name.as_str());
+    let beginnings = spellings.beginnings.iter().map(String::as_str).chain(names);
+    let may_be_markup = in_section
+        || spellings.resembles_marker(input)?
+        || is_blank && input.is_at_any(beginnings)?;
+    if may_be_markup {
+        let surroundings = match (is_blank, turn.markdown.is_at_line_start()) {
+            (true, _) => Surroundings::Blank,
+            (false, true) => Surroundings::LineStart,
+            (false, false) => Surroundings::Text,
+        };
+        let has_role = |hit: Hit| match cue(machine, hit) {
+            Some(Cue::OpenCalls) => reads_calls,
+            Some(_) => true,
+            None => hit.roles.has(Roles::TURN),
+        };
+        if let Some(marker) = slips::marker(input, surroundings, has_role)? {
+            return Ok(Some(TextSlip::Marker(marker)));
+        }
+        if reads_calls
+            && let Some((found, end)) = slips::head(input, machine.tools)?
+            && (in_section || slips::has_markup(input, end)?)
+        {
+            return Ok(Some(TextSlip::Head(found, end)));
+        }
+    }
+    if is_blank
+        && reads_calls
+        && (may_be_markup || turn.has_calls)
+        && !input.ends_in_marker()
+        && input.marker()?.is_none()
+        && let Some(end) = slips::stray(input, turn.has_calls)?
+    {
+        return Ok(Some(TextSlip::Stray(end)));
+    }
+    let may_lack_opener = reads_calls
+        && is_blank
+        && spellings.has_closer
+        && !turn.watches_for_bare_calls()
+        && turn.unopened_failures < limits::FRUITLESS_SEARCHES;
+    let may_be_call = may_be_markup || input.rest().starts_with(['{', '[']);
+    Ok((may_lack_opener && may_be_call && input.marker()?.is_none()).then_some(TextSlip::Unopened))
+}
+
+#[cold]
+fn follow_slip(machine: &mut Machine, slip: TextSlip) -> Option<MachineState> {
+    let start = machine.input.at;
+    let marker = match slip {
+        TextSlip::Head(found, end) => return Some(CallBlock::start_at_head(found, end, machine)),
+        TextSlip::Unopened => return Some(MachineState::Unopened(UnopenedCalls::at(start))),
+        TextSlip::Stray(end) => {
+            machine.drop_to(end, DropReason::GarbledMarker);
+            return None;
+        }
+        TextSlip::Marker(marker) => marker,
+    };
+    let cue = cue(machine, marker.hit);
+    if cue == Some(Cue::OpenCalls) {
+        machine.input.at = marker.hit.end;
+        return Some(MachineState::Block(CallBlock::after_garbled_opener(
+            marker, start,
+        )));
+    }
+    if cue.is_some() {
+        machine.stages.boundary(&mut machine.io);
+    }
+    machine.drop_to(marker.hit.end, DropReason::GarbledMarker);
+    follow(machine, marker.hit, cue?)
 }
 
 /// The role that a marker has here. Where it could have two, the earlier counts.
@@ -111,13 +238,13 @@ fn cue(machine: &Machine, hit: Hit) -> Option<Cue> {
         (Roles::OPENER | Roles::HEAD, reads_calls, Cue::OpenCalls),
         (
             Roles::CONTENT_OPEN,
-            in_content && !stages.has_content(),
+            (in_content || !hit.is_prose) && !stages.has_content(),
             Cue::OpenContent,
         ),
         (turn.expected, in_content, Cue::Close),
         (
-            Roles::SECTION_CLOSE | Roles::WRAPPER_CLOSE,
-            in_content && after_call,
+            Roles::CLOSER,
+            in_content && after_call && !(hit.is_prose && roles.has(Roles::CALL_CLOSE)),
             Cue::Close,
         ),
     ];
@@ -140,6 +267,8 @@ fn follow(machine: &mut Machine, hit: Hit, cue: Cue) -> Option<MachineState> {
         }
         Cue::OpenContent => {
             machine.boundary_to(hit.end);
+            machine.turn.has_closed_reasoning |= machine.turn.field == TextField::Reasoning;
+            machine.turn.field = TextField::Content;
             machine.turn.expected |= hit.closer;
             machine.turn.text_opener = hit.marker.map(TextOpener::Marker);
         }

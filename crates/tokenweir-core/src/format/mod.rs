@@ -10,12 +10,14 @@ pub(crate) mod syntax;
 
 use std::fmt;
 use std::hash::{DefaultHasher, Hash, Hasher};
-use std::sync::{Arc, LazyLock};
+use std::sync::{Arc, LazyLock, OnceLock};
 
 use matcher::{Captures, Matcher, Verdict};
 use pattern::{Hole, OLD_SUFFIX, fill, is_marker};
 use spec::FormatSpec;
 use syntax::Syntax;
+
+use crate::slips::Spellings;
 
 static BUILT_IN: LazyLock<Vec<Format>> = LazyLock::new(|| {
     let sources: &[&str] = &include!(concat!(env!("OUT_DIR"), "/formats.rs"));
@@ -33,6 +35,8 @@ struct CompiledFormat {
     source: String,
     spec: FormatSpec,
     syntax: Syntax,
+    /// Only a format that is used for decoding needs them.
+    spellings: OnceLock<Spellings>,
     end_tokens: Vec<String>,
     turn_tokens: Vec<String>,
 }
@@ -70,6 +74,7 @@ impl Format {
             source,
             spec,
             syntax,
+            spellings: OnceLock::new(),
         })))
     }
 
@@ -203,6 +208,18 @@ impl Format {
     #[doc(hidden)]
     pub fn spec(&self) -> &FormatSpec {
         &self.0.spec
+    }
+
+    #[inline]
+    pub(crate) fn spellings(&self) -> &Spellings {
+        self.0.spellings.get_or_init(|| Spellings::new(self))
+    }
+
+    /// Whether a marker or tag could begin anywhere in `text`, be it whole or garbled.
+    pub(crate) fn may_start_marker(&self, text: &[u8]) -> bool {
+        let spellings = self.spellings();
+        let has_stop = text.iter().any(|&byte| spellings.stops_text(byte));
+        has_stop && (self.syntax().may_start_marker(text) || spellings.may_start_marker(text))
     }
 
     pub(crate) fn syntax(&self) -> &Syntax {

@@ -112,8 +112,17 @@ impl ByteSet {
 
     /// The first bytes of these texts.
     pub(crate) fn of_first(texts: &[String]) -> Self {
+        texts
+            .iter()
+            .filter_map(|text| text.bytes().next())
+            .collect()
+    }
+}
+
+impl FromIterator<u8> for ByteSet {
+    fn from_iter<I: IntoIterator<Item = u8>>(bytes: I) -> Self {
         let mut set = Self::default();
-        for byte in texts.iter().filter_map(|text| text.bytes().next()) {
+        for byte in bytes {
             set.0[usize::from(byte)] = true;
         }
         set

@@ -32,6 +32,8 @@ struct Case {
     content: String,
     /// Each is `NAME ARGUMENTS`, after its status and a colon unless that is `complete`.
     calls: Vec<String>,
+    /// What must be reported, in alphabetical order, where the case is about that.
+    mends: Option<Vec<String>>,
 }
 
 fn cases(source: &str) -> Vec<Case> {
@@ -61,14 +63,20 @@ fn the_rules_hold() {
         } else {
             Finish::Stop
         };
-        let output = decode(
+        let trace = decode(
             &format(&case.format),
             &options,
             &case.prompt,
             &case.text,
             finish,
-        )
-        .output;
+        );
+        let (output, mends) = (
+            trace.output,
+            Vec::from_iter(trace.mends.iter().map(|mend| mend.as_str())),
+        );
+        if case.mends.is_some_and(|expected| expected != mends) {
+            failures.push(format!("{}\n     got the mends {mends:?}", case.why));
+        }
         let calls = output.calls.iter().map(|call| match call.status {
             Status::Complete => format!("{} {}", call.name, call.arguments),
             status => format!("{}: {} {}", status.as_str(), call.name, call.arguments),

@@ -9,7 +9,7 @@ use crate::trace::{Chunks, decode, format, run, with_tools};
 fn endless_repeats_are_read_in_linear_time() {
     /// Longer than the decoder ever looks ahead.
     const STRETCH: usize = 3_000;
-    const MOST_STEPS_FOR_A_BYTE: usize = 600;
+    const MOST_STEPS_FOR_A_BYTE: usize = 1_500;
     let long_number = format!(
         "<function=trip.book-2><parameter=seats>{}",
         "1".repeat(2_000)
@@ -69,6 +69,52 @@ fn endless_repeats_are_read_in_linear_time() {
             "aaaaaaaa",
         ),
         ("gemma4", "<|tool_call>call:save{a:", "b"),
+        // These look for slips over and over.
+        ("qwen3", "", "<tool_cal>"),
+        ("qwen3", "<think>", "</thinker "),
+        (
+            "hermes",
+            "",
+            "<tool_call>{\"name: \"save\", \"arguments\": {\"path\": ",
+        ),
+        (
+            "hermes",
+            "<tool_call>{\"name\": \"save\", \"arguments\": {",
+            "\"a:\": 1, ",
+        ),
+        (
+            "hermes",
+            "",
+            "<tool_call>x</tool_call>{\"name\": \"save\", \"arguments\": {\"a\": \"",
+        ),
+        ("jamba", "<tool_calls>[{\"name\": \"ping\"},", "{\"a\": 1},"),
+        (
+            "hy_v4",
+            "",
+            "<tool_call>x</tool_call>save<arg_key>text</arg_key><arg_value>",
+        ),
+        (
+            "glm47",
+            "<tool_call>save<arg_key>text</arg_key><arg_value>",
+            "</arg_value>path</arg_k",
+        ),
+        (
+            "glm47",
+            "<tool_call>save<arg_key>text</arg_key><arg_value>",
+            "</tool_call>x</arg_value></arg_value>x",
+        ),
+        (
+            "qwen3_coder",
+            "<function=save><parameter=text>",
+            "<parameter=text>",
+        ),
+        (
+            "qwen3_coder",
+            "<function=save><parameter=text>",
+            "\n</paramter>",
+        ),
+        ("harmony", "", "<|start|>save{<|end|>"),
+        ("gemma4", "<|tool_call>call:save{", "text:a,"),
     ];
     for (name, start, repeated) in outputs {
         let steps = |bytes: usize| {

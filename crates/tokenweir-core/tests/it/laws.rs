@@ -7,17 +7,20 @@ use serde_json::{Value, json};
 use tokenweir_core::{Call, Finish, FinishReason, Format, Options, Output, Status, TokenKind};
 
 use crate::pieces::{cut, fragments, specials, tokenize};
+use crate::slip::WRITE_BARE_CALLS;
 use crate::trace::{Chunks, assert_nothing_leaks, decode, run, with_tools};
 
+pub(crate) fn setting(name: &str, default: u64) -> u64 {
+    std::env::var(name).map_or(default, |value| value.parse().unwrap())
+}
+
 /// Checks a property on every built-in format. `TOKENWEIR_TEST_SEED` and `PROPTEST_CASES` widen the search.
-fn for_every_format<S: Strategy>(
+pub(crate) fn for_every_format<S: Strategy>(
     strategy: impl Fn(&Format) -> S,
     property: impl Fn(&Format, S::Value),
 ) {
-    let number =
-        |name, default| std::env::var(name).map_or(default, |value| value.parse().unwrap());
-    for (seed, format) in (number("TOKENWEIR_TEST_SEED", 0) * 1000..).zip(Format::all()) {
-        let cases = number("PROPTEST_CASES", 24) as u32;
+    for (seed, format) in (setting("TOKENWEIR_TEST_SEED", 0) * 1000..).zip(Format::all()) {
+        let cases = setting("PROPTEST_CASES", 24) as u32;
         let config = Config {
             cases,
             rng_seed: RngSeed::Fixed(seed),
@@ -89,9 +92,6 @@ fn call() -> impl Strategy<Value = Call> {
     prop_oneof![Just(("ping", json!({}))), save, book]
         .prop_map(|(name, arguments)| Call::new(name, arguments.to_string()))
 }
-
-/// The formats that write their calls with no marker, so that no content can come before them.
-const WRITE_BARE_CALLS: [&str; 3] = ["llama3_json", "pythonic", "xlam"];
 
 /// What a model of this format can say in one turn.
 fn output(format: &Format) -> impl Strategy<Value = Output> + use<> {
@@ -179,7 +179,7 @@ fn sizes() -> impl Strategy<Value = Vec<usize>> {
     prop::collection::vec(1..12_usize, 1..8)
 }
 
-fn meaning(output: &Output) -> (&str, &str, Vec<(&str, Value)>) {
+pub(crate) fn meaning(output: &Output) -> (&str, &str, Vec<(&str, Value)>) {
     let arguments = |call: &Call| {
         serde_json::from_str(&call.arguments).unwrap_or_else(|_| call.arguments.clone().into())
     };

@@ -6,5 +6,7 @@ mod hostile;
 mod laws;
 mod pieces;
 mod position;
+mod slip;
+mod slips;
 mod tokens;
 mod trace;

@@ -3,7 +3,7 @@
 use tokenweir_core::{Decoder, Finish, Lexicon, Options};
 
 use super::record::Record;
-use super::{Call, Candidate, Explanation, Release, Token, report};
+use super::{ExplainedAlternative, ExplainedCall, ExplainedToken, Explanation, Release, report};
 use crate::case::Case;
 
 /// Takes an output as a [`Decoder`] does, and gives its [`Explanation`].
@@ -30,7 +30,7 @@ impl Explainer {
     }
 
     pub(super) fn push_text(&mut self, text: &str) {
-        self.record.push(Token::default(), text.as_bytes());
+        self.record.push(ExplainedToken::default(), text.as_bytes());
         self.decoder.push_text(text, &mut self.record);
         self.case_len = self.record.len();
     }
@@ -38,7 +38,7 @@ impl Explainer {
     pub(crate) fn push_token(&mut self, token: &tokenweir_model::Token) {
         let was_done = self.decoder.is_done();
         if let Some(lost) = &token.lost {
-            self.record.push(Token::default(), &lost.bytes);
+            self.record.push(ExplainedToken::default(), &lost.bytes);
             self.decoder.push_lost(&lost.bytes, &mut self.record);
         }
         let start = self.record.len();
@@ -56,20 +56,20 @@ impl Explainer {
         }
     }
 
-    fn describe(&self, token: &tokenweir_model::Token) -> Token {
+    fn describe(&self, token: &tokenweir_model::Token) -> ExplainedToken {
         let text = |id| String::from_utf8_lossy(self.lexicon.vocabulary().bytes(id)).into_owned();
         let top = token.logprobs.iter().flat_map(|logprobs| &logprobs.top);
-        Token {
+        ExplainedToken {
             id: Some(token.id),
             logprob: token.logprobs.as_ref().map(|logprobs| logprobs.logprob),
             top_logprobs: top
-                .map(|&(id, logprob)| Candidate {
+                .map(|&(id, logprob)| ExplainedAlternative {
                     id,
                     text: text(id),
                     logprob,
                 })
                 .collect(),
-            ..Token::default()
+            ..ExplainedToken::default()
         }
     }
 
@@ -79,7 +79,7 @@ impl Explainer {
     }
 
     /// The first tokens, as far as all their bytes are decided.
-    pub(crate) fn decided(&self) -> &[Token] {
+    pub(crate) fn decided(&self) -> &[ExplainedToken] {
         self.record.decided()
     }
 
@@ -108,12 +108,16 @@ impl Explainer {
         } = self.record;
         let format = self.lexicon.format();
         let (line, case_passes) = report::case_line(format, &case, &output, &outcome);
-        let calls = output.calls.iter().zip(mends).map(|(call, mends)| Call {
-            name: call.name.clone(),
-            arguments: call.arguments.clone(),
-            status: call.status.as_str(),
-            mends,
-        });
+        let calls = output
+            .calls
+            .iter()
+            .zip(mends)
+            .map(|(call, mends)| ExplainedCall {
+                name: call.name.clone(),
+                arguments: call.arguments.clone(),
+                status: call.status.as_str(),
+                mends,
+            });
         Explanation {
             format: format.name().to_owned(),
             tokens,

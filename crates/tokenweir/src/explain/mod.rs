@@ -20,10 +20,10 @@ use crate::case::Case;
 #[derive(Debug, Serialize)]
 pub(crate) struct Explanation {
     format: String,
-    tokens: Vec<Token>,
+    tokens: Vec<ExplainedToken>,
     reasoning: String,
     content: String,
-    calls: Vec<Call>,
+    calls: Vec<ExplainedCall>,
     finish_reason: &'static str,
     matched_stop: Option<String>,
     /// A line for a case file, which expects the result above.
@@ -34,7 +34,7 @@ pub(crate) struct Explanation {
 
 /// What the decoder got in one push: a token, or without an id a piece of text.
 #[derive(Debug, Default, Serialize)]
-pub(crate) struct Token {
+pub(crate) struct ExplainedToken {
     #[serde(skip_serializing_if = "Option::is_none")]
     id: Option<u32>,
     /// Given if they are not whole characters.
@@ -43,12 +43,12 @@ pub(crate) struct Token {
     #[serde(skip_serializing_if = "Option::is_none")]
     logprob: Option<f32>,
     #[serde(skip_serializing_if = "Vec::is_empty")]
-    top_logprobs: Vec<Candidate>,
-    parts: Vec<Part>,
+    top_logprobs: Vec<ExplainedAlternative>,
+    parts: Vec<TokenPart>,
 }
 
 #[derive(Debug, Serialize)]
-struct Candidate {
+struct ExplainedAlternative {
     id: u32,
     text: String,
     logprob: f32,
@@ -56,7 +56,7 @@ struct Candidate {
 
 /// A stretch of one token that has one fate.
 #[derive(Debug, Serialize)]
-struct Part {
+struct TokenPart {
     /// A character that is cut belongs to the part that ends it.
     text: String,
     #[serde(flatten)]
@@ -92,14 +92,14 @@ enum Release {
 }
 
 #[derive(Debug, Serialize)]
-struct Call {
+struct ExplainedCall {
     name: String,
     arguments: String,
     status: &'static str,
     mends: Vec<&'static str>,
 }
 
-impl Part {
+impl TokenPart {
     fn sent(&self) -> &str {
         self.sent_as.as_ref().unwrap_or(&self.text)
     }

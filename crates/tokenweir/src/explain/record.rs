@@ -5,7 +5,7 @@ use std::ops::Range;
 
 use tokenweir_core::{Block, Event, EventKind, Output, Sink};
 
-use super::{Fate, Part, Release, Token};
+use super::{ExplainedToken, Fate, Release, TokenPart};
 
 /// The fate of what follows the end of the turn, which the decoder does not read.
 const UNREAD: Fate = Fate::Dropped { why: "after_end" };
@@ -13,7 +13,7 @@ const UNREAD: Fate = Fate::Dropped { why: "after_end" };
 /// [`push`](Self::push) each token before the decoder gets it, and be the decoder's sink.
 #[derive(Default)]
 pub(super) struct Record {
-    pub(super) tokens: Vec<Token>,
+    pub(super) tokens: Vec<ExplainedToken>,
     pub(super) output: Output,
     /// Those of each call.
     pub(super) mends: Vec<Vec<&'static str>>,
@@ -29,7 +29,7 @@ pub(super) struct Record {
 }
 
 impl Record {
-    pub(super) fn push(&mut self, mut token: Token, bytes: &[u8]) {
+    pub(super) fn push(&mut self, mut token: ExplainedToken, bytes: &[u8]) {
         token.bytes = str::from_utf8(bytes).is_err().then(|| bytes.to_vec());
         self.tokens.push(token);
         self.bytes.extend_from_slice(bytes);
@@ -41,7 +41,7 @@ impl Record {
         self.bytes.len()
     }
 
-    pub(super) fn decided(&self) -> &[Token] {
+    pub(super) fn decided(&self) -> &[ExplainedToken] {
         &self.tokens[..self.first_open_token(self.reported)]
     }
 
@@ -88,7 +88,7 @@ impl Record {
         for index in first..self.tokens.len().min(last + 1) {
             let end = self.floor_to_character(self.ends[index].min(span.end), &span);
             let was_held = fate != UNREAD && !span.is_empty() && release != Release::Token(index);
-            let part = Part {
+            let part = TokenPart {
                 text: self.text(start..end),
                 fate,
                 sent_as: rewritten.map(|text| if index == last { text } else { "" }.to_owned()),
@@ -117,11 +117,11 @@ impl Record {
     }
 }
 
-impl Token {
+impl ExplainedToken {
     /// Joins the part to the one before it if they fared alike.
-    fn add(&mut self, part: Part) {
+    fn add(&mut self, part: TokenPart) {
         let is_alike =
-            |last: &&mut Part| (last.fate, last.held_until) == (part.fate, part.held_until);
+            |last: &&mut TokenPart| (last.fate, last.held_until) == (part.fate, part.held_until);
         let Some(last) = self.parts.last_mut().filter(is_alike) else {
             return self.parts.push(part);
         };

@@ -4,7 +4,7 @@ use std::io::{self, Write};
 
 use anstyle::{AnsiColor, Style};
 
-use super::{Explanation, Fate, Part, Release, Token};
+use super::{ExplainedToken, Explanation, Fate, Release, TokenPart};
 
 /// A row takes no further token once its text is this long, in characters.
 const ROW_LENGTH: usize = 48;
@@ -14,7 +14,7 @@ const NOTICE: Style = AnsiColor::Yellow.on_default();
 const FAULT: Style = AnsiColor::Red.on_default().bold();
 
 /// Neighbouring parts that fared alike.
-struct Row {
+struct TerminalRow {
     first_token: usize,
     last_token: usize,
     fate: Fate,
@@ -41,7 +41,7 @@ impl Explanation {
         )?;
         let rows = rows(&self.tokens);
         let header = [unit, "became", "held until"].map(str::to_owned);
-        let labels: Vec<_> = rows.iter().map(Row::labels).collect();
+        let labels: Vec<_> = rows.iter().map(TerminalRow::labels).collect();
         let [a, b, c] = [0, 1, 2].map(|i| {
             labels
                 .iter()
@@ -114,21 +114,21 @@ impl Explanation {
     }
 }
 
-fn rows(tokens: &[Token]) -> Vec<Row> {
-    let mut rows: Vec<Row> = Vec::new();
+fn rows(tokens: &[ExplainedToken]) -> Vec<TerminalRow> {
+    let mut rows: Vec<TerminalRow> = Vec::new();
     for (index, token) in tokens.iter().enumerate() {
         for part in &token.parts {
             match rows.last_mut().filter(|row| row.takes(index, part)) {
                 Some(row) => row.add(index, part),
-                None => rows.push(Row::new(index, part)),
+                None => rows.push(TerminalRow::new(index, part)),
             }
         }
     }
     rows
 }
 
-impl Row {
-    fn new(token: usize, part: &Part) -> Self {
+impl TerminalRow {
+    fn new(token: usize, part: &TokenPart) -> Self {
         Self {
             first_token: token,
             last_token: token,
@@ -141,7 +141,7 @@ impl Row {
     }
 
     /// A row of held text takes in the token that released it, and ends there.
-    fn takes(&self, token: usize, part: &Part) -> bool {
+    fn takes(&self, token: usize, part: &TokenPart) -> bool {
         let is_released_together =
             self.held_until == Some(part.held_until.unwrap_or(Release::Token(token)));
         let length: usize = self.texts.iter().map(|text| text.chars().count() + 1).sum();
@@ -151,7 +151,7 @@ impl Row {
             && self.mends.is_empty()
     }
 
-    fn add(&mut self, token: usize, part: &Part) {
+    fn add(&mut self, token: usize, part: &TokenPart) {
         match self.texts.last_mut().filter(|_| token == self.last_token) {
             Some(text) => text.push_str(&part.text),
             None => self.texts.push(part.text.clone()),

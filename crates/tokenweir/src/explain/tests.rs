@@ -61,11 +61,11 @@ fn parts(explanation: &Value) -> Value {
 fn a_part_names_the_push_that_released_it() {
     let expected = json!([
         [{"text": "Hi", "became": "content"}, {"text": "<tool", "became": "content", "held_until": 1}],
-        [{"text": "s", "became": "content"}],
+        [{"text": "shed", "became": "content"}],
         [{"text": "<to", "became": "content", "held_until": "end"}],
     ]);
     assert_eq!(
-        parts(&explain("qwen3", &case(&["Hi<tool", "s", "<to"]))),
+        parts(&explain("qwen3", &case(&["Hi<tool", "shed", "<to"]))),
         expected
     );
 }
@@ -186,7 +186,7 @@ fn the_parts_spell_the_output_and_every_field_and_the_case_passes() {
         let sent = |fate| -> String {
             parts()
                 .filter(|part| part.fate == fate)
-                .map(Part::sent)
+                .map(TokenPart::sent)
                 .collect()
         };
         let context = format!("{}: {:?}", format.name(), case.chunks);

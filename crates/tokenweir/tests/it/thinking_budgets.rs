@@ -251,7 +251,7 @@ async fn the_cut_waits_for_a_whole_character_and_a_whole_marker() {
     let endless = "<".repeat(100);
     for (output, expected) in [
         ("<think>a</think>Mine", ["a", "Mine", "stop"]),
-        ("<think>a</this and more", ["a</this", "Hello", "stop"]),
+        ("<think>a</this and more", ["a</this a", "Hello", "stop"]),
         (&call_in_reasoning, ["a", "", "tool_calls"]),
         (
             &format!("<think>a{endless}"),

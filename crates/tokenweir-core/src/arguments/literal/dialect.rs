@@ -5,6 +5,7 @@ use std::sync::Arc;
 use crate::arguments::json::word_as_json;
 use crate::arguments::strings::{Escapes, StringPiece, next_piece, short_string};
 use crate::cursor::{Cursor, Wait};
+use crate::format::matcher::Matcher;
 use crate::format::syntax::Quote;
 use crate::limits;
 
@@ -26,6 +27,13 @@ impl LiteralDialect {
     /// Python's values show their own types. With bare keys, `«2»` may be a number and `2` a string.
     pub(super) fn is_typed_by_schema(&self) -> bool {
         matches!(self, Self::BareKeys(_))
+    }
+
+    pub(super) fn string_marker(&self) -> Option<&Matcher> {
+        match self {
+            Self::Python => None,
+            Self::BareKeys(quote) => Some(&quote.open),
+        }
     }
 
     pub(super) fn ends_word(&self, byte: u8) -> bool {

@@ -12,9 +12,11 @@
 
 mod dialect;
 mod group;
+mod slips;
 
 use serde_json::Value;
 
+use super::brackets::go_on_after_marker;
 use super::schema::Types;
 use super::strings::StringPiece;
 use super::value::RawValue;
@@ -39,6 +41,8 @@ pub(crate) struct LiteralReader {
     /// The word being read.
     word: String,
     scout: GroupScout,
+    /// Where the value that is due should begin, if no more space is written before it than is usual.
+    value_due_at: usize,
 }
 
 #[derive(Clone, Copy, Debug, Default)]
@@ -74,6 +78,7 @@ impl LiteralReader {
             value: RawValue::default(),
             word: String::new(),
             scout: GroupScout::Idle,
+            value_due_at: 0,
         }
     }
 
@@ -114,7 +119,7 @@ impl LiteralReader {
     ) -> MaybeEnd {
         input.skip_space();
         // The marker that opens a string must not be taken for a stray one.
-        let may_open_string = self.state != LiteralState::Separator;
+        let may_open_string = self.state != LiteralState::Separator || out.mends_slips;
         let next = if may_open_string && self.dialect.past_opening_marker(*input)?.is_some() {
             Next::Byte(b'"')
         } else {
@@ -122,38 +127,61 @@ impl LiteralReader {
         };
         match (next, self.state) {
             (Next::Stray, _) => Ok(None),
-            (Next::End(finish), _) => Ok(Some(self.end(finish, out))),
-            (Next::Byte(byte), LiteralState::Start) => self.start(byte, input, out),
+            (Next::End(finish), _) => self.meet_end(finish, input, schema, out),
+            (Next::Byte(byte), LiteralState::Start) => self.start(byte, input, schema, out),
             (Next::Byte(byte), LiteralState::Value) => self.value(byte, input, schema, out),
-            (Next::Byte(byte), LiteralState::Separator) => self.separator(byte, input, out),
-            (Next::Byte(byte), _) => self.entry(byte, input, out),
+            (Next::Byte(byte), LiteralState::Separator) => self.separator(byte, input, schema, out),
+            (Next::Byte(byte), _) => self.entry(byte, input, schema, out),
         }
     }
 
-    fn start(&mut self, byte: u8, input: &mut Cursor, out: &mut ArgumentDraft) -> MaybeEnd {
+    fn start(
+        &mut self,
+        byte: u8,
+        input: &mut Cursor,
+        schema: &Value,
+        out: &mut ArgumentDraft,
+    ) -> MaybeEnd {
         if !matches!(byte, b'(' | b'{') {
-            return Ok(Some(self.broken()));
+            return self.repair_or_break(input, schema, out);
         }
         input.at += 1;
         self.open(byte, out);
         Ok(None)
     }
 
-    fn entry(&mut self, byte: u8, input: &mut Cursor, out: &mut ArgumentDraft) -> MaybeEnd {
+    fn entry(
+        &mut self,
+        byte: u8,
+        input: &mut Cursor,
+        schema: &Value,
+        out: &mut ArgumentDraft,
+    ) -> MaybeEnd {
         if byte == self.innermost().closer {
             input.at += 1;
             self.close(out);
-        } else if self.writer.in_array() {
+            return Ok(None);
+        }
+        if self.writer.in_array() {
             self.begin_entry(String::new(), out);
-        } else if let Some((key, after)) = self.dialect.key(*input)? {
-            *input = after;
-            self.begin_entry(key, out);
-        } else {
+            return Ok(None);
+        }
+        let key = self.dialect.key(*input)?;
+        let is_sound = key
+            .as_ref()
+            .is_some_and(|(key, _)| !self.is_suspect_key(key, schema));
+        if !is_sound && self.repair(input, schema, out)? {
+            return Ok(None);
+        }
+        let Some((key, after)) = key else {
             if self.state == LiteralState::NextEntry {
                 out.text.push(',');
             }
             return Ok(Some(self.broken()));
-        }
+        };
+        *input = after;
+        self.value_due_at = input.at + self.usual_space_after(b':');
+        self.begin_entry(key, out);
         Ok(None)
     }
 
@@ -176,23 +204,33 @@ impl LiteralReader {
                 self.open(byte, out);
             }
             input.at += 1;
+            self.value_due_at = input.at;
         } else if let Some((delimiter, after)) = self.dialect.string_opener(*input)? {
-            *input = after;
+            *input = self.past_doubled_quote(delimiter, after, out)?;
             self.begin_string(delimiter, schema, out);
-        } else {
+        } else if !(self.is_suspect_word(*input, schema, out)?
+            && self.repair(input, schema, out)?)
+        {
             self.state = LiteralState::Word;
         }
         Ok(None)
     }
 
-    fn separator(&mut self, byte: u8, input: &mut Cursor, out: &mut ArgumentDraft) -> MaybeEnd {
+    fn separator(
+        &mut self,
+        byte: u8,
+        input: &mut Cursor,
+        schema: &Value,
+        out: &mut ArgumentDraft,
+    ) -> MaybeEnd {
         let bracket = self.innermost();
         if byte == bracket.closer {
             self.close(out);
         } else if byte == b',' && !bracket.is_group {
             self.state = LiteralState::NextEntry;
+            self.value_due_at = input.at + self.usual_space_after(b',') + 1;
         } else {
-            return Ok(Some(self.broken()));
+            return self.repair_or_break(input, schema, out);
         }
         input.at += 1;
         Ok(None)
@@ -224,6 +262,13 @@ impl LiteralReader {
     }
 
     fn word(&mut self, input: &mut Cursor, schema: &Value, out: &mut ArgumentDraft) -> MaybeEnd {
+        if out.mends_slips && self.repair_after_word(input, schema, out)? {
+            return Ok(None);
+        }
+        if out.mends_slips && self.dialect.past_opening_marker(*input)?.is_some() {
+            out.text.push_str(&self.word);
+            return Ok(Some(self.broken()));
+        }
         match next_outside_string(input, out)? {
             Next::Stray => {}
             Next::Byte(byte) if !self.dialect.ends_word(byte) => {
@@ -241,7 +286,10 @@ impl LiteralReader {
     fn end_word(&mut self, schema: &Value, out: &mut ArgumentDraft) -> Option<ArgumentsEnd> {
         let word = self.word.trim_ascii_end();
         if self.dialect.is_typed_by_schema() && !word.is_empty() {
-            let mut value = RawValue::begin(self.types(schema).or_else(Types::ANY), out);
+            let types = self.types(schema);
+            out.is_doubtful |=
+                types == Types::STRING || word.contains(|c| "<>{[()\":;=".contains(c));
+            let mut value = RawValue::begin(types.or_else(Types::ANY), out);
             value.push(word, out);
             value.end(out);
         } else if let Some(json) = python_scalar(word) {
@@ -253,6 +301,25 @@ impl LiteralReader {
         self.word.clear();
         self.state = LiteralState::Separator;
         None
+    }
+
+    /// The output or the call ends here, unless the marker that says so is stray.
+    fn meet_end(
+        &mut self,
+        finish: Finish,
+        input: &mut Cursor,
+        schema: &Value,
+        out: &mut ArgumentDraft,
+    ) -> MaybeEnd {
+        if out.mends_slips && input.peek()?.is_some() {
+            if self.repair(input, schema, out)? {
+                return Ok(None);
+            }
+            if go_on_after_marker(*input)? {
+                return Ok(Some(self.broken()));
+            }
+        }
+        Ok(Some(self.end(finish, out)))
     }
 
     /// The call or the output has ended outside a value.

@@ -26,6 +26,12 @@ impl ObjectPattern<'_> {
 }
 
 impl CallSpec {
+    /// The text of that object, in one of this table's patterns that has one.
+    pub(crate) fn object_text<'a>(&self, call: &'a str) -> Option<&'a str> {
+        let (before, after) = self.object_in(call)?.around;
+        Some(&call[before.len()..call.len() - after.len()])
+    }
+
     /// The object that holds both the name and the arguments in `call`, which is one of this table's patterns.
     pub(in crate::format) fn object_in<'a>(&self, call: &'a str) -> Option<ObjectPattern<'a>> {
         if !self.argument.is_empty() {

@@ -13,6 +13,7 @@ use std::ops::Range;
 
 use super::pattern::{Hole, PatternPart, is_marker, parts};
 use scan::Scan;
+pub(crate) use scan::is_plain_name;
 
 /// A pattern prepared for reading, where whitespace and the quotes around names are optional.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -177,9 +178,22 @@ impl Matcher {
     /// Matches at the start of `text`, which `is_complete` if no more will follow.
     #[inline]
     pub(crate) fn run(&self, text: &[u8], is_complete: bool, captures: &mut Captures) -> Verdict {
+        self.run_with_names(text, is_complete, &[], captures)
+    }
+
+    /// The same, where a `{name}` may also be one of `odd_names`, whatever characters those have.
+    #[inline]
+    pub(crate) fn run_with_names(
+        &self,
+        text: &[u8],
+        is_complete: bool,
+        odd_names: &[String],
+        captures: &mut Captures,
+    ) -> Verdict {
         let mut scan = Scan {
             text,
             is_complete,
+            odd_names,
             name_stops: &self.name_stops,
             captures,
         };

@@ -4,12 +4,13 @@ use std::ops::Range;
 
 use super::{Captures, PatternPiece, Verdict, agree};
 use crate::format::pattern::Hole;
-use crate::limits;
+use crate::{limits, work};
 
 pub(super) struct Scan<'a> {
     pub(super) text: &'a [u8],
     /// No more text will follow.
     pub(super) is_complete: bool,
+    pub(super) odd_names: &'a [String],
     pub(super) name_stops: &'a [u8],
     pub(super) captures: &'a mut Captures,
 }
@@ -70,8 +71,15 @@ impl Scan<'_> {
     /// follow, as in `to={name}`, the first try would always succeed, so the hole first grows as far as it can.
     fn hole(&mut self, hole: Hole, later: &[PatternPiece], start: usize) -> Verdict {
         let ends_pattern = later.iter().all(PatternPiece::is_optional_ending);
+        if hole == Hole::Name && !self.odd_names.is_empty() {
+            match self.odd_name(later, start, ends_pattern) {
+                Verdict::No => {}
+                verdict => return verdict,
+            }
+        }
         let sign_follows = begins_with_sign(later);
         for end in start..=start + limits::NAME {
+            work::count(1);
             let next = self.text.get(end).copied();
             let can_grow = match next {
                 Some(byte) if ends_pattern && self.name_stops.contains(&byte) => false,
@@ -98,6 +106,28 @@ impl Scan<'_> {
             }
             if !can_grow {
                 break;
+            }
+        }
+        Verdict::No
+    }
+
+    /// Matches one of the odd names at `start`, and the `later` pieces after it.
+    #[cold]
+    fn odd_name(&mut self, later: &[PatternPiece], start: usize, ends_pattern: bool) -> Verdict {
+        for name in self.odd_names {
+            let end = match self.text(name, start) {
+                Verdict::Whole(end) if end < self.text.len() || self.is_complete => end,
+                Verdict::No => continue,
+                _ if self.is_complete => continue,
+                _ => return Verdict::Short,
+            };
+            if ends_pattern && self.text.get(end).is_some_and(u8::is_ascii_alphanumeric) {
+                continue;
+            }
+            self.capture(Hole::Name, Some(start..end));
+            match self.pieces(later, end) {
+                Verdict::No => self.capture(Hole::Name, None),
+                verdict => return verdict,
             }
         }
         Verdict::No
@@ -155,4 +185,19 @@ fn admits(hole: Hole, byte: u8, offset: usize) -> bool {
         }
         _ => byte.is_ascii_alphanumeric() || byte == b'_',
     }
+}
+
+/// Whether every pattern reads this name as it stands. Other characters end a name in one format or another.
+pub(crate) fn is_plain_name(name: &str) -> bool {
+    const IS_PLAIN: [bool; 256] = {
+        let mut table = [false; 256];
+        let mut byte = 0;
+        while byte < 128_u8 {
+            table[byte as usize] =
+                byte.is_ascii_alphanumeric() || matches!(byte, b'_' | b'-' | b'.');
+            byte += 1;
+        }
+        table
+    };
+    name.bytes().all(|byte| IS_PLAIN[usize::from(byte)])
 }

@@ -1,27 +1,35 @@
 //! Arguments written as tags around raw values, such as `<parameter=city>Oslo</parameter>`.
-//!
-//! A raw value has no escapes and may hold its own closer, so where it ends is told by what follows.
+
+mod closer_slips;
+mod opener_slips;
+mod value_end;
 
 use std::sync::Arc;
 
 use serde_json::Value;
 
-use super::schema::Types;
-use super::value::RawValue;
-use super::writer::CompactWriter;
-use super::{ArgumentDraft, ArgumentsEnd, MaybeEnd, Next, next_outside_string};
-use crate::cursor::{Cursor, PatternMatch, Wait};
+use crate::arguments::schema::Types;
+use crate::arguments::value::RawValue;
+use crate::arguments::writer::CompactWriter;
+use crate::arguments::{ArgumentDraft, ArgumentsEnd, MaybeEnd, Next, next_outside_string};
+use crate::cursor::{Cursor, Wait};
 use crate::format::roles::Roles;
 use crate::format::syntax::Tags;
 use crate::lexicon::inert;
-use crate::{DropReason, Finish, limits};
+use crate::{DropReason, Finish, Mend, limits};
+
+use value_end::ValueEnd;
 
 #[derive(Debug)]
 pub(crate) struct TagReader {
     tags: Arc<Tags>,
     state: TagState,
     writer: CompactWriter,
+    /// The key of the opener that was just read.
+    key: String,
     value: RawValue,
+    /// Part of the value was quoted.
+    has_quote: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -37,13 +45,23 @@ enum TagState {
     Quoted,
 }
 
+/// What a slip comes to.
+enum TagSlip<T> {
+    None,
+    Mended(T, Mend),
+    /// There is one, but not just one reading of it.
+    Unclear,
+}
+
 impl TagReader {
     pub(super) fn new(tags: Arc<Tags>) -> Self {
         Self {
             tags,
             state: TagState::BetweenTags,
             writer: CompactWriter::default(),
+            key: String::new(),
             value: RawValue::default(),
+            has_quote: false,
         }
     }
 
@@ -70,7 +88,7 @@ impl TagReader {
     ) -> Result<ArgumentsEnd, Wait> {
         loop {
             let ending = match self.state {
-                TagState::BetweenTags => self.between_tags(input, out)?,
+                TagState::BetweenTags => self.between_tags(input, schema, out)?,
                 TagState::AfterOpener(stated) => self.after_opener(stated, input, schema, out)?,
                 TagState::ValueEdge { starts_line } => {
                     self.value_edge(starts_line, input, schema, out)?
@@ -84,30 +102,46 @@ impl TagReader {
         }
     }
 
-    fn between_tags(&mut self, input: &mut Cursor, out: &mut ArgumentDraft) -> MaybeEnd {
+    fn between_tags(
+        &mut self,
+        input: &mut Cursor,
+        schema: &Value,
+        out: &mut ArgumentDraft,
+    ) -> MaybeEnd {
         input.skip_space();
         if let Some(opener) = input.begins_any(&self.tags.openers)? {
             if !opener.is_cut {
-                self.begin_entry(&opener, out);
-                *input = opener.after;
-                return Ok(None);
+                return self.meet_opener(&opener, input, schema, out);
             }
             out.omit(input, opener.after.at, DropReason::Marker);
         } else if let Some(after) = self.closer(*input, 1)?.filter(|_| self.writer.depth() > 1) {
             self.writer.close(out);
             out.omit(input, after.at, DropReason::Marker);
             return Ok(None);
+        } else if out.mends_slips && !ends_soundly(*input)? {
+            return self.meet_slip(input, schema, out);
         }
+        self.meet_other(input, out)
+    }
+
+    fn meet_other(&mut self, input: &mut Cursor, out: &mut ArgumentDraft) -> MaybeEnd {
         Ok(match next_outside_string(input, out)? {
             Next::End(Finish::Length) => Some(ArgumentsEnd::Cut),
-            Next::End(Finish::Stop) => {
-                self.open_arguments(out);
-                self.writer.close_all(out);
-                Some(ArgumentsEnd::Whole)
-            }
+            Next::End(Finish::Stop) => Some(self.end(out)),
             Next::Stray => None,
             Next::Byte(_) => Some(ArgumentsEnd::Broken { depth: 0 }),
         })
+    }
+
+    fn end(&mut self, out: &mut ArgumentDraft) -> ArgumentsEnd {
+        let has_open_tags = self.writer.depth() > 1;
+        self.open_arguments(out);
+        self.writer.close_all(out);
+        if has_open_tags {
+            ArgumentsEnd::Closed
+        } else {
+            ArgumentsEnd::Whole
+        }
     }
 
     fn open_arguments(&mut self, out: &mut ArgumentDraft) {
@@ -116,16 +150,13 @@ impl TagReader {
         }
     }
 
-    fn begin_entry(&mut self, opener: &PatternMatch, out: &mut ArgumentDraft) {
-        self.open_arguments(out);
-        let key = opener.name;
-        let key = if key.contains('&') {
+    fn begin_entry(&mut self, key: &str, stated_type: &str) {
+        self.key = if key.contains('&') {
             key.replace("&quot;", "\"").replace("&amp;", "&")
         } else {
             key.to_owned()
         };
-        self.writer.entry(key, out);
-        self.state = TagState::AfterOpener(match opener.stated_type {
+        self.state = TagState::AfterOpener(match stated_type {
             "true" => Types::STRING,
             "false" => Types::ANY,
             name => Types::named(name),
@@ -139,18 +170,60 @@ impl TagReader {
         schema: &Value,
         out: &mut ArgumentDraft,
     ) -> MaybeEnd {
-        let types = self.writer.types(schema).or_else(stated);
-        if let Some(is_array) = self.nests(types, *input)? {
+        let mut value = *input;
+        let is_padded = value.eat(&self.tags.padding.0)?;
+        // Most values begin with text, and so are neither empty nor the opener again.
+        let is_text = value
+            .peek()?
+            .is_some_and(|byte| byte.is_ascii_alphanumeric());
+        if !is_text
+            && out.mends_slips
+            && let Some(after) = self.past_doubled_opener(&self.key, *input, schema)?
+        {
+            out.mend(Mend::StraySyntax);
+            input.at = after.at;
+            return Ok(None);
+        }
+        let listed = self.writer.types_of_next(&self.key, schema);
+        let types = listed.or_else(stated);
+        let nests = self.nests(types, *input)?;
+        if !is_text
+            && nests.is_none()
+            && let Some(after) = self.past_needless_value(listed, *input, schema)?
+        {
+            out.mend(Mend::EmptyValue);
+            out.omit(input, after.at, DropReason::Marker);
+            self.state = TagState::BetweenTags;
+            return Ok(None);
+        }
+        self.open_arguments(out);
+        self.writer.entry(std::mem::take(&mut self.key), out);
+        if let Some(is_array) = nests {
             self.writer.open(is_array, out);
             self.state = TagState::BetweenTags;
             return Ok(None);
         }
-        let padding = &self.tags.padding.0;
+        input.at = value.at;
         self.state = TagState::ValueEdge {
-            starts_line: input.eat(padding)? && padding.ends_with('\n'),
+            starts_line: is_padded && self.tags.padding.0.ends_with('\n'),
         };
         self.value = RawValue::begin(types, out);
+        self.has_quote = false;
         Ok(None)
+    }
+
+    /// The place after the value here and its closer, if it is empty, optional, and cannot be a string (R5).
+    fn past_needless_value<'a>(
+        &self,
+        types: Types,
+        input: Cursor<'a>,
+        schema: &Value,
+    ) -> Result<Option<Cursor<'a>>, Wait> {
+        if types.or_else(Types::STRING).has(Types::STRING) || self.writer.in_array() {
+            return Ok(None);
+        }
+        let closer = self.closer_of(Some(&self.key), input.past_gap()?)?;
+        Ok(closer.filter(|_| !self.writer.requires(&self.key, schema)))
     }
 
     /// If the value here is made of tags: whether it is an array.
@@ -159,7 +232,8 @@ impl TagReader {
             return Ok(None);
         };
         let containers = Types::ARRAY | Types::OBJECT;
-        if !types.or_else(containers).has(containers) || self.writer.depth() >= limits::DEPTH {
+        if !types.or_else(containers).has(containers) || self.writer.depth().max(1) >= limits::DEPTH
+        {
             return Ok(None);
         }
         let input = input.past_gap()?;
@@ -172,9 +246,9 @@ impl TagReader {
                     Some(child.name == item)
                 }
                 Some(_) => Some(types.has(Types::ARRAY)),
-                None if types.has(containers) && !types.has(Types::STRING) => {
-                    self.closer(input, 0)?.map(|_| types.has(Types::ARRAY))
-                }
+                None if types.has(containers) && !types.has(Types::STRING) => self
+                    .closer_of(Some(&self.key), input)?
+                    .map(|_| types.has(Types::ARRAY)),
                 None => None,
             },
         )
@@ -192,6 +266,17 @@ impl TagReader {
         {
             out.omit(input, open.after.at, DropReason::Marker);
             self.state = TagState::Quoted;
+            self.has_quote = true;
+            return Ok(None);
+        }
+        if out.mends_slips
+            && self.tags.quote.is_some()
+            && let Some(after) = self.past_garbled_quote(*input)?
+        {
+            out.mend(Mend::MisspelledSyntax);
+            out.omit(input, after.at, DropReason::Marker);
+            self.state = TagState::Quoted;
+            self.has_quote = true;
             return Ok(None);
         }
         self.value(starts_line, input, schema, out)
@@ -213,7 +298,8 @@ impl TagReader {
             out.omit(input, close.after.at, DropReason::Marker);
             self.state = TagState::ValueEdge { starts_line: false };
         } else if input.token_ends_call()? {
-            self.state = TagState::Value;
+            self.value.cut(out);
+            return Ok(Some(ArgumentsEnd::Broken { depth: 0 }));
         } else {
             self.value
                 .push(input.take_run(|byte| syntax.lead_bytes.has(byte)), out);
@@ -236,10 +322,15 @@ impl TagReader {
             self.value.cut(out);
             return Ok(Some(ArgumentsEnd::Cut));
         };
-        let (syntax, padding) = (input.syntax, self.tags.padding.1.bytes().next());
-        let may_end = |byte| byte == b'\n' || Some(byte) == padding || syntax.lead_bytes.has(byte);
+        let (spellings, padding) = (input.spellings(), self.tags.padding.1.bytes().next());
+        let may_end = |byte| byte == b'\n' || Some(byte) == padding || spellings.stops_value(byte);
         let may_end_here = may_end(byte) || input.has_special_before(input.at + 1);
-        if may_end_here && let Some(end) = self.value_end(starts_line, *input, schema)? {
+        if may_end_here && let Some(end) = self.value_end(starts_line, *input, schema, out)? {
+            let ValueEnd::At(end, mend) = end else {
+                self.value.cut(out);
+                return Ok(Some(ArgumentsEnd::Broken { depth: 0 }));
+            };
+            mend.into_iter().for_each(|mend| out.mend(mend));
             self.value.end(out);
             out.omit(input, end, DropReason::Marker);
             self.state = TagState::BetweenTags;
@@ -257,75 +348,15 @@ impl TagReader {
         self.state = TagState::Value;
         Ok(None)
     }
+}
 
-    /// If the value ends here: the end of its padding and closer.
-    fn value_end(
-        &self,
-        starts_line: bool,
-        input: Cursor,
-        schema: &Value,
-    ) -> Result<Option<usize>, Wait> {
-        // Most line breaks lead to more text, which settles it at once.
-        if let [b'\n', next, ..] = *input.rest().as_bytes()
-            && self.tags.padding.1.len() <= 1
-            && !input.syntax.lead_bytes.has(next)
-            && !input.has_special_before(input.at + 2)
-        {
-            return Ok(None);
+/// Whether the output ends here, or a closer is here that the end or another marker of calls follows.
+fn ends_soundly(input: Cursor) -> Result<bool, Wait> {
+    let next = match input.marker()? {
+        Some(hit) if hit.roles.has(Roles::CLOSER | Roles::MESSAGE_END) => {
+            input.moved_to(hit.end).past_gap()?
         }
-        let mut padded = input;
-        padded.eat(&self.tags.padding.1)?;
-        if let Some(after) = self.closer(padded, 0)?
-            && (padded.has_special_before(after.at) || self.can_follow_closer(after)?)
-        {
-            return Ok(Some(after.at));
-        }
-        let mut line = input;
-        let starts_line = line.eat("\n")? || starts_line;
-        let next = if starts_line {
-            line.begins_any(&self.tags.openers)?
-        } else {
-            None
-        };
-        let lacks_closer = next
-            .is_some_and(|next| !next.is_cut && self.writer.lacks(next.name, schema))
-            || self.call_ends(line)?;
-        Ok(lacks_closer.then_some(line.at))
-    }
-
-    /// The place after the closer here, if it is that of the entry `levels` above the innermost.
-    fn closer<'a>(&self, input: Cursor<'a>, levels: usize) -> Result<Option<Cursor<'a>>, Wait> {
-        let closer = input.matches(&self.tags.closer)?;
-        Ok(closer
-            .filter(|closer| closer.name.is_empty() || Some(closer.name) == self.writer.key(levels))
-            .map(|closer| closer.after))
-    }
-
-    fn can_follow_closer(&self, input: Cursor) -> Result<bool, Wait> {
-        let next = input.past_gap()?;
-        // At the end of the output, the opener matches as one that was cut off.
-        Ok(next.begins_any(&self.tags.openers)?.is_some()
-            || next.is_at(Roles::CLOSER | Roles::MESSAGE_END)?
-            || next.ends_in_marker()
-            || self.writer.depth() > 1 && next.begins(&self.tags.closer)?.is_some())
-    }
-
-    fn call_ends(&self, mut input: Cursor) -> Result<bool, Wait> {
-        if input
-            .marker()?
-            .is_some_and(|hit| hit.by_id && hit.roles.has(Roles::ENDS_CALL))
-        {
-            return Ok(true);
-        }
-        for (index, &roles) in self.tags.call_closers.iter().enumerate() {
-            if index > 0 {
-                input = input.past_gap()?;
-            }
-            match input.marker()? {
-                Some(hit) if hit.roles.has(roles) => input.at = hit.end,
-                _ => return Ok(false),
-            }
-        }
-        Ok(!self.tags.call_closers.is_empty())
-    }
+        _ => return Ok(input.peek()?.is_none()),
+    };
+    Ok(next.peek()?.is_none() || next.is_at(Roles::ENDS_CALL)? || next.ends_in_marker())
 }
