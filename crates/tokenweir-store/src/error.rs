@@ -17,7 +17,7 @@ pub enum Error {
     /// The response cannot be continued, since its chain would take too much memory.
     #[error(
         "the stored conversation is over the limit of {} bytes",
-        crate::read::MAX_CONVERSATION_BYTES
+        crate::chain::MAX_CONVERSATION_BYTES
     )]
     TooLong,
     /// The response cannot be followed, since its events are not kept.
@@ -52,9 +52,12 @@ pub enum Error {
         /// Why not.
         cause: Arc<io::Error>,
     },
-    /// The database is down, busy or too slow, for now.
+    /// The database is down, locked or too slow, for now.
     #[error("the database is unavailable: {0}")]
     Unavailable(String),
+    /// The database's disk has no room for more. Reading and removing still work.
+    #[error("the database's disk is full")]
+    Full,
     /// The database refused, or what it holds cannot be read.
     #[error("the database failed: {0}")]
     Failed(String),
@@ -82,27 +85,57 @@ impl Error {
                 Self::Unavailable("no connection could be had in time".into())
             }
             sqlx::Error::Io(cause) => Self::Unavailable(cause.to_string()),
-            sqlx::Error::Database(cause)
-                if cause.code().is_some_and(|code| is_transient(&code)) =>
-            {
-                Self::Unavailable(cause.message().into())
+            sqlx::Error::Database(cause) => {
+                Self::from_code(&cause.code().unwrap_or_default(), cause.message())
             }
-            sqlx::Error::Database(cause) => Self::Failed(cause.message().into()),
             _ => Self::Failed(error.to_string()),
         }
     }
 
+    fn from_code(code: &str, message: &str) -> Self {
+        const FULL: [&str; 2] = ["13", "53100"];
+        let lasting_refusal = POOLER_REFUSALS
+            .iter()
+            .find(|(words, _)| code == POOLER_CODE && message.contains(words));
+        if let Some((_, advice)) = lasting_refusal {
+            Self::Failed(format!("{message}; {advice}"))
+        } else if FULL.contains(&code) {
+            Self::Full
+        } else if is_transient(code) {
+            Self::Unavailable(message.into())
+        } else {
+            Self::Failed(message.into())
+        }
+    }
+
     pub(crate) fn is_transient(&self) -> bool {
-        matches!(self, Self::Unavailable(_))
+        matches!(self, Self::Unavailable(_) | Self::Full)
     }
 }
+
+/// PgBouncer has this one code for all its errors. Those with these words will not pass by themselves.
+const POOLER_CODE: &str = "08P01";
+const POOLER_REFUSALS: [(&str, &str); 6] = [
+    (
+        "unsupported startup parameter",
+        "take `options` out of the URL, and use `ALTER ROLE … SET search_path` in its place",
+    ),
+    (
+        "statement pooling",
+        "set PgBouncer's `pool_mode` to `transaction` or `session`",
+    ),
+    ("authentication failed", "see PgBouncer's `auth_file`"),
+    ("no such user", "see PgBouncer's `auth_file`"),
+    ("no such database", "see PgBouncer's `[databases]`"),
+    ("does not exist", "see PgBouncer's `[databases]`"),
+];
 
 /// PostgreSQL's codes have five characters, and SQLite's are shorter numbers with the class in the low byte.
 fn is_transient(code: &str) -> bool {
     // A lost connection, a read-only standby, a deadlock, a lack of resources, a shutdown.
     const POSTGRES_CLASSES: [&str; 5] = ["08", "25", "40", "53", "57"];
-    // Busy, locked, full.
-    const SQLITE_CLASSES: [u16; 3] = [5, 6, 13];
+    // Busy, locked.
+    const SQLITE_CLASSES: [u16; 2] = [5, 6];
     match code.len() {
         5 => POSTGRES_CLASSES.iter().any(|class| code.starts_with(class)),
         _ => code

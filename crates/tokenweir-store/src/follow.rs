@@ -58,7 +58,10 @@ impl Store {
         if !self.standing(owner, id).await?.keeps_events {
             return Err(Error::NoEvents);
         }
-        let (echoes, next) = (self.echoes(id).await?, first.try_into().unwrap_or(i64::MAX));
+        let (echoes, next) = (
+            self.echoes(owner, id).await?,
+            first.try_into().unwrap_or(i64::MAX),
+        );
         let mut follower = Follower {
             store: self.clone(),
             owner: owner.into(),
@@ -102,7 +105,7 @@ impl Follower {
             &self.id,
             self.next,
         );
-        let runs: Vec<(i64, Vec<u8>)> = self.store.shared.database.rows(query).await?;
+        let runs: Vec<(i64, Vec<u8>)> = self.store.shared.database.rows(&self.owner, query).await?;
         if !runs.is_empty() {
             let packed = runs
                 .iter()

@@ -17,8 +17,11 @@
 //! # }
 //! ```
 
+mod chain;
 mod database;
 mod error;
+mod expiry;
+mod fair;
 mod follow;
 mod location;
 mod packing;
@@ -28,22 +31,27 @@ mod record;
 mod remove;
 mod upkeep;
 
-use std::sync::Arc;
+use std::sync::atomic::AtomicU64;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
+pub use chain::StoredChain;
 use database::Database;
 pub use error::Error;
+#[doc(hidden)]
+pub use fair::{FairPermit, FairSemaphore};
 pub use follow::NumberedEvents;
 pub use location::Location;
 use presence::Presence;
 use rand::distr::{Alphanumeric, SampleString};
 use record::ActiveResponses;
 pub use record::{NewResponse, Recording};
+use tokio::sync::Notify;
 use tokio_util::sync::{CancellationToken, DropGuard};
 
 type Result<T> = std::result::Result<T, Error>;
 
-/// How long things last.
+/// How long things last, and how much is kept.
 #[derive(Clone, Copy, Debug)]
 #[non_exhaustive]
 pub struct Settings {
@@ -53,6 +61,8 @@ pub struct Settings {
     pub lease: Duration,
     /// How long a store that fails is tried again for what is under way: an ending, or a stream that is being followed.
     pub patience: Duration,
+    /// The size past which the oldest responses are removed before their time.
+    pub max_bytes: Option<u64>,
 }
 
 impl Default for Settings {
@@ -62,6 +72,7 @@ impl Default for Settings {
             retention,
             lease: Duration::from_secs(10),
             patience: Duration::from_secs(10),
+            max_bytes: None,
         }
     }
 }
@@ -80,6 +91,10 @@ struct SharedStore {
     /// This process's name among those that share the database.
     server: String,
     active_responses: ActiveResponses,
+    /// The bytes written since the size was last looked at.
+    growth: AtomicU64,
+    has_grown: Notify,
+    has_shrunk: Notify,
 }
 
 impl Store {
@@ -95,12 +110,20 @@ impl Store {
             settings,
             server,
             active_responses: ActiveResponses::default(),
+            growth: AtomicU64::new(0),
+            has_grown: Notify::new(),
+            has_shrunk: Notify::new(),
         });
         match shared.abandon_orphans(&mut presence).await {
             Err(error) if error.is_transient() => {
                 tracing::warn!(%location, %error, "the store is down for now")
             }
             result => result?,
+        }
+        if let Some(disk) = shared.database.disk()
+            && let Err(error) = disk.make_shrinkable(u64::MAX).await
+        {
+            tracing::warn!(%location, %error, "the store cannot give space back yet");
         }
         let stop = CancellationToken::new();
         tokio::spawn(
@@ -137,4 +160,8 @@ fn now() -> i64 {
 
 fn milliseconds(duration: Duration) -> i64 {
     duration.as_millis().try_into().unwrap_or(i64::MAX)
+}
+
+fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }

@@ -57,6 +57,16 @@ pub(crate) fn output_of(body: &[u8]) -> Result<&str> {
         .ok_or_else(|| Error::Failed("the response has no `output`".into()))
 }
 
+/// Each item of a list that has an id, as that id and its JSON.
+pub(crate) fn items_with_ids(list: &[u8]) -> Result<Vec<(String, &str)>> {
+    let items: Vec<&RawValue> = serde_json::from_slice(list).map_err(Error::json)?;
+    let with_id = items.into_iter().map(RawValue::get).filter_map(|item| {
+        let id = members(item.as_bytes()).ok()?.remove("id")?;
+        Some((serde_json::from_str(id.get()).ok()?, item))
+    });
+    Ok(with_id.collect())
+}
+
 fn members(object: &[u8]) -> Result<BTreeMap<String, &RawValue>> {
     serde_json::from_slice(object).map_err(Error::json)
 }

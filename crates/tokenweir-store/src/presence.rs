@@ -5,7 +5,7 @@ use std::fs::{self, File, TryLockError};
 use std::path::{Path, PathBuf};
 use std::{io, mem};
 
-use crate::database::sql;
+use crate::database::{UPKEEP, sql};
 use crate::location::DatabaseAddress;
 use crate::{Error, Location, Result, SharedStore};
 
@@ -105,12 +105,12 @@ async fn lapsed_leases(
         own,
         rand::random::<i64>(),
     );
-    database.write_now(renew).await?;
+    database.run_now::<()>(renew).await?;
     let mut beats: HashMap<String, Option<i64>> =
         servers.into_iter().map(|server| (server, None)).collect();
     beats.extend(
         database
-            .rows(sql!("SELECT server, beat FROM leases"))
+            .run_now::<(String, Option<i64>)>(sql!("SELECT server, beat FROM leases"))
             .await?,
     );
 
@@ -130,7 +130,7 @@ async fn lapsed_leases(
             );
         } else {
             database
-                .write_now(sql!("DELETE FROM leases WHERE server = $1", &server))
+                .run_now::<()>(sql!("DELETE FROM leases WHERE server = $1", &server))
                 .await?;
             lapsed.insert(server);
         }
@@ -144,9 +144,10 @@ impl SharedStore {
     pub(crate) async fn abandon_orphans(&self, presence: &mut Presence) -> Result<()> {
         let servers = self
             .database
-            .rows(sql!(
-                "SELECT DISTINCT server FROM responses WHERE state = 'running'"
-            ))
+            .rows::<(String,)>(
+                UPKEEP,
+                sql!("SELECT DISTINCT server FROM responses WHERE state = 'running'"),
+            )
             .await?;
         let gone = presence
             .gone(self, servers.into_iter().map(|(server,)| server).collect())
@@ -156,7 +157,7 @@ impl SharedStore {
                 "SELECT id FROM responses WHERE server = $1 AND state = 'running'",
                 server
             );
-            let mut orphans: Vec<(String,)> = self.database.rows(query).await?;
+            let mut orphans: Vec<(String,)> = self.database.rows(UPKEEP, query).await?;
             orphans.retain(|(id,)| !self.active_responses.lock().contains_key(id));
             futures_util::future::try_join_all(orphans.iter().map(|(id,)| self.abandon(id)))
                 .await?;
@@ -170,7 +171,7 @@ impl SharedStore {
             id,
             self.expiry(),
         );
-        if self.database.write(vec![abandon]).await? {
+        if self.database.write_state(UPKEEP, abandon).await? {
             tracing::warn!(
                 response = id,
                 "a response was left unfinished, and now reads as failed"

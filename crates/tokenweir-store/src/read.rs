@@ -1,7 +1,6 @@
-//! Reading a response, its input, its conversation and its items.
+//! Reading a response and its input.
 
-use std::collections::{HashMap, HashSet};
-
+use serde::de::DeserializeOwned;
 use serde_json::Value;
 use tokenweir_api::responses::unfinished;
 use tokenweir_api::{ApiError, ErrorKind};
@@ -9,9 +8,6 @@ use tokenweir_api::{ApiError, ErrorKind};
 use crate::database::sql;
 use crate::packing::Pieces;
 use crate::{Error, Result, Store, now};
-
-/// The context does not bound a chain: some items never reach the prompt.
-pub(crate) const MAX_CONVERSATION_BYTES: i64 = 256 << 20;
 
 /// How a response stands.
 #[derive(Clone, Copy)]
@@ -35,7 +31,7 @@ impl Store {
     pub async fn get(&self, owner: &str, id: &str) -> Result<Vec<u8>> {
         let state = self.standing(owner, id).await?.state;
         // In this order, a removal between the two reads cannot leave a mark without its echo.
-        let echoes = self.echoes(id).await?;
+        let echoes = self.echoes(owner, id).await?;
         let query = sql!(
             "SELECT body, output FROM responses JOIN turns USING (id) WHERE id = $1",
             id
@@ -43,7 +39,7 @@ impl Store {
         let (body, output) = self
             .shared
             .database
-            .rows(query)
+            .rows(owner, query)
             .await?
             .pop()
             .ok_or(Error::NotFound)?;
@@ -58,73 +54,21 @@ impl Store {
 
     /// The input items of the response's own request.
     pub async fn input(&self, owner: &str, id: &str) -> Result<Vec<Value>> {
+        parse_json(&self.input_json(owner, id).await?)
+    }
+
+    /// The same, as a JSON list.
+    pub async fn input_json(&self, owner: &str, id: &str) -> Result<Vec<u8>> {
         self.standing(owner, id).await?;
         let query = sql!("SELECT input FROM turns WHERE id = $1", id);
         let (input,): (Vec<u8>,) = self
             .shared
             .database
-            .rows(query)
+            .rows(owner, query)
             .await?
             .pop()
             .ok_or(Error::NotFound)?;
-        parse_items(&input)
-    }
-
-    /// The input and output items of the chain that ends with this response, oldest first. Earlier links are in it
-    /// even if they have expired or were deleted.
-    pub async fn conversation(&self, owner: &str, id: &str) -> Result<Vec<Value>> {
-        if self.standing(owner, id).await?.state == ResponseState::Running {
-            return Err(Error::InProgress);
-        }
-        let query = sql!(
-            "WITH RECURSIVE chain (id, depth) AS (
-                 SELECT CAST($1 AS TEXT), 0
-                 UNION ALL
-                 SELECT previous, depth + 1 FROM chain JOIN turns USING (id) WHERE previous IS NOT NULL
-             )
-             SELECT input, output FROM chain JOIN turns USING (id)
-             WHERE (SELECT sum(length(input) + length(output)) FROM chain JOIN turns USING (id)) <= $2
-             ORDER BY depth DESC",
-            id,
-            MAX_CONVERSATION_BYTES,
-        );
-        let turns: Vec<(Vec<u8>, Vec<u8>)> = self.shared.database.rows(query).await?;
-        if turns.is_empty() {
-            return self.standing(owner, id).await.and(Err(Error::TooLong));
-        }
-        let mut items = Vec::new();
-        for list in turns.iter().flat_map(|(input, output)| [input, output]) {
-            items.append(&mut parse_items(list)?);
-        }
-        Ok(items)
-    }
-
-    /// Those of the owner's stored output items that have these ids.
-    pub async fn items(&self, owner: &str, ids: &[&str]) -> Result<HashMap<String, Value>> {
-        let wanted: HashSet<&str> = ids.iter().copied().collect();
-        let mut found = HashMap::new();
-        for &id in ids {
-            if found.contains_key(id) {
-                continue;
-            }
-            let query = sql!(
-                "SELECT output FROM items JOIN responses ON responses.id = response JOIN turns ON turns.id = response
-                 WHERE items.id = $1 AND owner = $2 AND expires_at > $3",
-                id,
-                owner,
-                now(),
-            );
-            let Some((output,)) = self.shared.database.rows::<(Vec<u8>,)>(query).await?.pop()
-            else {
-                continue;
-            };
-            for item in parse_items(&output)? {
-                if let Some(&id) = item["id"].as_str().and_then(|id| wanted.get(id)) {
-                    found.insert(id.to_owned(), item);
-                }
-            }
-        }
-        Ok(found)
+        Ok(input)
     }
 
     /// Every request for a response comes through here, so none reaches one that is another's or has expired.
@@ -139,7 +83,7 @@ impl Store {
         let row = self
             .shared
             .database
-            .rows::<(String, i64, i64)>(query)
+            .rows::<(String, i64, i64)>(owner, query)
             .await?
             .pop();
         let (state, cancel_asked, keeps_events) = row.ok_or(Error::NotFound)?;
@@ -156,12 +100,12 @@ impl Store {
         })
     }
 
-    pub(crate) async fn echoes(&self, id: &str) -> Result<Pieces> {
+    pub(crate) async fn echoes(&self, owner: &str, id: &str) -> Result<Pieces> {
         let query = sql!(
             "SELECT mark, value FROM response_echoes JOIN echoes USING (digest) WHERE response = $1",
             id
         );
-        let echoes: Vec<(i64, Vec<u8>)> = self.shared.database.rows(query).await?;
+        let echoes: Vec<(i64, Vec<u8>)> = self.shared.database.rows(owner, query).await?;
         Ok(Pieces(
             echoes
                 .into_iter()
@@ -171,8 +115,8 @@ impl Store {
     }
 }
 
-fn parse_items(list: &[u8]) -> Result<Vec<Value>> {
-    serde_json::from_slice(list).map_err(Error::json)
+pub(crate) fn parse_json<T: DeserializeOwned>(json: &[u8]) -> Result<T> {
+    serde_json::from_slice(json).map_err(Error::json)
 }
 
 /// Why a response ends whose server went without ending it.

@@ -1,7 +1,8 @@
 //! Writing a response: its start, its events in batches, and its end.
 
 use std::collections::HashMap;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::slice;
+use std::sync::{Arc, Mutex, MutexGuard};
 use std::time::Duration;
 
 use futures_util::future::join_all;
@@ -11,8 +12,8 @@ use tokio::time::{Instant, sleep};
 use tokio_util::sync::CancellationToken;
 
 use crate::database::{Statement, sql};
-use crate::packing::{Pieces, output_of};
-use crate::{Error, Result, SharedStore, Store};
+use crate::packing::{Pieces, items_with_ids, output_of};
+use crate::{Error, Result, SharedStore, Store, lock};
 
 const RETRY_PAUSE: Duration = Duration::from_millis(250);
 
@@ -28,6 +29,8 @@ pub struct NewResponse<'a> {
     pub body: &'a [u8],
     /// The request's own input items.
     pub input: &'a [Value],
+    /// The same as a JSON list, which takes the place of `input`.
+    pub input_json: Option<&'a [u8]>,
     /// The response that it continues, whose [`conversation`](Store::conversation) the owner has read.
     pub previous: Option<&'a str>,
     /// Whether its events are kept, so that it can be [followed](Store::follow).
@@ -42,6 +45,7 @@ impl<'a> NewResponse<'a> {
             id,
             body,
             input: &[],
+            input_json: None,
             previous: None,
             keeps_events: false,
         }
@@ -52,9 +56,11 @@ impl<'a> NewResponse<'a> {
 pub struct Recording {
     store: Store,
     active: Arc<ActiveResponse>,
+    input_bytes: usize,
 }
 
 pub(crate) struct ActiveResponse {
+    owner: String,
     id: String,
     echoes: Pieces,
     /// Present if the events are kept.
@@ -90,13 +96,18 @@ impl Store {
             ..
         } = new;
         let echoes = Pieces::echoes_in(new.body)?;
+        let input = match new.input_json {
+            Some(input) => input.to_vec(),
+            None => serde_json::to_vec(new.input).map_err(Error::json)?,
+        };
+        let input_bytes = input.len();
         let mut statements = vec![
             sql!(
                 "INSERT INTO turns (id, previous, input, output) SELECT $1, $2, $3, $4
                  WHERE $2 IS NULL OR EXISTS (SELECT 1 FROM turns WHERE id = $2)",
                 id,
                 previous,
-                serde_json::to_vec(new.input).map_err(Error::json)?,
+                input,
                 b"[]".to_vec(),
             ),
             sql!(
@@ -118,6 +129,7 @@ impl Store {
 
         let unsaved = new.keeps_events.then(Mutex::default);
         let active = Arc::new(ActiveResponse {
+            owner: owner.into(),
             id: id.into(),
             echoes,
             unsaved,
@@ -130,10 +142,11 @@ impl Store {
         let recording = Recording {
             store: self.clone(),
             active,
+            input_bytes,
         };
         self.shared
             .database
-            .write(statements)
+            .write_new(owner, statements)
             .await?
             .then_some(recording)
             .ok_or(Error::NotFound)
@@ -184,10 +197,17 @@ impl Recording {
         loop {
             match shared
                 .database
-                .write(self.ending(body, terminal_event)?)
+                .write_ending(
+                    &self.active.owner,
+                    self.ending(body, terminal_event)?,
+                    self.input_bytes,
+                )
                 .await
             {
-                Ok(true) => return Ok(()),
+                Ok(true) => {
+                    shared.note_growth(self.input_bytes + body.len());
+                    return Ok(());
+                }
                 Ok(false) => return Err(Error::Abandoned),
                 Err(error) if error.is_transient() && Instant::now() < deadline => {
                     sleep(RETRY_PAUSE).await
@@ -195,6 +215,12 @@ impl Recording {
                 Err(error) => return Err(error),
             }
         }
+    }
+
+    /// Removes a response that nobody was told of, as when its request was refused after all.
+    pub async fn discard(self) -> Result<()> {
+        let ActiveResponse { owner, id, .. } = &*self.active;
+        self.store.shared.remove(owner, slice::from_ref(id)).await
     }
 
     fn ending(&self, body: &[u8], terminal_event: &[u8]) -> Result<Vec<Statement>> {
@@ -214,11 +240,10 @@ impl Recording {
                 Vec::from(output)
             ),
         ];
-        let items: Vec<Value> = serde_json::from_str(output).map_err(Error::json)?;
-        for item in items.iter().filter_map(|item| item["id"].as_str()) {
+        for (item, _) in items_with_ids(output.as_bytes())? {
             statements.push(sql!(
                 "INSERT INTO items (id, response) VALUES ($1, $2) ON CONFLICT DO NOTHING",
-                item,
+                &item,
                 id
             ));
         }
@@ -272,7 +297,9 @@ impl ActiveResponse {
         let Some(saved) = self.unsaved().filter(|events| events.count > 0) else {
             return Ok(());
         };
-        shared.database.write(vec![self.save(&saved)]).await?;
+        let save = vec![self.save(&saved)];
+        shared.database.write(&self.owner, save).await?;
+        shared.note_growth(saved.frames.len());
         if let Some(mut unsaved) = self.unsaved.as_ref().map(lock) {
             unsaved.first += saved.count;
             unsaved.count -= saved.count;
@@ -301,8 +328,4 @@ impl SharedStore {
         .into_iter()
         .collect()
     }
-}
-
-fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }

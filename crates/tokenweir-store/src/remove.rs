@@ -1,13 +1,12 @@
-//! Cancelling, deleting and expiry.
+//! Cancelling and deleting.
 
 use std::time::Duration;
 
-use sqlx::AnyConnection;
 use tokio::time::{Instant, sleep};
 
-use crate::database::sql;
+use crate::database::{Transaction, UPKEEP, sql};
 use crate::read::ResponseState;
-use crate::{Error, Result, SharedStore, Store, now};
+use crate::{Error, Result, SharedStore, Store};
 
 const FIRST_POLL: Duration = Duration::from_millis(2);
 const SLOWEST_POLL: Duration = Duration::from_millis(100);
@@ -27,12 +26,11 @@ impl Store {
         if let Some(active) = active_responses.lock().get(id) {
             active.cancel.cancel();
         }
-        database
-            .write(vec![sql!(
-                "UPDATE responses SET cancel_asked = 1 WHERE id = $1 AND state = 'running'",
-                id
-            )])
-            .await?;
+        let ask = sql!(
+            "UPDATE responses SET cancel_asked = 1 WHERE id = $1 AND state = 'running'",
+            id
+        );
+        database.write_state(owner, ask).await?;
 
         // If its server is dead, it ends when that is noticed.
         let deadline = Instant::now() + settings.lease * 2 + settings.patience;
@@ -53,10 +51,10 @@ impl Store {
     /// response has them in its conversation.
     pub async fn delete(&self, owner: &str, id: &str) -> Result<()> {
         self.cancel(owner, id).await?;
-        let ids = [(id.to_owned(),)];
+        let ids = [id.to_owned()];
         // A second try sees the response that began to use the same turn or echo during the first.
-        match self.shared.remove(&ids).await {
-            Err(Error::Failed(_)) => self.shared.remove(&ids).await,
+        match self.shared.remove(owner, &ids).await {
+            Err(Error::Failed(_)) => self.shared.remove(owner, &ids).await,
             result => result,
         }
     }
@@ -72,7 +70,7 @@ impl SharedStore {
             "SELECT id FROM responses WHERE server = $1 AND state = 'running' AND cancel_asked = 1",
             &self.server
         );
-        let ids: Vec<(String,)> = self.database.rows(query).await?;
+        let ids: Vec<(String,)> = self.database.rows(UPKEEP, query).await?;
         let active_responses = self.active_responses.lock();
         ids.iter()
             .filter_map(|(id,)| active_responses.get(id))
@@ -80,52 +78,45 @@ impl SharedStore {
         Ok(())
     }
 
-    /// Removes a few at a time, so that other writes get their turn.
-    pub(crate) async fn remove_expired(&self) -> Result<()> {
-        loop {
-            let query = sql!(
-                "SELECT id FROM responses WHERE expires_at <= $1 ORDER BY expires_at LIMIT 50",
-                now()
-            );
-            match self.database.rows(query).await? {
-                ids if ids.is_empty() => return Ok(()),
-                ids => self.remove(&ids).await?,
-            }
-        }
-    }
-
     /// Removals exclude each other: two at once could each leave a turn or an echo to the other.
-    async fn remove(&self, ids: &[(String,)]) -> Result<()> {
-        let remove = async {
-            let mut transaction = self.database.exclusive().await?;
-            for (id,) in ids {
-                remove_response(id, &mut transaction).await?;
-                remove_unused_turns(id, &mut transaction).await?;
-            }
-            transaction.commit().await.map_err(Error::database)
-        };
-        self.database.in_time(remove).await
+    pub(crate) async fn remove(&self, owner: &str, ids: &[String]) -> Result<()> {
+        let remove = |transaction| remove_responses(ids, transaction);
+        self.database.remove(owner, remove).await?;
+        if let Some(disk) = self.database.disk()
+            && disk.is_nearly_full()
+        {
+            let _the_upkeep_tries_again = disk.give_space_back().await;
+        }
+        self.has_shrunk.notify_one();
+        Ok(())
     }
 }
 
-async fn remove_response(id: &str, connection: &mut AnyConnection) -> Result<()> {
+async fn remove_responses(ids: &[String], mut transaction: Transaction) -> Result<()> {
+    for id in ids {
+        remove_response(id, &mut transaction).await?;
+        remove_unused_turns(id, &mut transaction).await?;
+    }
+    transaction.commit().await
+}
+
+async fn remove_response(id: &str, transaction: &mut Transaction) -> Result<()> {
     let digests = sql!("SELECT digest FROM response_echoes WHERE response = $1", id);
-    let digests: Vec<(String,)> = digests.rows(&mut *connection).await?;
-    sql!("DELETE FROM responses WHERE id = $1", id)
-        .run(&mut *connection)
-        .await?;
+    let digests: Vec<(String,)> = transaction.rows(&digests).await?;
+    let response = sql!("DELETE FROM responses WHERE id = $1", id);
+    transaction.run(&response).await?;
     for (digest,) in &digests {
         let unused = sql!(
             "DELETE FROM echoes WHERE digest = $1 AND NOT EXISTS (SELECT 1 FROM response_echoes WHERE digest = $1)",
             digest
         );
-        unused.run(&mut *connection).await?;
+        transaction.run(&unused).await?;
     }
     Ok(())
 }
 
 /// Removes a response's turn, and each before it in the chain, up to the first that something else needs.
-async fn remove_unused_turns(id: &str, connection: &mut AnyConnection) -> Result<()> {
+async fn remove_unused_turns(id: &str, transaction: &mut Transaction) -> Result<()> {
     let unused = sql!(
         "WITH RECURSIVE unused (id, previous) AS (
              SELECT id, previous FROM turns WHERE id = $1 AND NOT EXISTS (SELECT 1 FROM turns WHERE previous = $1)
@@ -137,5 +128,5 @@ async fn remove_unused_turns(id: &str, connection: &mut AnyConnection) -> Result
          DELETE FROM turns WHERE id IN (SELECT id FROM unused)",
         id
     );
-    unused.run(connection).await.map(drop)
+    transaction.run(&unused).await.map(drop)
 }

@@ -3,13 +3,16 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use tokio::time::sleep;
+use tokio::sync::Notify;
+use tokio::time::{sleep, timeout};
 
 use crate::presence::{LOOKS_IN_A_LEASE, Presence};
 use crate::{Result, SharedStore};
 
 const SAVE_EVENTS: Duration = Duration::from_millis(200);
 const NOTICE_CANCELLATIONS: Duration = Duration::from_millis(100);
+/// So that the space of many removals is given back together.
+const AFTER_A_REMOVAL: Duration = Duration::from_secs(1);
 const FASTEST_SWEEP: Duration = Duration::from_millis(100);
 const SLOWEST_SWEEP: Duration = Duration::from_secs(60);
 
@@ -18,20 +21,46 @@ pub(crate) async fn run(shared: Arc<SharedStore>, presence: Presence) {
         .settings
         .retention
         .clamp(FASTEST_SWEEP, SLOWEST_SWEEP);
+    let after_a_removal = || async {
+        notified_or_due(&shared.has_shrunk).await;
+        sleep(AFTER_A_REMOVAL).await;
+    };
+    let give_space_back = || async {
+        match shared.database.disk() {
+            Some(disk) => disk.give_space_back().await,
+            None => Ok(()),
+        }
+    };
     tokio::join!(
-        repeat("save events", SAVE_EVENTS, || shared.save_events()),
-        repeat("look for cancellations", NOTICE_CANCELLATIONS, || shared
-            .notice_cancellations()),
-        repeat("remove expired responses", sweep, || shared
-            .remove_expired()),
+        repeat(
+            "save events",
+            || shared.save_events(),
+            || sleep(SAVE_EVENTS)
+        ),
+        repeat(
+            "look for cancellations",
+            || shared.notice_cancellations(),
+            || sleep(NOTICE_CANCELLATIONS)
+        ),
+        repeat(
+            "remove expired responses",
+            || shared.remove_expired(),
+            || sleep(sweep)
+        ),
+        repeat(
+            "keep within its size",
+            || shared.keep_within_bound(),
+            || notified_or_due(&shared.has_grown)
+        ),
+        repeat("give space back", give_space_back, after_a_removal),
         watch_servers(&shared, presence),
     );
 }
 
-async fn repeat<F: Future<Output = Result<()>>>(
+async fn repeat<W: Future<Output = Result<()>>, P: Future<Output = ()>>(
     name: &'static str,
-    pause: Duration,
-    work: impl Fn() -> F,
+    work: impl Fn() -> W,
+    pause: impl Fn() -> P,
 ) {
     let mut chore = Chore {
         name,
@@ -39,8 +68,13 @@ async fn repeat<F: Future<Output = Result<()>>>(
     };
     loop {
         chore.note(work().await);
-        sleep(pause).await;
+        pause().await;
     }
+}
+
+/// Other servers change the database too, and tell this one nothing.
+async fn notified_or_due(change: &Notify) {
+    _ = timeout(SLOWEST_SWEEP, change.notified()).await;
 }
 
 async fn watch_servers(shared: &SharedStore, mut presence: Presence) {

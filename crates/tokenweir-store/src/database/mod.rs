@@ -1,114 +1,196 @@
-//! Connections to either database, on which no call waits for long.
+//! Either database, shared fairly among owners. No call waits long on one that is down.
 
 mod dialect;
+mod disk;
+mod pool;
+mod queue;
 mod schema;
 mod statement;
 mod writer;
 
+use std::sync::Arc;
 use std::time::Duration;
 
-use dialect::SqlDialect;
-use sqlx::any::{AnyPoolOptions, AnyRow};
-use sqlx::{Any, AnyPool, ConnectOptions, Connection, Executor, FromRow, Transaction};
+use dialect::{POSTGRES, SQLITE, SqlDialect};
+use disk::{Disk, Room};
+pub(crate) use pool::Transaction;
+use pool::{ConnectionPool, DatabaseRow};
+use queue::{WorkQueue, within};
 pub(crate) use statement::{Statement, sql};
 use tokio::sync::OnceCell;
-use writer::BatchWriter;
+use writer::{BatchWriter, Changes};
 
+use crate::location::DatabaseAddress;
 use crate::{Error, Location, Result};
+
+/// The owner of the store's own work, which takes its turns like any other.
+pub(crate) const UPKEEP: &str = "\0upkeep";
 
 /// The longest that one read or one transaction may take.
 const TIMEOUT: Duration = Duration::from_secs(10);
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(3);
+/// A write takes one more turn for each so many bytes, so that a commit holds few large ones.
+const BYTES_FOR_A_TURN: u64 = 256 << 10;
 
 pub(crate) struct Database {
     dialect: &'static SqlDialect,
-    readers: AnyPool,
-    writers: AnyPool,
+    readers: ConnectionPool,
+    writers: ConnectionPool,
     writer: BatchWriter,
+    reads: WorkQueue,
+    writes: WorkQueue,
+    removals: WorkQueue,
+    /// That of an SQLite file.
+    disk: Option<Arc<Disk>>,
     /// Set by the first call that reaches the database.
     migrated: OnceCell<()>,
 }
 
-/// What a query's row is read as: a tuple of its columns.
-pub(crate) trait DatabaseRow: for<'r> FromRow<'r, AnyRow> + Send + Unpin {}
-
-impl<T: for<'r> FromRow<'r, AnyRow> + Send + Unpin> DatabaseRow for T {}
-
 impl Database {
-    /// Connects only when first used.
-    pub(crate) fn new(location: &Location) -> Result<Self> {
-        sqlx::any::install_default_drivers();
-        let (dialect, url) = SqlDialect::prepare(location)?;
-        let pool = |size| {
-            AnyPoolOptions::new()
-                .max_connections(size)
-                .acquire_timeout(CONNECT_TIMEOUT)
-                .test_before_acquire(dialect.is_remote)
-                .after_connect(|connection, _| {
-                    Box::pin(async { connection.execute(dialect.session).await.map(drop) })
-                })
-                // Each connection would otherwise keep room for the largest response that it ever carried.
-                .after_release(|connection, _| {
-                    connection.shrink_buffers();
-                    Box::pin(async { Ok(true) })
-                })
-                .connect_lazy(&url)
-                .map_err(Error::database)
+    /// Connects only when first used. An SQLite file is created if it is missing.
+    pub(crate) fn new(Location(address): &Location) -> Result<Self> {
+        let dialect = match address {
+            DatabaseAddress::Sqlite(_) => &SQLITE,
+            DatabaseAddress::Postgres(_) => &POSTGRES,
         };
-        let (readers, writers) = (pool(dialect.readers)?, pool(dialect.writers)?);
-        let writer = BatchWriter::spawn(writers.clone(), dialect);
+        let writers = ConnectionPool::new(address, dialect.writers)?;
+        let disk = match (address, &writers) {
+            (DatabaseAddress::Sqlite(path), ConnectionPool::Sqlite(writer)) => {
+                disk::create_private(path)?;
+                Some(Arc::new(Disk::new(path, writer.clone())?))
+            }
+            _ => None,
+        };
         Ok(Self {
             dialect,
-            readers,
+            readers: ConnectionPool::new(address, dialect.readers)?,
+            writer: BatchWriter::spawn(writers.clone(), dialect, disk.clone()),
             writers,
-            writer,
+            reads: WorkQueue::new(dialect.readers, TIMEOUT),
+            writes: WorkQueue::new(dialect.lanes * dialect.batch, TIMEOUT),
+            removals: WorkQueue::new(1, TIMEOUT),
+            disk,
             migrated: OnceCell::new(),
         })
     }
 
-    pub(crate) async fn rows<R: DatabaseRow>(&self, statement: Statement) -> Result<Vec<R>> {
-        self.in_time(async { statement.rows(&self.readers).await })
+    pub(crate) fn disk(&self) -> Option<&Disk> {
+        self.disk.as_deref()
+    }
+
+    pub(crate) async fn rows<R: DatabaseRow>(
+        &self,
+        owner: &str,
+        statement: Statement,
+    ) -> Result<Vec<R>> {
+        self.migrate().await?;
+        self.reads
+            .run(owner, 1, self.readers.rows(&statement))
             .await
+    }
+
+    /// The bytes that are in use.
+    pub(crate) async fn size(&self) -> Result<u64> {
+        let query = Statement {
+            text: self.dialect.size,
+            arguments: Vec::new(),
+        };
+        let rows: Vec<(i64,)> = self.rows(UPKEEP, query).await?;
+        Ok(rows.iter().map(|(size,)| size.cast_unsigned()).sum())
     }
 
     /// Commits the statements together. The first is a guard: if it changes no row, the rest are left out, and the
     /// result is false.
-    pub(crate) async fn write(&self, statements: Vec<Statement>) -> Result<bool> {
-        self.in_time(self.writer.write(statements)).await
-    }
-
-    /// Runs one statement ahead of the writes that are queued.
-    pub(crate) async fn write_now(&self, statement: Statement) -> Result<bool> {
-        self.in_time(statement.run(&self.writers)).await
-    }
-
-    /// Begins a transaction while no other of its kind is open on any server. Use it [`in_time`](Self::in_time).
-    pub(crate) async fn exclusive(&self) -> Result<Transaction<'static, Any>> {
-        self.writers
-            .begin_with(self.dialect.begin_exclusive)
+    pub(crate) async fn write(&self, owner: &str, statements: Vec<Statement>) -> Result<bool> {
+        self.queue_write(owner, Changes::new(statements, Room::to_write))
             .await
-            .map_err(Error::database)
     }
 
-    /// Does work on a database that is migrated, and gives up on one that hangs.
-    pub(crate) async fn in_time<T>(&self, work: impl Future<Output = Result<T>>) -> Result<T> {
-        within_timeout(async {
-            if !self.migrated.initialized() {
-                self.probe().await.map_err(Error::database)?;
-                self.migrated
-                    .get_or_try_init(|| schema::migrate(self))
-                    .await?;
+    /// The same for a new response, which is the first to be refused as a disk fills.
+    pub(crate) async fn write_new(&self, owner: &str, statements: Vec<Statement>) -> Result<bool> {
+        self.queue_write(owner, Changes::new(statements, Room::to_begin))
+            .await
+    }
+
+    /// The same for the ending of a response that has so much input.
+    pub(crate) async fn write_ending(
+        &self,
+        owner: &str,
+        statements: Vec<Statement>,
+        input_bytes: usize,
+    ) -> Result<bool> {
+        let room_for = |bytes| Room::to_end(bytes, input_bytes as u64);
+        self.queue_write(owner, Changes::new(statements, room_for))
+            .await
+    }
+
+    /// Changes a response's state. A removal may wait for that, so it works on a full disk.
+    pub(crate) async fn write_state(&self, owner: &str, statement: Statement) -> Result<bool> {
+        match self.write(owner, vec![statement.clone()]).await {
+            Err(Error::Full) => {
+                self.release_reserve();
+                self.write(owner, vec![statement]).await
             }
-            work.await
+            result => result,
+        }
+    }
+
+    async fn queue_write(&self, owner: &str, changes: Changes) -> Result<bool> {
+        self.migrate().await?;
+        let turns = u32::try_from(1 + changes.bytes / BYTES_FOR_A_TURN).unwrap_or(u32::MAX);
+        self.writes
+            .run(owner, turns, self.writer.write(changes))
+            .await
+    }
+
+    /// Runs one statement ahead of all that is queued.
+    pub(crate) async fn run_now<R: DatabaseRow>(&self, statement: Statement) -> Result<Vec<R>> {
+        self.migrate().await?;
+        within(TIMEOUT, async {
+            let mut transaction = self.writers.begin(self.dialect.begin).await?;
+            let rows = transaction.rows(&statement).await?;
+            transaction.commit().await?;
+            Ok(rows)
         })
         .await
     }
 
-    /// Connects outside the pools, which would try again until they time out, and hide the cause.
-    async fn probe(&self) -> sqlx::Result<()> {
-        let mut connection = self.readers.connect_options().connect().await?;
-        connection.execute(self.dialect.session).await?;
-        connection.close().await
+    /// Commits a removal while no other is under way on any server. It works on a full disk.
+    pub(crate) async fn remove<F>(&self, owner: &str, work: impl Fn(Transaction) -> F) -> Result<()>
+    where
+        F: Future<Output = Result<()>>,
+    {
+        self.migrate().await?;
+        let work = &work;
+        let attempt = |begin| async move { work(self.writers.begin(begin).await?).await };
+        let attempts = async {
+            match attempt(self.dialect.begin_exclusive).await {
+                Err(Error::Full) => {
+                    self.release_reserve();
+                    attempt(self.dialect.begin_exclusive_when_full).await
+                }
+                result => result,
+            }
+        };
+        self.removals.run(owner, 1, attempts).await
+    }
+
+    fn release_reserve(&self) {
+        if let Some(disk) = self.disk() {
+            disk.release_reserve();
+        }
+    }
+
+    async fn migrate(&self) -> Result<()> {
+        if self.migrated.initialized() {
+            return Ok(());
+        }
+        within(TIMEOUT, async {
+            self.readers.probe().await.map_err(Error::database)?;
+            let migrated = self.migrated.get_or_try_init(|| schema::migrate(self));
+            migrated.await.copied()
+        })
+        .await
     }
 
     pub(crate) async fn close(&self) {
@@ -118,11 +200,4 @@ impl Database {
         };
         _ = tokio::time::timeout(CONNECT_TIMEOUT, close).await;
     }
-}
-
-async fn within_timeout<T>(work: impl Future<Output = Result<T>>) -> Result<T> {
-    let too_slow = |_| Error::Unavailable(format!("no answer in {} s", TIMEOUT.as_secs()));
-    tokio::time::timeout(TIMEOUT, work)
-        .await
-        .map_err(too_slow)?
 }

@@ -1,7 +1,5 @@
 //! The schema's version, and the way from each version to the next.
 
-use sqlx::{AssertSqlSafe, Executor};
-
 use super::{Database, sql};
 use crate::{Error, Result};
 
@@ -9,13 +7,12 @@ use crate::{Error, Result};
 const MIGRATIONS: [&str; 1] = [include_str!("../../migrations/1.sql")];
 
 pub(super) async fn migrate(database: &Database) -> Result<()> {
-    let mut transaction = database.exclusive().await?;
-    sql!("CREATE TABLE IF NOT EXISTS schema_version (version BIGINT NOT NULL)")
-        .run(&mut *transaction)
-        .await?;
-    let versions: Vec<(i64,)> = sql!("SELECT version FROM schema_version")
-        .rows(&mut *transaction)
-        .await?;
+    let dialect = database.dialect;
+    let mut transaction = database.writers.begin(dialect.begin_exclusive).await?;
+    let create = sql!("CREATE TABLE IF NOT EXISTS schema_version (version BIGINT NOT NULL)");
+    transaction.run(&create).await?;
+    let query = sql!("SELECT version FROM schema_version");
+    let versions: Vec<(i64,)> = transaction.rows(&query).await?;
     let found = versions
         .into_iter()
         .map(|(version,)| version)
@@ -26,14 +23,10 @@ pub(super) async fn migrate(database: &Database) -> Result<()> {
         return Err(Error::NewerSchema { found, known });
     }
     for version in found.max(0) + 1..=known {
-        let migration = MIGRATIONS[version as usize - 1].replace("BLOB", database.dialect.blob);
-        transaction
-            .execute(AssertSqlSafe(migration))
-            .await
-            .map_err(Error::database)?;
-        sql!("INSERT INTO schema_version (version) VALUES ($1)", version)
-            .run(&mut *transaction)
-            .await?;
+        let migration = MIGRATIONS[version as usize - 1].replace("BLOB", dialect.blob);
+        transaction.run_script(migration).await?;
+        let note = sql!("INSERT INTO schema_version (version) VALUES ($1)", version);
+        transaction.run(&note).await?;
     }
-    transaction.commit().await.map_err(Error::database)
+    transaction.commit().await
 }

@@ -1,12 +1,5 @@
 //! A statement with its arguments, as data that can be queued and run again.
 
-use sqlx::any::AnyArguments;
-use sqlx::query::Query;
-use sqlx::{Any, Executor};
-
-use super::DatabaseRow;
-use crate::{Error, Result};
-
 /// A [`Statement`] from SQL and the values of its `$1`, `$2`, ….
 macro_rules! sql {
     ($text:literal $(, $argument:expr)* $(,)?) => {
@@ -29,39 +22,13 @@ pub(crate) enum Argument {
 }
 
 impl Statement {
-    /// Returns whether it changed any row.
-    pub(crate) async fn run<'c>(
-        &self,
-        executor: impl Executor<'c, Database = Any>,
-    ) -> Result<bool> {
-        Ok(self
-            .query()
-            .execute(executor)
-            .await
-            .map_err(Error::database)?
-            .rows_affected()
-            > 0)
-    }
-
-    pub(crate) async fn rows<'c, R: DatabaseRow>(
-        &self,
-        executor: impl Executor<'c, Database = Any>,
-    ) -> Result<Vec<R>> {
-        self.query()
-            .try_map(|row| R::from_row(&row))
-            .fetch_all(executor)
-            .await
-            .map_err(Error::database)
-    }
-
-    fn query(&self) -> Query<'static, Any, AnyArguments> {
-        self.arguments
-            .iter()
-            .fold(sqlx::query(self.text), |query, argument| match argument {
-                Argument::Text(text) => query.bind(text.clone()),
-                Argument::Integer(integer) => query.bind(*integer),
-                Argument::Blob(blob) => query.bind(blob.clone()),
-            })
+    /// The size of the JSON that it writes.
+    pub(super) fn blob_bytes(&self) -> u64 {
+        let size = |argument: &Argument| match argument {
+            Argument::Blob(blob) => blob.len() as u64,
+            Argument::Text(_) | Argument::Integer(_) => 0,
+        };
+        self.arguments.iter().map(size).sum()
     }
 }
 

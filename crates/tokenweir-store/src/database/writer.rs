@@ -3,17 +3,40 @@
 use std::slice;
 use std::sync::Arc;
 
-use sqlx::{AnyConnection, AnyPool};
 use tokio::sync::{Semaphore, mpsc, oneshot};
 
-use super::{SqlDialect, Statement, within_timeout};
+use super::{ConnectionPool, Disk, Room, SqlDialect, Statement, TIMEOUT, Transaction, within};
 use crate::{Error, Result};
 
 pub(super) struct BatchWriter(mpsc::Sender<Write>);
 
-struct Write {
+/// Statements that are committed together, and the room that they need.
+pub(super) struct Changes {
     statements: Vec<Statement>,
+    pub(super) bytes: u64,
+    room: Room,
+}
+
+struct Write {
+    changes: Changes,
     done: oneshot::Sender<Result<bool>>,
+}
+
+struct Committer {
+    pool: ConnectionPool,
+    dialect: &'static SqlDialect,
+    disk: Option<Arc<Disk>>,
+}
+
+impl Changes {
+    pub(super) fn new(statements: Vec<Statement>, room_for: impl FnOnce(u64) -> Room) -> Self {
+        let bytes = statements.iter().map(Statement::blob_bytes).sum();
+        Self {
+            statements,
+            bytes,
+            room: room_for(bytes),
+        }
+    }
 }
 
 impl Write {
@@ -24,18 +47,28 @@ impl Write {
 }
 
 impl BatchWriter {
-    pub(super) fn spawn(pool: AnyPool, dialect: &'static SqlDialect) -> Self {
-        let (sender, mut queue) = mpsc::channel(dialect.lanes * dialect.batch);
-        let lanes = Arc::new(Semaphore::new(dialect.lanes));
+    pub(super) fn spawn(
+        pool: ConnectionPool,
+        dialect: &'static SqlDialect,
+        disk: Option<Arc<Disk>>,
+    ) -> Self {
+        let (lanes, batch_size) = (dialect.lanes as usize, dialect.batch as usize);
+        let (sender, mut queue) = mpsc::channel(lanes * batch_size);
+        let lanes = Arc::new(Semaphore::new(lanes));
+        let committer = Arc::new(Committer {
+            pool,
+            dialect,
+            disk,
+        });
         tokio::spawn(async move {
             while let Ok(lane) = lanes.clone().acquire_owned().await {
                 let mut batch = Vec::new();
-                if queue.recv_many(&mut batch, dialect.batch).await == 0 {
+                if queue.recv_many(&mut batch, batch_size).await == 0 {
                     break;
                 }
-                let pool = pool.clone();
+                let committer = committer.clone();
                 tokio::spawn(async move {
-                    settle(batch, &pool, dialect).await;
+                    committer.settle(batch).await;
                     drop(lane);
                 });
             }
@@ -43,57 +76,61 @@ impl BatchWriter {
         Self(sender)
     }
 
-    pub(super) async fn write(&self, statements: Vec<Statement>) -> Result<bool> {
+    pub(super) async fn write(&self, changes: Changes) -> Result<bool> {
         let (done, result) = oneshot::channel();
-        _ = self.0.send(Write { statements, done }).await;
+        _ = self.0.send(Write { changes, done }).await;
         result
             .await
             .unwrap_or_else(|_| Err(Error::Failed("the store is closed".into())))
     }
 }
 
-async fn settle(mut batch: Vec<Write>, pool: &AnyPool, dialect: &SqlDialect) {
-    batch.retain(Write::is_awaited);
-    match commit(&batch, pool, dialect).await {
-        Ok(results) => batch
-            .into_iter()
-            .zip(results)
-            .for_each(|(write, result)| _ = write.done.send(Ok(result))),
-        Err(error) if error.is_transient() => batch
-            .into_iter()
-            .for_each(|write| _ = write.done.send(Err(error.clone()))),
-        // One write must not fail the others. This also retries a write that lost a race with a removal.
-        Err(_) => {
-            for write in batch {
-                let result = commit(slice::from_ref(&write), pool, dialect).await;
-                _ = write.done.send(result.map(|results| results[0]));
+impl Committer {
+    async fn settle(&self, mut batch: Vec<Write>) {
+        batch.retain(Write::is_awaited);
+        match within(TIMEOUT, self.commit(&batch)).await {
+            Ok(results) => batch
+                .into_iter()
+                .zip(results)
+                .for_each(|(write, result)| _ = write.done.send(Ok(result))),
+            Err(error @ Error::Unavailable(_)) => batch
+                .into_iter()
+                .for_each(|write| _ = write.done.send(Err(error.clone()))),
+            // One write must not fail the others. This also retries a write that lost a race with a removal.
+            Err(_) => {
+                for write in batch {
+                    let result = within(TIMEOUT, self.commit(slice::from_ref(&write))).await;
+                    _ = write.done.send(result.map(|results| results[0]));
+                }
             }
+        }
+    }
+
+    async fn commit(&self, batch: &[Write]) -> Result<Vec<bool>> {
+        self.check_room(batch).await?;
+        let mut transaction = self.pool.begin(self.dialect.begin).await?;
+        let mut results = Vec::with_capacity(batch.len());
+        for write in batch {
+            let statements = &write.changes.statements;
+            // Its caller may have given up while a connection was made.
+            results.push(write.is_awaited() && run_guarded(statements, &mut transaction).await?);
+        }
+        transaction.commit().await?;
+        Ok(results)
+    }
+
+    async fn check_room(&self, batch: &[Write]) -> Result<()> {
+        let rooms = batch.iter().map(|write| write.changes.room);
+        match (&self.disk, rooms.reduce(Room::and)) {
+            (Some(disk), Some(room)) => disk.check_room(room).await,
+            _ => Ok(()),
         }
     }
 }
 
-async fn commit(batch: &[Write], pool: &AnyPool, dialect: &SqlDialect) -> Result<Vec<bool>> {
-    within_timeout(async {
-        let mut transaction = pool
-            .begin_with(dialect.begin)
-            .await
-            .map_err(Error::database)?;
-        let mut results = Vec::with_capacity(batch.len());
-        for write in batch {
-            // Its caller may have given up while a connection was made.
-            results.push(
-                write.is_awaited() && run_guarded(&write.statements, &mut transaction).await?,
-            );
-        }
-        transaction.commit().await.map_err(Error::database)?;
-        Ok(results)
-    })
-    .await
-}
-
-async fn run_guarded(statements: &[Statement], connection: &mut AnyConnection) -> Result<bool> {
+async fn run_guarded(statements: &[Statement], transaction: &mut Transaction) -> Result<bool> {
     for (index, statement) in statements.iter().enumerate() {
-        if !statement.run(&mut *connection).await? && index == 0 {
+        if !transaction.run(statement).await? && index == 0 {
             return Ok(false);
         }
     }

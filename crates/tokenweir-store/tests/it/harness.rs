@@ -1,11 +1,34 @@
 use std::time::Duration;
 
+use rand::distr::{Alphanumeric, SampleString};
 use serde_json::{Value, json};
-use sqlx::{AnyConnection, AssertSqlSafe, Connection, Executor};
+use sqlx::postgres::PgConnectOptions;
+use sqlx::{AssertSqlSafe, ConnectOptions, Connection, Executor, Row, SqliteConnection};
 use tempfile::TempDir;
 use tokenweir_store::{NewResponse, Recording, Settings, Store};
 
 pub(crate) const OWNER: &str = "alice";
+
+/// Makes two tests of a function that takes a database. That on PostgreSQL runs only when it is asked for.
+macro_rules! on_each_database {
+    ($test:ident) => {
+        mod $test {
+            use super::Database;
+
+            #[tokio::test]
+            async fn sqlite() {
+                super::$test(Database::sqlite()).await;
+            }
+
+            #[tokio::test]
+            #[ignore = "needs PostgreSQL"]
+            async fn postgres() {
+                super::$test(Database::postgres().await).await;
+            }
+        }
+    };
+}
+pub(crate) use on_each_database;
 
 /// An empty database.
 pub(crate) struct Database {
@@ -22,23 +45,17 @@ impl Database {
         }
     }
 
-    pub(crate) async fn postgres() -> Option<Self> {
-        let server = std::env::var("TOKENWEIR_TEST_POSTGRES").ok()?;
-        let schema = format!("test_{}", rand::random::<u64>());
-        let url = format!("{server}?options=-csearch_path%3D{schema}");
-        let database = Self {
-            url,
-            folder: tempfile::tempdir().unwrap(),
+    /// A new database on the server that `TOKENWEIR_TEST_POSTGRES` names.
+    pub(crate) async fn postgres() -> Self {
+        let server = std::env::var("TOKENWEIR_TEST_POSTGRES").expect("run it under .ci/postgres");
+        let name = format!("test_{}", rand::random::<u64>());
+        let mut database = Self {
+            url: server.clone(),
+            ..Self::sqlite()
         };
-        database.execute(&format!("CREATE SCHEMA {schema}")).await;
-        Some(database)
-    }
-
-    pub(crate) async fn all() -> Vec<Self> {
-        [Self::sqlite()]
-            .into_iter()
-            .chain(Self::postgres().await)
-            .collect()
+        database.execute(&format!("CREATE DATABASE {name}")).await;
+        database.url = format!("{}/{name}", server.rsplit_once('/').unwrap().0);
+        database
     }
 
     pub(crate) async fn open(&self) -> Store {
@@ -53,24 +70,29 @@ impl Database {
             .unwrap()
     }
 
-    pub(crate) async fn connect(&self) -> AnyConnection {
-        sqlx::any::install_default_drivers();
-        AnyConnection::connect(&self.url).await.unwrap()
+    pub(crate) async fn connect_to_sqlite(&self) -> SqliteConnection {
+        SqliteConnection::connect(&self.url).await.unwrap()
+    }
+
+    /// Runs a script, and gives the number that it selects, if any. It goes as plain text, which any pooler passes on.
+    async fn run(&self, sql: &str) -> Option<i64> {
+        let script = AssertSqlSafe(sql);
+        if self.url.starts_with("sqlite") {
+            let rows = self.connect_to_sqlite().await.fetch_all(script).await;
+            return rows.unwrap().first().and_then(|row| row.try_get(0).ok());
+        }
+        let options: PgConnectOptions = self.url.parse().unwrap();
+        let mut connection = options.extra_float_digits(None).connect().await.unwrap();
+        let rows = connection.fetch_all(script).await;
+        rows.unwrap().first().and_then(|row| row.try_get(0).ok())
     }
 
     pub(crate) async fn execute(&self, sql: &str) {
-        self.connect()
-            .await
-            .execute(AssertSqlSafe(sql))
-            .await
-            .unwrap();
+        self.run(sql).await;
     }
 
     pub(crate) async fn number(&self, sql: &str) -> i64 {
-        sqlx::query_scalar(AssertSqlSafe(sql))
-            .fetch_one(&mut self.connect().await)
-            .await
-            .unwrap()
+        self.run(sql).await.unwrap()
     }
 
     /// The bytes of all the JSON in it.
@@ -104,6 +126,13 @@ impl Sample {
             input: vec![item("user")],
             output: vec![item("assistant")],
         }
+    }
+
+    /// With about so many bytes of input that do not compress.
+    pub(crate) fn of_size(id: impl ToString, bytes: usize) -> Self {
+        let mut sample = Self::new(&id.to_string(), None);
+        sample.input[0]["content"] = Alphanumeric.sample_string(&mut rand::rng(), bytes).into();
+        sample
     }
 
     fn body(&self, status: &str, output: &[Value]) -> String {

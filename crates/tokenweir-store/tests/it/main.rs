@@ -1,8 +1,10 @@
-//! One suite for both databases. It also runs on PostgreSQL if `TOKENWEIR_TEST_POSTGRES` has the URL of one.
+//! One suite for both databases. Run its ignored half with `.ci/postgres cargo test -- --ignored postgres`.
 
 mod chains;
 mod faults;
 mod following;
 mod harness;
+mod poolers;
 mod responses;
 mod schema;
+mod space;

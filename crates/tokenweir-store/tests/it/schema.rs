@@ -4,7 +4,7 @@ use tokenweir_store::{Error, Location, Settings, Store};
 
 use crate::harness::*;
 
-const FIXTURES: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/fixtures");
+pub(crate) const FIXTURES: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/fixtures");
 
 /// Run this once for each new version of the schema. The files of earlier versions never change.
 #[tokio::test]
@@ -69,19 +69,17 @@ async fn the_database_of_every_version_opens() {
     }
 }
 
-#[tokio::test]
-async fn a_newer_schema_is_refused() {
-    for database in Database::all().await {
-        database.open().await.close().await;
-        database
-            .execute("INSERT INTO schema_version (version) VALUES (99)")
-            .await;
-        let error = Store::open(&database.url.parse().unwrap(), Settings::default())
-            .await
-            .err()
-            .unwrap();
-        assert!(error.to_string().contains("schema version 99"), "{error}");
-    }
+on_each_database!(a_newer_schema_is_refused);
+async fn a_newer_schema_is_refused(database: Database) {
+    database.open().await.close().await;
+    database
+        .execute("INSERT INTO schema_version (version) VALUES (99)")
+        .await;
+    let error = Store::open(&database.url.parse().unwrap(), Settings::default())
+        .await
+        .err()
+        .unwrap();
+    assert!(error.to_string().contains("schema version 99"), "{error}");
 }
 
 #[tokio::test]
