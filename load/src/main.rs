@@ -4,6 +4,7 @@
 //! process with the clients. `docs/scaling.md` and `docs/limits.md` have the method and the figures.
 
 mod api;
+mod heavy;
 mod limits;
 mod mixed;
 mod process;
@@ -43,6 +44,8 @@ enum Scenario {
     Mixed(mixed::MixedArgs),
     /// Goes past each limit, and measures how costs grow below them
     Limits(limits::LimitsArgs),
+    /// Measures what one key's huge chains, prompts and crowds of requests cost the server and another key
+    Heavy,
 }
 
 #[tokio::main]
@@ -53,6 +56,7 @@ async fn main() -> Result<ExitCode> {
         Scenario::Streams(args) => streams::run(&binary, args).await?,
         Scenario::Mixed(args) => mixed::run(&binary, args).await?,
         Scenario::Limits(args) => limits::run(&binary, args).await?,
+        Scenario::Heavy => heavy::run(&binary).await?,
     };
     Ok(verdict.announce())
 }

@@ -43,6 +43,8 @@ pub enum ErrorKind {
     Engine,
     /// 503: nothing can take the request now.
     Unavailable,
+    /// 415: the body is compressed in a way that is not supported.
+    UnsupportedEncoding,
 }
 
 /// Whose error bodies an API uses.
@@ -80,6 +82,7 @@ impl ErrorKind {
             Self::RequestTimeout => (408, INVALID, Some("request_timeout"), "timeout_error"),
             Self::Cancelled => (409, INVALID, Some("response_cancelled"), INVALID),
             Self::TooLarge => (413, INVALID, Some("request_too_large"), "request_too_large"),
+            Self::UnsupportedEncoding => (415, INVALID, None, INVALID),
             Self::RateLimited => (
                 429,
                 "rate_limit_error",

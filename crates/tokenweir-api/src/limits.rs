@@ -71,6 +71,11 @@ pub(crate) const ITEM_REFERENCES: Limit = Limit {
     max: 10_000,
     unit: "item references",
 };
+/// The items of a stored conversation and the parts of their content, which is more than a body can hold.
+pub(crate) const ITEMS_AND_PARTS: Limit = Limit {
+    max: 1_000_000,
+    unit: "items and content parts in a conversation",
+};
 /// `n`.
 pub(crate) const CHOICES: Limit = Limit {
     max: 128,

@@ -89,6 +89,15 @@ pub enum PromptError {
         /// What is counted.
         unit: &'static str,
     },
+    /// The text surely has more tokens than the context, and so was not tokenized.
+    #[error("the prompt has at least {fewest_tokens} tokens, where {context_length} fit")]
+    #[non_exhaustive]
+    TooLong {
+        /// A number of tokens that it is sure to have.
+        fewest_tokens: usize,
+        /// How many the context holds.
+        context_length: usize,
+    },
     /// The last message was to be continued, but is not an assistant's text that the template shows.
     #[error("only a last message of the assistant's, without tool calls, can be continued")]
     CannotContinue,

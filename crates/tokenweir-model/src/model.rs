@@ -151,8 +151,20 @@ impl Model {
         owner: &str,
         conversation: &Conversation,
     ) -> Result<Prompt, PromptError> {
+        self.prompt_for_context(owner, conversation, usize::MAX)
+    }
+
+    /// As [`prompt_for`](Self::prompt_for), but a prompt that [surely overflows](Tokenizer::check_length) the context
+    /// is refused before it is tokenized. Others may be too long as well.
+    pub fn prompt_for_context(
+        &self,
+        owner: &str,
+        conversation: &Conversation,
+        context_length: usize,
+    ) -> Result<Prompt, PromptError> {
         let guard = Guard::new(self.spellings.clone());
         let guarded = self.template.render_guarded(conversation, &guard)?;
+        self.tokenizer.check_length(&guarded.text, context_length)?;
         if !guard.has_broken() {
             return self.encode(owner, guarded, false);
         }

@@ -39,6 +39,13 @@ impl Echo {
         };
         Self(DEFAULTS.map(member).into())
     }
+
+    /// Says `"store": false`, whatever was asked.
+    pub(super) fn deny_store(&mut self) {
+        if let Some((_, value)) = self.0.iter_mut().find(|(name, _)| *name == "store") {
+            *value = RawValue::FALSE.to_owned();
+        }
+    }
 }
 
 impl Serialize for Echo {

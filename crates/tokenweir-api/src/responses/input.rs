@@ -6,7 +6,7 @@ use serde_json::{Map, Value, json};
 
 use crate::read::{Fields, expected, list};
 use crate::stamp::random_id;
-use crate::{ApiError, Result, limits};
+use crate::{ApiError, ErrorKind, Result, limits};
 
 /// Reads `input` as items, each with what its shorthand leaves out.
 pub(super) fn read_input(input: Value) -> Result<Vec<Value>> {
@@ -105,4 +105,9 @@ pub(super) fn referenced_id(item: &Value) -> Option<&str> {
     } else {
         None
     }
+}
+
+pub(super) fn unknown_item(id: &str) -> ApiError {
+    let problem = format!("no stored item has the id `{id:.64}`");
+    ApiError::new(ErrorKind::NotFound, problem).in_field("input")
 }

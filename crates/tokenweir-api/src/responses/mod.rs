@@ -10,9 +10,11 @@ mod history;
 mod input;
 mod objects;
 mod request;
+mod stored;
 pub(crate) mod stream;
 mod tools;
 #[doc(hidden)]
 pub mod unfinished;
 
 pub use request::Draft;
+pub use stored::StoredJson;

@@ -1,5 +1,7 @@
 //! Reads a Responses request.
 
+use std::mem;
+
 use serde_json::Value;
 use tokenweir_types::{Message, Role};
 
@@ -8,7 +10,7 @@ use super::history::ItemReader;
 use super::input::{self, read_input};
 use super::stream::Responses;
 use crate::read::{Fields, FromJson, TopLogprobs, not_one_of, parse_body, read_request};
-use crate::{Api, ApiError, Dialect, ErrorKind, Input, Request, Result, Settings};
+use crate::{Api, ApiError, Dialect, Input, Request, Result, Settings};
 
 /// A request whose conversation may still need stored items.
 ///
@@ -23,7 +25,7 @@ pub struct Draft {
     pub background: bool,
     /// The response that it continues.
     pub previous_response_id: Option<String>,
-    items: Vec<Value>,
+    pub(super) items: Vec<Value>,
     reader: ItemReader,
     /// The fields that are read last, since the items can add tools that they name.
     body: Fields,
@@ -36,7 +38,7 @@ impl Api for Responses {
 
     /// Reads a request as a server with no store does: one that needs a store is refused.
     fn read(body: &[u8], settings: &Settings) -> Result<(Request, Self)> {
-        let draft = Draft::read(body, settings)?;
+        let mut draft = Draft::read(body, settings)?;
         if draft.background || draft.previous_response_id.is_some() {
             let field = if draft.background {
                 "background"
@@ -45,6 +47,7 @@ impl Api for Responses {
             };
             return Err(ApiError::invalid("this server stores no responses").in_field(field));
         }
+        draft.echo.deny_store();
         draft.complete(Vec::new())
     }
 }
@@ -100,14 +103,24 @@ impl Draft {
     /// reference that was not resolved is a 404.
     pub fn complete(mut self, earlier: Vec<Value>) -> Result<(Request, Responses)> {
         if let Some(id) = self.references().next() {
-            let problem = format!("no stored item has the id `{id:.64}`");
-            return Err(ApiError::new(ErrorKind::NotFound, problem).in_field("input"));
+            return Err(input::unknown_item(id));
         }
+        let input = mem::take(&mut self.items);
+        self.complete_by(|reader| {
+            for (field, items) in [("previous_response_id", earlier), ("input", input)] {
+                let added = reader.add_items(items);
+                added.map_err(|error| error.in_field(field))?;
+            }
+            Ok(())
+        })
+    }
+
+    pub(super) fn complete_by(
+        mut self,
+        add_items: impl FnOnce(&mut ItemReader) -> Result<()>,
+    ) -> Result<(Request, Responses)> {
         let instructions = self.reader.conversation.messages.len();
-        for (field, items) in [("previous_response_id", earlier), ("input", self.items)] {
-            let added = self.reader.add_items(items);
-            added.map_err(|error| error.in_field(field))?;
-        }
+        add_items(&mut self.reader)?;
         if self.reader.conversation.messages.len() == instructions {
             return Err(ApiError::invalid("at least one message is required").in_field("input"));
         }

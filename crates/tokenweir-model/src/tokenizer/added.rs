@@ -1,6 +1,7 @@
 //! A tokenizer's added tokens: which of them are control tokens, and where they let a text be cut.
 
 use std::collections::HashSet;
+use std::iter;
 
 use aho_corasick::{AhoCorasick, MatchKind};
 use tokenizers::{AddedToken, NormalizerWrapper};
@@ -87,6 +88,15 @@ impl AddedTokens {
         }
         pieces.push((&text[start..], None));
         Some(pieces)
+    }
+
+    /// The runs of text before, between and after what may be added tokens.
+    pub(super) fn between<'a>(&'a self, text: &'a str) -> impl Iterator<Item = &'a str> {
+        let tokens = self.finder.find_iter(text).map(|found| found.range());
+        let end = iter::once(text.len()..text.len());
+        tokens.chain(end).scan(0, |start, token| {
+            Some(&text[std::mem::replace(start, token.end)..token.start])
+        })
     }
 
     pub(crate) fn is_control(&self, id: u32) -> bool {

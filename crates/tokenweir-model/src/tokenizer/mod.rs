@@ -1,6 +1,7 @@
 //! Text to ids and back, exactly as the `tokenizers` library has it.
 
 mod added;
+mod bound;
 mod byte_level;
 mod encode;
 mod files;
@@ -17,15 +18,18 @@ use tokenizers::PostProcessor;
 use tokenweir_core::Vocabulary;
 
 pub(crate) use self::added::AddedTokens;
+use self::bound::TokenBound;
 pub(crate) use self::encode::TextEncoder;
 use self::whole::WholeWords;
 use self::words::WordFinder;
+use crate::control::BREAK;
 use crate::{Checkpoint, LoadError, PromptError, defaults};
 
 /// A checkpoint's tokenizer.
 pub struct Tokenizer {
     library: tokenizers::Tokenizer,
     added: AddedTokens,
+    bound: TokenBound,
     word_finder: Option<WordFinder>,
     whole_words: Option<WholeWords>,
     vocabulary: Arc<Vocabulary>,
@@ -49,6 +53,7 @@ impl Tokenizer {
         let split = encode::word_split(&library).map(|(split, _)| split);
         Ok(Self {
             added: AddedTokens::new(&library),
+            bound: TokenBound::new(&library, &vocabulary),
             word_finder: split.and_then(WordFinder::new),
             whole_words: split.and_then(|_| WholeWords::new(library.get_model())),
             library,
@@ -62,6 +67,28 @@ impl Tokenizer {
         let mut ids = Vec::new();
         TextEncoder::new(self).encode(text, &mut ids)?;
         Ok(ids)
+    }
+
+    /// A number of ids that the text is sure to have, found far sooner than they are. It can be as low as 0.
+    pub fn fewest_tokens(&self, text: &str) -> usize {
+        let pieces = self.added.between(text).flat_map(|text| text.split(BREAK));
+        pieces.map(|piece| self.bound.fewest_cuts(piece)).sum()
+    }
+
+    /// Refuses a text of over 1 MiB whose [fewest tokens](Self::fewest_tokens) overflow the context. A shorter one is
+    /// soon tokenized, and its exact count tells a client how much to drop.
+    pub fn check_length(&self, text: &str, context_length: usize) -> Result<(), PromptError> {
+        if text.len() <= context_length.max(1 << 20) {
+            return Ok(());
+        }
+        let fewest_tokens = self.fewest_tokens(text);
+        if fewest_tokens > context_length {
+            return Err(PromptError::TooLong {
+                fewest_tokens,
+                context_length,
+            });
+        }
+        Ok(())
     }
 
     /// Puts the tokens around `ids` that the tokenizer adds to a text with no chat template, such as a first BOS.

@@ -45,6 +45,7 @@ pub(crate) fn agrees_with_library(ours: &Tokenizer, checkpoint: impl AsRef<Path>
     proptest!(seeded(300), |(text in texts(), random in prop::collection::vec(prop_oneof![0..400_u32, 0..size], 0..20))| {
         let ids = ours.encode(&text).unwrap();
         prop_assert_eq!(&ids, &library.encode(text.as_str(), false).unwrap().get_ids().to_vec());
+        prop_assert!(ours.fewest_tokens(&text) <= ids.len());
         for ids in [ids, random] {
             let ids = [vec![lead], ids].concat();
             let (bytes, expected) = (joined(ours, &ids), library.decode(&ids, false).unwrap());
@@ -74,6 +75,42 @@ fn sentencepiece_tokenizers_agree_with_the_library() {
     for file in [sentencepiece(), legacy] {
         let folder = folder(&[("tokenizer.json", file.to_string())]);
         agrees_with_library(&load(folder.path()), folder.path());
+    }
+}
+
+#[test]
+fn the_fewest_tokens_of_prose_are_most_of_its_tokens() {
+    let (gpt2, prose) = (load(GPT2), "The weir holds the river back. ".repeat(100));
+    let (fewest, tokens) = (
+        gpt2.fewest_tokens(&prose),
+        gpt2.encode(&prose).unwrap().len(),
+    );
+    assert!(
+        (tokens * 2 / 3..=tokens).contains(&fewest),
+        "{fewest} of {tokens}"
+    );
+}
+
+#[test]
+fn the_fewest_tokens_allow_for_steps_that_change_the_text() {
+    let squeeze = json!({"type": "Replace", "pattern": {"Regex": "(a|\\s)+"}, "content": "a"});
+    let remove = json!({"type": "Split", "pattern": {"String": "a"}, "behavior": "Removed", "invert": false});
+    let mut files = [(); 4].map(|()| byte_level());
+    files[0]["normalizer"] = squeeze;
+    files[1]["normalizer"] = json!({"type": "NFC"});
+    files[2]["pre_tokenizer"] =
+        json!({"type": "Sequence", "pretokenizers": [remove, files[2]["pre_tokenizer"]]});
+    for token in files[3]["added_tokens"].as_array_mut().unwrap() {
+        (token["lstrip"], token["rstrip"]) = (true.into(), true.into());
+    }
+    let added = files[3]["added_tokens"][0]["content"].as_str().unwrap();
+    let spaced = format!("{0}{added}{0}", " \t".repeat(50));
+    for file in &files {
+        let tokenizer = load(folder(&[("tokenizer.json", file.to_string())]).path());
+        for text in ["a ".repeat(100), "a\u{301}".repeat(100), spaced.clone()] {
+            let tokens = tokenizer.encode(&text).unwrap().len();
+            assert!(tokenizer.fewest_tokens(&text) <= tokens, "{text:?}");
+        }
     }
 }
 

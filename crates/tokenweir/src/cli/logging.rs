@@ -2,9 +2,17 @@
 
 use std::env;
 use std::io::{self, IsTerminal};
+use std::sync::mpsc;
+use std::thread;
+use std::time::Duration;
 
+use tracing_appender::non_blocking::{ErrorCounter, NonBlockingBuilder, WorkerGuard};
 use tracing_subscriber::filter::Targets;
 use tracing_subscriber::prelude::*;
+
+/// So many lines may wait for a reader that has stalled. Further ones are dropped.
+const WAITING_LINES: usize = 8192;
+const LAST_LINES_TIMEOUT: Duration = Duration::from_secs(2);
 
 #[derive(clap::Args)]
 #[group(id = "logging")]
@@ -37,11 +45,36 @@ enum LogFormat {
     Json,
 }
 
-pub(super) fn start(args: Args) {
+/// The thread that writes the log, so that no request waits for its reader. Dropping this writes the last lines.
+pub(super) struct LogWriter {
+    thread: Option<WorkerGuard>,
+    dropped_lines: ErrorCounter,
+}
+
+impl LogWriter {
+    pub(super) fn dropped_lines(&self) -> ErrorCounter {
+        self.dropped_lines.clone()
+    }
+}
+
+impl Drop for LogWriter {
+    /// A guard that cannot stop its thread says so on standard output, which may be the very pipe that has stalled.
+    fn drop(&mut self) {
+        let (guard, (done, is_done)) = (self.thread.take(), mpsc::channel::<()>());
+        thread::spawn(move || drop((guard, done)));
+        _ = is_done.recv_timeout(LAST_LINES_TIMEOUT);
+    }
+}
+
+pub(super) fn start(args: Args) -> LogWriter {
+    let (writer, guard) = NonBlockingBuilder::default()
+        .buffered_lines_limit(WAITING_LINES)
+        .finish(io::stderr());
+    let dropped_lines = writer.error_counter();
     let has_colour =
         io::stderr().is_terminal() && env::var_os("NO_COLOR").is_none_or(|value| value.is_empty());
     let lines = tracing_subscriber::fmt::layer()
-        .with_writer(io::stderr)
+        .with_writer(writer)
         .with_target(false);
     let lines = match args.log_format {
         LogFormat::Text => lines.with_ansi(has_colour).boxed(),
@@ -55,4 +88,8 @@ pub(super) fn start(args: Args) {
         .with(lines)
         .with(args.log)
         .try_init();
+    LogWriter {
+        thread: Some(guard),
+        dropped_lines,
+    }
 }

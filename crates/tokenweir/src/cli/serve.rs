@@ -56,11 +56,7 @@ pub(super) struct Args {
 }
 
 pub(super) fn run(args: Args) -> Result<()> {
-    logging::start(args.logging);
-    // Each stream takes two sockets, and the usual limit is 1,024.
-    if let Err(error) = rlimit::increase_nofile_limit(u64::MAX) {
-        tracing::warn!(%error, "cannot raise the limit on open files");
-    }
+    let log = logging::start(args.logging);
     let mut options = args.overrides.load_options()?;
     options.trust_control_text = args.trust_control_text;
     // A port that is taken shows before the download, but clients are let in only after it.
@@ -86,7 +82,13 @@ pub(super) fn run(args: Args) -> Result<()> {
         let listener = socket.listen(BACKLOG).with_context(cannot_listen)?;
         let address = listener.local_addr()?;
         let served = ServedModel::new(args.model_config, args.model, model, backend);
-        let server = Server::new(args.config, Catalog::of_one(served), store.clone(), address);
+        let server = Server::new(
+            args.config,
+            Catalog::of_one(served),
+            store.clone(),
+            address,
+            log.dropped_lines(),
+        );
         let signals = server::Signals::new()?;
         // Loading a tokenizer leaves several times its size in freed memory.
         mimalloc::collect(true);

@@ -20,10 +20,11 @@ use std::sync::Arc;
 use tokenweir_store::Store;
 use tokio::net::TcpListener;
 use tokio_util::sync::CancellationToken;
+use tracing_appender::non_blocking::ErrorCounter;
 
 pub(crate) use self::catalog::{Backend, Catalog, ModelConfig, ServedModel};
 use self::generate::Generator;
-use self::http::{Access, AccessConfig, Admission, Limits};
+use self::http::{Access, AccessConfig, Admission, Limits, SocketBudget};
 pub(crate) use self::http::{Signals, parse_seconds};
 use self::routes::AppState;
 pub(crate) use self::routes::StoreConfig;
@@ -47,6 +48,7 @@ pub(crate) struct Server {
     state: Arc<AppState>,
     access: Access,
     limits: Limits,
+    sockets: SocketBudget,
 }
 
 impl Server {
@@ -56,13 +58,15 @@ impl Server {
         catalog: Catalog,
         store: Option<Store>,
         address: SocketAddr,
+        dropped_log_lines: ErrorCounter,
     ) -> Self {
-        let telemetry = Arc::new(Telemetry::new(&config.telemetry));
+        let telemetry = Arc::new(Telemetry::new(&config.telemetry, dropped_log_lines));
+        let sockets = SocketBudget::of_process(&config.limits);
         let cut_off = CancellationToken::new();
         let state = AppState {
             catalog,
             generator: Generator::new(telemetry.clone(), cut_off.clone(), config.limits.keep_alive),
-            admission: Arc::new(Admission::new(&config.limits)),
+            admission: Arc::new(Admission::new(&config.limits, sockets)),
             telemetry,
             store,
             cut_off,
@@ -71,6 +75,7 @@ impl Server {
             state: Arc::new(state),
             access: Access::new(&config.access, address.ip()),
             limits: config.limits,
+            sockets,
         }
     }
 
@@ -88,14 +93,11 @@ impl Server {
             state,
             access,
             limits,
+            sockets,
         } = self;
         let router = routes::router(state.clone(), access);
-        let drained = http::drain(
-            signals,
-            &state.admission,
-            limits.shutdown_timeout,
-            &state.cut_off,
-        );
-        http::serve(listener, router, limits.client_timeout, drained).await;
+        let drained = http::drain(signals, &state.admission, &limits, &state.cut_off);
+        tokio::spawn(http::return_freed_memory());
+        http::serve(listener, router, limits.client_timeout, sockets, drained).await;
     }
 }

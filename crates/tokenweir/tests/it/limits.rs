@@ -1,8 +1,12 @@
 //! Clients that send too much, too slowly or too often, or that stop reading.
 
+use std::io::Write;
 use std::thread::available_parallelism;
 
+use flate2::write::GzEncoder;
+use futures_util::future::join_all;
 use reqwest::Method;
+use ruzstd::encoding::{CompressionLevel, compress_to_vec};
 use serde_json::json;
 use tokenweir_standin::Script;
 use tokio::io::AsyncReadExt;
@@ -10,7 +14,7 @@ use tokio::net::TcpStream;
 use tokio::time::timeout;
 
 use crate::client::*;
-use crate::rig::{PATIENCE, Rig, eventually};
+use crate::rig::{PATIENCE, Rig, eventually, tokenweir_after};
 
 const HEAD: &str = "POST /v1/chat/completions HTTP/1.1\r\nHost: localhost\r\n";
 
@@ -83,6 +87,76 @@ async fn requests_beyond_those_open_get_a_429_until_one_ends() {
     eventually(async || rig.post(CHAT, &streamed(CHAT)).await.status() == 200).await;
 }
 
+#[cfg(unix)]
+#[tokio::test]
+async fn a_low_limit_on_open_files_gives_429s_and_fails_no_worker() {
+    let rig = Rig::start(&[]).await;
+    let server = rig
+        .another_server(tokenweir_after("ulimit -n 200"), None)
+        .await;
+    server.log_with("lowers --max-open-requests to 44").await;
+    rig.say_and_hang("Hello");
+    let (mut open, stream) = (Vec::new(), streamed(CHAT));
+    for _ in 0..44 {
+        open.push(server.post(CHAT, &stream).await.error_for_status().unwrap());
+    }
+    let crowd =
+        join_all((0..200).map(async |_| refusal(server.post(CHAT, &stream).await, 429).await));
+    timeout(PATIENCE, crowd).await.unwrap();
+    assert_eq!(server.get("/health").await.status(), 200);
+}
+
+fn gzip(bytes: &[u8]) -> Vec<u8> {
+    let mut encoder = GzEncoder::new(Vec::new(), flate2::Compression::fast());
+    encoder.write_all(bytes).unwrap();
+    encoder.finish().unwrap()
+}
+
+fn zstd(bytes: &[u8]) -> Vec<u8> {
+    compress_to_vec(bytes, CompressionLevel::Fastest)
+}
+
+async fn post_encoded(rig: &Rig, api: &str, encoding: &str, body: Vec<u8>) -> reqwest::Response {
+    let request = rig.request(Method::POST, api).body(body);
+    request
+        .header("content-encoding", encoding)
+        .send()
+        .await
+        .unwrap()
+}
+
+#[tokio::test]
+async fn a_compressed_body_is_read_as_the_plain_one_within_the_same_limit() {
+    let rig = Rig::start(&["--max-body-bytes", "30000"]).await;
+    for (encoding, compress) in [("GZIP", gzip as fn(&[u8]) -> Vec<u8>), ("zstd", zstd)] {
+        for api in APIS {
+            let full = format!("{:30000}", asking(api, encoding, json!({})).to_string());
+            let (start, rest) = full.as_bytes().split_at(20);
+            let two_frames = [compress(start), compress(rest)].concat();
+            body(post_encoded(&rig, api, encoding, two_frames).await, 200).await;
+            assert!(rig.last_prompt().contains(encoding));
+        }
+        let whole = compress(request(CHAT, json!({})).to_string().as_bytes());
+        let mut wrong_checksum = whole.clone();
+        *wrong_checksum.last_mut().unwrap() ^= 1;
+        for (sent, status, words) in [
+            (compress(&[b' '; 30_001]), 413, "limit of 30000 bytes"),
+            (compress(b" ").repeat(1025), 400, "1024 compressed frames"),
+            (whole[..whole.len() / 2].to_vec(), 400, "not valid"),
+            (wrong_checksum, 400, "not valid"),
+            (b"{\"messages\": []}".to_vec(), 400, "not valid"),
+        ] {
+            let message = refusal(post_encoded(&rig, CHAT, encoding, sent).await, status).await;
+            assert!(message.contains(words), "{encoding}: {message}");
+        }
+    }
+    for encoding in ["br", "gzip, gzip"] {
+        let refused = post_encoded(&rig, CHAT, encoding, gzip(b"{}")).await;
+        assert_eq!(refused.headers()["accept-encoding"], "gzip, zstd");
+        assert!(refusal(refused, 415).await.contains(encoding));
+    }
+}
+
 #[tokio::test]
 async fn long_requests_wait_for_each_others_prompts_but_not_for_their_answers() {
     let rig = Rig::start(&[]).await;
@@ -97,6 +171,31 @@ async fn long_requests_wait_for_each_others_prompts_but_not_for_their_answers() 
         open.push(timeout(PATIENCE, rig.post(api, &long)).await.unwrap());
     }
     rig.until_running(open.len()).await;
+}
+
+#[tokio::test]
+async fn a_prompt_that_is_surely_too_long_is_refused_untokenized_but_can_be_counted() {
+    let rig = Rig::start(&["--context-length", "1000"]).await;
+    let text = "word ".repeat(220_000);
+    let plain = json!({"prompt": text});
+    for (api, request) in [
+        (MESSAGES, &asking(MESSAGES, &text, json!({}))),
+        ("/v1/completions", &plain),
+    ] {
+        let message = refusal(rig.post(api, request).await, 400).await;
+        assert!(message.starts_with("prompt is too long: "), "{message}");
+        assert!(message.ends_with(" tokens > 1000 maximum, not all counted"));
+    }
+    let stream = asking(RESPONSES, &text, json!({"stream": true}));
+    let stream = rig.post(RESPONSES, &stream);
+    assert!(
+        failure(RESPONSES, stream.await)
+            .await
+            .ends_with("not all counted")
+    );
+    let input = json!({"input": text});
+    let counted = rig.post("/v1/responses/input_tokens", &input);
+    assert!(body(counted.await, 200).await["input_tokens"].as_u64() > Some(1_100_000));
 }
 
 #[tokio::test]

@@ -5,7 +5,7 @@ use serde_json::{Value, json};
 use tokenweir_standin::{Fault, Script};
 
 use crate::client::*;
-use crate::rig::{Rig, eventually};
+use crate::rig::{Rig, eventually, tokenweir, tokenweir_after};
 
 #[tokio::test]
 async fn metrics_count_requests_tokens_workers_and_what_the_decoder_did() {
@@ -80,7 +80,7 @@ async fn the_log_has_request_ids_and_has_content_only_if_asked() {
         let new_id = refused.headers()["x-request-id"].to_str().unwrap();
         assert!(new_id.starts_with("req_"));
 
-        let log = rig.log();
+        let log = rig.log_with(r#""message":"refused""#).await;
         let lines = Vec::<Value>::from_iter(
             log.lines()
                 .filter_map(|line| serde_json::from_str(line).ok()),
@@ -98,6 +98,95 @@ async fn the_log_has_request_ids_and_has_content_only_if_asked() {
         );
         assert!(!log.contains("the-key"));
     }
+}
+
+#[tokio::test]
+async fn a_log_line_tells_how_a_turn_ended_and_where_and_which_field_was_refused() {
+    let rig = Rig::start(&["--log-format", "json"]).await;
+    rig.say(&format!(
+        "{CALL}\n<tool_call>\n{{\"name\": \"weather\", \"arguments\": {{\"a\": 1,}}}}\n</tool_call>\n\
+         <tool_call>\n{{\"name\": \"weather\", \"arguments\": {{\"city\": \"Os"
+    ));
+    body(rig.post(CHAT, &request(CHAT, json!({}))).await, 200).await;
+    let wrong = json!({"messages": [{"role": "the-secret", "content": "Hi"}]});
+    refusal(rig.post(CHAT, &wrong).await, 400).await;
+
+    let log = rig.log_with(r#""status":400"#).await;
+    let last_with = |text| -> Value {
+        serde_json::from_str(log.lines().rfind(|line| line.contains(text)).unwrap()).unwrap()
+    };
+    let answered = last_with("answered");
+    assert_eq!(answered["finish"], "length");
+    assert_eq!(
+        answered["calls"],
+        "complete,complete+trailing_comma,truncated"
+    );
+    assert_eq!(answered["worker"], rig.engine.address());
+    assert_eq!(last_with("refused")["field"], "messages[0].role");
+    assert!(!log.contains("the-secret") && !log.contains("weather"));
+}
+
+#[cfg(unix)]
+#[tokio::test]
+async fn a_log_that_nobody_reads_loses_lines_and_stops_nothing() {
+    use tokio::io::{AsyncReadExt, AsyncWriteExt};
+
+    const REQUESTS: usize = 12_000;
+    let rig = Rig::start(&[]).await;
+    let (_unread, log) = std::io::pipe().unwrap();
+    let mut server = rig.another_server(tokenweir(), Some(log.into())).await;
+    let refused = "GET /none HTTP/1.1\r\nHost: localhost\r\n\r\n".repeat(REQUESTS);
+    let last = "GET /health/live HTTP/1.1\r\nHost: localhost\r\nConnection: close\r\n\r\n";
+    let (mut from, mut to) = server.connect("").await.into_split();
+    let (requests, mut said) = (refused + last, String::new());
+    let exchange = async {
+        tokio::try_join!(
+            to.write_all(requests.as_bytes()),
+            from.read_to_string(&mut said)
+        )
+    };
+    let exchange = tokio::time::timeout(crate::rig::PATIENCE, exchange);
+    exchange.await.unwrap().unwrap();
+    assert!(said.contains("HTTP/1.1 200"));
+    assert!(server.metric("dropped_log_lines_total").await.unwrap() > 0.0);
+    server.signal("TERM").await;
+    assert!(server.exit_status().await.success());
+}
+
+#[cfg(target_os = "linux")]
+#[tokio::test]
+async fn sighup_drains_unless_it_is_ignored() {
+    let rig = Rig::start(&[]).await;
+    let under_nohup = rig
+        .another_server(tokenweir_after("trap '' HUP"), None)
+        .await;
+    // The tests themselves may be under `nohup`, which a shell cannot undo.
+    let by_default = tokenweir_after(r#"exec env --default-signal=HUP "$0" "$@""#);
+    let mut server = rig.another_server(by_default, None).await;
+    rig.say_and_hang("Hello");
+    let stream = server.post(CHAT, &streamed(CHAT)).await;
+    under_nohup.signal("HUP").await;
+    server.signal("HUP").await;
+    eventually(async || server.get("/health").await.status() == 503).await;
+    server.signal("HUP").await;
+    assert_eq!(server.metric("open_requests").await, Some(1.0));
+    drop(stream);
+    assert!(server.exit_status().await.success());
+    assert!(!server.log().contains("cutting off"));
+    assert_eq!(under_nohup.get("/health").await.status(), 200);
+}
+
+#[cfg(unix)]
+#[tokio::test]
+async fn during_the_shutdown_delay_readiness_fails_and_requests_are_answered() {
+    let mut rig = Rig::start(&["--shutdown-delay", "600"]).await;
+    rig.signal("TERM").await;
+    eventually(async || rig.get("/health").await.status() == 503).await;
+    let answer = rig.post(CHAT, &request(CHAT, json!({}))).await;
+    assert_eq!(answer.headers()["connection"], "close");
+    body(answer, 200).await;
+    rig.signal("TERM").await;
+    assert!(rig.server.exit_status().await.success());
 }
 
 #[cfg(unix)]

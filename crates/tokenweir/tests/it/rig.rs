@@ -22,7 +22,18 @@ pub(crate) const PATIENCE: Duration = Duration::from_secs(60);
 
 /// The program, with none of the user's settings for it.
 pub(crate) fn tokenweir() -> Command {
-    let mut command = Command::new(env!("CARGO_BIN_EXE_tokenweir"));
+    without_settings(Command::new(env!("CARGO_BIN_EXE_tokenweir")))
+}
+
+/// The same, from a shell that runs this line first.
+pub(crate) fn tokenweir_after(line: &str) -> Command {
+    let mut shell = without_settings(Command::new("sh"));
+    let script = format!(r#"{line}; exec "$0" "$@""#);
+    shell.args(["-c", &script, env!("CARGO_BIN_EXE_tokenweir")]);
+    shell
+}
+
+fn without_settings(mut command: Command) -> Command {
     for (name, _) in
         std::env::vars_os().filter(|(name, _)| name.to_string_lossy().starts_with("TOKENWEIR_"))
     {
@@ -54,14 +65,19 @@ pub(crate) struct Server {
 
 impl Server {
     pub(crate) async fn start(args: &[&str]) -> Self {
+        Self::start_as(tokenweir(), None, args).await
+    }
+
+    /// Starts the program by a command of the test's own. Its log goes to `log`, if that is given.
+    pub(crate) async fn start_as(mut command: Command, log: Option<Stdio>, args: &[&str]) -> Self {
         let home = TempDir::new().unwrap();
-        let mut command = tokenweir();
         command
             .arg("serve")
             .args(args)
             .args(["--port", "0"])
             .env("XDG_DATA_HOME", home.path());
-        let log = File::create(home.path().join("log")).unwrap();
+        let file = File::create(home.path().join("log")).unwrap();
+        let log = log.unwrap_or(file.into());
         let mut process = command.stdout(Stdio::piped()).stderr(log).spawn().unwrap();
         let (mut stdout, mut greeting) = (
             BufReader::new(process.stdout.take().unwrap()),
@@ -134,6 +150,12 @@ impl Server {
 
     pub(crate) fn log(&self) -> String {
         fs::read_to_string(self.home.path().join("log")).unwrap()
+    }
+
+    /// The log, once this text is in it. Lines are written in their order, a moment after what they tell of.
+    pub(crate) async fn log_with(&self, text: &str) -> String {
+        eventually(async || self.log().contains(text)).await;
+        self.log()
     }
 
     /// The value of a metric, given by its name and labels.
@@ -211,6 +233,15 @@ impl Rig {
             model,
             script,
         }
+    }
+
+    /// Another server of the same model and engine; see [`Server::start_as`].
+    pub(crate) async fn another_server(&self, command: Command, log: Option<Stdio>) -> Server {
+        let (folder, engine) = (self.model.folder.path(), self.engine.address());
+        let args = [folder.to_str().unwrap(), "--engine", &engine];
+        let server = Server::start_as(command, log, &args).await;
+        eventually(async || server.get("/health").await.status() == 200).await;
+        server
     }
 
     /// Has the engine answer every request with this script from now on.

@@ -13,7 +13,7 @@ use tokenweir_engine::WorkerStatus;
 
 pub(crate) use self::backend::Backend;
 pub(crate) use self::config::ModelConfig;
-pub(crate) use self::prompt::{ServedPrompt, prompt_error};
+pub(crate) use self::prompt::{PromptUse, ServedPrompt, prompt_error};
 pub(crate) use self::served::ServedModel;
 
 pub(crate) struct Catalog {

@@ -3,7 +3,7 @@
 use std::mem;
 use std::sync::Arc;
 
-use tokenweir_api::{ApiError, Input, Request};
+use tokenweir_api::{ApiError, ErrorKind, Input, Request};
 use tokenweir_model::{Conversation, HistoryMend, PromptError};
 
 use super::served::{OutputFormat, ServedModel};
@@ -18,6 +18,16 @@ pub(crate) struct ServedPrompt<'a> {
     pub(crate) ids: Arc<[u32]>,
     pub(crate) mends: Vec<HistoryMend>,
     pub(crate) format: &'a OutputFormat,
+    /// Why it has no text or ids. Some clients expect this error in a stream, which needs a prompt to begin.
+    pub(crate) too_long: Option<ApiError>,
+}
+
+/// What a prompt is made for.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum PromptUse {
+    /// One that surely overflows the context is not worth tokenizing.
+    Answering,
+    Counting,
 }
 
 impl ServedModel {
@@ -26,6 +36,7 @@ impl ServedModel {
         &self,
         owner: &Owner,
         request: &mut Request,
+        purpose: PromptUse,
     ) -> Result<ServedPrompt<'_>, ApiError> {
         request.check_ids(self.vocabulary())?;
         let plain = |text, ids: Vec<u32>| ServedPrompt {
@@ -33,17 +44,31 @@ impl ServedModel {
             ids: ids.into(),
             mends: Vec::new(),
             format: &self.plain_format,
+            too_long: None,
         };
-        match mem::replace(&mut request.input, Input::Ids(Vec::new())) {
+        let prompt = match mem::replace(&mut request.input, Input::Ids(Vec::new())) {
             Input::Conversation(conversation) => {
                 self.check_tools(request)?;
-                self.render(owner, conversation, request.max_tokens)
+                self.render(owner, conversation, request.max_tokens, purpose)
             }
             Input::Text(text) => {
+                if purpose == PromptUse::Answering {
+                    let (tokenizer, context) = (self.model().tokenizer(), self.context_length());
+                    let fits = tokenizer.check_length(&text, context as usize);
+                    fits.map_err(prompt_error)?;
+                }
                 let ids = self.encode(&text, request.add_special_tokens)?;
                 Ok(plain(text, ids))
             }
             Input::Ids(ids) => Ok(plain(String::new(), ids)),
+        };
+        match prompt {
+            Err(error) if error.kind() == ErrorKind::PromptTooLong => Ok(ServedPrompt {
+                format: &self.chat_format,
+                too_long: Some(error),
+                ..plain(String::new(), Vec::new())
+            }),
+            prompt => prompt,
         }
     }
 
@@ -52,6 +77,7 @@ impl ServedModel {
         owner: &Owner,
         mut conversation: Conversation,
         max_output_tokens: Option<u32>,
+        purpose: PromptUse,
     ) -> Result<ServedPrompt<'_>, ApiError> {
         conversation.template_defaults = self
             .config
@@ -63,15 +89,19 @@ impl ServedModel {
             .unwrap_or(u32::MAX)
             .min(context / ANSWER_SHARE);
         let max_tokens = context.saturating_sub(for_answer.max(1)) as usize;
-        let prompt = self
-            .model()
-            .prompt_within(owner.id(), &conversation, max_tokens)
-            .map_err(prompt_error)?;
+        let (model, owner) = (self.model(), owner.id());
+        let prompt = if purpose == PromptUse::Answering && !conversation.may_truncate {
+            model.prompt_for_context(owner, &conversation, context as usize)
+        } else {
+            model.prompt_within(owner, &conversation, max_tokens)
+        };
+        let prompt = prompt.map_err(prompt_error)?;
         Ok(ServedPrompt {
             text: prompt.text,
             ids: prompt.ids.into(),
             mends: prompt.mends,
             format: &self.chat_format,
+            too_long: None,
         })
     }
 
@@ -101,5 +131,19 @@ impl ServedModel {
 
 /// A 400, since clients retry a 500 and a template would only refuse again.
 pub(crate) fn prompt_error(error: PromptError) -> ApiError {
-    ApiError::invalid(error.to_string())
+    match error {
+        // Claude Code reads the two numbers, to know how much of its history to drop.
+        PromptError::TooLong {
+            fewest_tokens,
+            context_length,
+            ..
+        } => {
+            let problem = ApiError::prompt_too_long(fewest_tokens, context_length);
+            ApiError::new(
+                ErrorKind::PromptTooLong,
+                format!("{problem}, not all counted"),
+            )
+        }
+        error => ApiError::invalid(error.to_string()),
+    }
 }

@@ -245,6 +245,9 @@ impl<A: Api> Answer<A> {
         if let Some(explanation) = &mut self.explanation {
             explanation.note(&step.tokens, step.finish);
         }
+        if let Some(worker) = step.worker {
+            self.meter.note_worker(worker);
+        }
         if let Some(cached_tokens) = step.cached_tokens {
             self.reply.note_cached_tokens(cached_tokens);
         }

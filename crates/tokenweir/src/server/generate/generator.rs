@@ -13,7 +13,7 @@ use super::constraint;
 use super::explanation::LiveExplanation;
 use super::generations::Generations;
 use super::interruption::Interruption;
-use crate::server::catalog::{ServedModel, ServedPrompt};
+use crate::server::catalog::{PromptUse, ServedModel, ServedPrompt};
 use crate::server::http::{Admitted, Caller};
 use crate::server::telemetry::{Meter, Telemetry};
 
@@ -53,13 +53,13 @@ impl Generator {
         admitted: Admitted<(Request, A)>,
         options: AnswerOptions,
     ) -> Result<Answer<A>, ApiError> {
-        let mut answer = self.prepare(model, admitted, options).await?;
+        let mut answer = self.prepare(model, admitted, options)?;
         self.open(&mut answer, options).await?;
         Ok(answer)
     }
 
     /// The first half of [`start`](Self::start), in which nothing reaches the engine.
-    pub(crate) async fn prepare<A: Api>(
+    pub(crate) fn prepare<A: Api>(
         &self,
         model: &Arc<ServedModel>,
         admitted: Admitted<(Request, A)>,
@@ -70,9 +70,7 @@ impl Generator {
             permit,
             body: (request, api),
         } = admitted;
-        permit
-            .compute(|| self.assemble(model, caller, request, api, options))
-            .await
+        permit.compute(|| self.assemble(model, caller, request, api, options))
     }
 
     /// The second half of [`start`](Self::start).
@@ -97,7 +95,7 @@ impl Generator {
         api: A,
         options: AnswerOptions,
     ) -> Result<Answer<A>, ApiError> {
-        let prompt = model.prompt(caller.owner(), &mut request)?;
+        let prompt = model.prompt(caller.owner(), &mut request, PromptUse::Answering)?;
         self.telemetry.metrics.count_history_mends(&prompt.mends);
         let steering = constraint::steer(caller.owner(), &mut request, &prompt)?;
         let generations = plan_generations(model, &caller, &request, &prompt, &steering);
@@ -142,6 +140,9 @@ fn plan_generations(
     prompt: &ServedPrompt<'_>,
     steering: &Steering,
 ) -> Result<Generations, ApiError> {
+    if let Some(error) = &prompt.too_long {
+        return Err(error.clone());
+    }
     let max_tokens = request.output_limit(prompt.ids.len(), model.context_length())?;
     let mut generations = Generations::default();
     for choice in 0..request.choices {

@@ -19,10 +19,15 @@ use super::config::AccessConfig;
 
 /// Whom a request's cached prompts and stored responses belong to. It is a digest of the key, the same on every
 /// replica, and empty on a server without keys. The gate puts it in each request's extensions.
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
 pub(crate) struct Owner(Arc<str>);
 
 impl Owner {
+    #[cfg(test)]
+    pub(super) fn named(id: &str) -> Self {
+        Self(id.into())
+    }
+
     pub(crate) fn id(&self) -> &str {
         &self.0
     }

@@ -75,7 +75,17 @@ pub(crate) struct Limits {
     #[arg(value_parser = parse_seconds)]
     pub(crate) keep_alive: Duration,
 
-    /// How long open requests may run on after SIGTERM
+    /// How long new requests are still taken after SIGTERM, while /health fails and load balancers turn away
+    #[arg(
+        long,
+        env = "TOKENWEIR_SHUTDOWN_DELAY",
+        value_name = "SECONDS",
+        default_value = "0"
+    )]
+    #[arg(value_parser = parse_delay)]
+    pub(super) shutdown_delay: Duration,
+
+    /// How long open requests may run on after SIGTERM and --shutdown-delay
     #[arg(
         long,
         env = "TOKENWEIR_SHUTDOWN_TIMEOUT",
@@ -83,7 +93,7 @@ pub(crate) struct Limits {
         default_value = "25"
     )]
     #[arg(value_parser = parse_seconds)]
-    pub(crate) shutdown_timeout: Duration,
+    pub(super) shutdown_timeout: Duration,
 }
 
 /// Reads a flag that is a number of seconds.
@@ -95,6 +105,14 @@ pub(crate) fn parse_seconds(text: &str) -> Result<Duration, &'static str> {
     seconds
         .map(Duration::from_secs_f64)
         .ok_or("expected a number of seconds, from 0.001 to 1000000000")
+}
+
+fn parse_delay(text: &str) -> Result<Duration, &'static str> {
+    if text.parse::<f64>() == Ok(0.0) {
+        Ok(Duration::ZERO)
+    } else {
+        parse_seconds(text)
+    }
 }
 
 fn parse_key(text: &str) -> Result<String, &'static str> {

@@ -16,15 +16,23 @@ use tokio_io_timeout::TimeoutWriter;
 use tokio_util::sync::CancellationToken;
 
 use super::shutdown::LAST_WORDS;
+use super::sockets::SocketBudget;
 
 /// Bounds a request's head, and what waits in memory for a client that has stopped reading.
 const BUFFER_BYTES: usize = 64 << 10;
+
+#[derive(Clone, Copy)]
+struct ConnectionSettings {
+    client_timeout: Duration,
+    keeps_alive: bool,
+}
 
 /// Serves until `drained` is ready, and then closes the connections.
 pub(crate) async fn serve(
     mut listener: TcpListener,
     router: Router,
     client_timeout: Duration,
+    sockets: SocketBudget,
     drained: impl Future<Output = ()>,
 ) {
     let mut connections = JoinSet::new();
@@ -33,8 +41,10 @@ pub(crate) async fn serve(
     loop {
         tokio::select! {
             // This `accept` waits errors out, such as having too many files open.
-            (stream, _) = Listener::accept(&mut listener) => {
-                connections.spawn(converse(stream, router.clone(), client_timeout, closing.child_token()));
+            (stream, _) = Listener::accept(&mut listener), if connections.len() < sockets.connections => {
+                let keeps_alive = connections.len() < sockets.kept_connections;
+                let settings = ConnectionSettings { client_timeout, keeps_alive };
+                connections.spawn(converse(stream, router.clone(), settings, closing.child_token()));
             }
             Some(_) = connections.join_next() => {}
             () = &mut drained => break,
@@ -51,14 +61,15 @@ pub(crate) async fn serve(
 async fn converse(
     stream: TcpStream,
     router: Router,
-    client_timeout: Duration,
+    settings: ConnectionSettings,
     closing: CancellationToken,
 ) {
+    let client_timeout = settings.client_timeout;
     let _only_fails_once_closed = stream.set_nodelay(true);
     let mut stream = TimeoutWriter::new(stream);
     stream.set_timeout(Some(client_timeout));
     let mut stream = pin!(stream);
-    if let Err(error) = exchange(stream.as_mut(), router, client_timeout, &closing).await {
+    if let Err(error) = exchange(stream.as_mut(), router, settings, &closing).await {
         return tracing::debug!(%error, "connection ended");
     }
     // A client may still be sending a body that was refused. Closing on it would reset the connection, refusal and all.
@@ -73,12 +84,13 @@ async fn converse(
 async fn exchange(
     stream: Pin<&mut TimeoutWriter<TcpStream>>,
     router: Router,
-    client_timeout: Duration,
+    settings: ConnectionSettings,
     closing: &CancellationToken,
 ) -> hyper::Result<()> {
     let connection = http1::Builder::new()
         .timer(TokioTimer::new())
-        .header_read_timeout(client_timeout)
+        .header_read_timeout(settings.client_timeout)
+        .keep_alive(settings.keeps_alive)
         .max_buf_size(BUFFER_BYTES)
         // Copying an event beside its chunk's head costs less than a vectored write.
         .writev(false)

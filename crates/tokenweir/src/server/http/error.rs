@@ -1,10 +1,14 @@
 //! Errors as HTTP responses.
 
 use axum::http::StatusCode;
-use axum::http::header::{CONNECTION, CONTENT_LENGTH, RETRY_AFTER, WWW_AUTHENTICATE};
+use axum::http::header::{
+    ACCEPT_ENCODING, CONNECTION, CONTENT_LENGTH, RETRY_AFTER, WWW_AUTHENTICATE,
+};
 use axum::response::{IntoResponse, Response};
 use axum::{Extension, Json};
 use tokenweir_api::{ApiError, Dialect, ErrorKind};
+
+use super::encoding::ACCEPTED_ENCODINGS;
 
 pub(crate) type HttpResult<T> = Result<T, HttpError>;
 
@@ -33,6 +37,7 @@ pub(super) fn with_error_body(response: Response, error: &ApiError, dialect: Dia
         ErrorKind::RateLimited | ErrorKind::Unavailable => Some([(RETRY_AFTER, "1")]),
         ErrorKind::Unauthorized => Some([(WWW_AUTHENTICATE, "Bearer")]),
         ErrorKind::TooLarge | ErrorKind::RequestTimeout => Some([(CONNECTION, "close")]),
+        ErrorKind::UnsupportedEncoding => Some([(ACCEPT_ENCODING, ACCEPTED_ENCODINGS)]),
         _ => None,
     };
     (head, advice, Json(error.body(dialect))).into_response()

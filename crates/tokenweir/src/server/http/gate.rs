@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use axum::extract::{MatchedPath, Request, State};
+use axum::http::header::CONNECTION;
 use axum::http::{HeaderMap, HeaderValue};
 use axum::middleware::Next;
 use axum::response::{IntoResponse, Response};
@@ -10,6 +11,7 @@ use tokenweir_api::{ApiError, Dialect};
 use tracing::Instrument;
 
 use super::access::{self, Access};
+use super::admission::Admission;
 use super::error::{HttpResult, with_error_body};
 use crate::server::telemetry::Telemetry;
 
@@ -17,6 +19,7 @@ const MAX_REQUEST_ID_BYTES: usize = 128;
 
 pub(crate) struct Gate {
     pub(crate) access: Access,
+    pub(crate) admission: Arc<Admission>,
     pub(crate) telemetry: Arc<Telemetry>,
     /// Whether a path needs no key.
     pub(crate) is_public: fn(&str) -> bool,
@@ -48,7 +51,8 @@ impl Gate {
             Some(error) => {
                 // The message may quote the request.
                 let cause = gate.telemetry.logs_content.then(|| error.to_string());
-                tracing::info!(parent: &span, status, kind = ?error.kind(), cause, "refused");
+                let (kind, field) = (error.kind(), error.field());
+                tracing::info!(parent: &span, status, ?kind, field, cause, "refused");
                 response = with_error_body(response, &error, dialect);
             }
             None => tracing::debug!(parent: &span, status, "accepted"),
@@ -58,6 +62,11 @@ impl Gate {
         // OpenAI's SDKs read the first, and Anthropic's the second.
         response.headers_mut().insert("x-request-id", id.clone());
         response.headers_mut().insert("request-id", id);
+        if gate.admission.is_leaving() {
+            // A client that kept its connection would come back here, whatever the load balancer knows.
+            let close = HeaderValue::from_static("close");
+            response.headers_mut().insert(CONNECTION, close);
+        }
         if let Some(origin) = origin {
             access::share_with(origin, response.headers_mut());
         }

@@ -5,11 +5,15 @@ use std::sync::Arc;
 use axum::extract::Request;
 use tokenweir_api::ApiError;
 use tokenweir_engine::TraceContext;
+use tokenweir_store::FairPermit;
 use tokio::sync::OwnedSemaphorePermit;
+use tokio::task::block_in_place;
 use tokio::time::Instant;
 
 use super::access::Owner;
 use super::admission::Admission;
+use super::memory::MemoryShare;
+use super::upload::{self, too_large};
 
 /// A request that counts as open, with its body as bytes or as what was read from them.
 pub(crate) struct Admitted<T> {
@@ -32,12 +36,12 @@ pub(crate) struct Caller {
 /// The memory and the CPU that a request's input may take. Drop it once the prompt is made.
 pub(crate) struct InputPermit {
     admission: Arc<Admission>,
-    /// The size of what the prompt is made from, which decides on what thread that happens.
+    /// The size of what the prompt is made from, which decides whether that takes a turn.
     input_bytes: usize,
     /// The request's share of the memory for bodies, which stands for its conversation too.
-    _memory: OwnedSemaphorePermit,
+    memory: MemoryShare,
     /// A long request's turn to be parsed.
-    turn: Option<OwnedSemaphorePermit>,
+    turn: Option<FairPermit>,
 }
 
 impl Incoming {
@@ -56,37 +60,80 @@ impl Incoming {
             arrived: Instant::now(),
             _place: admission.take_place()?,
         };
-        let (body, memory) = admission.receive(body).await?;
+        let body = upload::receive(admission, &caller.owner, &head.headers, body).await?;
         let permit = InputPermit {
             admission: admission.clone(),
-            input_bytes: body.len(),
-            _memory: memory,
+            input_bytes: body.memory.bytes(),
+            memory: body.memory,
             turn: None,
         };
         Ok(Self(Admitted {
             caller,
             permit,
-            body,
+            body: body.bytes,
         }))
+    }
+
+    pub(crate) fn owner(&self) -> &Owner {
+        self.0.caller.owner()
     }
 
     /// Reads the body, and frees its bytes. A long one waits for its turn.
     pub(crate) async fn read<T>(
-        self,
+        mut self,
         reader: impl FnOnce(&[u8]) -> Result<T, ApiError>,
     ) -> Result<Admitted<T>, ApiError> {
+        let body = self.parse(reader).await?;
+        Ok(self.with_body(body))
+    }
+
+    /// Reads the body, and keeps its bytes. A long one waits for its turn, and keeps that too.
+    pub(crate) async fn parse<T>(&mut self, reader: impl FnOnce(&[u8]) -> T) -> T {
+        self.release_turn();
         let Admitted {
-            caller,
-            mut permit,
-            body,
-        } = self.0;
-        permit.turn = permit.admission.take_turn(body.len()).await;
-        let body = permit.compute(|| reader(&body)).await?;
-        Ok(Admitted {
             caller,
             permit,
             body,
-        })
+        } = &mut self.0;
+        let turn = permit
+            .admission
+            .take_turn(&caller.owner, permit.input_bytes);
+        permit.turn = turn.await;
+        permit.compute(|| reader(body))
+    }
+
+    /// Puts what was read in the place of the body's bytes.
+    pub(crate) fn with_body<T>(self, body: T) -> Admitted<T> {
+        let Admitted { caller, permit, .. } = self.0;
+        Admitted {
+            caller,
+            permit,
+            body,
+        }
+    }
+
+    /// Lets another long request be parsed, before a wait that takes no CPU.
+    pub(crate) fn release_turn(&mut self) {
+        self.0.permit.turn = None;
+    }
+
+    /// Counts input from elsewhere as if the body had brought it.
+    pub(crate) fn count_input(&mut self, bytes: usize) -> Result<(), ApiError> {
+        self.0.permit.memory.grow(bytes)?;
+        self.0.permit.input_bytes += bytes;
+        Ok(())
+    }
+
+    /// The same for an item that takes the place of a reference in the body, and so falls under the body's limit.
+    pub(crate) fn count_referenced_item(&mut self, bytes: usize) -> Result<(), ApiError> {
+        let permit = &self.0.permit;
+        let max_bytes = permit.admission.max_body_bytes;
+        if permit.input_bytes + bytes > max_bytes {
+            return Err(
+                too_large("the body with the items that it refers to", max_bytes).in_field("input"),
+            );
+        }
+        self.count_input(bytes)
     }
 }
 
@@ -105,18 +152,16 @@ impl Caller {
 }
 
 impl InputPermit {
-    /// Does work whose time grows with the input.
-    pub(crate) async fn compute<T>(&self, work: impl FnOnce() -> T) -> T {
-        self.admission.compute(self.input_bytes, work).await
+    /// Does work whose time grows with the input. If that is long, the thread's connections move to another meanwhile.
+    pub(crate) fn compute<T>(&self, work: impl FnOnce() -> T) -> T {
+        match self.turn {
+            Some(_) => block_in_place(work),
+            None => work(),
+        }
     }
 
-    /// Lets another long request be parsed, before a wait that takes no CPU.
-    pub(crate) fn release_turn(&mut self) {
-        self.turn = None;
-    }
-
-    /// Counts the input as long, however short the body was.
-    pub(crate) fn mark_as_long(&mut self) {
-        self.input_bytes = usize::MAX;
+    /// The memory for a part of the input that outlasts the making of the prompt.
+    pub(crate) fn keep_memory(&mut self, bytes: usize) -> MemoryShare {
+        self.memory.split_off(bytes)
     }
 }

@@ -99,6 +99,7 @@ async fn chat(State(state): State<Arc<AppState>>, incoming: Incoming) -> HttpRes
         is_explained: true,
         ..AnswerOptions::default()
     };
+    let owner = admitted.caller.owner().clone();
     let mut answer = state.start_answer(admitted, options).await?;
     Ok(event_stream(stream! {
         loop {
@@ -108,7 +109,7 @@ async fn chat(State(state): State<Arc<AppState>>, incoming: Incoming) -> HttpRes
             }
         }
         if let Some(explanation) = answer.take_explanation() {
-            yield state.admission.compute(explanation.size(), || explanation.conclude()).await;
+            yield state.admission.compute(&owner, explanation.size(), || explanation.conclude()).await;
         }
     }))
 }

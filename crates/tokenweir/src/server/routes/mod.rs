@@ -24,6 +24,7 @@ use crate::server::http::{Access, Gate, HttpError};
 pub(crate) fn router(state: Arc<AppState>, access: Access) -> Router {
     let gate = Gate {
         access,
+        admission: state.admission.clone(),
         telemetry: state.telemetry.clone(),
         is_public,
         dialect,

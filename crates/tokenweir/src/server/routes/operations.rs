@@ -11,7 +11,7 @@ use axum::routing::get;
 use tokenweir_api::{ApiError, ErrorKind};
 
 use super::AppState;
-use crate::server::http::HttpResult;
+use crate::server::http::{HttpResult, shutting_down};
 
 /// The routes that need no key.
 pub(super) const PROBES: [&str; 2] = ["/health", "/health/live"];
@@ -26,7 +26,9 @@ pub(super) fn routes() -> Router<Arc<AppState>> {
 }
 
 async fn readiness(State(state): State<Arc<AppState>>) -> HttpResult<StatusCode> {
-    state.admission.check_open()?;
+    if state.admission.is_leaving() {
+        return Err(shutting_down().into());
+    }
     if !state.catalog.is_ready() {
         return Err(ApiError::new(ErrorKind::Unavailable, "no engine is available").into());
     }

@@ -7,7 +7,7 @@ use tokenweir_api::{Api, ApiError, Request, Settings};
 use tokenweir_store::Store;
 use tokio_util::sync::CancellationToken;
 
-use crate::server::catalog::Catalog;
+use crate::server::catalog::{Catalog, PromptUse};
 use crate::server::generate::{Answer, AnswerOptions, Generator};
 use crate::server::http::{Admission, Admitted, HttpError, HttpResult, Incoming};
 use crate::server::telemetry::Telemetry;
@@ -53,18 +53,26 @@ impl AppState {
         self.generator.start(model, admitted, options).await
     }
 
-    /// The size of a request's prompt, even beyond the context.
-    pub(super) async fn count_tokens(
+    /// The same, but nothing reaches the engine until the generator has opened the answer.
+    pub(super) fn prepare_answer<A: Api>(
         &self,
-        admitted: Admitted<Request>,
-    ) -> Result<usize, ApiError> {
+        admitted: Admitted<(Request, A)>,
+        options: AnswerOptions,
+    ) -> Result<Answer<A>, ApiError> {
+        let (request, _) = &admitted.body;
+        let model = self.catalog.find(&request.model)?;
+        self.generator.prepare(model, admitted, options)
+    }
+
+    /// The size of a request's prompt, even beyond the context.
+    pub(super) fn count_tokens(&self, admitted: Admitted<Request>) -> Result<usize, ApiError> {
         let Admitted {
             caller,
             permit,
             body: mut request,
         } = admitted;
         let model = self.catalog.find(&request.model)?;
-        let count = || Ok(model.prompt(caller.owner(), &mut request)?.ids.len());
-        permit.compute(count).await
+        let make = || model.prompt(caller.owner(), &mut request, PromptUse::Counting);
+        Ok(permit.compute(make)?.ids.len())
     }
 }

@@ -12,7 +12,7 @@ use tokenweir_api::{Api, ApiError, Chat, Input, Messages, Settings};
 use tokenweir_core::Vocabulary;
 
 use super::AppState;
-use crate::server::catalog::ServedModel;
+use crate::server::catalog::{PromptUse, ServedModel};
 use crate::server::http::{Admitted, HttpResult, Incoming, Owner, json, read_json};
 
 /// The most that is turned from ids into text for one request, which can be a hundred times the size of its body.
@@ -53,7 +53,7 @@ async fn count_for_messages(
     incoming: Incoming,
 ) -> HttpResult<Json<Value>> {
     let admitted = state.read(incoming, Messages::read_for_counting).await?;
-    let tokens = state.count_tokens(admitted).await?;
+    let tokens = state.count_tokens(admitted)?;
     Ok(Json(json!({"input_tokens": tokens})))
 }
 
@@ -64,9 +64,7 @@ async fn tokenize(State(state): State<Arc<AppState>>, incoming: Incoming) -> Htt
         body: (asked, input),
     } = state.read(incoming, read_tokenize).await?;
     let model = state.catalog.find_or_default(asked.model.as_deref())?;
-    permit
-        .compute(|| tokenized(model, caller.owner(), &asked, input))
-        .await
+    permit.compute(|| tokenized(model, caller.owner(), &asked, input))
 }
 
 /// The body has a `prompt`, or else is that of a Chat Completions request.
@@ -87,7 +85,10 @@ fn tokenized(
 ) -> HttpResult<Response> {
     let vocabulary = model.model().tokenizer().vocabulary();
     let tokens = match input {
-        Input::Conversation(conversation) => model.render(owner, conversation, None)?.ids.to_vec(),
+        Input::Conversation(conversation) => model
+            .render(owner, conversation, None, PromptUse::Counting)?
+            .ids
+            .to_vec(),
         Input::Text(text) => model.encode(&text, asked.add_special_tokens.unwrap_or(true))?,
         Input::Ids(ids) => ids,
     };
@@ -120,7 +121,7 @@ async fn detokenize(
         .model()
         .tokenizer();
     check_spelling(tokenizer.vocabulary(), tokens).map_err(|error| error.in_field("tokens"))?;
-    let text = admitted.permit.compute(|| tokenizer.decode(tokens)).await;
+    let text = admitted.permit.compute(|| tokenizer.decode(tokens));
     Ok(Json(json!({"prompt": text})))
 }
 

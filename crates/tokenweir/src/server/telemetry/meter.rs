@@ -1,14 +1,19 @@
 //! What one answer adds to the metrics and the log.
 
+use std::iter;
 use std::sync::Arc;
 use std::time::Duration;
 
-use tokenweir_api::{Api, ApiError, ErrorKind, Reply};
-use tokenweir_core::Vocabulary;
+use tokenweir_api::{Api, ApiError, ErrorKind, Reply, Tally};
+use tokenweir_core::{FinishReason, Vocabulary};
+use tokenweir_engine::EngineAddress;
 use tokenweir_model::Token;
 use tokio::time::Instant;
 
 use super::Telemetry;
+
+/// A model that loops can make any number of calls.
+const MOST_LOGGED_CALLS: usize = 64;
 
 pub(crate) struct Meter {
     telemetry: Arc<Telemetry>,
@@ -16,6 +21,8 @@ pub(crate) struct Meter {
     /// Until then, the request can only end in a refusal.
     has_started: bool,
     first_token: Option<Duration>,
+    /// Those that made its tokens, in the order of their first.
+    workers: Vec<Arc<EngineAddress>>,
     /// Each choice's raw output, if that is to be logged.
     outputs: Vec<Vec<u8>>,
 }
@@ -37,12 +44,19 @@ impl Meter {
             arrived,
             has_started: false,
             first_token: None,
+            workers: Vec::new(),
             outputs,
         }
     }
 
     pub(crate) fn start(&mut self) {
         self.has_started = true;
+    }
+
+    pub(crate) fn note_worker(&mut self, worker: Arc<EngineAddress>) {
+        if !self.workers.contains(&worker) {
+            self.workers.push(worker);
+        }
     }
 
     pub(crate) fn note_tokens(&mut self, choice: usize, tokens: &[Token], vocabulary: &Vocabulary) {
@@ -83,6 +97,16 @@ impl Meter {
         }
         tracing::info!(
             outcome,
+            finish = list(
+                reply
+                    .tallies()
+                    .filter_map(|tally| tally.finish)
+                    .map(FinishReason::as_str)
+            ),
+            calls = describe_calls(reply.tallies()),
+            worker = list(self.workers.iter()),
+            kind = error.map(|error| tracing::field::debug(error.kind())),
+            field = error.and_then(ApiError::field),
             // The message may quote the prompt or the output.
             cause = error
                 .filter(|_| self.telemetry.logs_content)
@@ -95,4 +119,21 @@ impl Meter {
             "answered"
         );
     }
+}
+
+/// Each call's status and mends, such as `complete+trailing_comma,truncated`.
+fn describe_calls<'a>(tallies: impl Iterator<Item = &'a Tally>) -> Option<String> {
+    let mut calls = tallies.flat_map(|tally| &tally.each_call);
+    let mut described = Vec::new();
+    for (status, mends) in calls.by_ref().take(MOST_LOGGED_CALLS) {
+        let mends = mends.iter().map(|mend| mend.as_str());
+        described.push(Vec::from_iter(iter::once(status.as_str()).chain(mends)).join("+"));
+    }
+    described.extend(calls.next().map(|_| "...".to_owned()));
+    list(described.iter())
+}
+
+fn list(entries: impl Iterator<Item = impl ToString>) -> Option<String> {
+    let entries = Vec::from_iter(entries.map(|entry| entry.to_string()));
+    (!entries.is_empty()).then(|| entries.join(","))
 }

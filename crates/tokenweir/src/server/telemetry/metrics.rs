@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use prometheus_client::encoding::text::{encode, encode_registry};
-use prometheus_client::metrics::counter::Counter;
+use prometheus_client::metrics::counter::{ConstCounter, Counter};
 use prometheus_client::metrics::family::Family;
 use prometheus_client::metrics::gauge::{ConstGauge, Gauge};
 use prometheus_client::metrics::histogram::{Histogram, exponential_buckets};
@@ -11,6 +11,7 @@ use prometheus_client::registry::{Metric, Registry};
 use tokenweir_api::{Tally, Usage};
 use tokenweir_engine::WorkerStatus;
 use tokenweir_model::HistoryMend;
+use tracing_appender::non_blocking::ErrorCounter;
 
 const PREFIX: &str = "tokenweir";
 
@@ -28,10 +29,11 @@ pub(crate) struct Metrics {
     dropped_bytes: Counters,
     pub(super) time_to_first_token: Histogram,
     answer_duration: Histogram,
+    dropped_log_lines: ErrorCounter,
 }
 
 impl Metrics {
-    pub(super) fn new() -> Self {
+    pub(super) fn new(dropped_log_lines: ErrorCounter) -> Self {
         let mut registry = Registry::with_prefix(PREFIX);
         let seconds = || Histogram::new(exponential_buckets(0.001, 2.0, 21));
         let to = &mut registry;
@@ -91,6 +93,7 @@ impl Metrics {
                 seconds(),
             ),
             registry,
+            dropped_log_lines,
         }
     }
 
@@ -100,9 +103,15 @@ impl Metrics {
         open_requests: usize,
         workers: impl Iterator<Item = WorkerStatus>,
     ) -> String {
+        let mut current = current(open_requests, workers);
+        current.register(
+            "dropped_log_lines",
+            "Lines that the log's reader was too slow for",
+            ConstCounter::new(self.dropped_log_lines.dropped_lines() as u64),
+        );
         let mut text = String::new();
-        let written = encode_registry(&mut text, &self.registry)
-            .and_then(|()| encode(&mut text, &current(open_requests, workers)));
+        let written =
+            encode_registry(&mut text, &self.registry).and_then(|()| encode(&mut text, &current));
         written.expect("a string takes any text");
         text
     }

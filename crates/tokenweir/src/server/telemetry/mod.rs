@@ -4,6 +4,7 @@ mod meter;
 mod metrics;
 
 use clap::builder::BoolishValueParser;
+use tracing_appender::non_blocking::ErrorCounter;
 
 pub(crate) use self::meter::Meter;
 use self::metrics::Metrics;
@@ -22,9 +23,9 @@ pub(crate) struct Telemetry {
 }
 
 impl Telemetry {
-    pub(crate) fn new(config: &TelemetryConfig) -> Self {
+    pub(crate) fn new(config: &TelemetryConfig, dropped_log_lines: ErrorCounter) -> Self {
         Self {
-            metrics: Metrics::new(),
+            metrics: Metrics::new(dropped_log_lines),
             logs_content: config.log_content,
         }
     }

@@ -38,94 +38,90 @@ fn meaning(response: &Value) -> Vec<Value> {
         .collect()
 }
 
-#[tokio::test]
-async fn streamed_and_whole_and_stored_agree_wherever_a_response_is_cancelled() {
-    for database in Database::all().await {
-        // A stream whose engine hangs before the first token only starts with a keep-alive.
-        let (maker, other) = tokio::join!(
-            database.serve(&["--keep-alive", "0.2"]),
-            database.serve(&[])
+on_each_database!(streamed_and_whole_and_stored_agree_wherever_a_response_is_cancelled);
+async fn streamed_and_whole_and_stored_agree_wherever_a_response_is_cancelled(database: Database) {
+    // A stream whose engine hangs before the first token only starts with a keep-alive.
+    let (maker, other) = tokio::join!(
+        database.serve(&["--keep-alive", "0.2"]),
+        database.serve(&[])
+    );
+    let mut random = StdRng::seed_from_u64(6);
+    for _ in 0..16 {
+        let mut script = Script::new(maker.model.turn(&random_output(&mut random)));
+        script.batch = random.random_range(1..6);
+        maker.play(script.clone());
+        let more = json!({"include": ["message.output_text.logprobs"]});
+        let whole = maker.create(request(RESPONSES, more.clone())).await;
+        let events = maker.open(more.clone()).await.1.all().await;
+        let streamed = &events.last().unwrap()["response"];
+        assert_is_fold_of(streamed, &events);
+        assert_eq!(meaning(streamed), meaning(&whole));
+        assert_eq!(
+            (&other.stored(&whole).await, &other.stored(streamed).await),
+            (&whole, streamed)
         );
-        let mut random = StdRng::seed_from_u64(6);
-        for _ in 0..16 {
-            let mut script = Script::new(maker.model.turn(&random_output(&mut random)));
-            script.batch = random.random_range(1..6);
-            maker.play(script.clone());
-            let more = json!({"include": ["message.output_text.logprobs"]});
-            let whole = maker.create(request(RESPONSES, more.clone())).await;
-            let events = maker.open(more.clone()).await.1.all().await;
-            let streamed = &events.last().unwrap()["response"];
-            assert_is_fold_of(streamed, &events);
-            assert_eq!(meaning(streamed), meaning(&whole));
-            assert_eq!(
-                (&other.stored(&whole).await, &other.stored(streamed).await),
-                (&whole, streamed)
-            );
 
-            script.pace = Duration::from_millis(random.random_range(0..2));
-            let hang_after = random.random_range(0..script.ids.len());
-            maker.play(script.failing(hang_after, Fault::Hang));
-            let background = random.random();
-            let (response, stream) = maker
-                .open(with(&more, json!({"background": background})))
-                .await;
-            tokio::time::sleep(Duration::from_millis(random.random_range(0..40))).await;
-            let cancelled = [&maker, &other]
-                .choose(&mut random)
-                .unwrap()
-                .cancel(&response)
-                .await;
-            let events = stream.all().await;
-            assert_eq!(cancelled["status"], "cancelled");
-            assert_eq!(events.last().unwrap()["code"], "response_cancelled");
-            assert_is_fold_of(&cancelled, &events);
-            for (part, item) in cancelled["output"]
-                .as_array()
-                .unwrap()
-                .iter()
-                .zip(whole["output"].as_array().unwrap())
-            {
-                assert!(
-                    text_of(item).starts_with(text_of(part)),
-                    "{part} is not the start of {item}"
-                );
-            }
-            assert_eq!(
-                (
-                    &other.cancel(&response).await,
-                    &other.stored(&response).await
-                ),
-                (&cancelled, &cancelled)
+        script.pace = Duration::from_millis(random.random_range(0..2));
+        let hang_after = random.random_range(0..script.ids.len());
+        maker.play(script.failing(hang_after, Fault::Hang));
+        let background = random.random();
+        let (response, stream) = maker
+            .open(with(&more, json!({"background": background})))
+            .await;
+        tokio::time::sleep(Duration::from_millis(random.random_range(0..40))).await;
+        let cancelled = [&maker, &other]
+            .choose(&mut random)
+            .unwrap()
+            .cancel(&response)
+            .await;
+        let events = stream.all().await;
+        assert_eq!(cancelled["status"], "cancelled");
+        assert_eq!(events.last().unwrap()["code"], "response_cancelled");
+        assert_is_fold_of(&cancelled, &events);
+        for (part, item) in cancelled["output"]
+            .as_array()
+            .unwrap()
+            .iter()
+            .zip(whole["output"].as_array().unwrap())
+        {
+            assert!(
+                text_of(item).starts_with(text_of(part)),
+                "{part} is not the start of {item}"
             );
-            if background {
-                assert_eq!(other.follow(&response, "").await.all().await, events);
-            }
-            maker.until_running(0).await;
         }
+        assert_eq!(
+            (
+                &other.cancel(&response).await,
+                &other.stored(&response).await
+            ),
+            (&cancelled, &cancelled)
+        );
+        if background {
+            assert_eq!(other.follow(&response, "").await.all().await, events);
+        }
+        maker.until_running(0).await;
     }
 }
 
-#[tokio::test]
-async fn another_replica_resumes_a_stream_that_its_client_left() {
-    for database in Database::all().await {
-        let (maker, other) = tokio::join!(database.serve(&[]), database.serve(&[]));
-        maker.play(Script {
-            pace: Duration::from_millis(10),
-            ..Script::new(maker.model.turn(&"Hello".repeat(80)))
-        });
-        let (response, mut stream) = maker.open(json!({"background": true})).await;
-        stream.read(6).await;
-        let mut events = stream.events();
-        drop(stream);
-        let after = format!("&starting_after={}", events.len() - 1);
-        events.extend(other.follow(&response, &after).await.all().await);
-        let stored = other.stored(&response).await;
-        assert_eq!(
-            (&stored["status"], &stored),
-            (&json!("completed"), &events.last().unwrap()["response"])
-        );
-        assert_is_fold_of(&stored, &events);
-    }
+on_each_database!(another_replica_resumes_a_stream_that_its_client_left);
+async fn another_replica_resumes_a_stream_that_its_client_left(database: Database) {
+    let (maker, other) = tokio::join!(database.serve(&[]), database.serve(&[]));
+    maker.play(Script {
+        pace: Duration::from_millis(10),
+        ..Script::new(maker.model.turn(&"Hello".repeat(80)))
+    });
+    let (response, mut stream) = maker.open(json!({"background": true})).await;
+    stream.read(6).await;
+    let mut events = stream.events();
+    drop(stream);
+    let after = format!("&starting_after={}", events.len() - 1);
+    events.extend(other.follow(&response, &after).await.all().await);
+    let stored = other.stored(&response).await;
+    assert_eq!(
+        (&stored["status"], &stored),
+        (&json!("completed"), &events.last().unwrap()["response"])
+    );
+    assert_is_fold_of(&stored, &events);
 }
 
 #[tokio::test]

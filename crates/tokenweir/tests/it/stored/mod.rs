@@ -1,12 +1,34 @@
-//! Stored responses, on SQLite and, if `TOKENWEIR_TEST_POSTGRES` has the URL of one, on PostgreSQL.
+//! Stored responses, on SQLite and on PostgreSQL.
+
+/// Makes two tests of a function that takes a database. That on PostgreSQL runs only when it is asked for.
+macro_rules! on_each_database {
+    ($test:ident) => {
+        mod $test {
+            use super::Database;
+
+            #[tokio::test]
+            async fn sqlite() {
+                super::$test(Database::sqlite()).await;
+            }
+
+            #[tokio::test]
+            #[ignore = "needs PostgreSQL"]
+            async fn postgres() {
+                super::$test(Database::postgres().await).await;
+            }
+        }
+    };
+}
 
 mod background;
+mod chains;
 mod durability;
 mod routes;
 
 use reqwest::{Method, Response};
 use serde_json::{Value, json};
-use sqlx::{AnyConnection, AssertSqlSafe, Connection, Executor};
+use sqlx::postgres::PgConnectOptions;
+use sqlx::{AssertSqlSafe, ConnectOptions, Connection, Executor, SqliteConnection};
 use tempfile::TempDir;
 use tokio::time::timeout;
 
@@ -28,17 +50,17 @@ impl Database {
         }
     }
 
-    async fn all() -> Vec<Self> {
-        let mut all = vec![Self::sqlite()];
-        if let Ok(server) = std::env::var("TOKENWEIR_TEST_POSTGRES") {
-            let schema = format!("test_{}", rand::random::<u64>());
-            all.push(Self {
-                url: format!("{server}?options=-csearch_path%3D{schema}"),
-                ..Self::sqlite()
-            });
-            all[1].execute(&format!("CREATE SCHEMA {schema}")).await;
-        }
-        all
+    /// A new database on the server that `TOKENWEIR_TEST_POSTGRES` names.
+    async fn postgres() -> Self {
+        let server = std::env::var("TOKENWEIR_TEST_POSTGRES").expect("run it under .ci/postgres");
+        let name = format!("test_{}", rand::random::<u64>());
+        let mut database = Self {
+            url: server.clone(),
+            ..Self::sqlite()
+        };
+        database.execute(&format!("CREATE DATABASE {name}")).await;
+        database.url = format!("{}/{name}", server.rsplit_once('/').unwrap().0);
+        database
     }
 
     async fn serve(&self, flags: &[&str]) -> Rig {
@@ -46,13 +68,14 @@ impl Database {
     }
 
     async fn execute(&self, sql: &str) {
-        sqlx::any::install_default_drivers();
-        AnyConnection::connect(&self.url)
-            .await
-            .unwrap()
-            .execute(AssertSqlSafe(sql))
-            .await
-            .unwrap();
+        if self.url.starts_with("sqlite") {
+            let mut connection = SqliteConnection::connect(&self.url).await.unwrap();
+            connection.execute(AssertSqlSafe(sql)).await.unwrap();
+        } else {
+            let options: PgConnectOptions = self.url.parse().unwrap();
+            let mut connection = options.extra_float_digits(None).connect().await.unwrap();
+            connection.execute(AssertSqlSafe(sql)).await.unwrap();
+        }
     }
 }
 

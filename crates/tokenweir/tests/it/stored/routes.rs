@@ -5,56 +5,56 @@ use crate::rig::eventually;
 
 const ODD_TEXT: &str = "nul \0 \u{1}\u{10} \\u0000 é 🦭 '); --";
 
-#[tokio::test]
-async fn another_replica_has_the_terminal_object_byte_for_byte_and_continues_it() {
-    for database in Database::all().await {
-        let (maker, other) = tokio::join!(database.serve(&[]), database.serve(&[]));
-        maker.say(ODD_TEXT);
-        let more = json!({"input": ODD_TEXT, "instructions": "Be brief. ".repeat(99), "metadata": {"k\0": ODD_TEXT},
-                          "include": ["message.output_text.logprobs"]});
-        let (first, mut reader) = maker.open(more).await;
-        reader.read(usize::MAX).await;
-        let stored = other.get(&path(&first)).await.text().await.unwrap();
-        let stream = String::from_utf8(reader.bytes).unwrap();
-        assert!(
-            stream.contains(&format!(
-                r#""type":"response.completed","response":{stored},"#
-            )),
-            "{stored}"
-        );
+on_each_database!(another_replica_has_the_terminal_object_byte_for_byte_and_continues_it);
+async fn another_replica_has_the_terminal_object_byte_for_byte_and_continues_it(
+    database: Database,
+) {
+    let (maker, other) = tokio::join!(database.serve(&[]), database.serve(&[]));
+    maker.say(ODD_TEXT);
+    let more = json!({"input": ODD_TEXT, "instructions": "Be brief. ".repeat(99), "metadata": {"k\0": ODD_TEXT},
+                      "include": ["message.output_text.logprobs"]});
+    let (first, mut reader) = maker.open(more).await;
+    reader.read(usize::MAX).await;
+    let stored = other.get(&path(&first)).await.text().await.unwrap();
+    let stream = String::from_utf8(reader.bytes).unwrap();
+    assert!(
+        stream.contains(&format!(
+            r#""type":"response.completed","response":{stored},"#
+        )),
+        "{stored}"
+    );
 
-        let second = other
-            .create(json!({"input": "And?", "previous_response_id": first["id"]}))
-            .await;
-        let chained = other.last_prompt();
-        let said = |role, text| json!({"role": role, "content": text});
-        let whole = json!([
-            said("user", ODD_TEXT),
-            said("assistant", ODD_TEXT),
-            said("user", "And?")
-        ]);
-        other.create(json!({"input": whole})).await;
-        assert_eq!(
-            chained,
-            other.last_prompt(),
-            "the instructions and tools are not carried over"
-        );
-        assert_eq!(maker.stored(&second).await, second);
+    let second = other
+        .create(json!({"input": "And?", "previous_response_id": first["id"]}))
+        .await;
+    let chained = other.last_prompt();
+    let said = |role, text| json!({"role": role, "content": text});
+    let whole = json!([
+        said("user", ODD_TEXT),
+        said("assistant", ODD_TEXT),
+        said("user", "And?")
+    ]);
+    other.create(json!({"input": whole})).await;
+    assert_eq!(
+        chained,
+        other.last_prompt(),
+        "the instructions and tools are not carried over"
+    );
+    assert_eq!(maker.stored(&second).await, second);
 
-        let count = json!({"input": "And?", "previous_response_id": first["id"]});
-        let counted = body(maker.post("/v1/responses/input_tokens", &count).await, 200).await;
-        assert_eq!(counted["input_tokens"], second["usage"]["input_tokens"]);
+    let count = json!({"input": "And?", "previous_response_id": first["id"]});
+    let counted = body(maker.post("/v1/responses/input_tokens", &count).await, 200).await;
+    assert_eq!(counted["input_tokens"], second["usage"]["input_tokens"]);
 
-        let reference = json!({"type": "item_reference", "id": second["output"][0]["id"]});
+    let reference = json!({"type": "item_reference", "id": second["output"][0]["id"]});
+    maker
+        .create(json!({"input": [said("user", "Hi"), reference, said("user", "And?")]}))
+        .await;
+    assert!(
         maker
-            .create(json!({"input": [said("user", "Hi"), reference, said("user", "And?")]}))
-            .await;
-        assert!(
-            maker
-                .last_prompt()
-                .contains("assistant\nHello world<|im_end|>")
-        );
-    }
+            .last_prompt()
+            .contains("assistant\nHello world<|im_end|>")
+    );
 }
 
 #[tokio::test]
@@ -181,6 +181,7 @@ async fn what_is_not_stored_is_not_found() {
     let (rig, storeless) = tokio::join!(Rig::start(&[]), Rig::start(&["--store", "none"]));
     for (rig, store) in [(&rig, false), (&storeless, true)] {
         let response = rig.create(json!({"input": "Hi", "store": store})).await;
+        assert_eq!(response["store"], false);
         for path in [
             path(&response),
             format!("{RESPONSES}/%00"),

@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use anyhow::{Context, Result};
+use clap::value_parser;
 use jiff::{Span, SpanRelativeTo};
 use tokenweir_store::{Location, Settings, Store};
 
@@ -25,6 +26,11 @@ pub(crate) struct StoreConfig {
     /// How long a response is kept after it ends: seconds, or a time such as 12h or 7d
     #[arg(long, env = "TOKENWEIR_STORE_TTL", value_name = "TIME", default_value = "30d", value_parser = parse_time)]
     store_ttl: Duration,
+
+    /// The size past which the oldest responses are removed before their time
+    #[arg(long, env = "TOKENWEIR_STORE_MAX_BYTES", value_name = "BYTES")]
+    #[arg(value_parser = value_parser!(u64).range(1 << 20..))]
+    store_max_bytes: Option<u64>,
 }
 
 impl StoreConfig {
@@ -37,6 +43,7 @@ impl StoreConfig {
         let location = location.context("cannot tell where the store is (see --store)")?;
         let mut settings = Settings::default();
         settings.retention = self.store_ttl;
+        settings.max_bytes = self.store_max_bytes;
         let store = Store::open(&location, settings).await;
         let store =
             store.with_context(|| format!("cannot open the store {location} (see --store)"))?;

@@ -36,6 +36,11 @@ fn store_error(error: Error) -> ApiError {
         Error::InProgress | Error::NoEvents | Error::TooLong => {
             ApiError::invalid(error.to_string())
         }
+        Error::Full => {
+            tracing::error!(%error, "the store failed");
+            let problem = "the response store is full; delete responses, or send `store: false`";
+            ApiError::new(ErrorKind::Unavailable, problem)
+        }
         _ => {
             tracing::error!(%error, "the store failed");
             let problem =

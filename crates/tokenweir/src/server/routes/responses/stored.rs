@@ -8,8 +8,9 @@ use axum::http::Uri;
 use axum::http::request::Parts;
 use axum::response::Response;
 use futures_util::StreamExt;
-use serde::Deserialize;
 use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
+use serde_json::value::RawValue;
 use serde_json::{Value, json};
 use tokenweir_api::{ApiError, ErrorKind};
 use tokenweir_store::{Error, Store};
@@ -69,6 +70,21 @@ struct PageQuery {
     order: Option<Order>,
 }
 
+/// The items stay text, since parsed JSON can take a hundred times its size.
+#[derive(Serialize)]
+struct InputPage<'a> {
+    object: &'static str,
+    data: &'a [&'a RawValue],
+    first_id: Option<String>,
+    last_id: Option<String>,
+    has_more: bool,
+}
+
+#[derive(Deserialize)]
+struct ItemId {
+    id: String,
+}
+
 #[derive(Deserialize, PartialEq)]
 #[serde(rename_all = "lowercase")]
 enum Order {
@@ -118,38 +134,49 @@ pub(super) async fn delete(
 }
 
 pub(super) async fn list_input(
+    State(state): State<Arc<AppState>>,
     NamedResponse { store, owner, id }: NamedResponse,
     uri: Uri,
-) -> HttpResult<Json<Value>> {
-    let PageQuery {
-        after,
-        limit,
-        order,
-    } = read_query(&uri)?;
-    let limit = limit.unwrap_or(DEFAULT_PAGE);
+) -> HttpResult<Response> {
+    let query: PageQuery = read_query(&uri)?;
+    let limit = query.limit.unwrap_or(DEFAULT_PAGE);
     if !(1..=LARGEST_PAGE).contains(&limit) {
         return Err(ApiError::invalid(format!("expected 1 to {LARGEST_PAGE}"))
             .in_field("limit")
             .into());
     }
-    let mut items = store.input(owner.id(), &id).await?;
-    if order != Some(Order::Asc) {
+    let input = store.input_json(owner.id(), &id).await?;
+    let write = || write_page(&input, &query, limit);
+    let page = state.admission.compute(&owner, input.len(), write).await?;
+    Ok(json(page))
+}
+
+fn write_page(input: &[u8], query: &PageQuery, limit: usize) -> Result<Vec<u8>, ApiError> {
+    let mut items: Vec<&RawValue> = serde_json::from_slice(input)
+        .map_err(|_| ApiError::new(ErrorKind::Internal, "a stored item is damaged"))?;
+    if query.order != Some(Order::Asc) {
         items.reverse();
     }
-    if let Some(after) = after {
+    if query.after.is_some() {
         // Clients choose ids, and may repeat one. Going by the last, paging always ends.
-        let position = items.iter().rposition(|item| item["id"] == after);
-        items.drain(
-            ..=position
-                .ok_or_else(|| ApiError::invalid("no input item has this id").in_field("after"))?,
-        );
+        let position = items.iter().rposition(|item| id_of(item) == query.after);
+        let unknown = || ApiError::invalid("no input item has this id").in_field("after");
+        items.drain(..=position.ok_or_else(unknown)?);
     }
-    let page = &items[..limit.min(items.len())];
-    let [first_id, last_id] = [page.first(), page.last()].map(|item| item.map(|item| &item["id"]));
-    let has_more = page.len() < items.len();
-    Ok(Json(
-        json!({"object": "list", "data": page, "first_id": first_id, "last_id": last_id, "has_more": has_more}),
-    ))
+    let data = &items[..limit.min(items.len())];
+    let page = InputPage {
+        object: "list",
+        data,
+        first_id: data.first().and_then(|item| id_of(item)),
+        last_id: data.last().and_then(|item| id_of(item)),
+        has_more: data.len() < items.len(),
+    };
+    Ok(serde_json::to_vec(&page).expect("it is JSON"))
+}
+
+fn id_of(item: &RawValue) -> Option<String> {
+    let ItemId { id } = serde_json::from_str(item.get()).ok()?;
+    Some(id)
 }
 
 fn read_query<T: DeserializeOwned>(uri: &Uri) -> HttpResult<T> {

@@ -1,0 +1,100 @@
+//! Completes a request from stored JSON, of which no more than one item is parsed at a time.
+
+use std::collections::HashMap;
+use std::mem;
+
+use serde_json::Value;
+use serde_json::value::RawValue;
+
+use super::history::ItemReader;
+use super::input::{referenced_id, unknown_item};
+use super::request::Draft;
+use super::stream::Responses;
+use crate::read::{Fields, parse_body};
+use crate::{ApiError, ErrorKind, Request, Result, limits};
+
+/// What a request names in a store. Start from the default and set fields.
+#[derive(Debug, Default)]
+#[non_exhaustive]
+pub struct StoredJson {
+    /// JSON lists of items: the input and the output of each response of the chain, oldest first.
+    pub earlier: Vec<Vec<u8>>,
+    /// The JSON of each item that the request refers to, by its id.
+    pub referenced: HashMap<String, Vec<u8>>,
+}
+
+/// What a conversation keeps of its items, which takes far more memory than its text.
+#[derive(Default)]
+struct KeptCounts {
+    items_and_parts: usize,
+    values_in_tools: usize,
+}
+
+impl Draft {
+    /// Does what [`resolve`](Self::resolve) and [`complete`](Self::complete) do, in bounded memory. The bytes are the
+    /// request's own [`items`](Self::items), resolved, as a JSON list.
+    pub fn complete_from_json(
+        mut self,
+        stored: StoredJson,
+    ) -> Result<(Request, Responses, Vec<u8>)> {
+        let input = write_resolved(mem::take(&mut self.items), stored.referenced)?;
+        let (request, responses) = self.complete_by(|reader| {
+            let mut counts = KeptCounts::default();
+            for list in stored.earlier {
+                let added = add_list(&list, reader, &mut counts);
+                added.map_err(|error| error.in_field("previous_response_id"))?;
+            }
+            add_list(&input, reader, &mut counts).map_err(|error| error.in_field("input"))
+        })?;
+        Ok((request, responses, input))
+    }
+}
+
+fn write_resolved(items: Vec<Value>, mut referenced: HashMap<String, Vec<u8>>) -> Result<Vec<u8>> {
+    let mut list = vec![b'['];
+    for (index, item) in items.into_iter().enumerate() {
+        if index > 0 {
+            list.push(b',');
+        }
+        match referenced_id(&item) {
+            Some(id) => list.extend(referenced.remove(id).ok_or_else(|| unknown_item(id))?),
+            None => serde_json::to_writer(&mut list, &item).expect("it is JSON"),
+        }
+    }
+    list.push(b']');
+    Ok(list)
+}
+
+fn add_list(list: &[u8], reader: &mut ItemReader, counts: &mut KeptCounts) -> Result<()> {
+    let items: Vec<&RawValue> = serde_json::from_slice(list)
+        .map_err(|_| ApiError::new(ErrorKind::Internal, "a stored item is damaged"))?;
+    let mut add = |item: &RawValue| {
+        let item = parse_body(item.get().as_bytes())?;
+        counts.add(&item)?;
+        reader.add_item(item)
+    };
+    for (index, item) in items.into_iter().enumerate() {
+        add(item).map_err(|error| error.at_index(index))?;
+    }
+    Ok(())
+}
+
+impl KeptCounts {
+    fn add(&mut self, item: &Fields) -> Result<()> {
+        let parts = ["content", "output"].map(|name| item.peek(name).and_then(Value::as_array));
+        self.items_and_parts += 1 + parts.into_iter().flatten().map(Vec::len).sum::<usize>();
+        self.values_in_tools += item.peek("tools").map_or(0, count_keys_and_values);
+        limits::ITEMS_AND_PARTS.check(self.items_and_parts)?;
+        limits::JSON_VALUES.check(self.values_in_tools)
+    }
+}
+
+fn count_keys_and_values(value: &Value) -> usize {
+    1 + match value {
+        Value::Array(entries) => entries.iter().map(count_keys_and_values).sum(),
+        Value::Object(members) => {
+            members.len() + members.values().map(count_keys_and_values).sum::<usize>()
+        }
+        _ => 0,
+    }
+}
