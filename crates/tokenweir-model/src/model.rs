@@ -19,7 +19,7 @@ use crate::{
 /// Clients replay these to any model, and many templates look for them whether or not their model reasons.
 const COMMON_REASONING_MARKERS: [&str; 2] = ["<think>", "</think>"];
 
-/// The most memory for the ids of recent prompts.
+/// The most memory for the ids of recent prompts, by default.
 const PROMPT_CACHE_BYTES: u64 = 64 << 20;
 
 /// Choices that override a checkpoint's own files. Start from the default and set fields.
@@ -36,6 +36,8 @@ pub struct LoadOptions {
     pub chat_template: Option<PathBuf>,
     /// Control tokens spelled in a request become their ids, as in transformers, and can forge turns and calls.
     pub trust_control_text: bool,
+    /// The most memory for the ids of recent prompts. 64 MiB by default.
+    pub prompt_cache_bytes: Option<u64>,
 }
 
 /// What a model is to continue.
@@ -95,7 +97,7 @@ impl Model {
         Ok(Self {
             sampling_defaults: defaults::sampling(checkpoint)?,
             context_length: defaults::context_length(checkpoint)?,
-            cache: IdCache::new(PROMPT_CACHE_BYTES),
+            cache: IdCache::new(options.prompt_cache_bytes.unwrap_or(PROMPT_CACHE_BYTES)),
             lexicon: Lexicon::new(format, tokenizer.vocabulary().clone()),
             tokenizer,
             template,

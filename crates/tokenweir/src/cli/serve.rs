@@ -39,6 +39,10 @@ pub(super) struct Args {
     #[arg(long, env = "TOKENWEIR_TRUST_CONTROL_TEXT", value_parser = BoolishValueParser::new())]
     trust_control_text: bool,
 
+    /// The most memory for the ids of recent prompts, which spare a conversation's next turn most of its tokenizing
+    #[arg(long, env = "TOKENWEIR_PROMPT_CACHE_BYTES", value_name = "BYTES", default_value_t = 64 << 20)]
+    prompt_cache_bytes: u64,
+
     #[command(flatten)]
     model_config: server::ModelConfig,
 
@@ -59,6 +63,7 @@ pub(super) fn run(args: Args) -> Result<()> {
     let log = logging::start(args.logging);
     let mut options = args.overrides.load_options()?;
     options.trust_control_text = args.trust_control_text;
+    options.prompt_cache_bytes = Some(args.prompt_cache_bytes);
     // A port that is taken shows before the download, but clients are let in only after it.
     let cannot_listen = || format!("cannot listen on {}, port {}", args.host, args.port);
     let socket = bind(&args.host, args.port).with_context(cannot_listen)?;
