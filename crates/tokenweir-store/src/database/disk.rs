@@ -14,6 +14,7 @@ use sqlx::{AssertSqlSafe, Executor, SqlSafeStr, SqlitePool};
 use crate::{Error, Result};
 
 const LARGEST_RESERVE: u64 = 8 << 20;
+const EMPTY_THE_LOG: &str = "PRAGMA wal_checkpoint(TRUNCATE)";
 /// The `auto_vacuum` of a file that can shrink step by step.
 const INCREMENTAL: i64 = 2;
 
@@ -103,7 +104,7 @@ impl Disk {
         if room.bytes == 0 || self.has_room(needed) {
             return Ok(());
         }
-        self.checkpoint().await?;
+        self.execute(EMPTY_THE_LOG).await?;
         let usage = self.usage().await?;
         if self.has_room(needed.saturating_sub(usage.free_pages * usage.page_bytes)) {
             Ok(())
@@ -177,7 +178,7 @@ impl Disk {
     /// Copies the log into the file. Emptying the log too has to wait for readers, so that is only for a lack of space.
     async fn checkpoint(&self) -> Result<()> {
         self.execute(if self.is_nearly_full() {
-            "PRAGMA wal_checkpoint(TRUNCATE)"
+            EMPTY_THE_LOG
         } else {
             "PRAGMA wal_checkpoint(PASSIVE)"
         })

@@ -99,7 +99,9 @@ async fn a_full_disk_can_be_freed() {
             .await;
         fill_disk(&database);
         let restarted = database.open().await;
-        eventually(async || file_size(&database) < 1 << 20).await;
+        eventually(async || file_size(&database) < 200_000).await;
+        // The other program now has more of the disk than the store leaves free.
+        fs::remove_file(database.folder.path().join("other")).unwrap();
         Sample::new("again", None).save(&restarted).await;
         tokio::join!(store.close(), restarted.close());
     }
