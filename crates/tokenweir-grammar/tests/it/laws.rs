@@ -2,8 +2,8 @@
 
 use rand::prelude::*;
 use serde_json::{Value, json};
-use tokenweir_core::{Options, Output, Status};
-use tokenweir_grammar::ToolChoice;
+use tokenweir_core::{Options, Output, Status, Tool};
+use tokenweir_grammar::{Constraint, ToolChoice};
 
 use crate::fits::fits;
 use crate::samples::{
@@ -160,6 +160,39 @@ fn a_walk_through_a_forced_grammar_decodes_to_calls_that_fit() {
             }
         }
     }
+}
+
+#[test]
+fn any_offered_name_is_forced_in_a_form_that_decodes() {
+    let mut random = StdRng::seed_from_u64(11);
+    let names = [
+        "get weather",
+        "météo (v2)",
+        "a.b/c:1",
+        r#"it's "so" \ on"#,
+        "a>b, c=[d]",
+    ];
+    let mut options = Options::default();
+    let schema = json!({"properties": {"n": {"const": 1}}, "required": ["n"]});
+    options.tools = names.map(|name| Tool::new(name, schema.clone())).into();
+    let mut misread = Vec::new();
+    for toy in Toy::all() {
+        for name in names {
+            let mut named = Constraint::default();
+            named.tool_choice = ToolChoice::Named(name.to_owned());
+            let ids = toy.walk(
+                &toy.matcher(&toy.grammar(&named, &options, "")),
+                &mut random,
+            );
+            let output = toy.decode(&ids, &options, "");
+            if Vec::from_iter(output.calls.iter().map(|call| &call.name)) == [name] {
+                assert_calls_fit(&toy, &ids, &output, &options);
+            } else {
+                misread.push(format!("{:?}: {:?}", toy.format(), toy.text(&ids)));
+            }
+        }
+    }
+    assert!(misread.is_empty(), "{}", misread.join("\n"));
 }
 
 #[test]
