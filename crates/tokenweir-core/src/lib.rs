@@ -30,8 +30,6 @@ mod cursor;
 mod decode;
 mod event;
 mod format;
-#[doc(hidden)]
-pub mod layout;
 mod ledger;
 mod lexicon;
 mod limits;

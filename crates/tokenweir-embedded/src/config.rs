@@ -25,7 +25,7 @@ pub(crate) enum Architecture {
 
 /// The fields that matter, with the names and defaults that transformers gives them.
 #[derive(Deserialize)]
-pub(crate) struct ModelConfig {
+pub(crate) struct TransformerConfig {
     pub(crate) model_type: Architecture,
     pub(crate) vocab_size: usize,
     pub(crate) hidden_size: usize,
@@ -63,7 +63,7 @@ fn one<T: From<u8>>() -> T {
     T::from(1)
 }
 
-impl ModelConfig {
+impl TransformerConfig {
     pub(crate) fn read(checkpoint: &Checkpoint) -> Result<Self, LoadError> {
         let json = checkpoint.config("config.json")?;
         if json.is_null() {

@@ -10,7 +10,7 @@ use tokenweir_model::Checkpoint;
 
 use crate::LoadError;
 use crate::cache::PageLease;
-use crate::config::ModelConfig;
+use crate::config::TransformerConfig;
 use crate::guide::Guides;
 use crate::sampler::Sampler;
 use crate::scheduler::Scheduler;
@@ -42,7 +42,7 @@ impl Embedded {
         lexicon: &Lexicon,
         context_length: Option<u32>,
     ) -> Result<Self, LoadError> {
-        let config = ModelConfig::read(checkpoint)?;
+        let config = TransformerConfig::read(checkpoint)?;
         let (vocabulary_size, most) = (config.vocab_size, config.max_position_embeddings);
         let context_length = context_length.unwrap_or(DEFAULT_CONTEXT_LENGTH.min(most));
         if !(1..=most).contains(&context_length) {

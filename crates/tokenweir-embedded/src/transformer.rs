@@ -5,7 +5,7 @@ use candle_nn::ops::rms_norm;
 use tokenweir_model::Checkpoint;
 
 use crate::LoadError;
-use crate::config::{Architecture, ModelConfig};
+use crate::config::{Architecture, TransformerConfig};
 use crate::kernels::{Heads, KvPage, Linear, Span, add_scaled, swiglu};
 use crate::rope::{Rope, Rotation};
 use crate::weights::Weights;
@@ -40,7 +40,7 @@ impl<'a> Batch<'a> {
 }
 
 pub(crate) struct Transformer {
-    config: ModelConfig,
+    config: TransformerConfig,
     rope: Rope,
     embedding: Linear,
     layers: Vec<Layer>,
@@ -51,7 +51,7 @@ pub(crate) struct Transformer {
 
 impl Transformer {
     pub(crate) fn load(
-        config: ModelConfig,
+        config: TransformerConfig,
         checkpoint: &Checkpoint,
     ) -> std::result::Result<Self, LoadError> {
         // This is the last thing that may be unsupported, so it comes before the download.
@@ -60,7 +60,7 @@ impl Transformer {
         Self::new(config, rope, &weights).map_err(|error| LoadError::Weights(error.to_string()))
     }
 
-    fn new(config: ModelConfig, rope: Rope, weights: &Weights) -> Result<Self> {
+    fn new(config: TransformerConfig, rope: Rope, weights: &Weights) -> Result<Self> {
         let table = |module| weights.linear("", &[(module, config.vocab_size)], config.hidden_size);
         Ok(Self {
             // The largest tensors come first, while little else is in memory.
@@ -79,7 +79,7 @@ impl Transformer {
 
     /// Writes the batch's keys and values to their pages, and returns the logits of the spans that want them.
     pub(crate) fn forward(&self, batch: &Batch, pages: &mut [KvPage]) -> Result<Vec<Vec<f32>>> {
-        let ModelConfig {
+        let TransformerConfig {
             rms_norm_eps,
             residual_multiplier,
             embedding_multiplier,
@@ -120,7 +120,7 @@ struct Layer {
 }
 
 impl Layer {
-    fn load(index: usize, config: &ModelConfig, weights: &Weights) -> Result<Self> {
+    fn load(index: usize, config: &TransformerConfig, weights: &Weights) -> Result<Self> {
         Ok(Self {
             attention: Attention::load(index, config, weights)?,
             mlp: Mlp::load(index, config, weights)?,
@@ -139,7 +139,7 @@ struct Attention {
 }
 
 impl Attention {
-    fn load(layer: usize, config: &ModelConfig, weights: &Weights) -> Result<Self> {
+    fn load(layer: usize, config: &TransformerConfig, weights: &Weights) -> Result<Self> {
         let (heads, hidden) = (config.heads(), config.hidden_size);
         let (queries, keys) = (heads.query * heads.size, heads.key_value * heads.size);
         let prefix = format!("model.layers.{layer}.self_attn.");
@@ -197,7 +197,7 @@ struct Mlp {
 }
 
 impl Mlp {
-    fn load(layer: usize, config: &ModelConfig, weights: &Weights) -> Result<Self> {
+    fn load(layer: usize, config: &TransformerConfig, weights: &Weights) -> Result<Self> {
         let (hidden, size) = (config.hidden_size, config.mlp_size());
         let (gate_and_up, down): (&[_], _) = match config.model_type {
             Architecture::GraniteMoeHybrid => (
@@ -240,7 +240,7 @@ pub(crate) mod tests {
 
     pub(crate) fn fixture(name: &str) -> Transformer {
         let checkpoint = Checkpoint::open(folder(name)).unwrap();
-        Transformer::load(ModelConfig::read(&checkpoint).unwrap(), &checkpoint).unwrap()
+        Transformer::load(TransformerConfig::read(&checkpoint).unwrap(), &checkpoint).unwrap()
     }
 
     /// The logits at every position, with so many tokens in each batch.

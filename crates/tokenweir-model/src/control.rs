@@ -36,7 +36,7 @@ const KEYWORDS: [&str; 11] = [
 
 /// A tokenizer's control tokens, prepared for finding them in strings, whole or in part.
 #[derive(Debug)]
-pub(crate) struct Spellings {
+pub(crate) struct ControlSpellings {
     /// Finds the places where a token starts.
     starts: AhoCorasick,
     tokens: BTreeSet<String>,
@@ -49,7 +49,7 @@ pub(crate) struct Spellings {
     replayed: Vec<String>,
 }
 
-impl Spellings {
+impl ControlSpellings {
     /// `rewrites` says that the template may cut text out of a string, and so join what was apart. Then every
     /// character that starts a token counts as one.
     pub(crate) fn new<'a>(
@@ -145,12 +145,12 @@ fn bare(token: &str) -> &str {
 /// Puts breaks in the strings of one request. Its clones count as one.
 #[derive(Clone)]
 pub(crate) struct Guard {
-    spellings: Option<Arc<Spellings>>,
+    spellings: Option<Arc<ControlSpellings>>,
     has_broken: Arc<AtomicBool>,
 }
 
 impl Guard {
-    pub(crate) fn new(spellings: Option<Arc<Spellings>>) -> Self {
+    pub(crate) fn new(spellings: Option<Arc<ControlSpellings>>) -> Self {
         Self {
             spellings,
             has_broken: Arc::default(),

@@ -7,7 +7,7 @@ use std::sync::Arc;
 use tokenweir_core::{Format, Lexicon};
 
 use crate::cache::{IdCache, Section};
-use crate::control::{BREAK, Guard, Spellings};
+use crate::control::{BREAK, ControlSpellings, Guard};
 use crate::detect::{Files, ReasoningParser, ToolCallParser};
 use crate::template::Rendering;
 use crate::tokenizer::TextEncoder;
@@ -61,7 +61,7 @@ pub struct Model {
     sampling_defaults: Sampling,
     context_length: Option<u32>,
     /// `None` if requests are trusted with control tokens.
-    spellings: Option<Arc<Spellings>>,
+    spellings: Option<Arc<ControlSpellings>>,
     cache: IdCache,
 }
 
@@ -87,7 +87,7 @@ impl Model {
                 .chain(COMMON_REASONING_MARKERS)
                 .map(str::to_owned)
                 .collect();
-            Spellings::new(
+            ControlSpellings::new(
                 tokenizer.added_tokens().control_tokens(),
                 replayed,
                 template.rewrites_strings(),

@@ -11,7 +11,7 @@ use crate::{Error, Result, Store, now};
 
 /// How a response stands.
 #[derive(Clone, Copy)]
-pub(crate) struct Standing {
+pub(crate) struct ResponseStanding {
     pub(crate) state: ResponseState,
     pub(crate) keeps_events: bool,
 }
@@ -72,7 +72,7 @@ impl Store {
     }
 
     /// Every request for a response comes through here, so none reaches one that is another's or has expired.
-    pub(crate) async fn standing(&self, owner: &str, id: &str) -> Result<Standing> {
+    pub(crate) async fn standing(&self, owner: &str, id: &str) -> Result<ResponseStanding> {
         let query = sql!(
             "SELECT state, cancel_asked, keeps_events FROM responses
              WHERE id = $1 AND owner = $2 AND (expires_at IS NULL OR expires_at > $3)",
@@ -94,7 +94,7 @@ impl Store {
                 cancel_asked: cancel_asked != 0,
             },
         };
-        Ok(Standing {
+        Ok(ResponseStanding {
             state,
             keeps_events: keeps_events != 0,
         })

@@ -15,7 +15,7 @@ mod lane;
 mod machine;
 mod markdown;
 mod position;
-pub(crate) mod prompt;
+mod prompt;
 mod slips;
 mod text;
 mod unopened;

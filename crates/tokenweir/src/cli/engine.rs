@@ -13,7 +13,7 @@ use crate::server::{Backend, parse_seconds};
 #[derive(clap::Args)]
 #[group(id = "engines")]
 #[command(next_help_heading = "Engines")]
-pub(super) struct Args {
+pub(super) struct EngineArgs {
     /// A worker that runs the model, of kind vllm, sglang, trtllm or llama.cpp. Repeat it for more [default: the
     /// embedded engine]
     #[arg(
@@ -69,7 +69,7 @@ pub(super) struct Args {
 }
 
 pub(super) async fn start(
-    args: Args,
+    args: EngineArgs,
     checkpoint: &Checkpoint,
     lexicon: &Lexicon,
     context_length: Option<u32>,

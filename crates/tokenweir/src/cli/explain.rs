@@ -15,7 +15,7 @@ use crate::case::Case;
 use crate::explain::{Explanation, harmless_json};
 
 #[derive(clap::Args)]
-pub(super) struct Args {
+pub(super) struct ExplainArgs {
     #[command(flatten)]
     reading: Reading,
 
@@ -33,7 +33,7 @@ pub(super) struct Args {
     json: bool,
 }
 
-pub(super) fn run(args: Args) -> Result<()> {
+pub(super) fn run(args: ExplainArgs) -> Result<()> {
     let explanation = args.explain()?;
     let mut text = Vec::new();
     if args.json {
@@ -45,7 +45,7 @@ pub(super) fn run(args: Args) -> Result<()> {
     Ok(anstream::stdout().write_all(&text)?)
 }
 
-impl Args {
+impl ExplainArgs {
     fn explain(&self) -> Result<Explanation> {
         if self.case {
             let line: Map<_, _> = serde_json::from_str(&read_stdin()?)

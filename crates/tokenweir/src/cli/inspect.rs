@@ -8,13 +8,13 @@ use tokenweir_model::{ChatTemplate, HistoryMend};
 use super::source::Source;
 
 #[derive(clap::Args)]
-pub(super) struct Args {
+pub(super) struct InspectArgs {
     #[command(flatten)]
     source: Source,
 }
 
 /// What was found goes into comments, so that all of the output is a format file.
-pub(super) fn run(args: Args) -> Result<()> {
+pub(super) fn run(args: InspectArgs) -> Result<()> {
     let loaded = args.source.load()?;
     let format = loaded.lexicon.format();
     let mut out = io::stdout().lock();

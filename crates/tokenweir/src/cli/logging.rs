@@ -17,7 +17,7 @@ const LAST_LINES_TIMEOUT: Duration = Duration::from_secs(2);
 #[derive(clap::Args)]
 #[group(id = "logging")]
 #[command(next_help_heading = "Logs")]
-pub(super) struct Args {
+pub(super) struct LoggingArgs {
     /// What to log: a level such as `debug`, or levels by module
     #[arg(
         long,
@@ -66,7 +66,7 @@ impl Drop for LogWriter {
     }
 }
 
-pub(super) fn start(args: Args) -> LogWriter {
+pub(super) fn start(args: LoggingArgs) -> LogWriter {
     let (writer, guard) = NonBlockingBuilder::default()
         .buffered_lines_limit(WAITING_LINES)
         .finish(io::stderr());

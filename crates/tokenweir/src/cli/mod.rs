@@ -31,15 +31,15 @@ use crate::explain::harmless;
 )]
 enum Command {
     /// Serve a model through Chat Completions, Responses and Messages
-    Serve(Box<serve::Args>),
+    Serve(Box<serve::ServeArgs>),
     /// Read a model's output on standard input, and show its reasoning, content and tool calls
-    Parse(parse::Args),
+    Parse(parse::ParseArgs),
     /// Read a model's output on standard input, and show what each token became and why
-    Explain(explain::Args),
+    Explain(explain::ExplainArgs),
     /// Read a Chat Completions request on standard input, and show the prompt that the model would get
-    Render(render::Args),
+    Render(render::RenderArgs),
     /// Say which format a model writes and why, and print it as a file to edit and pass to --format
-    Inspect(inspect::Args),
+    Inspect(inspect::InspectArgs),
     /// List the built-in formats, with the names that other servers have for them
     Formats,
     /// Print the script that completes tokenweir's commands and flags in a shell

@@ -18,7 +18,7 @@ use crate::case::{Case, Ending};
 use crate::explain::harmless;
 
 #[derive(clap::Args)]
-pub(super) struct Args {
+pub(super) struct ParseArgs {
     #[command(flatten)]
     reading: Reading,
 
@@ -65,7 +65,7 @@ impl Reading {
     }
 }
 
-pub(super) fn run(args: Args) -> Result<()> {
+pub(super) fn run(args: ParseArgs) -> Result<()> {
     if args.jsonl {
         return answer_each(args.reading.source, parse_case);
     }

@@ -16,7 +16,7 @@ use super::files::read_stdin;
 use super::source::{Loaded, Source};
 
 #[derive(clap::Args)]
-pub(super) struct Args {
+pub(super) struct RenderArgs {
     #[command(flatten)]
     source: Source,
 
@@ -31,7 +31,7 @@ struct RenderCase {
     now: Option<String>,
 }
 
-pub(super) fn run(args: Args) -> Result<()> {
+pub(super) fn run(args: RenderArgs) -> Result<()> {
     if args.jsonl {
         return answer_each(args.source, render_case);
     }

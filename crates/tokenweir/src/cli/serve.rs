@@ -16,7 +16,7 @@ use crate::server::{self, Catalog, ServedModel, Server};
 const BACKLOG: u32 = 8192;
 
 #[derive(clap::Args)]
-pub(super) struct Args {
+pub(super) struct ServeArgs {
     /// The model's Hugging Face name, or its folder
     #[arg(
         env = "TOKENWEIR_MODEL",
@@ -50,16 +50,16 @@ pub(super) struct Args {
     config: server::ServerConfig,
 
     #[command(flatten)]
-    engine: engine::Args,
+    engine: engine::EngineArgs,
 
     #[command(flatten)]
     store: server::StoreConfig,
 
     #[command(flatten)]
-    logging: logging::Args,
+    logging: logging::LoggingArgs,
 }
 
-pub(super) fn run(args: Args) -> Result<()> {
+pub(super) fn run(args: ServeArgs) -> Result<()> {
     let log = logging::start(args.logging);
     let mut options = args.overrides.load_options()?;
     options.trust_control_text = args.trust_control_text;

@@ -3,7 +3,7 @@
 use tokenweir_core::{Decoder, Finish, Lexicon, Options};
 
 use super::record::Record;
-use super::{ExplainedAlternative, ExplainedCall, ExplainedToken, Explanation, Release, report};
+use super::{ExplainedAlternative, ExplainedCall, ExplainedToken, Explanation, HeldUntil, report};
 use crate::case::Case;
 
 /// Takes an output as a [`Decoder`] does, and gives its [`Explanation`].
@@ -89,7 +89,7 @@ impl Explainer {
         } else {
             finish
         };
-        self.record.last_release.get_or_insert(Release::End);
+        self.record.last_release.get_or_insert(HeldUntil::End);
         let outcome = self.decoder.finish(finish, &mut self.record);
         self.record.drop_unread();
 

@@ -65,7 +65,7 @@ struct TokenPart {
     #[serde(skip_serializing_if = "Option::is_none")]
     sent_as: Option<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
-    held_until: Option<Release>,
+    held_until: Option<HeldUntil>,
     #[serde(skip_serializing_if = "Vec::is_empty")]
     mends: Vec<&'static str>,
 }
@@ -83,7 +83,7 @@ enum Fate {
 /// What let the decoder decide.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "snake_case")]
-enum Release {
+enum HeldUntil {
     /// The end of the output.
     End,
     /// The token with this index.

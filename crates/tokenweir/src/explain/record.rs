@@ -5,7 +5,7 @@ use std::ops::Range;
 
 use tokenweir_core::{Block, Event, EventKind, Output, Sink};
 
-use super::{ExplainedToken, Fate, Release, TokenPart};
+use super::{ExplainedToken, Fate, HeldUntil, TokenPart};
 
 /// The fate of what follows the end of the turn, which the decoder does not read.
 const UNREAD: Fate = Fate::Dropped { why: "after_end" };
@@ -18,7 +18,7 @@ pub(super) struct Record {
     /// Those of each call.
     pub(super) mends: Vec<Vec<&'static str>>,
     /// What ended the output, once it has ended. Until then, the latest token releases each event.
-    pub(super) last_release: Option<Release>,
+    pub(super) last_release: Option<HeldUntil>,
     bytes: Vec<u8>,
     /// Where each token ends in the bytes.
     ends: Vec<usize>,
@@ -69,9 +69,9 @@ impl Record {
             .collect()
     }
 
-    fn release(&self) -> Release {
+    fn release(&self) -> HeldUntil {
         self.last_release
-            .unwrap_or(Release::Token(self.tokens.len().saturating_sub(1)))
+            .unwrap_or(HeldUntil::Token(self.tokens.len().saturating_sub(1)))
     }
 
     /// The index of the first token that goes on after `offset`.
@@ -87,7 +87,7 @@ impl Record {
         let (release, mut start) = (self.release(), span.start);
         for index in first..self.tokens.len().min(last + 1) {
             let end = self.floor_to_character(self.ends[index].min(span.end), &span);
-            let was_held = fate != UNREAD && !span.is_empty() && release != Release::Token(index);
+            let was_held = fate != UNREAD && !span.is_empty() && release != HeldUntil::Token(index);
             let part = TokenPart {
                 text: self.text(start..end),
                 fate,

@@ -4,7 +4,7 @@ use std::io::{self, Write};
 
 use anstyle::{AnsiColor, Style};
 
-use super::{ExplainedToken, Explanation, Fate, Release, TokenPart};
+use super::{ExplainedToken, Explanation, Fate, HeldUntil, TokenPart};
 
 /// A row takes no further token once its text is this long, in characters.
 const ROW_LENGTH: usize = 48;
@@ -18,7 +18,7 @@ struct TerminalRow {
     first_token: usize,
     last_token: usize,
     fate: Fate,
-    held_until: Option<Release>,
+    held_until: Option<HeldUntil>,
     /// The share of each token.
     texts: Vec<String>,
     sent: String,
@@ -143,7 +143,7 @@ impl TerminalRow {
     /// A row of held text takes in the token that released it, and ends there.
     fn takes(&self, token: usize, part: &TokenPart) -> bool {
         let is_released_together =
-            self.held_until == Some(part.held_until.unwrap_or(Release::Token(token)));
+            self.held_until == Some(part.held_until.unwrap_or(HeldUntil::Token(token)));
         let length: usize = self.texts.iter().map(|text| text.chars().count() + 1).sum();
         part.fate == self.fate
             && (part.held_until == self.held_until || is_released_together)
@@ -176,8 +176,8 @@ impl TerminalRow {
             Fate::Dropped { why } => format!("dropped: {why}"),
         };
         let held = self.held_until.map(|release| match release {
-            Release::End => "the end".into(),
-            Release::Token(index) => index.to_string(),
+            HeldUntil::End => "the end".into(),
+            HeldUntil::Token(index) => index.to_string(),
         });
         [tokens, became, held.unwrap_or_default()]
     }
