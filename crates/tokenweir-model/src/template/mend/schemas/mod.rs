@@ -24,9 +24,10 @@ pub(super) fn mend(history: &mut History) {
     if losses.is_empty() {
         return;
     }
+    let mut growth_left = inline::MAX_TOTAL_GROWTH;
     for tool in &mut history.tools {
         if let Cow::Borrowed(given) = *tool {
-            mend_tool(tool, given, losses, &mut history.mends);
+            mend_tool(tool, given, losses, &mut growth_left, &mut history.mends);
         }
     }
 }
@@ -35,6 +36,7 @@ fn mend_tool(
     tool: &mut Cow<Value>,
     given: &Value,
     losses: &SchemaLosses,
+    growth_left: &mut usize,
     mends: &mut BTreeSet<HistoryMend>,
 ) {
     let Some(given) = given.pointer(PARAMETERS) else {
@@ -43,7 +45,7 @@ fn mend_tool(
     let mut schema = Cow::Borrowed(given);
     if losses.inlines_refs()
         && any_within(given, &|inner| inner.get("$ref").is_some())
-        && inline::inline_refs(schema.to_mut(), given)
+        && inline::inline_refs(schema.to_mut(), given, growth_left)
     {
         mends.insert(HistoryMend::RefsInlined);
     }
