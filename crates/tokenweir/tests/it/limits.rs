@@ -150,6 +150,8 @@ async fn a_compressed_body_is_read_as_the_plain_one_within_the_same_limit() {
             assert!(message.contains(words), "{encoding}: {message}");
         }
     }
+    let plain = request(CHAT, json!({})).to_string().into_bytes();
+    body(post_encoded(&rig, CHAT, "UTF-8", plain).await, 200).await;
     for encoding in ["br", "gzip, gzip"] {
         let refused = post_encoded(&rig, CHAT, encoding, gzip(b"{}")).await;
         assert_eq!(refused.headers()["accept-encoding"], "gzip, zstd");

@@ -34,7 +34,8 @@ impl ContentEncoding {
             .iter()
             .flat_map(|list| list.as_bytes().split(|&byte| byte == b','))
             .map(|name| String::from_utf8_lossy(name.trim_ascii()).to_ascii_lowercase())
-            .filter(|name| !name.is_empty() && name != "identity")
+            // Some clients put the body's charset here.
+            .filter(|name| !matches!(name.as_str(), "" | "identity" | "utf-8" | "utf8"))
             .collect();
         match names.join(", ").as_str() {
             "" => Ok(None),
