@@ -1,6 +1,5 @@
 //! The messages and tools of a Chat Completions request.
 
-use serde_json::Value;
 use tokenweir_types::{Message, PastCall, Role};
 
 use super::calls::ToolKinds;
@@ -58,10 +57,13 @@ impl ChatTools {
                 add_content(content, &mut message, toolbox)
             })?,
         }
-        fields.each("tools", |tool| {
-            let function = self.read_tool(tool)?;
-            self.toolbox.add(function, &mut message)
-        })?;
+        // On an assistant's message, `tools` is a client's own record of what was used.
+        if role != Role::Assistant {
+            fields.each("tools", |tool| {
+                let function = self.read_tool(tool)?;
+                self.toolbox.add(function, &mut message)
+            })?;
+        }
         message.name = fields.take("name")?;
         Ok(message)
     }
@@ -106,14 +108,16 @@ fn read_assistant_message(
     fields.with("content", |content| add_content(content, message, toolbox))?;
     let nonempty = |text: Option<String>| text.filter(|text| !text.is_empty());
     message.content.extend(nonempty(fields.take("refusal")?));
-    message
-        .content
-        .extend(fields.take::<Value>("audio")?.map(|_| omitted("audio")));
+    if fields.is_set("audio") {
+        message.content.push(omitted("audio"));
+    }
     let reasoning = nonempty(fields.take("reasoning_content")?).or(fields.take("reasoning")?);
     message.reasoning = reasoning.or(message.reasoning.take());
     message.calls = fields.each("tool_calls", read_past_call)?;
-    let only_call = fields.with("function_call", |call| read_call(String::new(), call))?;
-    message.calls.extend(only_call);
+    if fields.is_set("function_call") {
+        let call = fields.need_with("function_call", |call| read_call(String::new(), call))?;
+        message.calls.push(call);
+    }
     Ok(())
 }
 

@@ -91,7 +91,9 @@ fn read_demands(body: &mut Fields, toolbox: Toolbox, kinds: &ToolKinds) -> Resul
         let choice = body.with("function_call", |choice| {
             read_function_call(choice, &demands.toolbox)
         })?;
-        demands.tool_choice = choice.unwrap_or_default();
+        if let Some(choice) = choice {
+            demands.tool_choice = choice;
+        }
         demands.single_call = true;
     }
     demands.read_stop(body)?;

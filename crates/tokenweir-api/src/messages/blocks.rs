@@ -95,11 +95,8 @@ impl BlockReader<'_> {
             _ if kind.ends_with("tool_result") => {
                 let result = self.read_result(kind, block)?;
                 // A provider ran the tool in the middle of the assistant's turn.
-                if message.role == Role::Assistant && !is_blank(message) {
-                    self.push(mem::replace(
-                        message,
-                        Message::new(Role::Assistant, Vec::new()),
-                    ));
+                if message.role == Role::Assistant {
+                    self.end_turn_at(&result, message);
                 }
                 self.push(result);
             }
@@ -115,6 +112,16 @@ impl BlockReader<'_> {
             _ => add_part(kind, block, message, self.toolbox)?,
         }
         Ok(())
+    }
+
+    /// Adds the turn so far. Its calls that this result does not answer stay behind, next to their own results.
+    fn end_turn_at(&mut self, result: &Message, turn: &mut Message) {
+        let mut ended = mem::replace(turn, Message::new(Role::Assistant, Vec::new()));
+        let is_waiting = |call: &mut PastCall| result.call_id.as_ref() != Some(&call.id);
+        turn.calls.extend(ended.calls.extract_if(.., is_waiting));
+        if !is_blank(&ended) {
+            self.push(ended);
+        }
     }
 
     fn read_result(&mut self, kind: &str, mut block: Fields) -> Result<Message> {

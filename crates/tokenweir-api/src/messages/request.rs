@@ -42,7 +42,7 @@ fn read_body(mut body: Fields, settings: &Settings) -> Result<Request> {
     body.each("tools", |tool| read_tool(tool, &mut demands.toolbox))?;
     let mut conversation = read_conversation(&mut body, &mut demands.toolbox)?;
     body.with("thinking", |mut thinking: Fields| {
-        demands.thinking_budget = thinking.take("budget_tokens")?;
+        demands.read_budget_tokens(&mut thinking)?;
         conversation.thinking = Some(read_thinking(thinking)?);
         Ok(())
     })?;

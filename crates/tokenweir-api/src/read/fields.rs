@@ -73,12 +73,16 @@ impl Fields {
         self.with(name, |number| within(number, range))
     }
 
-    /// Refuses fields that ask for what cannot be done. An empty list or string asks for nothing.
-    pub(crate) fn refuse(&self, names: &[&str]) -> Result<()> {
-        let asks = |value: &Value| {
+    /// Whether a field is there, and is not an empty list or string, which clients send for none.
+    pub(crate) fn is_set(&self, name: &str) -> bool {
+        self.peek(name).is_some_and(|value| {
             value != "" && value.as_array().is_none_or(|entries| !entries.is_empty())
-        };
-        match names.iter().find(|name| self.peek(name).is_some_and(asks)) {
+        })
+    }
+
+    /// Refuses fields that ask for what cannot be done.
+    pub(crate) fn refuse(&self, names: &[&str]) -> Result<()> {
+        match names.iter().find(|name| self.is_set(name)) {
             Some(name) => Err(ApiError::invalid("this field is not supported").in_field(name)),
             None => Ok(()),
         }

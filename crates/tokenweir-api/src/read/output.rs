@@ -47,17 +47,15 @@ impl Demands {
         Ok(())
     }
 
+    /// Reads Anthropic's `budget_tokens`.
+    pub(crate) fn read_budget_tokens(&mut self, thinking: &mut Fields) -> Result<()> {
+        self.thinking_budget = take_budget(thinking, "budget_tokens")?;
+        Ok(())
+    }
+
     /// Reads `thinking_token_budget`. Of two budgets, the lower counts.
     pub(super) fn read_thinking_budget(&self, body: &mut Fields) -> Result<Option<u32>> {
-        // In vLLM, -1 is no limit.
-        let read = |budget: Value| {
-            if budget == -1 {
-                Ok(u32::MAX)
-            } else {
-                u32::from_json(budget)
-            }
-        };
-        let budget = body.with("thinking_token_budget", read)?;
+        let budget = take_budget(body, "thinking_token_budget")?;
         Ok(budget.into_iter().chain(self.thinking_budget).min())
     }
 
@@ -161,4 +159,15 @@ pub(crate) fn read_choices(body: &mut Fields, stop: &[String]) -> Result<usize> 
         }
     })?;
     Ok(choices.unwrap_or(1))
+}
+
+/// As in vLLM, -1 is no limit.
+fn take_budget(fields: &mut Fields, name: &str) -> Result<Option<u32>> {
+    fields.with(name, |budget: Value| {
+        if budget == -1 {
+            Ok(u32::MAX)
+        } else {
+            u32::from_json(budget)
+        }
+    })
 }

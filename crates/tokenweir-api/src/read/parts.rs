@@ -24,13 +24,10 @@ pub(crate) fn part_text(kind: &str, mut part: Fields) -> Result<String> {
             part.need("text")
         }
         "refusal" => part.need("refusal"),
-        "document" => read_document(part),
-        "search_result" => {
-            let text = part.with("content", read_text)?.unwrap_or_default();
-            under_headings(&mut part, &["title", "source"], text.join("\n"))
+        // Tools make up shapes of their own under these names.
+        "document" | "search_result" | "file" | "input_file" => {
+            Ok(read_attachment(kind, part).unwrap_or_else(|_| omitted("file")))
         }
-        "file" => read_file(part.take("file")?.unwrap_or_default()),
-        "input_file" => read_file(part),
         "container_upload" => Ok(omitted("file")),
         "image" | "image_url" | "input_image" | "computer_screenshot" => Ok(omitted("image")),
         "audio" | "audio_url" | "input_audio" => Ok(omitted("audio")),
@@ -94,6 +91,18 @@ pub(crate) fn is_encoded(text: &str) -> bool {
     match text.split_once(";base64,") {
         Some((head, data)) => head.starts_with("data:") && data.bytes().all(is_base64),
         None => text.len() >= 100 && text.bytes().all(is_base64),
+    }
+}
+
+fn read_attachment(kind: &str, mut part: Fields) -> Result<String> {
+    match kind {
+        "document" => read_document(part),
+        "search_result" => {
+            let text = part.with("content", read_text)?.unwrap_or_default();
+            under_headings(&mut part, &["title", "source"], text.join("\n"))
+        }
+        "file" => read_file(part.take("file")?.unwrap_or_default()),
+        _ => read_file(part),
     }
 }
 

@@ -138,7 +138,8 @@ impl ItemReader {
         let call_id: Option<String> = item.take("call_id")?;
         let has_result = call_id.is_none() && tool != "tool_search";
         let id = match call_id {
-            None if has_result => item.take("id")?.unwrap_or_default(),
+            // The item's own id may be made up for this request, and the prompt must be the same on the next.
+            None if has_result => format!("hosted_{}", self.conversation.messages.len()),
             id => id.unwrap_or_default(),
         };
         let result = has_result.then(|| hosted_result(&mut item, id.clone()));
@@ -148,9 +149,20 @@ impl ItemReader {
             None => readable_fields(item),
         };
         let call = PastCall::new(id, name, arguments);
-        assistant_turn(&mut self.conversation).calls.push(call);
-        self.conversation.messages.extend(result);
+        match result {
+            Some(result) => self.add_answered_call(call, result),
+            None => assistant_turn(&mut self.conversation).calls.push(call),
+        }
         Ok(())
+    }
+
+    /// It goes before a turn whose calls still wait, which it would otherwise part from their results.
+    fn add_answered_call(&mut self, call: PastCall, result: Message) {
+        let messages = &mut self.conversation.messages;
+        let waiting = messages.pop_if(|last| !last.calls.is_empty());
+        assistant_turn(&mut self.conversation).calls.push(call);
+        self.push(result);
+        self.conversation.messages.extend(waiting);
     }
 
     fn add_hosted_result(&mut self, mut item: Fields) -> Result<()> {

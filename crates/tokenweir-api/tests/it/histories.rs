@@ -142,16 +142,74 @@ fn hosted_and_unknown_items_reach_the_model_in_responses() {
         transcript(&request::<Responses>(responses(json!({"input": input})))),
         [
             "user: [Message from /lead]|Task:|Count them.|[encrypted content omitted]",
-            r#"assistant:  web_search#w{"action":{"query":"q"}}"#,
-            "tool: completed #w",
-            "assistant:  add#m{}",
-            "tool: 3 #m",
+            r#"assistant:  web_search#hosted_1{"action":{"query":"q"}}"#,
+            "tool: completed #hosted_1",
+            "assistant:  add#hosted_3{}",
+            "tool: 3 #hosted_3",
             r#"assistant:  shell#s{"action":{"commands":["ls"]}}"#,
             r#"tool: [{"stdout":"a"}] #s"#,
             "user: [compaction omitted]",
             r#"user: [current_time_reminder: {"current_time":"noon"}]"#,
         ]
     );
+}
+
+#[test]
+fn a_hosted_call_does_not_part_a_clients_call_from_its_result() {
+    let input = json!([
+        {"type": "function_call", "call_id": "a", "name": "read", "arguments": "{}"},
+        {"type": "web_search_call", "status": "completed"},
+        {"type": "function_call", "call_id": "b", "name": "read", "arguments": "{}"},
+        {"type": "function_call_output", "call_id": "a", "output": "A"},
+        {"type": "function_call_output", "call_id": "b", "output": "B"},
+    ]);
+    assert_eq!(
+        transcript(&request::<Responses>(responses(json!({"input": input})))),
+        [
+            "assistant:  web_search#hosted_1{}",
+            "tool: completed #hosted_1",
+            "assistant:  read#a{} read#b{}",
+            "tool: A #a",
+            "tool: B #b",
+        ]
+    );
+
+    let history = json!([
+        {"role": "assistant", "content": [
+            {"type": "tool_use", "id": "a", "name": "read", "input": {}},
+            {"type": "server_tool_use", "id": "w", "name": "web_search", "input": {}},
+            {"type": "web_search_tool_result", "tool_use_id": "w", "content": "W"},
+            {"type": "text", "text": "Found."},
+        ]},
+        user(json!([{"type": "tool_result", "tool_use_id": "a", "content": "A"}])),
+    ]);
+    assert_eq!(
+        transcript(&request::<Messages>(messages(json!({"messages": history})))),
+        [
+            "assistant:  web_search#w{}",
+            "tool: W #w",
+            "assistant: Found. read#a{}",
+            "tool: A #a"
+        ]
+    );
+}
+
+#[test]
+fn odd_shapes_in_a_history_do_not_end_the_conversation() {
+    let history = json!([
+        {"role": "assistant", "content": "Hi", "function_call": "", "audio": [], "tools": ["search"]},
+        {"role": "tool", "tool_call_id": "a", "content": [{"type": "file", "file": "report.pdf"}]},
+    ]);
+    assert_eq!(
+        transcript(&request::<Chat>(chat(json!({"messages": history})))),
+        ["assistant: Hi", "tool: [file omitted] #a"]
+    );
+}
+
+#[test]
+fn tool_choice_holds_for_functions() {
+    let body = chat(json!({"functions": [{"name": "f"}], "tool_choice": "required"}));
+    assert!(request::<Chat>(body).constraint.tool_choice.forces_call());
 }
 
 fn deferring(history: Value, more_tools: &[Value]) -> Value {
