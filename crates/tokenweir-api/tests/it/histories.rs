@@ -208,7 +208,8 @@ fn odd_shapes_in_a_history_do_not_end_the_conversation() {
 
 #[test]
 fn tool_choice_holds_for_functions() {
-    let body = chat(json!({"functions": [{"name": "f"}], "tool_choice": "required"}));
+    let body =
+        chat(json!({"tools": null, "functions": [{"name": "f"}], "tool_choice": "required"}));
     assert!(request::<Chat>(body).constraint.tool_choice.forces_call());
 }
 
