@@ -17,7 +17,7 @@ END_STREAM, ACK, END_HEADERS = 1, 1, 4
 INITIAL_WINDOW_SIZE = 4
 PREFACE_BYTES, FRAME_HEAD_BYTES, GRPC_HEAD_BYTES = 24, 9, 5
 DEFAULT_WINDOW, WIDE_WINDOW, MAX_DATA_BYTES = 65_535, 1 << 30, 16_000
-OK, UNIMPLEMENTED = "0", "12"
+OK, INVALID_ARGUMENT, UNIMPLEMENTED = "0", "3", "12"
 SERVICE = "/trtllm.TrtllmService/"
 
 
@@ -30,7 +30,11 @@ class GrpcWorker(Worker):
             payload = await reader.readexactly(int.from_bytes(head[:3]))
             stream = connection.receive(head[3], head[4], int.from_bytes(head[5:]), payload)
             if stream and stream.path == SERVICE + "Generate":
-                self.calls.put_nowait(stream)
+                # A gateway may send an empty request, to learn that the route is there.
+                if len(stream.request) > GRPC_HEAD_BYTES:
+                    self.calls.put_nowait(stream)
+                else:
+                    stream.refuse()
             elif stream:
                 stream.answer(_unary_answers().get(stream.path))
 
@@ -86,6 +90,10 @@ class Stream:
         if message is not None:
             self.connection.send(DATA, 0, self.id, _framed(message))
         self._end(UNIMPLEMENTED if message is None else OK)
+
+    def refuse(self) -> None:
+        self._begin()
+        self._end(INVALID_ARGUMENT)
 
     async def play(self, script: Script) -> AsyncIterator[None]:
         self._begin()

@@ -86,7 +86,10 @@ class HttpWorker(Worker):
             length = re.search(r"(?i)content-length: (\d+)", head)
             body = await reader.readexactly(int(length[1]) if length else 0)
             path = head.split()[1]
-            if path == self.dialect.route:
+            if path == self.dialect.route and body == b"{}":
+                # A gateway may send this, to learn that the route is there.
+                writer.write(b"HTTP/1.1 400 Bad Request\r\ncontent-length: 0\r\n\r\n")
+            elif path == self.dialect.route:
                 self.calls.put_nowait(Exchange(self.dialect, body, writer))
             else:
                 status, fact = "200 OK" if path in FACTS else "404 Not Found", json.dumps(FACTS.get(path))
