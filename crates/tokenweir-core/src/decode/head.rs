@@ -11,8 +11,14 @@ use crate::format::syntax::{ArgumentSyntax, Bareness, Head};
 pub(super) fn read(input: &mut Cursor, tools: &[Tool]) -> Result<Finding, Wait> {
     let heads = &input.syntax.heads;
     let mut is_cut = input.ends_in_marker();
-    for head in heads {
+    for (index, head) in heads.iter().enumerate() {
         if let Some(found) = whole(head, *input, tools)? {
+            // `{name}:{index}` reads `a:1` as `a`, though the tool on offer may be `a:1`.
+            if !is_offered(found.name, tools)
+                && let Some((head, found)) = first_offered(&heads[index + 1..], *input, tools)?
+            {
+                return Ok(take(head, found, input));
+            }
             return Ok(take(head, found, input));
         }
         match cut(head, *input, tools)? {
@@ -57,6 +63,23 @@ pub(super) fn read_bare(
         }
     }
     Ok(Finding::Nothing)
+}
+
+/// The first of these heads that is whole here and names an offered tool.
+#[cold]
+fn first_offered<'a, 'h>(
+    heads: &'h [Head],
+    input: Cursor<'a>,
+    tools: &[Tool],
+) -> Result<Option<(&'h Head, PatternMatch<'a>)>, Wait> {
+    for head in heads {
+        if let Some(found) = whole(head, input, tools)?
+            && is_offered(found.name, tools)
+        {
+            return Ok(Some((head, found)));
+        }
+    }
+    Ok(None)
 }
 
 fn whole<'a>(
