@@ -50,7 +50,7 @@ fn read_tokenizer(path: &Path) -> Result<Tokenizer, LoadError> {
     >;
     let text = read_text(path)?;
     let bpe = serde_json::from_str::<BpeTokenizer>(&text).map(Tokenizer::from);
-    bpe.or_else(|_| serde_json::from_str(&text))
+    bpe.or_else(|_| text.parse::<Tokenizer>())
         .map_err(|error| LoadError::file(path, error))
 }
 
