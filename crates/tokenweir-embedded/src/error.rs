@@ -24,7 +24,7 @@ pub enum LoadError {
     Checkpoint(#[from] tokenweir_model::LoadError),
     /// `config.json` is missing, or makes no sense.
     #[error("cannot use the model's config.json: {0}")]
-    TransformerConfig(String),
+    Config(String),
     /// The weights are damaged, or do not match `config.json`.
     #[error("cannot load the model's weights: {0}")]
     Weights(String),
@@ -35,7 +35,7 @@ pub enum LoadError {
 
 impl LoadError {
     pub(crate) fn config(cause: impl ToString) -> Self {
-        Self::TransformerConfig(cause.to_string())
+        Self::Config(cause.to_string())
     }
 
     pub(crate) fn threads(cause: impl ToString) -> Self {
