@@ -35,13 +35,24 @@ def test_a_message_cannot_end_its_turn_unless_it_is_trusted(tokenizer, trusted, 
     assert model.render([{"role": "user", "content": f"a{END}b"}]).ids.count(tokenizer.eos_token_id) == turns
 
 
-def test_a_request_is_refused_as_the_server_would(model, tokenizer, tmp_path):
-    with pytest.raises(RequestError, match=r"messages\[0\].role"):
-        model.render([{"role": "narrator", "content": "Once"}])
+@pytest.fixture
+def toolless(tmp_path):
     template = tmp_path / "toolless.jinja"
     template.write_text("{% for message in messages %}{{ message.content }}<|im_end|>{% endfor %}")
+    return template
+
+
+def test_tools_are_described_where_only_the_tokenizer_knows_of_calls(tokenizer, toolless):
+    text = Model(tokenizer.name_or_path, chat_template=toolless).render(MESSAGES, tools=TOOLS).text
+    assert '"name":"get_weather"' in text
+    assert "<tool_call>" in text
+
+
+def test_a_request_is_refused_as_the_server_would(model, toolless):
+    with pytest.raises(RequestError, match=r"messages\[0\].role"):
+        model.render([{"role": "narrator", "content": "Once"}])
     with pytest.raises(RequestError, match="no known way to call tools"):
-        Model(tokenizer.name_or_path, chat_template=template).render(MESSAGES, tools=TOOLS)
+        Model("openai-community/gpt2", chat_template=toolless).render(MESSAGES, tools=TOOLS)
 
 
 def test_a_template_and_a_format_can_be_given(tokenizer, tmp_path):
