@@ -6,9 +6,9 @@ use async_trait::async_trait;
 use futures_util::stream::BoxStream;
 use tokenweir_core::Finish;
 use tokenweir_grammar::Grammar;
-use tokenweir_types::{Sampling, Token};
+use tokenweir_types::{Logprobs, Sampling, Token};
 
-use crate::{EngineAddress, TraceContext};
+use crate::{Capabilities, Capability, EngineAddress, TraceContext};
 
 /// Token ids in, token ids out. An engine never sees text, templates or stop sequences.
 #[async_trait]
@@ -21,6 +21,12 @@ pub trait Engine: Send + Sync {
 
     /// Whether a generation could start now.
     fn is_ready(&self) -> bool;
+
+    /// What it can do of the things that a request may [need](Request::needs). Do not send it one that needs more: an
+    /// engine ignores the fields that it does not know.
+    fn capabilities(&self) -> Capabilities {
+        Capabilities::default()
+    }
 }
 
 /// A running generation. It ends after a step with `finish`, or after an error. Dropping it aborts the engine's work.
@@ -42,6 +48,11 @@ pub struct Request {
     pub trace: Option<TraceContext>,
     /// Requests share cached prefixes only if their salts are equal, since a hit tells what another has sent.
     pub cache_salt: Option<u64>,
+    /// A salt that the client asked for, mixed with `cache_salt`. It takes that one's place in the cache, and an engine
+    /// that cannot keep it apart refuses the request.
+    pub client_salt: Option<u64>,
+    /// Lower goes first. The default is 0.
+    pub priority: i32,
 }
 
 impl Request {
@@ -54,7 +65,34 @@ impl Request {
             grammar: None,
             trace: None,
             cache_salt: None,
+            client_salt: None,
+            priority: 0,
         }
+    }
+
+    /// The salt of its prefixes in an engine's cache.
+    pub fn salt(&self) -> Option<u64> {
+        self.client_salt.or(self.cache_salt)
+    }
+
+    /// The capabilities that an engine must have to honour it.
+    pub fn needs(&self) -> impl Iterator<Item = Capability> {
+        let sampling = &self.sampling;
+        [
+            (Capability::Priority, self.priority != 0),
+            (Capability::CacheSalt, self.client_salt.is_some()),
+            (
+                Capability::AllowedTokenIds,
+                !sampling.allowed_token_ids.is_empty(),
+            ),
+            (Capability::BadWords, !sampling.bad_words.is_empty()),
+            (
+                Capability::PromptLogprobs,
+                sampling.prompt_logprobs.is_some(),
+            ),
+        ]
+        .into_iter()
+        .filter_map(|(capability, is_needed)| is_needed.then_some(capability))
     }
 }
 
@@ -70,6 +108,8 @@ pub struct Step {
     pub finish: Option<Finish>,
     /// The worker of a [`Pool`](crate::Pool) that makes the tokens from here on, in its first step only.
     pub worker: Option<Arc<EngineAddress>>,
+    /// The logprobs of the prompt's tokens from the second on, in the first step of a request that asked for them.
+    pub prompt_logprobs: Option<Box<[Logprobs]>>,
 }
 
 /// Why an engine did not generate, or stopped doing so.

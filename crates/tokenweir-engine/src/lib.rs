@@ -10,6 +10,7 @@
 //! [`Continuation`] makes one output of several generations, on any engine.
 
 mod address;
+mod capabilities;
 mod continuation;
 mod engine;
 mod failure;
@@ -19,6 +20,7 @@ mod trace;
 mod transport;
 
 pub use address::{AddressError, EngineAddress, EngineKind};
+pub use capabilities::{Capabilities, Capability};
 pub use continuation::Continuation;
 pub use engine::{Engine, EngineError, Generation, Request, Step};
 #[cfg(fuzzing)]

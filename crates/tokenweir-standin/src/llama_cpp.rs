@@ -43,6 +43,7 @@ async fn generate(
         seed: field(&request, "seed"),
         top_k: field(&request, "top_k"),
         settings: settings(&request, "repeat_penalty"),
+        prompt_logprobs: None,
         ..Asked::default()
     };
     let writer = LlamaCppWriter {

@@ -34,6 +34,11 @@ pub(crate) trait ReplyWriter: Send + 'static {
         None
     }
 
+    /// Whether the reply is events. If not, it is the message of a single beat.
+    fn streams(&self) -> bool {
+        true
+    }
+
     /// The messages for a beat.
     fn write(&mut self, beat: &Beat<'_>) -> Vec<WireMessage>;
 
@@ -97,6 +102,9 @@ pub(crate) async fn respond<W: ReplyWriter>(
         Some((0, Fault::Crash)) => running.shared.crash().await,
         _ => {}
     }
+    if !writer.streams() {
+        return whole_reply(&running, &asked, &script, writer);
+    }
     let content_type = if W::IS_GRPC {
         "application/grpc"
     } else {
@@ -107,6 +115,31 @@ pub(crate) async fn respond<W: ReplyWriter>(
         Body::new(StreamBody::new(frames(running, asked, script, writer))),
     )
         .into_response()
+}
+
+fn whole_reply(
+    running: &RunningGeneration,
+    asked: &Asked,
+    script: &Script,
+    mut writer: impl ReplyWriter,
+) -> Response {
+    if let Some((_, Fault::Error(status, message))) = script.fault {
+        return refusal(&writer, status, message);
+    }
+    let (ids, end) = output(asked, script, running.shared.config.end_id);
+    let beat = Beat {
+        asked,
+        cached_tokens: script.cached_tokens,
+        ids,
+        new: ids,
+        generated: ids.len(),
+        end: Some(end),
+    };
+    let Some(WireMessage::Json(body)) = writer.write(&beat).pop() else {
+        unreachable!("a reply that is not streamed is one JSON message");
+    };
+    running.record(body.to_string().as_bytes());
+    axum::Json(body).into_response()
 }
 
 fn refusal(writer: &impl ReplyWriter, status: u16, message: &str) -> Response {

@@ -22,6 +22,8 @@ pub struct Asked {
     pub top_k: u32,
     /// Temperature, `top_p`, `min_p`, and the presence, frequency and repetition penalties.
     pub settings: [Option<f32>; 6],
+    /// How many top logprobs for each token of the prompt, if any logprobs.
+    pub prompt_logprobs: Option<u32>,
 }
 
 /// What a mock generates for one request.

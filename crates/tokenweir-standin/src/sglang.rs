@@ -28,11 +28,12 @@ pub(crate) fn routes(config: &Config) -> (Routes, Routes) {
     let info = match config.release {
         Release::Latest => json!({
             "version": "1.0.1", "max_req_input_len": config.context_length, "speculative_num_steps": null,
+            "enable_priority_scheduling": true, "schedule_low_priority_values_first": false, "default_priority_value": null,
         }),
         Release::Oldest => json!({
             "version": "0.5.10.post1", "max_req_input_len": config.context_length + DRAFT_TOKENS,
             "speculative_algorithm": "EAGLE", "speculative_num_steps": 5, "speculative_eagle_topk": 4,
-            "speculative_num_draft_tokens": 8, "enable_deterministic_inference": false,
+            "speculative_num_draft_tokens": 8, "enable_deterministic_inference": false, "enable_priority_scheduling": false,
         }),
     };
     let model = json!({ "id": "mock", "max_model_len": config.context_length + MARGIN });
@@ -53,6 +54,8 @@ async fn generate(
     let request = parse(&body);
     let sampling = &request["sampling_params"];
     let top_k: i64 = field(sampling, "top_k");
+    let logprobs =
+        field::<bool>(&request, "return_logprob").then(|| field(&request, "top_logprobs_num"));
     let asked = Asked {
         request_id: field(&request, "rid"),
         prompt: field(&request, "input_ids"),
@@ -60,8 +63,8 @@ async fn generate(
         min_tokens: field(sampling, "min_new_tokens"),
         stop_token_ids: field(sampling, "stop_token_ids"),
         ignore_eos: field(sampling, "ignore_eos"),
-        logprobs: field::<bool>(&request, "return_logprob")
-            .then(|| field(&request, "top_logprobs_num")),
+        logprobs,
+        prompt_logprobs: logprobs.filter(|_| request["logprob_start_len"] == 0),
         logit_bias: bias_map(sampling),
         seed: field::<Option<i64>>(sampling, "sampling_seed").map(i64::cast_unsigned),
         top_k: top_k.try_into().unwrap_or(0),
@@ -85,6 +88,17 @@ async fn generate(
         objection,
     };
     respond(shared, Exchange::new(asked, headers, &body), writer).await
+}
+
+/// `side` is `input` or `output`.
+fn add_logprobs(meta_info: &mut Value, side: &str, ids: &[u32], top: u32) {
+    let entry = |(id, logprob): (u32, f32)| json!([logprob, id, null]);
+    meta_info[format!("{side}_token_logprobs")] =
+        ids.iter().map(|&id| entry((id, logprob(id)))).collect();
+    if top > 0 {
+        let top: Value = top_logprobs(top).map(entry).collect();
+        meta_info[format!("{side}_top_logprobs")] = vec![top; ids.len()].into();
+    }
 }
 
 struct SglangWriter {
@@ -116,15 +130,13 @@ impl ReplyWriter for SglangWriter {
             beat.new
         };
         if let Some(top) = beat.asked.logprobs {
-            meta_info["output_token_logprobs"] = ids
-                .iter()
-                .map(|&id| json!([logprob(id), id, null]))
-                .collect();
+            add_logprobs(&mut meta_info, "output", ids, top);
+        }
+        if let Some(top) = beat.asked.prompt_logprobs {
+            add_logprobs(&mut meta_info, "input", &beat.asked.prompt, top);
+            meta_info["input_token_logprobs"][0][0] = Value::Null;
             if top > 0 {
-                let top: Value = top_logprobs(top)
-                    .map(|(id, logprob)| json!([logprob, id, null]))
-                    .collect();
-                meta_info["output_top_logprobs"] = vec![top; ids.len()].into();
+                meta_info["input_top_logprobs"][0] = Value::Null;
             }
         }
         let event =

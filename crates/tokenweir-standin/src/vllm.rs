@@ -73,13 +73,23 @@ async fn generate(
         seed: field::<Option<i64>>(sampling, "seed").map(i64::cast_unsigned),
         top_k: field(sampling, "top_k"),
         settings: settings(sampling, "repetition_penalty"),
+        prompt_logprobs: field(sampling, "prompt_logprobs"),
     };
     let includes_usage = field(&request["stream_options"], "include_usage");
+    let streams: bool = field(&request, "stream");
+    let objection = if asked.logprobs > Some(20) {
+        Some("Requested sample logprobs is greater than max allowed: 20")
+    } else if is_completions && !streams && request.get("stream_options").is_some() {
+        Some("Stream options can only be defined when `stream=True`.")
+    } else {
+        None
+    };
     let writer = VllmWriter {
         is_completions,
         includes_usage,
         release: shared.config.release,
-        has_too_many_logprobs: asked.logprobs > Some(20),
+        streams,
+        objection,
     };
     respond(shared, Exchange::new(asked, headers, &body), writer).await
 }
@@ -88,15 +98,19 @@ struct VllmWriter {
     is_completions: bool,
     includes_usage: bool,
     release: Release,
-    has_too_many_logprobs: bool,
+    streams: bool,
+    objection: Option<&'static str>,
 }
 
 impl ReplyWriter for VllmWriter {
     const TOO_LONG: &'static str = "The decoder prompt is longer than the maximum model length.";
 
     fn objection(&self) -> Option<&'static str> {
-        self.has_too_many_logprobs
-            .then_some("Requested sample logprobs is greater than max allowed: 20")
+        self.objection
+    }
+
+    fn streams(&self) -> bool {
+        self.streams
     }
 
     fn write(&mut self, beat: &Beat<'_>) -> Vec<WireMessage> {
@@ -120,18 +134,13 @@ impl ReplyWriter for VllmWriter {
         if self.is_completions {
             choice["text"] = "".into();
         }
-        let mut messages = vec![self.event(beat, json!([choice]), Value::Null)];
+        if !self.streams {
+            return vec![WireMessage::Json(self.whole_body(beat, choice))];
+        }
+        let event = |choices, usage| WireMessage::Json(self.envelope(beat, choices, usage));
+        let mut messages = vec![event(json!([choice]), Value::Null)];
         if beat.end.is_some() {
-            let prompt_tokens = beat.asked.prompt.len();
-            let usage = json!({
-                "prompt_tokens": prompt_tokens, "completion_tokens": beat.generated,
-                "total_tokens": prompt_tokens + beat.generated,
-                "prompt_tokens_details": { "cached_tokens": beat.cached_tokens },
-            });
-            messages.extend(
-                self.includes_usage
-                    .then(|| self.event(beat, json!([]), usage)),
-            );
+            messages.extend(self.includes_usage.then(|| event(json!([]), usage(beat))));
             messages.push(WireMessage::Done);
         }
         messages
@@ -147,17 +156,52 @@ impl ReplyWriter for VllmWriter {
 }
 
 impl VllmWriter {
-    fn event(&self, beat: &Beat<'_>, choices: Value, usage: Value) -> WireMessage {
+    /// Only here is there a place for the prompt's logprobs.
+    fn whole_body(&self, beat: &Beat<'_>, choice: Value) -> Value {
+        let mut body = self.envelope(beat, json!([choice]), usage(beat));
+        let holder = if self.is_completions {
+            &mut body["choices"][0]
+        } else {
+            &mut body
+        };
+        let (prompt, top) = (&beat.asked.prompt, beat.asked.prompt_logprobs);
+        holder["prompt_logprobs"] = top.map(|top| prompt_logprobs(prompt, top)).into();
+        body
+    }
+
+    fn envelope(&self, beat: &Beat<'_>, choices: Value, usage: Value) -> Value {
         let id = &beat.asked.request_id;
-        WireMessage::Json(if self.is_completions {
+        if self.is_completions {
             json!({
                 "id": format!("cmpl-{id}"), "object": "text_completion", "created": 0, "model": "mock",
                 "choices": choices, "usage": usage,
             })
         } else {
             json!({ "request_id": format!("generate-tokens-{id}"), "choices": choices, "usage": usage })
-        })
+        }
     }
+}
+
+fn usage(beat: &Beat<'_>) -> Value {
+    let prompt_tokens = beat.asked.prompt.len();
+    json!({
+        "prompt_tokens": prompt_tokens, "completion_tokens": beat.generated,
+        "total_tokens": prompt_tokens + beat.generated,
+        "prompt_tokens_details": { "cached_tokens": beat.cached_tokens },
+    })
+}
+
+fn prompt_logprobs(prompt: &[u32], top: u32) -> Value {
+    let entry = |(id, logprob): (u32, f32)| {
+        (
+            id.to_string(),
+            json!({ "logprob": logprob, "rank": 99, "decoded_token": null }),
+        )
+    };
+    let position = |&id| Value::from_iter(candidates(id, top).map(entry));
+    once(Value::Null)
+        .chain(prompt[1..].iter().map(position))
+        .collect()
 }
 
 fn error(status: u16, message: &str) -> Value {

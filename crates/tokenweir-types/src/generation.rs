@@ -30,6 +30,12 @@ pub struct Sampling {
     pub stop_token_ids: Vec<u32>,
     /// Report each token's logprob, and those of this many likeliest tokens.
     pub logprobs: Option<u32>,
+    /// The same for the tokens of the prompt.
+    pub prompt_logprobs: Option<u32>,
+    /// The only ids that may be drawn. Empty is off.
+    pub allowed_token_ids: Vec<u32>,
+    /// Words that the output may not have as whole tokens, with or without a space before them.
+    pub bad_words: Vec<String>,
 }
 
 impl Default for Sampling {
@@ -48,6 +54,9 @@ impl Default for Sampling {
             ignore_eos: false,
             stop_token_ids: Vec::new(),
             logprobs: None,
+            prompt_logprobs: None,
+            allowed_token_ids: Vec::new(),
+            bad_words: Vec::new(),
         }
     }
 }
@@ -62,6 +71,8 @@ pub struct Token {
     pub logprobs: Option<Box<Logprobs>>,
     /// What came just before it, if the engine lost those ids.
     pub lost: Option<Box<LostTokens>>,
+    /// No engine reported it: it is a forced closer, or an end token that the engine left out.
+    pub is_made_up: bool,
 }
 
 impl Token {
@@ -71,6 +82,7 @@ impl Token {
             id,
             logprobs: logprobs.map(Box::new),
             lost: None,
+            is_made_up: false,
         }
     }
 }

@@ -86,6 +86,7 @@ impl Continuation {
             cached_tokens: self.cached_tokens,
             finish: (self.tokens_left() == 0).then_some(Finish::Length),
             worker: None,
+            prompt_logprobs: None,
         }
     }
 
@@ -95,6 +96,8 @@ impl Continuation {
     pub fn next_request(&self) -> Result<Request, EngineError> {
         let mut sampling = self.request.sampling.clone();
         sampling.min_tokens = sampling.min_tokens.saturating_sub(self.generated);
+        // They came with the first token, and were those of the original prompt.
+        sampling.prompt_logprobs.take_if(|_| self.generated > 0);
         let prompt = &self.request.prompt;
         Ok(Request {
             prompt: self.transcript.after(prompt, &self.vocabulary)?,
@@ -103,6 +106,8 @@ impl Continuation {
             grammar: self.remaining_grammar()?,
             trace: self.request.trace.clone(),
             cache_salt: self.request.cache_salt,
+            client_salt: self.request.client_salt,
+            priority: self.request.priority,
         })
     }
 

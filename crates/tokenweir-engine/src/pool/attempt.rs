@@ -66,8 +66,12 @@ impl Attempt {
             request.max_tokens = min_tokens;
         }
         let stall_timeouts = 1 + request.prompt.len() / PROMPT_TOKENS_PER_STALL_TIMEOUT;
+        let reply = match worker.membership.capabilities.missing_for(&request) {
+            Some(missing) => WorkerReply::refusal(&format!("it cannot do `{}`", missing.name())),
+            None => worker.protocol.generate(&request),
+        };
         Self {
-            reply: worker.protocol.generate(&request),
+            reply,
             worker,
             report: WorkerReport::default(),
             is_opening,

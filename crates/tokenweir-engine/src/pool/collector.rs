@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use tokenweir_core::{Finish, Vocabulary};
-use tokenweir_types::Token;
+use tokenweir_types::{Logprobs, Token};
 
 use crate::protocol::{ReportedEnd, WorkerReport};
 use crate::{Continuation, EngineAddress, Request, Step};
@@ -15,6 +15,7 @@ pub(super) struct StepCollector {
     unsent: Vec<Token>,
     /// The worker of the next step, if it is its first.
     pub(super) new_worker: Option<Arc<EngineAddress>>,
+    prompt_logprobs: Option<Box<[Logprobs]>>,
     finish: Option<Finish>,
     has_overrun: bool,
 }
@@ -30,6 +31,7 @@ impl StepCollector {
             output: Continuation::new(request, vocabulary),
             unsent: Vec::new(),
             new_worker: None,
+            prompt_logprobs: None,
             finish: None,
             has_overrun: false,
         }
@@ -52,6 +54,9 @@ impl StepCollector {
     /// Takes the tokens out of a report, as far as they belong to the output.
     pub(super) fn accept(&mut self, report: &mut WorkerReport) {
         self.output.note_cached_tokens(report.cached_tokens);
+        if let Some(candidates) = report.prompt_candidates.take() {
+            self.prompt_logprobs = prompt_logprobs(self.output.request(), candidates);
+        }
         for token in report.tokens.drain(..) {
             if self.finish.is_some() {
                 self.has_overrun = true;
@@ -89,6 +94,7 @@ impl StepCollector {
             cached_tokens: self.output.cached_tokens(),
             finish: self.finish,
             worker: self.new_worker.take(),
+            prompt_logprobs: self.prompt_logprobs.take(),
         })
     }
 
@@ -110,6 +116,22 @@ impl StepCollector {
         }
         self.unsent.push(token);
     }
+}
+
+/// There are none unless each token of the prompt, but the first, is among the candidates at its position.
+fn prompt_logprobs(request: &Request, candidates: Vec<Vec<(u32, f32)>>) -> Option<Box<[Logprobs]>> {
+    let count = request.sampling.prompt_logprobs?;
+    if candidates.len() != request.prompt.len() {
+        return None;
+    }
+    let positions = request.prompt.iter().zip(candidates).skip(1);
+    positions
+        .map(|(&own, mut top)| {
+            let &(_, logprob) = top.iter().find(|&&(id, _)| id == own)?;
+            keep_likeliest(&mut top, count);
+            Some(Logprobs { logprob, top })
+        })
+        .collect()
 }
 
 /// Engines put the drawn token first, whatever its rank, and may name it again in its place.

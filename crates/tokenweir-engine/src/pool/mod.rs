@@ -11,6 +11,7 @@ mod history;
 mod monitor;
 mod record;
 mod roster;
+mod scoring;
 mod tokenizer_check;
 mod worker;
 
@@ -26,7 +27,7 @@ use tokio::time::timeout;
 use self::failover::Failover;
 use self::roster::Roster;
 pub use self::worker::{WorkerState, WorkerStatus};
-use crate::{AddressError, Engine, EngineAddress, EngineError, Generation, Request};
+use crate::{AddressError, Capabilities, Engine, EngineAddress, EngineError, Generation, Request};
 
 /// How long a starting pool waits to hear from its workers. SGLang's health check takes a second.
 const START_TIMEOUT: Duration = Duration::from_secs(2);
@@ -156,6 +157,9 @@ impl Pool {
 #[async_trait]
 impl Engine for Pool {
     async fn generate(&self, request: Request) -> Result<Generation, EngineError> {
+        if request.sampling.prompt_logprobs.is_some() {
+            return Box::pin(scoring::start(self.roster.clone(), request)).await;
+        }
         Failover::start(self.roster.clone(), request).await
     }
 
@@ -166,5 +170,10 @@ impl Engine for Pool {
 
     fn is_ready(&self) -> bool {
         self.roster.has_worker()
+    }
+
+    /// What all the workers that are up can do, so that any can take over from another. It is empty if none is up.
+    fn capabilities(&self) -> Capabilities {
+        self.roster.capabilities()
     }
 }

@@ -144,6 +144,7 @@ impl Monitor {
         let membership = match worker.membership() {
             Some(known) => Membership {
                 context_length: context_length.or(known.context_length),
+                capabilities: description.capabilities,
                 ..known
             },
             None => {
@@ -154,6 +155,7 @@ impl Monitor {
                 Membership {
                     id: NEXT_ID.fetch_add(1, Relaxed),
                     context_length,
+                    capabilities: description.capabilities,
                 }
             }
         };

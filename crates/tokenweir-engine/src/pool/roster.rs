@@ -14,7 +14,7 @@ use super::record::Standing;
 use super::tokenizer_check::TokenizerCheck;
 use super::worker::{Membership, Worker, WorkerLease, WorkerStatus};
 use super::{PoolError, PoolOptions};
-use crate::{EngineAddress, EngineError, protocol};
+use crate::{Capabilities, EngineAddress, EngineError, protocol};
 
 /// A worker is overloaded when it runs this many generations more than one and a half times the idlest's.
 const OVERLOAD_MARGIN: usize = 6;
@@ -132,6 +132,12 @@ impl Roster {
             .iter()
             .filter_map(|(_, membership)| membership.context_length)
             .min()
+    }
+
+    pub(super) fn capabilities(&self) -> Capabilities {
+        let members = self.members();
+        let each = members.iter().map(|(_, member)| member.capabilities);
+        each.reduce(Capabilities::intersection).unwrap_or_default()
     }
 
     pub(super) fn has_worker(&self) -> bool {

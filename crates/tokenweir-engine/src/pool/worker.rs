@@ -7,9 +7,9 @@ use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize, Ordering::Relaxed};
 use tokio::sync::{Notify, watch};
 
 use super::record::{Strike, TrackRecord};
-use crate::EngineAddress;
 use crate::failure::FailureCause;
 use crate::protocol::Protocol;
+use crate::{Capabilities, EngineAddress};
 
 /// Whether a worker gets requests.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -62,6 +62,7 @@ pub struct WorkerStatus {
 pub(super) struct Membership {
     pub(super) id: u16,
     pub(super) context_length: Option<u32>,
+    pub(super) capabilities: Capabilities,
 }
 
 #[derive(Clone, PartialEq, Eq)]

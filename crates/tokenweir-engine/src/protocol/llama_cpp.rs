@@ -75,7 +75,7 @@ impl Protocol for LlamaCpp {
                 .meta
                 .and_then(|meta| meta.n_vocab),
             sample_text: models::detokenize(&self.http, sample).await?,
-            shortcomings: Vec::new(),
+            ..WorkerDescription::default()
         })
     }
 

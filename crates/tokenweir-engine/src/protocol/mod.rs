@@ -16,8 +16,8 @@ use tokenweir_core::Vocabulary;
 use tokenweir_types::{Logprobs, Token};
 
 use crate::failure::{FailureCause, WorkerFailure};
-use crate::transport::{Grpc, Http, MessageStream};
-use crate::{EngineAddress, EngineError, EngineKind, Request};
+use crate::transport::{Grpc, Http, MessageStream, deferred, error_from_status};
+use crate::{Capabilities, EngineAddress, EngineError, EngineKind, Request};
 
 /// A client of one engine server.
 #[async_trait]
@@ -36,7 +36,8 @@ pub(crate) trait Protocol: Send + Sync {
     async fn describe(&self, sample: &[u32]) -> Result<WorkerDescription, WorkerFailure>;
 
     /// The request's `max_tokens` is at least 1 and at least its `min_tokens`, and its `stop_token_ids` are all the
-    /// ids that end the output.
+    /// ids that end the output. It needs only what [`describe`](Self::describe) has claimed, and if that is the logprobs
+    /// of its prompt, its `max_tokens` is 1.
     fn generate(&self, request: &Request) -> WorkerReply;
 
     /// Whether the engine lets the output end after `min_tokens`. If not, it never does when they are asked for.
@@ -87,12 +88,32 @@ pub(crate) struct WorkerDescription {
     pub(crate) sample_text: Option<String>,
     /// What it ignores of our requests, for the operator.
     pub(crate) shortcomings: Vec<&'static str>,
+    pub(crate) capabilities: Capabilities,
 }
 
 /// An engine's reply to one request. Dropping it aborts the request.
 pub(crate) struct WorkerReply {
     pub(crate) messages: MessageStream,
     pub(crate) reader: Box<dyn MessageReader>,
+}
+
+impl WorkerReply {
+    /// The reply to a request that is never sent.
+    pub(crate) fn refusal(problem: &str) -> Self {
+        let failure = error_from_status(400, problem);
+        Self {
+            messages: deferred(async { Err(failure) }),
+            reader: Box::new(NoMessages),
+        }
+    }
+}
+
+struct NoMessages;
+
+impl MessageReader for NoMessages {
+    fn read(&mut self, _message: &[u8], _report: &mut WorkerReport) -> Result<(), WorkerFailure> {
+        Ok(())
+    }
 }
 
 /// Reads the messages of one reply.
@@ -112,6 +133,8 @@ pub(crate) struct WorkerReport {
     /// Their top logprobs are in any order, and may be more than were asked for.
     pub(crate) tokens: Vec<Token>,
     pub(crate) cached_tokens: Option<u32>,
+    /// For each position of the prompt, ids with their logprobs in any order: its own token, and the likeliest.
+    pub(crate) prompt_candidates: Option<Vec<Vec<(u32, f32)>>>,
     pub(crate) end: Option<ReportedEnd>,
 }
 

@@ -1,5 +1,6 @@
 //! SGLang: `/generate`.
 
+use std::sync::Mutex;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use async_trait::async_trait;
@@ -14,9 +15,9 @@ use super::{
     MessageReader, Protocol, ReportedEnd, WorkerDescription, WorkerReply, WorkerReport, as_map,
     finite, models, request_id, stop_id,
 };
-use crate::Request;
 use crate::failure::{FailureCause, WorkerFailure};
 use crate::transport::{Http, error_from_json, error_from_status, unreadable};
+use crate::{Capabilities, Capability, Request};
 
 const ABORT_TIMEOUT: Duration = Duration::from_secs(5);
 
@@ -33,6 +34,28 @@ const FIRST_STABLE: [u32; 3] = [1, 0, 0];
 pub(super) struct Sglang {
     http: Http,
     has_token_rule: AtomicBool,
+    priorities: Mutex<PriorityScale>,
+}
+
+/// How a server reads `priority`, by its launch flags.
+#[derive(Clone, Copy, Default, Deserialize)]
+struct PriorityScale {
+    enable_priority_scheduling: Option<bool>,
+    schedule_low_priority_values_first: Option<bool>,
+    default_priority_value: Option<i64>,
+}
+
+impl PriorityScale {
+    /// Where priorities count, even 0 is sent: a request without one would come after all that have one.
+    fn value_of(self, priority: i32) -> Option<i64> {
+        let is_sent = priority != 0 || self.enable_priority_scheduling == Some(true);
+        let offset = match self.schedule_low_priority_values_first {
+            Some(true) => i64::from(priority),
+            _ => -i64::from(priority),
+        };
+        let neutral = self.default_priority_value.unwrap_or(0);
+        is_sent.then(|| neutral.saturating_add(offset))
+    }
 }
 
 impl Sglang {
@@ -40,6 +63,7 @@ impl Sglang {
         Self {
             http,
             has_token_rule: false.into(),
+            priorities: Mutex::default(),
         }
     }
 }
@@ -63,6 +87,7 @@ impl Protocol for Sglang {
         let info = info.unwrap_or_default();
         let has_token_rule = info.release() >= Some(FIRST_WITH_TOKEN_RULE);
         self.has_token_rule.store(has_token_rule, Relaxed);
+        *self.priorities.lock().unwrap() = info.priorities;
         let context_length = match info.max_req_input_len {
             Some(length) => Some(length.saturating_sub(info.uncounted_draft_tokens())),
             None => models::base_model(&self.http).await?.max_model_len,
@@ -72,6 +97,7 @@ impl Protocol for Sglang {
             vocabulary_size: None,
             sample_text: models::detokenize(&self.http, sample).await?,
             shortcomings: info.shortcomings(),
+            capabilities: info.capabilities(),
         })
     }
 
@@ -84,7 +110,10 @@ impl Protocol for Sglang {
                 grammar.spelled_structural_tag()
             }
         });
-        let body = SglangRequest::new(&rid, request, structural_tag);
+        let body = SglangRequest {
+            priority: self.priorities.lock().unwrap().value_of(request.priority),
+            ..SglangRequest::new(&rid, request, structural_tag)
+        };
         WorkerReply {
             messages: self.http.stream("/generate", &body, request.trace.as_ref()),
             reader: Box::new(SglangReader {
@@ -104,6 +133,8 @@ struct ServerInfo {
     speculative_eagle_topk: Option<u32>,
     speculative_num_draft_tokens: Option<u32>,
     enable_deterministic_inference: Option<bool>,
+    #[serde(flatten)]
+    priorities: PriorityScale,
 }
 
 impl ServerInfo {
@@ -121,13 +152,27 @@ impl ServerInfo {
         tree.max(self.speculative_num_draft_tokens.unwrap_or(0))
     }
 
+    fn is_before(&self, first: [u32; 3]) -> bool {
+        self.release().is_some_and(|release| release < first)
+    }
+
+    fn capabilities(&self) -> Capabilities {
+        let ignores_priority = self.priorities.enable_priority_scheduling == Some(false);
+        let ignores_salt = self.is_before(FIRST_WITH_SALTED_CACHE);
+        let capabilities = [
+            Some(Capability::PromptLogprobs),
+            (!ignores_priority).then_some(Capability::Priority),
+            (!ignores_salt).then_some(Capability::CacheSalt),
+        ];
+        capabilities.into_iter().flatten().collect()
+    }
+
     fn shortcomings(&self) -> Vec<&'static str> {
-        let is_before = |first| self.release().is_some_and(|release| release < first);
         let mut shortcomings = Vec::new();
-        if is_before(FIRST_STABLE) && self.enable_deterministic_inference != Some(true) {
+        if self.is_before(FIRST_STABLE) && self.enable_deterministic_inference != Some(true) {
             shortcomings.push("this SGLang ignores seeds without --enable-deterministic-inference");
         }
-        if is_before(FIRST_WITH_SALTED_CACHE) {
+        if self.is_before(FIRST_WITH_SALTED_CACHE) {
             shortcomings.push("this SGLang shares its prefix cache among all API keys");
         }
         shortcomings
@@ -141,6 +186,10 @@ struct SglangRequest<'a> {
     stream: bool,
     return_logprob: bool,
     top_logprobs_num: u32,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    logprob_start_len: Option<u32>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    priority: Option<i64>,
     #[serde(skip_serializing_if = "Option::is_none")]
     cache_salt: Option<String>,
     /// The salt again, for the releases without `cache_salt`.
@@ -171,23 +220,24 @@ struct SglangSampling<'a> {
 }
 
 impl<'a> SglangRequest<'a> {
-    fn new(
-        rid: &'a str,
-        Request {
+    fn new(rid: &'a str, request: &'a Request, structural_tag: Option<&'a str>) -> Self {
+        let Request {
             prompt,
             max_tokens,
             sampling,
-            cache_salt,
             ..
-        }: &'a Request,
-        structural_tag: Option<&'a str>,
-    ) -> Self {
+        } = request;
+        let cache_salt = request.salt();
+        // One count serves the prompt and the output.
+        let top_logprobs = sampling.logprobs.max(sampling.prompt_logprobs);
         Self {
             rid,
             input_ids: prompt,
             stream: true,
-            return_logprob: sampling.logprobs.is_some(),
-            top_logprobs_num: sampling.logprobs.unwrap_or(0),
+            return_logprob: top_logprobs.is_some(),
+            top_logprobs_num: top_logprobs.unwrap_or(0),
+            logprob_start_len: sampling.prompt_logprobs.and(Some(0)),
+            priority: None,
             cache_salt: cache_salt.map(|salt| salt.to_string()),
             extra_key: cache_salt.map(|salt| salt.to_string()),
             sampling_params: SglangSampling {
@@ -255,6 +305,9 @@ impl MessageReader for SglangReader {
             }
         });
         report.add(last(&ids, new), logprobs);
+        if let Some(own) = meta.input_token_logprobs.filter(|own| !own.is_empty()) {
+            report.prompt_candidates = Some(prompt_candidates(own, meta.input_top_logprobs));
+        }
         report.cached_tokens = report.cached_tokens.max(meta.cached_tokens);
         report.end = report.end.or(end);
         Ok(())
@@ -298,6 +351,15 @@ impl Drop for SglangReader {
     }
 }
 
+fn prompt_candidates(own: Vec<SglangLogprob>, tops: Option<SglangTops>) -> Vec<Vec<(u32, f32)>> {
+    let mut tops = tops.into_iter().flatten();
+    let at_position = |own| {
+        let all = tops.next().flatten().into_iter().flatten().chain([own]);
+        Vec::from_iter(all.map(|(logprob, id, _)| (id, finite(logprob))))
+    };
+    own.into_iter().map(at_position).collect()
+}
+
 fn last<T>(items: &[T], count: usize) -> &[T] {
     &items[items.len().saturating_sub(count)..]
 }
@@ -316,8 +378,13 @@ struct MetaInfo {
     cached_tokens: Option<u32>,
     finish_reason: Option<SglangFinish>,
     output_token_logprobs: Option<Vec<SglangLogprob>>,
-    output_top_logprobs: Option<Vec<Option<Vec<SglangLogprob>>>>,
+    output_top_logprobs: Option<SglangTops>,
+    input_token_logprobs: Option<Vec<SglangLogprob>>,
+    input_top_logprobs: Option<SglangTops>,
 }
+
+/// The likeliest tokens at each position.
+type SglangTops = Vec<Option<Vec<SglangLogprob>>>;
 
 /// A logprob, its token's id, and the token's text.
 type SglangLogprob = (Option<f32>, u32, IgnoredAny);

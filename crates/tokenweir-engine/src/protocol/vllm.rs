@@ -14,9 +14,9 @@ use super::{
     MessageReader, Protocol, ReportedEnd, WorkerDescription, WorkerReply, WorkerReport, as_map,
     finite, models, request_id, stop_id,
 };
-use crate::Request;
 use crate::failure::WorkerFailure;
-use crate::transport::{Http, MessageStream, deferred, error_from_json, unreadable};
+use crate::transport::{Http, HttpResponse, MessageStream, deferred, error_from_json, unreadable};
+use crate::{Capability, Request};
 
 const TOKEN_ROUTE: &str = "/inference/v1/generate";
 const COMPLETIONS_ROUTE: &str = "/v1/completions";
@@ -85,6 +85,14 @@ impl Protocol for Vllm {
         Ok(WorkerDescription {
             context_length: model.max_model_len,
             sample_text: models::detokenize(&server.http, sample).await?,
+            capabilities: [
+                Capability::Priority,
+                Capability::CacheSalt,
+                Capability::AllowedTokenIds,
+                Capability::BadWords,
+                Capability::PromptLogprobs,
+            ]
+            .into(),
             ..WorkerDescription::default()
         })
     }
@@ -127,7 +135,7 @@ impl VllmServer {
             common: CommonFields::new(request),
         };
         let response = self.http.post(TOKEN_ROUTE, &body, request.trace.as_ref());
-        response.await?.events().await
+        body.common.messages(response.await?).await
     }
 
     async fn stream_completions(&self, request: &Request) -> Result<MessageStream, WorkerFailure> {
@@ -142,7 +150,7 @@ impl VllmServer {
         let response = self
             .http
             .post(COMPLETIONS_ROUTE, &body, request.trace.as_ref());
-        response.await?.events().await
+        body.common.messages(response.await?).await
     }
 }
 
@@ -175,18 +183,32 @@ struct CompletionsRequest<'a> {
 struct CommonFields {
     request_id: String,
     stream: bool,
-    stream_options: Value,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    stream_options: Option<Value>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    priority: Option<i32>,
     #[serde(skip_serializing_if = "Option::is_none")]
     cache_salt: Option<String>,
 }
 
 impl CommonFields {
     fn new(request: &Request) -> Self {
+        // Events have no place for the prompt's logprobs.
+        let stream = request.sampling.prompt_logprobs.is_none();
         Self {
             request_id: request_id(),
-            stream: true,
-            stream_options: serde_json::json!({ "include_usage": true }),
-            cache_salt: request.cache_salt.map(|salt| salt.to_string()),
+            stream,
+            stream_options: stream.then(|| serde_json::json!({ "include_usage": true })),
+            priority: Some(request.priority).filter(|&priority| priority != 0),
+            cache_salt: request.salt().map(|salt| salt.to_string()),
+        }
+    }
+
+    async fn messages(&self, response: HttpResponse) -> Result<MessageStream, WorkerFailure> {
+        if self.stream {
+            response.events().await
+        } else {
+            response.one_message().await
         }
     }
 }
@@ -210,6 +232,12 @@ struct VllmSampling<'a> {
     stop_token_ids: &'a [u32],
     #[serde(skip_serializing_if = "Option::is_none")]
     logprobs: Option<u32>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    prompt_logprobs: Option<u32>,
+    #[serde(skip_serializing_if = "<[_]>::is_empty")]
+    allowed_token_ids: &'a [u32],
+    #[serde(skip_serializing_if = "<[_]>::is_empty")]
+    bad_words: &'a [String],
     #[serde(skip_serializing_if = "Option::is_none")]
     detokenize: Option<bool>,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -245,6 +273,9 @@ impl<'a> VllmSampling<'a> {
             ignore_eos: sampling.ignore_eos,
             stop_token_ids: &sampling.stop_token_ids,
             logprobs: sampling.logprobs,
+            prompt_logprobs: sampling.prompt_logprobs,
+            allowed_token_ids: &sampling.allowed_token_ids,
+            bad_words: &sampling.bad_words,
             detokenize: None,
             structured_outputs: grammar.as_ref().map(|grammar| StructuredOutputs {
                 structural_tag: grammar.structural_tag(),
@@ -266,7 +297,9 @@ impl MessageReader for VllmReader {
             .usage
             .and_then(|usage| usage.prompt_tokens_details?.cached_tokens);
         report.cached_tokens = report.cached_tokens.or(cached_tokens);
+        let mut prompt_logprobs = event.prompt_logprobs;
         for choice in event.choices {
+            prompt_logprobs = prompt_logprobs.or(choice.prompt_logprobs);
             let logprobs = choice
                 .logprobs
                 .into_iter()
@@ -275,6 +308,13 @@ impl MessageReader for VllmReader {
             if let Some(reason) = choice.finish_reason {
                 report.end = Some(ReportedEnd::named(&reason, stop_id(&choice.stop_reason))?);
             }
+        }
+        if let Some(positions) = prompt_logprobs {
+            let candidates = positions.into_iter().map(|position| {
+                let scored = position.into_iter().flatten();
+                Vec::from_iter(scored.map(|(id, scored)| (id, finite(scored.logprob))))
+            });
+            report.prompt_candidates = Some(candidates.collect());
         }
         Ok(())
     }
@@ -285,6 +325,7 @@ struct VllmEvent<'a> {
     #[serde(default, borrow)]
     choices: Vec<VllmChoice<'a>>,
     usage: Option<VllmUsage>,
+    prompt_logprobs: Option<VllmPromptLogprobs>,
     error: Option<Value>,
 }
 
@@ -296,6 +337,15 @@ struct VllmChoice<'a> {
     finish_reason: Option<String>,
     #[serde(default)]
     stop_reason: Value,
+    prompt_logprobs: Option<VllmPromptLogprobs>,
+}
+
+/// By position and id. `generate` has them beside the choices, and `completions` in each.
+type VllmPromptLogprobs = Vec<Option<BTreeMap<u32, VllmPromptLogprob>>>;
+
+#[derive(Deserialize)]
+struct VllmPromptLogprob {
+    logprob: Option<f32>,
 }
 
 #[derive(Deserialize)]

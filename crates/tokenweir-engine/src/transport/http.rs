@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 use futures_util::future::BoxFuture;
-use futures_util::{StreamExt, TryFutureExt, TryStreamExt};
+use futures_util::{StreamExt, TryFutureExt, TryStreamExt, stream};
 use http_body_util::Full;
 use hyper::header::{CONNECTION, CONTENT_TYPE, HOST, HeaderValue};
 use hyper::{HeaderMap, Method, Request, Response};
@@ -120,6 +120,12 @@ pub(crate) struct HttpResponse(Response<ResponseBody>);
 impl HttpResponse {
     pub(crate) async fn events(self) -> Result<MessageStream, WorkerFailure> {
         Ok(SseMessages::new(self.successful().await?.0.into_body()).boxed())
+    }
+
+    /// The whole body, as the only message.
+    pub(crate) async fn one_message(self) -> Result<MessageStream, WorkerFailure> {
+        let body = self.successful().await?.bytes().await?;
+        Ok(stream::iter([Ok(body.into())]).boxed())
     }
 
     pub(crate) async fn json<T: DeserializeOwned>(self) -> Result<T, WorkerFailure> {

@@ -17,7 +17,7 @@ pub(crate) use self::errors::{
     from_json as error_from_json, from_status as error_from_status, unreadable,
 };
 pub(crate) use self::grpc::Grpc;
-pub(crate) use self::http::Http;
+pub(crate) use self::http::{Http, HttpResponse};
 use crate::TraceContext;
 use crate::failure::WorkerFailure;
 

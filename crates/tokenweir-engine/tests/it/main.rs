@@ -2,6 +2,7 @@
 
 mod access;
 mod bad_workers;
+mod capabilities;
 mod continuation;
 mod failover;
 mod fixture;

@@ -99,6 +99,7 @@ async fn generate(
             sampling.frequency_penalty,
             sampling.repetition_penalty,
         ],
+        prompt_logprobs: None,
     };
     respond(
         shared,

@@ -26,6 +26,8 @@ pub(super) struct GenerateRequest {
     pub stop_token_ids: Vec<u32>,
     #[prost(bool, tag = "23")]
     pub ignore_eos: bool,
+    #[prost(string, repeated, tag = "24")]
+    pub bad: Vec<String>,
     #[prost(uint32, repeated, tag = "25")]
     pub bad_token_ids: Vec<u32>,
     #[prost(bool, tag = "26")]

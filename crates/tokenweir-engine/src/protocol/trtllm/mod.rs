@@ -17,9 +17,9 @@ use super::{
     MessageReader, Protocol, ReportedEnd, WorkerDescription, WorkerReply, WorkerReport, finite,
     models, request_id,
 };
-use crate::Request;
 use crate::failure::WorkerFailure;
 use crate::transport::{Grpc, deferred, error_from_status, unreadable};
+use crate::{Capability, Request};
 
 const GENERATE: &str = "/trtllm.TrtllmService/Generate";
 
@@ -95,6 +95,11 @@ impl Trtllm {
             cache_salt_id: cache_salt.map(|salt| (salt >> 1).cast_signed()), // Never negative.
             stop_token_ids: sampling.stop_token_ids.clone(),
             ignore_eos: sampling.ignore_eos,
+            bad: sampling
+                .bad_words
+                .iter()
+                .flat_map(|word| [word.clone(), format!(" {word}")])
+                .collect(),
             bad_token_ids,
             include_stop_token_in_output: true,
         })
@@ -130,6 +135,7 @@ impl Protocol for Trtllm {
             vocabulary_size,
             sample_text: None,
             shortcomings: vec!["TensorRT-LLM shares its prefix cache among all API keys"],
+            capabilities: [Capability::BadWords].into(),
         })
     }
 
