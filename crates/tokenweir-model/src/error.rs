@@ -3,6 +3,7 @@
 use std::path::PathBuf;
 
 use tokenweir_core::{Format, FormatError};
+use tokenweir_hub::HubError;
 
 pub(crate) type Cause = Box<dyn std::error::Error + Send + Sync>;
 
@@ -62,6 +63,16 @@ pub enum LoadError {
 
 fn format_names() -> String {
     Vec::from_iter(Format::all().iter().map(Format::name)).join(", ")
+}
+
+#[doc(hidden)]
+impl From<HubError> for LoadError {
+    fn from(error: HubError) -> Self {
+        match error {
+            HubError::NotFound(model) => Self::NotFound(model),
+            HubError::Download { model, reason } => Self::Download { model, reason },
+        }
+    }
 }
 
 impl LoadError {

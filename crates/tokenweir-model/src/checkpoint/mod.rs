@@ -1,6 +1,5 @@
 //! A model's files, in a folder or on the Hugging Face hub.
 
-mod hub;
 mod read;
 
 use std::collections::{BTreeSet, HashMap};
@@ -9,8 +8,8 @@ use std::path::{Component, Path, PathBuf};
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
 use serde_json::Value;
+use tokenweir_hub::Hub;
 
-use self::hub::Hub;
 pub(crate) use self::read::{read_config, read_text};
 use crate::LoadError;
 
@@ -63,7 +62,7 @@ impl Checkpoint {
             CheckpointSource::Folder(folder) => {
                 Ok(Some(folder.join(name)).filter(|path| path.is_file()))
             }
-            CheckpointSource::Hub(hub) => hub.file(name),
+            CheckpointSource::Hub(hub) => Ok(hub.file(name)?),
         }
     }
 

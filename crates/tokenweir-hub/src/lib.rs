@@ -1,4 +1,7 @@
 //! One revision of a model on the Hugging Face hub, through the cache that Python's clients use.
+//!
+//! This is a part of `tokenweir-model`, and promises nothing to other users. It is a crate so that the client's generic
+//! code, which is large and only waits for the network, can be left unoptimised.
 
 use std::error::Error;
 use std::path::PathBuf;
@@ -9,13 +12,28 @@ use hf_hub::progress::{DownloadEvent, ProgressEvent, ProgressHandler};
 use hf_hub::{HFClient, HFError, HFRepositorySync, HFResult, RepoTypeModel};
 use indicatif::{ProgressBar, ProgressDrawTarget, ProgressStyle};
 
-use crate::LoadError;
-
 /// Every model that we can use has one of these.
 const LANDMARKS: [&str; 2] = ["tokenizer_config.json", "config.json"];
 
+/// A model or one of its files could not be had.
+#[derive(Debug, thiserror::Error)]
+pub enum HubError {
+    /// The hub has no model of this name.
+    #[error("`{0}` is not on the Hugging Face hub")]
+    NotFound(String),
+    /// A file could not be fetched.
+    #[error("cannot download `{model}`: {reason}")]
+    Download {
+        /// The model's name on the hub.
+        model: String,
+        /// What went wrong, and what may help.
+        reason: String,
+    },
+}
+
+/// A model on the hub. Every method may block on the network.
 #[derive(Debug)]
-pub(super) struct Hub {
+pub struct Hub {
     repository: HFRepositorySync<RepoTypeModel>,
     /// Every file comes from one commit, even if the model is updated meanwhile.
     revision: String,
@@ -25,9 +43,10 @@ pub(super) struct Hub {
 }
 
 impl Hub {
-    pub(super) fn open(name: &str) -> Result<Self, LoadError> {
+    /// Finds the model's newest commit, or the cached one if the hub is out of reach.
+    pub fn open(name: &str) -> Result<Self, HubError> {
         if !is_hub_name(name) {
-            return Err(LoadError::NotFound(name.to_owned()));
+            return Err(HubError::NotFound(name.to_owned()));
         }
         let client = HFClient::builder()
             .retry_max_attempts(2)
@@ -43,7 +62,7 @@ impl Hub {
         hub.was_cached = LANDMARKS.iter().any(|file| hub.fetch(file, true).is_ok());
         if hub.is_offline() && !hub.was_cached {
             let reason = "it is not in the local cache, and HF_HUB_OFFLINE is set".to_owned();
-            return Err(LoadError::Download {
+            return Err(HubError::Download {
                 model: name.to_owned(),
                 reason,
             });
@@ -57,16 +76,18 @@ impl Hub {
             .as_ref()
             .and_then(|path| path.parent()?.file_name()?.to_str());
         hub.revision = commit
-            .ok_or_else(|| LoadError::NotFound(name.to_owned()))?
+            .ok_or_else(|| HubError::NotFound(name.to_owned()))?
             .to_owned();
         Ok(hub)
     }
 
-    pub(super) fn is_offline(&self) -> bool {
+    /// Whether only the cache is asked.
+    pub fn is_offline(&self) -> bool {
         self.offline.load(Ordering::Relaxed)
     }
 
-    pub(super) fn file(&self, name: &str) -> Result<Option<PathBuf>, LoadError> {
+    /// Where a file is on disk, or `None` if the model has no such file.
+    pub fn file(&self, name: &str) -> Result<Option<PathBuf>, HubError> {
         let offline = self.is_offline();
         match self.fetch(name, offline) {
             Ok(path) => Ok(Some(path)),
@@ -112,9 +133,9 @@ fn offline_by_choice() -> bool {
         .is_ok_and(|value| ["1", "on", "yes", "true"].contains(&value.to_lowercase().as_str()))
 }
 
-fn explain(model: &str, error: &HFError) -> LoadError {
+fn explain(model: &str, error: &HFError) -> HubError {
     let reason = match error {
-        HFError::RepoNotFound { .. } => return LoadError::NotFound(model.to_owned()),
+        HFError::RepoNotFound { .. } => return HubError::NotFound(model.to_owned()),
         HFError::AuthRequired { .. } | HFError::Forbidden { .. } => {
             "the hub refused it; check the name, and set HF_TOKEN if the model is private or gated"
                 .to_owned()
@@ -125,7 +146,7 @@ fn explain(model: &str, error: &HFError) -> LoadError {
             None => error.to_string(),
         },
     };
-    LoadError::Download {
+    HubError::Download {
         model: model.to_owned(),
         reason,
     }
