@@ -8,8 +8,9 @@ use async_stream::try_stream;
 use futures_util::{Stream, TryStreamExt};
 use serde_json::Value;
 
+use crate::conversation::ItemRange;
 use crate::database::sql;
-use crate::packing::items_with_ids;
+use crate::packing::{items_with_ids, list_of};
 use crate::read::{ResponseState, parse_json};
 use crate::{Error, Result, Store, now};
 
@@ -18,12 +19,28 @@ pub(crate) const MAX_CONVERSATION_BYTES: i64 = 256 << 20;
 /// Only a damaged chain, which leads back to itself, has so many within the limit.
 const MAX_LINKS: i64 = 2_000_000;
 
-/// A chain of responses, whose size is known before it is loaded.
+/// What a response continues: a chain of responses, a conversation, or a chain that began in a conversation. Its size is
+/// known before it is loaded.
 pub struct StoredChain<'a> {
     store: &'a Store,
     owner: &'a str,
-    id: &'a str,
+    start: Option<ItemRange>,
+    last_turn: Option<&'a str>,
     bytes: usize,
+}
+
+/// The turns of the chain that ends with `$1`, each with a depth that is lower the older it is.
+macro_rules! with_chain {
+    ($query:literal) => {
+        concat!(
+            "WITH RECURSIVE chain (id, depth) AS (
+                 SELECT CAST($1 AS TEXT), CAST(0 AS BIGINT)
+                 UNION ALL
+                 SELECT previous, depth - 1 FROM chain JOIN turns USING (id) WHERE previous IS NOT NULL
+             ) ",
+            $query
+        )
+    };
 }
 
 impl Store {
@@ -37,34 +54,48 @@ impl Store {
         Ok(items)
     }
 
-    /// Finds the chain that ends with this response, and loads none of it.
+    /// Finds the chain that ends with this response, and loads none of it. If it began in a conversation that is gone,
+    /// that is [`Error::NoConversation`].
     pub async fn chain<'a>(&'a self, owner: &'a str, id: &'a str) -> Result<StoredChain<'a>> {
         if self.standing(owner, id).await?.state == ResponseState::Running {
             return Err(Error::InProgress);
         }
         let query = sql!(
-            "WITH RECURSIVE chain (previous, links, bytes) AS (
-                 SELECT CAST($1 AS TEXT), CAST(0 AS BIGINT), CAST(0 AS BIGINT)
+            "WITH RECURSIVE chain (id, previous, links, total) AS (
+                 SELECT CAST(NULL AS TEXT), CAST($1 AS TEXT), CAST(0 AS BIGINT), CAST(0 AS BIGINT)
                  UNION ALL
-                 SELECT turns.previous, links + 1, bytes + length(input) + length(output)
-                 FROM chain JOIN turns ON turns.id = chain.previous WHERE links < $2 AND bytes <= $3
+                 SELECT turns.id, turns.previous, links + 1, total + length(input) + length(output)
+                     + CAST(coalesce((SELECT sum(bytes) FROM attachment_uses WHERE holder = turns.id), 0) AS BIGINT)
+                 FROM chain JOIN turns ON turns.id = chain.previous WHERE links < $2 AND total <= $3
              )
-             SELECT max(links), max(bytes) FROM chain",
+             SELECT links, total, conversation, last_position
+             FROM (SELECT * FROM chain ORDER BY links DESC LIMIT 1) AS oldest
+             LEFT JOIN turn_conversations ON turn = oldest.id",
             id,
             MAX_LINKS,
             MAX_CONVERSATION_BYTES,
         );
-        let size = self.shared.database.rows::<(i64, i64)>(owner, query);
-        let (links, bytes) = size.await?.pop().ok_or(Error::NotFound)?;
+        let mut rows: Vec<(i64, i64, Option<String>, Option<i64>)> =
+            self.shared.database.rows(owner, query).await?;
+        let (links, bytes, conversation, last_position) = rows.pop().ok_or(Error::NotFound)?;
         if links == MAX_LINKS || bytes > MAX_CONVERSATION_BYTES {
             return Err(Error::TooLong);
         }
-        Ok(StoredChain {
-            store: self,
-            owner,
-            id,
+        let chain = StoredChain {
+            last_turn: Some(id),
             bytes: bytes as usize,
-        })
+            ..StoredChain::empty(self, owner)
+        };
+        let Some((conversation, last)) = conversation.zip(last_position) else {
+            return Ok(chain);
+        };
+        self.find_conversation(owner, &conversation).await?;
+        let start = ItemRange {
+            conversation,
+            first: 0,
+            last,
+        };
+        chain.starting_with(start).await
     }
 
     /// Those of the owner's stored output items that have these ids.
@@ -111,33 +142,78 @@ impl Store {
     }
 }
 
+impl<'a> StoredChain<'a> {
+    pub(crate) fn empty(store: &'a Store, owner: &'a str) -> Self {
+        Self {
+            store,
+            owner,
+            start: None,
+            last_turn: None,
+            bytes: 0,
+        }
+    }
+
+    pub(crate) async fn starting_with(mut self, start: ItemRange) -> Result<Self> {
+        self.bytes += start.bytes(self.store, self.owner).await?;
+        if self.bytes > MAX_CONVERSATION_BYTES as usize {
+            return Err(Error::TooLong);
+        }
+        self.start = Some(start);
+        Ok(self)
+    }
+}
+
 impl StoredChain<'_> {
     /// The size of all that [`load`](Self::load) gives.
     pub fn bytes(&self) -> usize {
         self.bytes
     }
 
-    /// JSON lists of items: the input and then the output of each link, oldest first.
+    /// JSON lists of items, oldest first: that of the conversation, if any, and the input and the output of each link.
     pub async fn load(self) -> Result<Vec<Vec<u8>>> {
+        let Self { store, owner, .. } = self;
+        let mut lists = Vec::new();
+        if let Some(start) = &self.start {
+            lists.push(list_of(start.load(store, owner).await?));
+        }
+        let Some(last_turn) = self.last_turn else {
+            return Ok(lists);
+        };
         let query = sql!(
-            "WITH RECURSIVE chain (id, depth) AS (
-                 SELECT CAST($1 AS TEXT), CAST(0 AS BIGINT)
-                 UNION ALL
-                 SELECT previous, depth - 1 FROM chain JOIN turns USING (id) WHERE previous IS NOT NULL
-             )
-             SELECT depth, input, output FROM chain JOIN turns USING (id)",
-            self.id,
+            with_chain!("SELECT depth, id, input, output FROM chain JOIN turns USING (id)"),
+            last_turn,
         );
-        let database = &self.store.shared.database;
-        let mut turns: Vec<(i64, Vec<u8>, Vec<u8>)> = database.rows(self.owner, query).await?;
+        let mut turns: Vec<(i64, String, Vec<u8>, Vec<u8>)> =
+            store.shared.database.rows(owner, query).await?;
         if turns.is_empty() {
             return Err(Error::NotFound);
         }
         // The database would copy them to sort them.
         turns.sort_by_key(|&(depth, ..)| depth);
-        let lists = turns
-            .into_iter()
-            .flat_map(|(_, input, output)| [input, output]);
-        Ok(lists.collect())
+        for (_, id, input, output) in turns {
+            lists.extend([store.attach(owner, &id, input).await?, output]);
+        }
+        Ok(lists)
+    }
+
+    /// What its responses [kept](crate::Recording::keep_token_ids), oldest first. Those that kept nothing are left out.
+    pub async fn token_ids(&self) -> Result<Vec<Vec<u8>>> {
+        let Self { store, owner, .. } = *self;
+        let mut kept = match &self.start {
+            Some(start) => start.token_ids(store, owner).await?,
+            None => Vec::new(),
+        };
+        if let Some(last_turn) = self.last_turn {
+            let query = sql!(
+                with_chain!(
+                    "SELECT depth, token_ids FROM chain JOIN turns USING (id) WHERE length(token_ids) > 0"
+                ),
+                last_turn,
+            );
+            let mut turns: Vec<(i64, Vec<u8>)> = store.shared.database.rows(owner, query).await?;
+            turns.sort_by_key(|&(depth, _)| depth);
+            kept.extend(turns.into_iter().map(|(_, ids)| ids));
+        }
+        Ok(kept)
     }
 }

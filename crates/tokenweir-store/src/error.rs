@@ -14,7 +14,7 @@ pub enum Error {
     /// The response cannot be continued, since it has not ended.
     #[error("the response is still in progress")]
     InProgress,
-    /// The response cannot be continued, since its chain would take too much memory.
+    /// The chain or the conversation cannot be continued, since it would take too much memory.
     #[error(
         "the stored conversation is over the limit of {} bytes",
         crate::chain::MAX_CONVERSATION_BYTES
@@ -61,6 +61,12 @@ pub enum Error {
     /// The database refused, or what it holds cannot be read.
     #[error("the database failed: {0}")]
     Failed(String),
+    /// The owner has no such conversation: it never existed, is another's, was deleted or has expired.
+    #[error("no such conversation is stored")]
+    NoConversation,
+    /// The conversation has no item with that id.
+    #[error("no item of the conversation has this id")]
+    NoItem,
 }
 
 impl Error {

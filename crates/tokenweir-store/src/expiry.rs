@@ -1,8 +1,9 @@
-//! Removing the oldest responses: those that have expired, and those that a bound on the size has no room for.
+//! Removing the oldest responses and conversations: those that have expired, and those that a bound on the size has no room for.
 
 use std::sync::atomic::Ordering::Relaxed;
 
 use crate::database::{UPKEEP, sql};
+use crate::remove::Removal;
 use crate::{Error, Result, SharedStore, now};
 
 /// A removal is this small, so that other writes get their turn.
@@ -11,7 +12,7 @@ const BATCH_BYTES: u64 = 8 << 20;
 /// With more damaged responses than this, the fault is not theirs.
 const MOST_SKIPPED: i64 = 1000;
 
-/// Some of the responses that have ended, in the order of their expiry.
+/// Some of the responses that have ended and of the conversations, in the order of their expiry.
 #[derive(Clone, Copy)]
 struct Oldest {
     expiring_by: i64,
@@ -90,30 +91,45 @@ impl SharedStore {
     }
 
     async fn remove_batch(&self, oldest: Oldest) -> Result<u64> {
+        // An attachment counts for each of its holders. That errs towards removing too little, which the next look mends.
         let query = sql!(
-            "SELECT id, CAST(1 + length(body)
-                 + coalesce((SELECT length(input) + length(output) FROM turns WHERE turns.id = old.id), 0)
-                 + coalesce((SELECT sum(length(frames)) FROM events WHERE response = old.id), 0)
+            "SELECT id, is_conversation, CAST(1
+                 + coalesce((SELECT length(body) FROM responses WHERE id = oldest.id), 0)
+                 + coalesce((SELECT length(input) + length(output) + coalesce(length(token_ids), 0)
+                             FROM turns WHERE id = oldest.id), 0)
+                 + coalesce((SELECT sum(length(frames)) FROM events WHERE response = oldest.id), 0)
                  + coalesce((SELECT sum(length(value)) FROM response_echoes AS own JOIN echoes USING (digest)
-                             WHERE own.response = old.id AND NOT EXISTS
-                                 (SELECT 1 FROM response_echoes WHERE digest = own.digest AND response <> old.id)), 0)
+                             WHERE own.response = oldest.id AND NOT EXISTS
+                                 (SELECT 1 FROM response_echoes WHERE digest = own.digest AND response <> oldest.id)), 0)
+                 + coalesce((SELECT sum(bytes) FROM attachment_uses WHERE holder = oldest.id), 0)
+                 + coalesce((SELECT length(metadata) FROM conversations WHERE id = oldest.id), 0)
+                 + coalesce((SELECT sum(length(item) + length(token_ids))
+                             FROM conversation_items WHERE conversation = oldest.id), 0)
+                 + coalesce((SELECT sum(bytes) FROM conversation_items JOIN attachment_uses ON holder = id
+                             WHERE conversation = oldest.id), 0)
                  AS BIGINT)
-             FROM (SELECT id, body, expires_at FROM responses WHERE expires_at <= $1
-                   ORDER BY expires_at, id LIMIT $2 OFFSET $3) AS old
+             FROM (SELECT id, expires_at, CAST(0 AS BIGINT) AS is_conversation FROM responses WHERE expires_at <= $1
+                   UNION ALL
+                   SELECT id, expires_at, CAST(1 AS BIGINT) FROM conversations WHERE expires_at <= $1
+                   ORDER BY expires_at, id LIMIT $2 OFFSET $3) AS oldest
              ORDER BY expires_at, id",
             oldest.expiring_by,
             oldest.count,
             oldest.skipped,
         );
-        let (mut ids, mut bytes) = (Vec::new(), 0);
-        for (id, size) in self.database.rows::<(String, i64)>(UPKEEP, query).await? {
+        let rows: Vec<(String, i64, i64)> = self.database.rows(UPKEEP, query).await?;
+        let (mut removals, mut bytes) = (Vec::new(), 0);
+        for (id, is_conversation, size) in rows {
             if bytes < oldest.bytes {
-                ids.push(id);
+                removals.push(match is_conversation {
+                    0 => Removal::Response(id),
+                    _ => Removal::Conversation(id),
+                });
                 bytes += size.cast_unsigned();
             }
         }
-        if !ids.is_empty() {
-            self.remove(UPKEEP, &ids).await?;
+        if !removals.is_empty() {
+            self.remove(UPKEEP, &removals).await?;
         }
         Ok(bytes)
     }

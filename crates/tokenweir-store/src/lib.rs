@@ -1,4 +1,4 @@
-//! Stored responses, in SQLite or PostgreSQL.
+//! Stored responses and conversations, in SQLite or PostgreSQL.
 //!
 //! The server that makes a response [`begin`](Store::begin)s it and ends its [`Recording`]. Any server on the same
 //! database can then read, continue, follow, cancel or delete it, in the name of its owner.
@@ -17,7 +17,9 @@
 //! # }
 //! ```
 
+mod attachments;
 mod chain;
+mod conversation;
 mod database;
 mod error;
 mod expiry;
@@ -36,6 +38,7 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 pub use chain::StoredChain;
+pub use conversation::{ItemOrder, ItemPage, StoredConversation};
 use database::Database;
 pub use error::Error;
 #[doc(hidden)]
@@ -47,21 +50,24 @@ use rand::distr::{Alphanumeric, SampleString};
 use record::ActiveResponses;
 pub use record::{NewResponse, Recording};
 use tokio::sync::Notify;
+use tokio::time::{Instant, sleep};
 use tokio_util::sync::{CancellationToken, DropGuard};
 
 type Result<T> = std::result::Result<T, Error>;
+
+const RETRY_PAUSE: Duration = Duration::from_millis(250);
 
 /// How long things last, and how much is kept.
 #[derive(Clone, Copy, Debug)]
 #[non_exhaustive]
 pub struct Settings {
-    /// How long a response is kept after it ends.
+    /// How long a response is kept after it ends, and a conversation after its last change.
     pub retention: Duration,
     /// How long a server on PostgreSQL may give no sign of life before the others take its responses for failed.
     pub lease: Duration,
     /// How long a store that fails is tried again for what is under way: an ending, or a stream that is being followed.
     pub patience: Duration,
-    /// The size past which the oldest responses are removed before their time.
+    /// The size past which the oldest responses and conversations are removed before their time.
     pub max_bytes: Option<u64>,
 }
 
@@ -144,9 +150,22 @@ impl Store {
 }
 
 impl SharedStore {
-    /// When a response that ends now expires.
+    /// When a response that ends now, or a conversation that changes now, expires.
     fn expiry(&self) -> i64 {
         now().saturating_add(milliseconds(self.settings.retention))
+    }
+
+    /// Tries the write of an ending again for as long as the settings allow, since its response cannot be made again.
+    async fn retry<W: Future<Output = Result<bool>>>(&self, write: impl Fn() -> W) -> Result<bool> {
+        let deadline = Instant::now() + self.settings.patience;
+        loop {
+            match write().await {
+                Err(error) if error.is_transient() && Instant::now() < deadline => {
+                    sleep(RETRY_PAUSE).await
+                }
+                result => return result,
+            }
+        }
     }
 }
 

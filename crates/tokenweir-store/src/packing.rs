@@ -57,14 +57,40 @@ pub(crate) fn output_of(body: &[u8]) -> Result<&str> {
         .ok_or_else(|| Error::Failed("the response has no `output`".into()))
 }
 
-/// Each item of a list that has an id, as that id and its JSON.
-pub(crate) fn items_with_ids(list: &[u8]) -> Result<Vec<(String, &str)>> {
+/// Each item of a list, as its id and its JSON.
+pub(crate) fn items_in(list: &[u8]) -> Result<Vec<(Option<String>, &str)>> {
     let items: Vec<&RawValue> = serde_json::from_slice(list).map_err(Error::json)?;
-    let with_id = items.into_iter().map(RawValue::get).filter_map(|item| {
+    let id_of = |item: &str| {
         let id = members(item.as_bytes()).ok()?.remove("id")?;
-        Some((serde_json::from_str(id.get()).ok()?, item))
-    });
-    Ok(with_id.collect())
+        serde_json::from_str(id.get()).ok()
+    };
+    let items = items.into_iter().map(RawValue::get);
+    Ok(items.map(|item| (id_of(item), item)).collect())
+}
+
+/// Those that have an id.
+pub(crate) fn items_with_ids(list: &[u8]) -> Result<impl Iterator<Item = (String, &str)>> {
+    let items = items_in(list)?.into_iter();
+    Ok(items.filter_map(|(id, item)| Some((id?, item))))
+}
+
+/// A JSON list of values that are JSON already.
+pub(crate) fn list_of(values: impl IntoIterator<Item = impl AsRef<[u8]>>) -> Vec<u8> {
+    let mut list = vec![b'['];
+    for value in values {
+        if list.len() > 1 {
+            list.push(b',');
+        }
+        list.extend_from_slice(value.as_ref());
+    }
+    list.push(b']');
+    list
+}
+
+/// Names a value that is kept once. It covers the owner, so that timing tells nobody what others have sent.
+pub(crate) fn owned_digest(owner: &str, value: &[u8]) -> String {
+    let key = blake3::hash(owner.as_bytes());
+    blake3::keyed_hash(key.as_bytes(), value).to_string()
 }
 
 fn members(object: &[u8]) -> Result<BTreeMap<String, &RawValue>> {

@@ -68,7 +68,7 @@ impl Store {
             .await?
             .pop()
             .ok_or(Error::NotFound)?;
-        Ok(input)
+        self.attach(owner, id, input).await
     }
 
     /// Every request for a response comes through here, so none reaches one that is another's or has expired.

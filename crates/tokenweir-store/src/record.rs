@@ -1,21 +1,20 @@
 //! Writing a response: its start, its events in batches, and its end.
 
+use std::borrow::Cow;
 use std::collections::HashMap;
-use std::slice;
 use std::sync::{Arc, Mutex, MutexGuard};
-use std::time::Duration;
 
 use futures_util::future::join_all;
 use memchr::memmem;
 use serde_json::Value;
-use tokio::time::{Instant, sleep};
 use tokio_util::sync::CancellationToken;
 
+use crate::attachments::Attachments;
+use crate::conversation::NewItems;
 use crate::database::{Statement, sql};
-use crate::packing::{Pieces, items_with_ids, output_of};
-use crate::{Error, Result, SharedStore, Store, lock};
-
-const RETRY_PAUSE: Duration = Duration::from_millis(250);
+use crate::packing::{Pieces, items_in, items_with_ids, list_of, output_of, owned_digest};
+use crate::remove::Removal;
+use crate::{Error, Result, SharedStore, Store, StoredConversation, lock};
 
 /// A response that is about to be generated.
 #[derive(Clone, Copy)]
@@ -35,6 +34,10 @@ pub struct NewResponse<'a> {
     pub previous: Option<&'a str>,
     /// Whether its events are kept, so that it can be [followed](Store::follow).
     pub keeps_events: bool,
+    /// The conversation whose [`history`](StoredConversation::history) it continues. A chain from it starts with that.
+    pub conversation: Option<&'a StoredConversation>,
+    /// JSON lists of the items that it continues, where no stored response has them. They take the place of `previous`.
+    pub unstored_history: &'a [Vec<u8>],
 }
 
 impl<'a> NewResponse<'a> {
@@ -48,6 +51,8 @@ impl<'a> NewResponse<'a> {
             input_json: None,
             previous: None,
             keeps_events: false,
+            conversation: None,
+            unstored_history: &[],
         }
     }
 }
@@ -57,6 +62,7 @@ pub struct Recording {
     store: Store,
     active: Arc<ActiveResponse>,
     input_bytes: usize,
+    token_ids: Vec<u8>,
 }
 
 pub(crate) struct ActiveResponse {
@@ -89,37 +95,22 @@ impl ActiveResponses {
 impl Store {
     /// Stores a response as in progress. It is [`Error::NotFound`] if the one that it continues has just gone.
     pub async fn begin(&self, new: NewResponse<'_>) -> Result<Recording> {
-        let NewResponse {
-            owner,
-            id,
-            previous,
-            ..
-        } = new;
+        let NewResponse { owner, id, .. } = new;
         let echoes = Pieces::echoes_in(new.body)?;
         let input = match new.input_json {
-            Some(input) => input.to_vec(),
-            None => serde_json::to_vec(new.input).map_err(Error::json)?,
+            Some(input) => Cow::from(input),
+            None => serde_json::to_vec(new.input).map_err(Error::json)?.into(),
         };
-        let input_bytes = input.len();
-        let mut statements = vec![
-            sql!(
-                "INSERT INTO turns (id, previous, input, output) SELECT $1, $2, $3, $4
-                 WHERE $2 IS NULL OR EXISTS (SELECT 1 FROM turns WHERE id = $2)",
-                id,
-                previous,
-                input,
-                b"[]".to_vec(),
-            ),
-            sql!(
-                "INSERT INTO responses (id, owner, server, state, cancel_asked, keeps_events, body)
-                 VALUES ($1, $2, $3, 'running', 0, $4, $5)",
-                id,
-                owner,
-                &self.shared.server,
-                i64::from(new.keeps_events),
-                echoes.pack(new.body),
-            ),
-        ];
+        let mut statements = save_turn(&new, &input)?;
+        statements.push(sql!(
+            "INSERT INTO responses (id, owner, server, state, cancel_asked, keeps_events, body)
+             VALUES ($1, $2, $3, 'running', 0, $4, $5)",
+            id,
+            owner,
+            &self.shared.server,
+            i64::from(new.keeps_events),
+            echoes.pack(new.body),
+        ));
         statements.extend(
             echoes
                 .0
@@ -142,7 +133,8 @@ impl Store {
         let recording = Recording {
             store: self.clone(),
             active,
-            input_bytes,
+            input_bytes: input.len(),
+            token_ids: Vec::new(),
         };
         self.shared
             .database
@@ -153,10 +145,50 @@ impl Store {
     }
 }
 
-/// The digest covers the owner, so that timing tells nobody what others have sent.
+/// The first statement changes no row if the turn before it has gone.
+fn save_turn(new: &NewResponse, input: &[u8]) -> Result<Vec<Statement>> {
+    let mut unstored = Vec::new();
+    for list in new.unstored_history {
+        unstored.extend(items_in(list)?.into_iter().map(|(_, item)| item));
+    }
+    // They become a turn that has no response, like the link of a chain that was deleted.
+    let earlier =
+        (!unstored.is_empty()).then(|| (format!("{}/earlier", new.id), list_of(unstored)));
+
+    let mut attachments = Attachments::of(new.owner);
+    let mut statements = Vec::new();
+    let mut previous = new.previous;
+    if let Some((id, items)) = &earlier {
+        statements.push(insert_turn(id, None, attachments.detach(id, items)));
+        previous = Some(id);
+    }
+    let input = attachments.detach(new.id, input);
+    statements.push(insert_turn(new.id, previous, input));
+    statements.extend(attachments.into_statements());
+    statements.extend(new.conversation.map(|conversation| {
+        sql!(
+            "INSERT INTO turn_conversations (turn, conversation, last_position) VALUES ($1, $2, $3)",
+            new.id,
+            conversation.id(),
+            conversation.last_position,
+        )
+    }));
+    Ok(statements)
+}
+
+fn insert_turn(id: &str, previous: Option<&str>, input: Vec<u8>) -> Statement {
+    sql!(
+        "INSERT INTO turns (id, previous, input, output) SELECT $1, $2, $3, $4
+         WHERE $2 IS NULL OR EXISTS (SELECT 1 FROM turns WHERE id = $2)",
+        id,
+        previous,
+        input,
+        b"[]".to_vec(),
+    )
+}
+
 fn save_echo(response: &NewResponse, mark: u8, value: &[u8]) -> [Statement; 2] {
-    let key = blake3::hash(response.owner.as_bytes());
-    let digest = blake3::keyed_hash(key.as_bytes(), value).to_string();
+    let digest = owned_digest(response.owner, value);
     let (id, mark) = (response.id, i64::from(mark));
     [
         sql!(
@@ -187,40 +219,67 @@ impl Recording {
         self.active.cancel.clone().cancelled_owned()
     }
 
+    /// Has the ending keep the token ids that this response adds to its chain, in any encoding.
+    pub fn keep_token_ids(&mut self, encoded: Vec<u8>) {
+        self.token_ids = encoded;
+    }
+
     /// Makes the terminal `Response` object durable, with the one event that ends its stream.
     ///
     /// After an error it may be called again with another ending. If the first did get through, it stays, since
     /// somebody may have read it, and the call is [`Error::Abandoned`].
     pub async fn finish(&self, body: &[u8], terminal_event: &[u8]) -> Result<()> {
+        self.write_ending(body, || self.ending(body, terminal_event))
+            .await
+    }
+
+    /// The same, and in the same transaction adds its input, a JSON list, and its output to a conversation.
+    pub async fn finish_in(
+        &self,
+        conversation: &StoredConversation,
+        input: &[u8],
+        body: &[u8],
+        terminal_event: &[u8],
+    ) -> Result<()> {
+        let items = NewItems {
+            batch: &self.active.id,
+            lists: &[input, output_of(body)?.as_bytes()],
+            token_ids: &self.token_ids,
+        };
+        let statements = || {
+            let mut statements = self.ending(body, terminal_event)?;
+            statements.extend(conversation.additions(&items)?);
+            Ok(statements)
+        };
+        self.write_ending(body, statements).await?;
+        self.store.shared.note_growth(input.len() + body.len());
+        Ok(())
+    }
+
+    async fn write_ending(
+        &self,
+        body: &[u8],
+        statements: impl Fn() -> Result<Vec<Statement>>,
+    ) -> Result<()> {
         let shared = &self.store.shared;
-        let deadline = Instant::now() + shared.settings.patience;
-        loop {
-            match shared
-                .database
-                .write_ending(
-                    &self.active.owner,
-                    self.ending(body, terminal_event)?,
-                    self.input_bytes,
-                )
+        let (database, owner) = (&shared.database, &self.active.owner);
+        let write = || async {
+            database
+                .write_ending(owner, statements()?, self.input_bytes)
                 .await
-            {
-                Ok(true) => {
-                    shared.note_growth(self.input_bytes + body.len());
-                    return Ok(());
-                }
-                Ok(false) => return Err(Error::Abandoned),
-                Err(error) if error.is_transient() && Instant::now() < deadline => {
-                    sleep(RETRY_PAUSE).await
-                }
-                Err(error) => return Err(error),
-            }
+        };
+        if !shared.retry(write).await? {
+            return Err(Error::Abandoned);
         }
+        shared.note_growth(self.input_bytes + body.len() + self.token_ids.len());
+        Ok(())
     }
 
     /// Removes a response that nobody was told of, as when its request was refused after all.
     pub async fn discard(self) -> Result<()> {
         let ActiveResponse { owner, id, .. } = &*self.active;
-        self.store.shared.remove(owner, slice::from_ref(id)).await
+        let removal = Removal::Response(id.clone());
+        self.store.shared.remove_one(owner, removal).await
     }
 
     fn ending(&self, body: &[u8], terminal_event: &[u8]) -> Result<Vec<Statement>> {
@@ -235,9 +294,10 @@ impl Recording {
                 self.store.shared.expiry(),
             ),
             sql!(
-                "UPDATE turns SET output = $2 WHERE id = $1",
+                "UPDATE turns SET output = $2, token_ids = $3 WHERE id = $1",
                 id,
-                Vec::from(output)
+                Vec::from(output),
+                self.token_ids.clone(),
             ),
         ];
         for (item, _) in items_with_ids(output.as_bytes())? {

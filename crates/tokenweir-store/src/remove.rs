@@ -6,10 +6,20 @@ use tokio::time::{Instant, sleep};
 
 use crate::database::{Transaction, UPKEEP, sql};
 use crate::read::ResponseState;
-use crate::{Error, Result, SharedStore, Store};
+use crate::{Error, Result, SharedStore, Store, attachments};
 
 const FIRST_POLL: Duration = Duration::from_millis(2);
 const SLOWEST_POLL: Duration = Duration::from_millis(100);
+
+/// What is to be removed.
+pub(crate) enum Removal {
+    Response(String),
+    Conversation(String),
+    Item {
+        conversation: String,
+        id_digest: String,
+    },
+}
 
 impl Store {
     /// Has the server that makes a response cancel it, and waits until it has ended. One that had ended stays as it is.
@@ -51,12 +61,8 @@ impl Store {
     /// response has them in its conversation.
     pub async fn delete(&self, owner: &str, id: &str) -> Result<()> {
         self.cancel(owner, id).await?;
-        let ids = [id.to_owned()];
-        // A second try sees the response that began to use the same turn or echo during the first.
-        match self.shared.remove(owner, &ids).await {
-            Err(Error::Failed(_)) => self.shared.remove(owner, &ids).await,
-            result => result,
-        }
+        let removal = Removal::Response(id.to_owned());
+        self.shared.remove_one(owner, removal).await
     }
 }
 
@@ -78,9 +84,18 @@ impl SharedStore {
         Ok(())
     }
 
-    /// Removals exclude each other: two at once could each leave a turn or an echo to the other.
-    pub(crate) async fn remove(&self, owner: &str, ids: &[String]) -> Result<()> {
-        let remove = |transaction| remove_responses(ids, transaction);
+    pub(crate) async fn remove_one(&self, owner: &str, removal: Removal) -> Result<()> {
+        let removals = [removal];
+        // A second try sees the write that began to use the same turn, echo or attachment during the first.
+        match self.remove(owner, &removals).await {
+            Err(Error::Failed(_)) => self.remove(owner, &removals).await,
+            result => result,
+        }
+    }
+
+    /// Removals exclude each other: two at once could each leave a turn, an echo or an attachment to the other.
+    pub(crate) async fn remove(&self, owner: &str, removals: &[Removal]) -> Result<()> {
+        let remove = |transaction| remove_all(removals, transaction);
         self.database.remove(owner, remove).await?;
         if let Some(disk) = self.database.disk()
             && disk.is_nearly_full()
@@ -92,10 +107,19 @@ impl SharedStore {
     }
 }
 
-async fn remove_responses(ids: &[String], mut transaction: Transaction) -> Result<()> {
-    for id in ids {
-        remove_response(id, &mut transaction).await?;
-        remove_unused_turns(id, &mut transaction).await?;
+async fn remove_all(removals: &[Removal], mut transaction: Transaction) -> Result<()> {
+    for removal in removals {
+        match removal {
+            Removal::Response(id) => {
+                remove_response(id, &mut transaction).await?;
+                remove_unused_turns(id, &mut transaction).await?;
+            }
+            Removal::Conversation(id) => remove_conversation(id, &mut transaction).await?,
+            Removal::Item {
+                conversation,
+                id_digest,
+            } => remove_item(conversation, id_digest, &mut transaction).await?,
+        }
     }
     transaction.commit().await
 }
@@ -125,8 +149,37 @@ async fn remove_unused_turns(id: &str, transaction: &mut Transaction) -> Result<
              WHERE NOT EXISTS (SELECT 1 FROM responses WHERE id = earlier.id)
                AND NOT EXISTS (SELECT 1 FROM turns WHERE previous = earlier.id AND id <> unused.id)
          )
-         DELETE FROM turns WHERE id IN (SELECT id FROM unused)",
+         DELETE FROM turns WHERE id IN (SELECT id FROM unused)
+         RETURNING id, (SELECT count(*) FROM attachment_uses WHERE holder = turns.id)",
         id
     );
-    transaction.run(&unused).await.map(drop)
+    attachments::delete_holders(unused, transaction).await
+}
+
+async fn remove_conversation(id: &str, transaction: &mut Transaction) -> Result<()> {
+    // This locks it, so that no item is added between the next two statements.
+    let lock = sql!("UPDATE conversations SET expires_at = 0 WHERE id = $1", id);
+    transaction.run(&lock).await?;
+    let items = sql!(
+        "DELETE FROM conversation_items WHERE conversation = $1
+         RETURNING id, (SELECT count(*) FROM attachment_uses WHERE holder = conversation_items.id)",
+        id
+    );
+    attachments::delete_holders(items, transaction).await?;
+    let conversation = sql!("DELETE FROM conversations WHERE id = $1", id);
+    transaction.run(&conversation).await.map(drop)
+}
+
+async fn remove_item(
+    conversation: &str,
+    id_digest: &str,
+    transaction: &mut Transaction,
+) -> Result<()> {
+    let items = sql!(
+        "DELETE FROM conversation_items WHERE conversation = $1 AND id_digest = $2
+         RETURNING id, (SELECT count(*) FROM attachment_uses WHERE holder = conversation_items.id)",
+        conversation,
+        id_digest,
+    );
+    attachments::delete_holders(items, transaction).await
 }

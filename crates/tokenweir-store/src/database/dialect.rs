@@ -44,10 +44,13 @@ pub(super) const POSTGRES: SqlDialect = SqlDialect {
     blob: "BYTEA",
     // The tables' own sizes fall only when they are vacuumed.
     size: "SELECT CAST(coalesce(sum(size), 0) AS BIGINT) FROM (
-               SELECT length(input) + length(output) AS size FROM turns
+               SELECT length(input) + length(output) + coalesce(length(token_ids), 0) AS size FROM turns
                UNION ALL SELECT length(body) FROM responses
                UNION ALL SELECT length(value) FROM echoes
                UNION ALL SELECT length(frames) FROM events
+               UNION ALL SELECT length(metadata) FROM conversations
+               UNION ALL SELECT length(item) + length(token_ids) FROM conversation_items
+               UNION ALL SELECT length(value) FROM attachments
            ) AS sizes",
     readers: 6,
     // One more for removals, and one for the lease.

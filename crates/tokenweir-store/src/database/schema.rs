@@ -4,7 +4,10 @@ use super::{Database, sql};
 use crate::{Error, Result};
 
 /// The schema has version N once the first N have run.
-const MIGRATIONS: [&str; 1] = [include_str!("../../migrations/1.sql")];
+const MIGRATIONS: [&str; 2] = [
+    include_str!("../../migrations/1.sql"),
+    include_str!("../../migrations/2.sql"),
+];
 
 pub(super) async fn migrate(database: &Database) -> Result<()> {
     let dialect = database.dialect;

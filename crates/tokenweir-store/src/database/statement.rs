@@ -2,7 +2,7 @@
 
 /// A [`Statement`] from SQL and the values of its `$1`, `$2`, ….
 macro_rules! sql {
-    ($text:literal $(, $argument:expr)* $(,)?) => {
+    ($text:expr $(, $argument:expr)* $(,)?) => {
         $crate::database::Statement { text: $text, arguments: vec![$($argument.into()),*] }
     };
 }

@@ -2,62 +2,13 @@ use std::time::Duration;
 
 use rand::distr::{Alphanumeric, SampleString};
 use serde_json::{Value, json};
-use sqlx::postgres::PgConnectOptions;
-use sqlx::{AssertSqlSafe, ConnectOptions, Connection, Executor, Row, SqliteConnection};
-use tempfile::TempDir;
 use tokenweir_store::{NewResponse, Recording, Settings, Store};
+
+pub(crate) use crate::database::{Database, on_each_database};
 
 pub(crate) const OWNER: &str = "alice";
 
-/// Makes two tests of a function that takes a database. That on PostgreSQL runs only when it is asked for.
-macro_rules! on_each_database {
-    ($test:ident) => {
-        mod $test {
-            use super::Database;
-
-            #[tokio::test]
-            async fn sqlite() {
-                super::$test(Database::sqlite()).await;
-            }
-
-            #[tokio::test]
-            #[ignore = "needs PostgreSQL"]
-            async fn postgres() {
-                super::$test(Database::postgres().await).await;
-            }
-        }
-    };
-}
-pub(crate) use on_each_database;
-
-/// An empty database.
-pub(crate) struct Database {
-    pub(crate) url: String,
-    pub(crate) folder: TempDir,
-}
-
 impl Database {
-    pub(crate) fn sqlite() -> Self {
-        let folder = tempfile::tempdir().unwrap();
-        Self {
-            url: format!("sqlite://{}/store.db", folder.path().display()),
-            folder,
-        }
-    }
-
-    /// A new database on the server that `TOKENWEIR_TEST_POSTGRES` names.
-    pub(crate) async fn postgres() -> Self {
-        let server = std::env::var("TOKENWEIR_TEST_POSTGRES").expect("run it under .ci/postgres");
-        let name = format!("test_{}", rand::random::<u64>());
-        let mut database = Self {
-            url: server.clone(),
-            ..Self::sqlite()
-        };
-        database.execute(&format!("CREATE DATABASE {name}")).await;
-        database.url = format!("{}/{name}", server.rsplit_once('/').unwrap().0);
-        database
-    }
-
     pub(crate) async fn open(&self) -> Store {
         self.open_with(|_| {}).await
     }
@@ -70,37 +21,14 @@ impl Database {
             .unwrap()
     }
 
-    pub(crate) async fn connect_to_sqlite(&self) -> SqliteConnection {
-        SqliteConnection::connect(&self.url).await.unwrap()
-    }
-
-    /// Runs a script, and gives the number that it selects, if any. It goes as plain text, which any pooler passes on.
-    async fn run(&self, sql: &str) -> Option<i64> {
-        let script = AssertSqlSafe(sql);
-        if self.url.starts_with("sqlite") {
-            let rows = self.connect_to_sqlite().await.fetch_all(script).await;
-            return rows.unwrap().first().and_then(|row| row.try_get(0).ok());
-        }
-        let options: PgConnectOptions = self.url.parse().unwrap();
-        let mut connection = options.extra_float_digits(None).connect().await.unwrap();
-        let rows = connection.fetch_all(script).await;
-        rows.unwrap().first().and_then(|row| row.try_get(0).ok())
-    }
-
-    pub(crate) async fn execute(&self, sql: &str) {
-        self.run(sql).await;
-    }
-
-    pub(crate) async fn number(&self, sql: &str) -> i64 {
-        self.run(sql).await.unwrap()
-    }
-
     /// The bytes of all the JSON in it.
     pub(crate) async fn size(&self) -> i64 {
         self.number(
             "SELECT CAST(coalesce(sum(size), 0) AS BIGINT) FROM (
                  SELECT length(input) + length(output) AS size FROM turns UNION ALL SELECT length(body) FROM responses
-                 UNION ALL SELECT length(value) FROM echoes UNION ALL SELECT length(frames) FROM events) AS sizes",
+                 UNION ALL SELECT length(value) FROM echoes UNION ALL SELECT length(frames) FROM events
+                 UNION ALL SELECT length(metadata) FROM conversations UNION ALL SELECT length(item) FROM conversation_items
+                 UNION ALL SELECT length(value) FROM attachments) AS sizes",
         )
         .await
     }
@@ -208,6 +136,19 @@ pub(crate) fn items_of<'a>(chain: impl IntoIterator<Item = &'a Sample>) -> Vec<V
         .flatten()
         .cloned()
         .collect()
+}
+
+/// A user's message with an image whose data is one letter, so many times.
+pub(crate) fn picture(id: &str, letter: char, bytes: usize) -> Value {
+    let url = format!("data:image/png;base64,{}", letter.to_string().repeat(bytes));
+    json!({"id": id, "role": "user", "content": [{"type": "input_image", "image_url": url}]})
+}
+
+/// The items of a conversation, as a response gets them.
+pub(crate) async fn history_of(store: &Store, id: &str) -> Vec<Value> {
+    let conversation = store.find_conversation(OWNER, id).await.unwrap();
+    let history = conversation.history().await.unwrap();
+    serde_json::from_slice(&history.load().await.unwrap()[0]).unwrap()
 }
 
 pub(crate) async fn text_of(store: &Store, id: &str) -> String {

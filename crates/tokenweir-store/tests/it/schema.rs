@@ -17,6 +17,9 @@ async fn write_the_fixture_of_this_version() {
     Sample::new("deleted", None).save(&store).await;
     Sample::new("ended", Some("deleted")).save(&store).await;
     store.delete(OWNER, "deleted").await.unwrap();
+    let picture = serde_json::to_vec(&[picture("picture", 'A', 2000)]).unwrap();
+    let created = store.create_conversation(OWNER, b"{}", &picture);
+    created.await.unwrap();
     let _recording = Sample::new("cut off", None).begin(&store).await;
     let version = database
         .number("SELECT max(version) FROM schema_version")
@@ -66,6 +69,15 @@ async fn the_database_of_every_version_opens() {
             store.conversation(OWNER, "new").await.unwrap(),
             items_of([&deleted, &ended, &new])
         );
+        if version >= 2 {
+            let mut connection = database.connect_to_sqlite().await;
+            let id = sqlx::query_scalar("SELECT id FROM conversations");
+            let id: String = id.fetch_one(&mut connection).await.unwrap();
+            assert_eq!(
+                history_of(&store, &id).await,
+                [picture("picture", 'A', 2000)]
+            );
+        }
     }
 }
 
