@@ -79,13 +79,17 @@ class Exchange(BaseHTTPRequestHandler):
             return self.start(400, "application/json")
         prompt = b"".join(TOKENS[id] for id in request["token_ids"]).decode()
         self.server.prompts.append(prompt)
+        wants_logprobs = request["sampling_params"].get("logprobs") is not None
         self.start(200, "text/event-stream")
         for step in self.server.script(prompt):
             if isinstance(step, Exception):
                 return self.send({"error": {"message": str(step), "type": "InternalServerError", "code": 500}})
             if isinstance(step, str):
                 for id in encode(step):
-                    self.send({"choices": [{"index": 0, "token_ids": [id], "finish_reason": None}]})
+                    score = {"token_id": id, "logprob": -0.5}
+                    logprobs = {"content": [score | {"top_logprobs": [score]}]} if wants_logprobs else None
+                    choice = {"index": 0, "token_ids": [id], "logprobs": logprobs, "finish_reason": None}
+                    self.send({"choices": [choice]})
             else:
                 time.sleep(step)
         self.send({"choices": [{"index": 0, "token_ids": [], "finish_reason": "stop"}]})
@@ -118,7 +122,8 @@ def serve(format: str | None, *flags: str) -> Iterator[tuple[str, Engine]]:
         command = [os.environ["TOKENWEIR_PROGRAM"], "serve", folder, "--port", "0", *flags]
         command += ["--format", format] if format else []
         command += ["--engine", f"vllm=http://127.0.0.1:{engine.server_port}", "--served-model-name", "tiny"]
-        command += ["--store", f"{folder}/store.db", "--context-length", "1000000", "--log", "error"]
+        command += [] if "--store" in flags else ["--store", f"{folder}/store.db"]
+        command += ["--context-length", "1000000", "--log", "error"]
         with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as server:
             try:
                 assert server.stdout

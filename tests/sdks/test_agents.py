@@ -11,6 +11,7 @@ import subprocess
 import sys
 import tempfile
 import unittest
+import urllib.request
 import zlib
 from itertools import pairwise
 from pathlib import Path
@@ -115,6 +116,18 @@ class Agents(unittest.TestCase):
         self.assertIn("I cannot see it.", self.claude(*flags, stdin=pasted + "\n"))
         self.assertIn("Hello again.", self.claude("--continue", stdin="Say hello."))
         self.assertIn("[image omitted]", self.check_prompts(2)[1])
+
+    def test_codex_finishes_a_tool_loop_on_a_websocket(self) -> None:
+        commands = [call("exec_command", cmd=f"echo $((6 * {number}))th") for number in (7, 8)]
+        self.say(*(f"<think>\nHm.\n</think>\n\n{command}" for command in commands), "All done.")
+        on_a_socket = ["--config", "model_providers.tokenweir.supports_websockets=true"]
+        self.assertIn("All done.", self.codex(*on_a_socket, "Multiply."))
+        self.assertRegex(self.check_prompts(3)[2], r"(?s)42th.*48th")
+        with urllib.request.urlopen(f"{self.url}/metrics") as metrics:
+            counts = [line for line in metrics.read().decode().splitlines() if 'route="/v1/responses"' in line]
+        # One handshake, and no refusal that could have made it fall back to HTTP.
+        self.assertEqual(len(counts), 2, counts)
+        self.assertIn('tokenweir_requests_total{route="/v1/responses",status="101"} 1', counts)
 
     def test_codex_goes_on_after_a_screenshot(self) -> None:
         self.say("I cannot see it.", "Hello again.")

@@ -2,8 +2,9 @@
 
 import unittest
 from dataclasses import replace
+from typing import Any
 
-from clients import QUESTION, Answer, Responses, clients
+from clients import FUNCTION, QUESTION, Answer, Responses, clients
 from rig import encode, serve
 
 END = "<|im_end|>"
@@ -81,6 +82,50 @@ class Qwen3(Served):
         self.assertEqual(listed, [message["content"] for message in history])
         responses.delete(id)
         self.assertRaisesRegex(Exception, "404", responses.retrieve, id)
+
+    def test_a_tool_loop_on_a_websocket(self) -> None:
+        self.engine.script = lambda prompt: [f"Fine.{END}" if "Sunny." in prompt else f"{call('Oslo')}{END}"]
+        settings = {"model": "tiny", "store": False, "tools": [{"type": "function", "strict": False, **FUNCTION}]}
+        with Responses(self.url, timeout=60).sdk.responses.connect() as socket:
+
+            def last_event(**fields: Any) -> Any:
+                socket.response.create(**settings, **fields)
+                return next(event for event in socket if event.type in ("response.completed", "error"))
+
+            first = last_event(input=QUESTION).response
+            result = {"type": "function_call_output", "call_id": first.output[0].call_id, "output": "Sunny."}
+            self.assertEqual(last_event(input=[result], previous_response_id=first.id).response.output_text, "Fine.")
+            self.assertRegex(self.engine.prompts[-1], r"(?s)How is the weather.*Oslo.*Sunny")
+            refusal = last_event(input=[result], previous_response_id=first.id)
+            self.assertEqual((refusal.status, refusal.error.code), (404, "previous_response_not_found"))
+
+    def test_conversations(self) -> None:
+        self.engine.play(f"<think>\nHm.\n</think>\n\nFine.{END}")
+        sdk = Responses(self.url, timeout=60).sdk
+        messages = [{"role": "user", "content": str(number)} for number in range(25)]
+        id = sdk.conversations.create(items=messages[:20], metadata={"topic": "counting"}).id
+        added = sdk.conversations.items.create(id, items=messages[20:]).data
+        self.assertEqual(sdk.conversations.items.retrieve(added[0].id, conversation_id=id), added[0])
+        shortened = sdk.conversations.items.delete(added[0].id, conversation_id=id)
+        self.assertEqual(shortened.metadata, {"topic": "counting"})
+        del messages[20]
+        updated = sdk.conversations.update(id, metadata={"state": "done"})
+        self.assertEqual((updated.metadata, updated), ({"state": "done"}, sdk.conversations.retrieve(id)))
+
+        self.assertEqual(sdk.responses.create(model="tiny", conversation=id, input="And?").conversation.id, id)
+        listed = [item.content[0].text for item in sdk.conversations.items.list(id, order="asc")]
+        self.assertEqual(listed, [*(message["content"] for message in messages), "And?", "Hm.", "Fine."])
+        self.assertRegex(self.engine.prompts[-1], r"(?s)user\n0.*user\n24.*And\?")
+        self.assertTrue(sdk.conversations.delete(id).deleted)
+        self.assertRaisesRegex(Exception, "404", sdk.conversations.retrieve, id)
+
+    def test_compaction(self) -> None:
+        self.engine.play(f"They asked for a forecast.{END}")
+        responses = Responses(self.url, timeout=60).sdk.responses
+        compacted = responses.compact(model="tiny", input=QUESTION)
+        responses.create(model="tiny", input=[*compacted.output, {"role": "user", "content": "And?"}])
+        self.assertRegex(self.engine.prompts[-1], r"(?s)They asked for a forecast\..*And\?")
+        self.assertNotIn("How is the weather?", self.engine.prompts[-1])
 
 
 class Harmony(Served):

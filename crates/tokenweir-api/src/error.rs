@@ -45,6 +45,10 @@ pub enum ErrorKind {
     Unavailable,
     /// 415: the body is compressed in a way that is not supported.
     UnsupportedEncoding,
+    /// 404: the response that a request continues is not known.
+    PreviousResponseNotFound,
+    /// 400: a WebSocket has been open for as long as one may be.
+    ConnectionExpired,
 }
 
 /// Whose error bodies an API uses.
@@ -79,6 +83,18 @@ impl ErrorKind {
             Self::Forbidden => (403, INVALID, None, "permission_error"),
             Self::NotFound => (404, INVALID, None, "not_found_error"),
             Self::ModelNotFound => (404, INVALID, Some("model_not_found"), "not_found_error"),
+            Self::PreviousResponseNotFound => (
+                404,
+                INVALID,
+                Some("previous_response_not_found"),
+                "not_found_error",
+            ),
+            Self::ConnectionExpired => (
+                400,
+                INVALID,
+                Some("websocket_connection_limit_reached"),
+                INVALID,
+            ),
             Self::RequestTimeout => (408, INVALID, Some("request_timeout"), "timeout_error"),
             Self::Cancelled => (409, INVALID, Some("response_cancelled"), INVALID),
             Self::TooLarge => (413, INVALID, Some("request_too_large"), "request_too_large"),
@@ -159,6 +175,10 @@ impl ApiError {
     /// Its HTTP status.
     pub fn status(&self) -> u16 {
         self.kind.spelling().status
+    }
+
+    pub(crate) fn openai_type(&self) -> &'static str {
+        self.kind.spelling().openai_type
     }
 
     pub(crate) fn openai_code(&self) -> Option<&'static str> {

@@ -76,6 +76,11 @@ pub(crate) const ITEMS_AND_PARTS: Limit = Limit {
     max: 1_000_000,
     unit: "items and content parts in a conversation",
 };
+/// Items that one request adds to a conversation, each of which is a row in the store.
+pub(crate) const ITEMS_ADDED_AT_ONCE: Limit = Limit {
+    max: 1_000,
+    unit: "items to add to a conversation at once",
+};
 /// `n`.
 pub(crate) const CHOICES: Limit = Limit {
     max: 128,

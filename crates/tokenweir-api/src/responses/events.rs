@@ -1,12 +1,12 @@
 //! The events of a Responses stream: their JSON shapes, their numbers and their framing.
 
-use serde::{Serialize, Serializer};
+use serde::Serialize;
 
 use super::fold::{ItemKind, OutputItem};
 use super::objects::{ItemObject, PartObject, WholeText};
 use crate::ApiError;
 use crate::json::WriteJson;
-use crate::reply::{ScoredToken, TokenLogprob};
+use crate::reply::TokenLogprob;
 
 /// Numbers events and writes them. For a request that is not streamed, it writes nothing.
 #[derive(Debug)]
@@ -30,11 +30,22 @@ pub(super) struct ResponseEvent<T> {
     pub(super) response: T,
 }
 
+/// OpenAI's SDKs read the flat members, Open Responses has `error`, and a WebSocket's clients need `status` too.
 #[derive(Serialize)]
-pub(super) struct ErrorEvent {
+pub(super) struct ErrorEvent<'a> {
     code: Option<&'static str>,
     message: String,
-    param: (),
+    param: Option<&'a str>,
+    status: u16,
+    error: ErrorPayload<'a>,
+}
+
+#[derive(Serialize)]
+struct ErrorPayload<'a> {
+    r#type: &'static str,
+    code: &'static str,
+    message: String,
+    param: Option<&'a str>,
 }
 
 #[derive(Serialize)]
@@ -57,7 +68,7 @@ pub(super) struct TextDoneEvent<'a> {
     #[serde(flatten)]
     text: WholeText<'a>,
     #[serde(skip_serializing_if = "Option::is_none")]
-    logprobs: Option<EventLogprobs<'a>>,
+    logprobs: Option<&'a [TokenLogprob]>,
     /// A call's. Earlier versions of the SDK require it.
     #[serde(skip_serializing_if = "Option::is_none")]
     name: Option<&'a str>,
@@ -70,17 +81,6 @@ struct ItemAddress<'a> {
     output_index: usize,
     #[serde(skip_serializing_if = "Option::is_none")]
     content_index: Option<usize>,
-}
-
-/// Logprobs as the events about a message's text always have them: without their bytes.
-struct EventLogprobs<'a>(&'a [TokenLogprob]);
-
-#[derive(Serialize)]
-struct EventLogprob<'a> {
-    token: &'a str,
-    logprob: f32,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    top_logprobs: Option<Vec<EventLogprob<'a>>>,
 }
 
 impl EventWriter {
@@ -129,7 +129,7 @@ impl EventWriter {
         }
         out.event(kind.names().delta_event).raw(&self.delta_address);
         out.raw(r#","delta":"#).json(text);
-        if let Some(logprobs) = EventLogprobs::of(kind, logprobs) {
+        if kind.has_logprobs() {
             out.raw(r#","logprobs":"#).json(logprobs);
         }
         out.raw(r#","sequence_number":"#).json(self.next_number);
@@ -153,12 +153,19 @@ pub(super) fn write_event(
     out.raw("\ndata: ").json(event).raw("\n\n");
 }
 
-impl ErrorEvent {
-    pub(super) fn of(error: &ApiError) -> Self {
+impl<'a> ErrorEvent<'a> {
+    pub(super) fn of(error: &'a ApiError) -> Self {
         Self {
             code: error.openai_code(),
             message: error.to_string(),
-            param: (),
+            param: error.field(),
+            status: error.status(),
+            error: ErrorPayload {
+                r#type: error.openai_type(),
+                code: error.openai_code().unwrap_or(error.openai_type()),
+                message: error.to_string(),
+                param: error.field(),
+            },
         }
     }
 }
@@ -186,7 +193,7 @@ impl<'a> TextDoneEvent<'a> {
         Self {
             address: ItemAddress::of(index, item),
             text: WholeText::of(item),
-            logprobs: EventLogprobs::of(&item.kind, &item.logprobs),
+            logprobs: item.kind.has_logprobs().then_some(&item.logprobs),
             name: match &item.kind {
                 ItemKind::Call { target, .. } => Some(&target.name),
                 _ => None,
@@ -201,31 +208,6 @@ impl<'a> ItemAddress<'a> {
             item_id: &item.id,
             output_index,
             content_index: item.kind.has_part().then_some(0),
-        }
-    }
-}
-
-impl<'a> EventLogprobs<'a> {
-    fn of(kind: &ItemKind, logprobs: &'a [TokenLogprob]) -> Option<Self> {
-        matches!(kind, ItemKind::Message).then_some(Self(logprobs))
-    }
-}
-
-impl Serialize for EventLogprobs<'_> {
-    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        serializer.collect_seq(self.0.iter().map(|entry| EventLogprob {
-            top_logprobs: Some(entry.top_logprobs.iter().map(EventLogprob::of).collect()),
-            ..EventLogprob::of(&entry.drawn)
-        }))
-    }
-}
-
-impl<'a> EventLogprob<'a> {
-    fn of(scored: &'a ScoredToken) -> Self {
-        Self {
-            token: &scored.token,
-            logprob: scored.logprob,
-            top_logprobs: None,
         }
     }
 }

@@ -116,6 +116,11 @@ impl ItemKind {
         }
     }
 
+    /// Whether the events about its text have a list of logprobs, if only an empty one.
+    pub(super) fn has_logprobs(&self) -> bool {
+        matches!(self, Self::Message)
+    }
+
     /// Whether the text is inside a content part.
     pub(super) fn has_part(&self) -> bool {
         !matches!(self, Self::Call { .. })

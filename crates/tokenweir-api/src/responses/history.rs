@@ -3,6 +3,8 @@
 use serde_json::Value;
 use tokenweir_types::{Conversation, Message, PastCall, Role};
 
+use super::compaction;
+use super::input::OTHER_ID_PREFIX;
 use super::tools::ToolNames;
 use crate::read::{
     Demands, Fields, PiecewiseTurn, add_content, each_part, is_encoded, list, note_unknown,
@@ -28,6 +30,8 @@ pub(super) struct ItemReader {
     pub(super) conversation: Conversation,
     pub(super) demands: Demands,
     pub(super) names: ToolNames,
+    /// In a compaction, the items that stay beside the summary.
+    pub(super) kept_items: Option<Vec<Value>>,
 }
 
 impl ItemReader {
@@ -55,6 +59,9 @@ impl ItemReader {
     }
 
     pub(super) fn add_item(&mut self, mut item: Fields) -> Result<()> {
+        if let Some(kept_items) = &mut self.kept_items {
+            kept_items.extend(compaction::kept_item(&item));
+        }
         match item.need::<String>("type")?.as_str() {
             "message" => self.add_message(item)?,
             "agent_message" => self.push(read_agent_message(item)?),
@@ -81,6 +88,9 @@ impl ItemReader {
                 self.add_tools(item, result)?;
             }
             "configuration_update" => self.update(item)?,
+            kind @ ("compaction" | "compaction_summary") => {
+                self.push(compaction::read_summary(kind, item)?);
+            }
             "compaction_trigger" => {
                 let problem = "`compaction_trigger` items are not supported";
                 return Err(ApiError::invalid(problem).in_field("type"));
@@ -166,8 +176,10 @@ impl ItemReader {
     }
 
     fn add_hosted_result(&mut self, mut item: Fields) -> Result<()> {
-        // `local_shell_call_output` has its call's id as its own.
-        let id = item.take("call_id")?.or(item.take("id")?);
+        // `local_shell_call_output` has its call's id as its own. One that we made up would differ on the next request.
+        let own_id = item.take::<String>("id")?;
+        let own_id = own_id.filter(|id| !id.starts_with(OTHER_ID_PREFIX));
+        let id = item.take("call_id")?.or(own_id);
         self.push(hosted_result(&mut item, id.unwrap_or_default()));
         Ok(())
     }

@@ -8,18 +8,24 @@ use crate::read::{Fields, expected, list};
 use crate::stamp::random_id;
 use crate::{ApiError, ErrorKind, Result, limits};
 
+/// Of the id that an item gets if it has none and is not of a kind that we write.
+pub(super) const OTHER_ID_PREFIX: &str = "item_";
+
 /// Reads `input` as items, each with what its shorthand leaves out.
 pub(super) fn read_input(input: Value) -> Result<Vec<Value>> {
-    let items = match input {
-        Value::String(_) => {
-            vec![spell_out(Fields(Map::from_iter([
-                ("role".into(), "user".into()),
-                ("content".into(), input),
-            ])))?]
-        }
-        Value::Array(_) => list(input, spell_out)?,
-        _ => return Err(expected("a string or a list of items", &input)),
-    };
+    match input {
+        Value::String(_) => Ok(vec![spell_out(Fields(Map::from_iter([
+            ("role".into(), "user".into()),
+            ("content".into(), input),
+        ])))?]),
+        Value::Array(_) => read_items(input),
+        _ => Err(expected("a string or a list of items", &input)),
+    }
+}
+
+/// The same where only a list will do.
+pub(super) fn read_items(items: Value) -> Result<Vec<Value>> {
+    let items = list(items, spell_out)?;
     check_references(&items)?;
     Ok(items)
 }
@@ -55,20 +61,23 @@ fn spell_out(mut fields: Fields) -> Result<Value> {
             .unwrap_or_else(|| random_id(id_prefix(&kind))),
     };
     let mut item = Value::Object(fields.0);
-    if kind == "message" {
-        spell_out_content(&mut item);
-    } else if kind == "reasoning" && item["summary"].is_null() {
-        item["summary"] = json!([]);
+    match kind.as_str() {
+        "message" => spell_out_message(&mut item),
+        "reasoning" => {
+            drop_nulls(&mut item);
+            fill(&mut item["summary"], json!([]));
+        }
+        "function_call_output" => item.get_mut("output").into_iter().for_each(spell_out_parts),
+        _ => {}
     }
-    if item["status"].is_null() {
-        item["status"] = "completed".into();
-    }
+    fill(&mut item["status"], "completed".into());
     item["type"] = kind.into();
     item["id"] = id.into();
     Ok(item)
 }
 
-fn spell_out_content(message: &mut Value) {
+fn spell_out_message(message: &mut Value) {
+    drop_nulls(message);
     let is_output = message["role"] == "assistant";
     let content = &mut message["content"];
     if content.is_string() {
@@ -82,10 +91,31 @@ fn spell_out_content(message: &mut Value) {
             ("text", content.take()),
         ])]);
     }
-    for part in content.as_array_mut().into_iter().flatten() {
-        if part["type"] == "output_text" && part["annotations"].is_null() {
-            part["annotations"] = json!([]);
+    spell_out_parts(content);
+}
+
+fn spell_out_parts(parts: &mut Value) {
+    for part in parts.as_array_mut().into_iter().flatten() {
+        if part["type"] == "output_text" {
+            drop_nulls(part);
+            fill(&mut part["annotations"], json!([]));
+        } else if part["type"] == "input_image" {
+            fill(&mut part["image_url"], Value::Null);
+            fill(&mut part["detail"], "auto".into());
         }
+    }
+}
+
+/// SDKs replay an absent member as null, which a listed item may not have.
+fn drop_nulls(object: &mut Value) {
+    if let Some(members) = object.as_object_mut() {
+        members.retain(|_, value| !value.is_null());
+    }
+}
+
+fn fill(member: &mut Value, default: Value) {
+    if member.is_null() {
+        *member = default;
     }
 }
 
@@ -95,7 +125,7 @@ pub(super) fn id_prefix(kind: &str) -> &'static str {
         "reasoning" => "rs_",
         "function_call" => "fc_",
         "custom_tool_call" => "ctc_",
-        _ => "item_",
+        _ => OTHER_ID_PREFIX,
     }
 }
 
@@ -107,7 +137,7 @@ pub(super) fn referenced_id(item: &Value) -> Option<&str> {
     }
 }
 
-pub(super) fn unknown_item(id: &str) -> ApiError {
+pub(super) fn unknown_item(id: &str, field: &str) -> ApiError {
     let problem = format!("no stored item has the id `{id:.64}`");
-    ApiError::new(ErrorKind::NotFound, problem).in_field("input")
+    ApiError::new(ErrorKind::NotFound, problem).in_field(field)
 }

@@ -3,6 +3,9 @@
 //! [`Responses`](crate::Responses) reads a request that stands alone. With a store, read a [`Draft`] and complete it
 //! with what is stored.
 
+mod compaction;
+#[doc(hidden)]
+pub mod conversations;
 mod echo;
 mod events;
 mod fold;
@@ -10,6 +13,7 @@ mod history;
 mod input;
 mod objects;
 mod request;
+mod shorthand;
 mod stored;
 pub(crate) mod stream;
 mod tools;

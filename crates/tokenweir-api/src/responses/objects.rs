@@ -38,7 +38,7 @@ pub(super) struct ErrorObject {
 }
 
 #[derive(Serialize)]
-struct UsageObject {
+pub(super) struct UsageObject {
     input_tokens: usize,
     input_tokens_details: InputTokensDetails,
     output_tokens: usize,
@@ -149,7 +149,7 @@ impl ErrorObject {
 }
 
 impl UsageObject {
-    fn of(usage: Usage) -> Self {
+    pub(super) fn of(usage: Usage) -> Self {
         Self {
             input_tokens: usage.prompt_tokens,
             input_tokens_details: InputTokensDetails {

@@ -5,12 +5,16 @@ use std::mem;
 use serde_json::Value;
 use tokenweir_types::{Message, Role};
 
+use super::compaction;
 use super::echo::Echo;
 use super::history::ItemReader;
 use super::input::{self, read_input};
+use super::shorthand::spell_out_settings;
 use super::stream::Responses;
 use crate::read::{Fields, FromJson, TopLogprobs, not_one_of, parse_body, read_request};
-use crate::{Api, ApiError, Dialect, Input, Request, Result, Settings};
+use crate::{
+    Api, ApiError, Dialect, Input, Request, ResponseFormat, Result, Settings, ToolChoice, limits,
+};
 
 /// A request whose conversation may still need stored items.
 ///
@@ -25,7 +29,12 @@ pub struct Draft {
     pub background: bool,
     /// The response that it continues.
     pub previous_response_id: Option<String>,
+    /// The conversation that it continues, and that its input and output are to be added to.
+    pub conversation: Option<String>,
     pub(super) items: Vec<Value>,
+    pub(super) continues_from_memory: bool,
+    /// A WebSocket's `generate: false` may come before any message.
+    needs_message: bool,
     reader: ItemReader,
     /// The fields that are read last, since the items can add tools that they name.
     body: Fields,
@@ -39,15 +48,7 @@ impl Api for Responses {
     /// Reads a request as a server with no store does: one that needs a store is refused.
     fn read(body: &[u8], settings: &Settings) -> Result<(Request, Self)> {
         let mut draft = Draft::read(body, settings)?;
-        if draft.background || draft.previous_response_id.is_some() {
-            let field = if draft.background {
-                "background"
-            } else {
-                "previous_response_id"
-            };
-            return Err(ApiError::invalid("this server stores no responses").in_field(field));
-        }
-        draft.echo.deny_store();
+        draft.without_store()?;
         draft.complete(Vec::new())
     }
 }
@@ -55,8 +56,42 @@ impl Api for Responses {
 impl Draft {
     /// Reads the body of `POST /v1/responses` or `POST /v1/responses/input_tokens`.
     pub fn read(body: &[u8], settings: &Settings) -> Result<Self> {
+        Self::from_fields(parse_body(body)?, settings)
+    }
+
+    /// Reads the body of `POST /v1/responses/compact`, as a request for a summary. Once its reply has finished,
+    /// [`Responses::compacted`] gives the body to send.
+    pub fn read_compaction(body: &[u8], settings: &Settings) -> Result<Self> {
         let mut body = parse_body(body)?;
-        body.refuse(&["conversation", "prompt"])?;
+        if !body.is_set("model") {
+            return Err(ApiError::invalid("this field is required").in_field("model"));
+        }
+        refuse_flags(&mut body, &["background", "stream"], "in a compaction")?;
+        body.0.insert("store".into(), false.into());
+        body.0.insert("tool_choice".into(), "none".into());
+        let mut draft = Self::from_fields(body, settings)?;
+        draft.reader.kept_items = Some(Vec::new());
+        Ok(draft)
+    }
+
+    /// Reads a WebSocket's `response.create`, whose `type`, `generate` and `stream_id` the caller acts on.
+    #[doc(hidden)]
+    pub fn read_from_socket(message: &[u8], settings: &Settings) -> Result<Self> {
+        let mut body = parse_body(message)?;
+        let generates = body.take("generate")?.unwrap_or(true);
+        for name in ["type", "generate", "stream_id"] {
+            body.0.shift_remove(name);
+        }
+        refuse_flags(&mut body, &["background"], "on a WebSocket")?;
+        body.0.insert("stream".into(), true.into());
+        let mut draft = Self::from_fields(body, settings)?;
+        draft.needs_message = generates;
+        Ok(draft)
+    }
+
+    fn from_fields(mut body: Fields, settings: &Settings) -> Result<Self> {
+        body.refuse(&["prompt"])?;
+        spell_out_settings(&mut body);
         let echo = Echo::of(&body);
         body.with("metadata", check_metadata)?;
         let (store, background) = (
@@ -66,17 +101,57 @@ impl Draft {
         if background && !store {
             return Err(ApiError::invalid("a background response must be stored").in_field("store"));
         }
+        let previous_response_id: Option<String> = body.take("previous_response_id")?;
+        let conversation: Option<String> = body.with("conversation", |mut named: Fields| {
+            if previous_response_id.is_some() {
+                let problem = "this field cannot be used with `previous_response_id`";
+                return Err(ApiError::invalid(problem));
+            }
+            named.need("id")
+        })?;
+        let read_input = |input| {
+            let items = read_input(input)?;
+            if conversation.is_some() {
+                limits::ITEMS_ADDED_AT_ONCE.check(items.len())?;
+            }
+            Ok(items)
+        };
 
         Ok(Self {
             store,
             background,
-            previous_response_id: body.take("previous_response_id")?,
+            previous_response_id,
             items: body.with("input", read_input)?.unwrap_or_default(),
+            conversation,
+            continues_from_memory: false,
+            needs_message: true,
             reader: read_preamble(&mut body)?,
             body,
             echo,
             settings: settings.clone(),
         })
+    }
+
+    /// Refuses a request that needs a store, and has any other say `"store": false`.
+    pub fn without_store(&mut self) -> Result<()> {
+        let needs = [
+            ("background", self.background),
+            ("previous_response_id", self.previous_response_id.is_some()),
+            ("conversation", self.conversation.is_some()),
+        ];
+        if let Some((field, _)) = needs.into_iter().find(|&(_, is_needed)| is_needed) {
+            return Err(ApiError::invalid("this server stores no responses").in_field(field));
+        }
+        self.store = false;
+        self.echo.deny_store();
+        Ok(())
+    }
+
+    /// Notes that a WebSocket remembers the response that this continues, so that no store is asked for it.
+    #[doc(hidden)]
+    pub fn continue_from_memory(&mut self) {
+        self.previous_response_id = None;
+        self.continues_from_memory = true;
     }
 
     /// The ids in the `item_reference`s that are not resolved yet.
@@ -103,7 +178,7 @@ impl Draft {
     /// reference that was not resolved is a 404.
     pub fn complete(mut self, earlier: Vec<Value>) -> Result<(Request, Responses)> {
         if let Some(id) = self.references().next() {
-            return Err(input::unknown_item(id));
+            return Err(input::unknown_item(id, "input"));
         }
         let input = mem::take(&mut self.items);
         self.complete_by(|reader| {
@@ -121,11 +196,26 @@ impl Draft {
     ) -> Result<(Request, Responses)> {
         let instructions = self.reader.conversation.messages.len();
         add_items(&mut self.reader)?;
-        if self.reader.conversation.messages.len() == instructions {
+        if self.needs_message && self.reader.conversation.messages.len() == instructions {
             return Err(ApiError::invalid("at least one message is required").in_field("input"));
+        }
+        if self.reader.kept_items.is_some() {
+            let messages = &mut self.reader.conversation.messages;
+            messages.push(compaction::summary_request());
+            self.reader.demands.response_format = ResponseFormat::Text;
         }
         read_rest(self.body, self.reader, self.echo, &self.settings)
     }
+}
+
+fn refuse_flags(body: &mut Fields, names: &[&str], place: &str) -> Result<()> {
+    for name in names {
+        if body.flag(name)? {
+            let problem = format!("this field is not supported {place}");
+            return Err(ApiError::invalid(problem).in_field(name));
+        }
+    }
+    Ok(())
 }
 
 /// Reads what comes before the input, and what the input can change.
@@ -170,9 +260,13 @@ fn read_rest(
         mut conversation,
         mut demands,
         names,
+        kept_items,
     } = reader;
     demands.toolbox.list_in(&mut conversation);
     demands.read_tool_choice(&mut body, |choice, toolbox| {
+        if choice.peek("mode").is_some_and(|mode| mode == "none") {
+            return Ok(ToolChoice::None);
+        }
         names.read_choice(choice, toolbox)
     })?;
     let input = Input::Conversation(conversation);
@@ -183,11 +277,12 @@ fn read_rest(
     let top_logprobs: TopLogprobs = body.take("top_logprobs")?.unwrap_or_default();
     request.overrides.logprobs = includes("message.output_text.logprobs").then_some(top_logprobs);
     let seals_reasoning = includes("reasoning.encrypted_content");
-    let responses = Responses::new(&request, echo, names, seals_reasoning);
+    let mut responses = Responses::new(&request, echo, names, seals_reasoning);
+    responses.kept_items = kept_items.unwrap_or_default();
     Ok((request, responses))
 }
 
-fn check_metadata(Fields(metadata): Fields) -> Result<()> {
+pub(super) fn check_metadata(Fields(metadata): Fields) -> Result<()> {
     metadata
         .into_iter()
         .try_for_each(|(_, value)| String::from_json(value).map(drop))

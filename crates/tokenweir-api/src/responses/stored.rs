@@ -1,10 +1,11 @@
 //! Completes a request from stored JSON, of which no more than one item is parsed at a time.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::mem;
 
 use serde_json::Value;
 use serde_json::value::RawValue;
+use tokenweir_types::{Message, Role};
 
 use super::history::ItemReader;
 use super::input::{referenced_id, unknown_item};
@@ -33,20 +34,59 @@ struct KeptCounts {
 impl Draft {
     /// Does what [`resolve`](Self::resolve) and [`complete`](Self::complete) do, in bounded memory. The bytes are the
     /// request's own [`items`](Self::items), resolved, as a JSON list.
-    pub fn complete_from_json(
+    pub fn complete_from_json(self, stored: StoredJson) -> Result<(Request, Responses, Vec<u8>)> {
+        self.complete_from_lists(stored.earlier, stored.referenced)
+    }
+
+    /// The same, for a caller that goes on holding the earlier lists.
+    #[doc(hidden)]
+    pub fn complete_from_lists(
         mut self,
-        stored: StoredJson,
+        earlier: impl IntoIterator<Item = impl AsRef<[u8]>>,
+        referenced: HashMap<String, Vec<u8>>,
     ) -> Result<(Request, Responses, Vec<u8>)> {
-        let input = write_resolved(mem::take(&mut self.items), stored.referenced)?;
+        let input = write_resolved(mem::take(&mut self.items), referenced)?;
+        let source = match self.conversation {
+            Some(_) => "conversation",
+            None => "previous_response_id",
+        };
+        let checks_results = self.continues_from_memory;
         let (request, responses) = self.complete_by(|reader| {
             let mut counts = KeptCounts::default();
-            for list in stored.earlier {
-                let added = add_list(&list, reader, &mut counts);
-                added.map_err(|error| error.in_field("previous_response_id"))?;
+            for list in earlier {
+                let added = add_list(list.as_ref(), reader, &mut counts);
+                added.map_err(|error| error.in_field(source))?;
             }
-            add_list(&input, reader, &mut counts).map_err(|error| error.in_field("input"))
+            let earlier_messages = reader.conversation.messages.len();
+            add_list(&input, reader, &mut counts).map_err(|error| error.in_field("input"))?;
+            if checks_results {
+                check_results(&reader.conversation.messages, earlier_messages)?;
+            }
+            Ok(())
         })?;
         Ok((request, responses, input))
+    }
+}
+
+/// A client that adds a result to an answer without that call has lost its place in the connection. Open Responses has
+/// the turn fail, and the client then sends its whole history, which is never refused.
+fn check_results(messages: &[Message], earlier_messages: usize) -> Result<()> {
+    let (earlier, new) = messages.split_at(earlier_messages);
+    if earlier
+        .last()
+        .is_none_or(|last| last.role != Role::Assistant)
+    {
+        return Ok(());
+    }
+    let calls = messages.iter().flat_map(|message| &message.calls);
+    let known: HashSet<&str> = calls.map(|call| call.id.as_str()).chain([""]).collect();
+    let mut answered = new.iter().filter_map(|result| result.call_id.as_deref());
+    match answered.find(|id| !known.contains(id)) {
+        Some(id) => {
+            let problem = format!("no call has the id `{id:.64}`");
+            Err(ApiError::invalid(problem).in_field("input"))
+        }
+        None => Ok(()),
     }
 }
 
@@ -57,7 +97,11 @@ fn write_resolved(items: Vec<Value>, mut referenced: HashMap<String, Vec<u8>>) -
             list.push(b',');
         }
         match referenced_id(&item) {
-            Some(id) => list.extend(referenced.remove(id).ok_or_else(|| unknown_item(id))?),
+            Some(id) => list.extend(
+                referenced
+                    .remove(id)
+                    .ok_or_else(|| unknown_item(id, "input"))?,
+            ),
             None => serde_json::to_writer(&mut list, &item).expect("it is JSON"),
         }
     }

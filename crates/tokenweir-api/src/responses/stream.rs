@@ -1,7 +1,10 @@
 //! Encodes a Responses reply. Each event is folded into the response, and written if the request is streamed.
 
+use serde_json::Value;
 use tokenweir_core::{Block, FinishReason, Outcome, Status};
+use tokenweir_types::Sampling;
 
+use super::compaction;
 use super::echo::Echo;
 use super::events::{ErrorEvent, EventWriter, ItemEvent, PartEvent, ResponseEvent, TextDoneEvent};
 use super::fold::{FoldedResponse, ItemKind, OutputItem, ResponseStatus};
@@ -11,7 +14,7 @@ use crate::custom::InputReader;
 use crate::json::WriteJson;
 use crate::reply::{Encoder, ReplyPiece, TokenLogprob};
 use crate::stamp::unix_seconds;
-use crate::{ApiError, ErrorKind, Request, Usage, call_id};
+use crate::{ApiError, ErrorKind, Request, Result, Usage, call_id};
 
 /// `POST /v1/responses`.
 ///
@@ -26,6 +29,8 @@ pub struct Responses {
     /// While a custom call is open.
     custom_input: Option<InputReader>,
     is_cut_off: bool,
+    /// In a compaction, the items that stay beside the summary.
+    pub(super) kept_items: Vec<Value>,
 }
 
 impl Responses {
@@ -42,6 +47,7 @@ impl Responses {
             seals_reasoning,
             custom_input: None,
             is_cut_off: false,
+            kept_items: Vec::new(),
         }
     }
 
@@ -58,6 +64,27 @@ impl Responses {
     /// The `sequence_number` of the next event, which is how many have been written.
     pub fn next_sequence_number(&self) -> u64 {
         self.events.next_number
+    }
+
+    /// Has the response report the model's sampling settings where the request gave none. Without this, it reports
+    /// neutral ones.
+    pub fn use_model_defaults(&mut self, defaults: &Sampling) {
+        self.response.echo.use_model_defaults(defaults);
+    }
+
+    /// The `response.compaction` object of a finished reply to [`Draft::read_compaction`](super::Draft::read_compaction).
+    pub fn compacted(&self) -> Result<Vec<u8>> {
+        compaction::compacted(&self.response, &self.kept_items)
+    }
+
+    /// Writes all the events of a response that generates nothing, and gives its object.
+    #[doc(hidden)]
+    pub fn complete_empty(&mut self, out: &mut Vec<u8>) -> Vec<u8> {
+        self.start(&Usage::default(), out);
+        self.finish(&Usage::default(), out);
+        let mut body = Vec::new();
+        self.body(&mut body);
+        body
     }
 
     fn open_item(&mut self, block: Block<'_>, out: &mut Vec<u8>) {

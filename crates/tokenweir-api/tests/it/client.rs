@@ -126,7 +126,7 @@ pub(crate) fn fold_responses(events: &[Value]) -> Value {
                     }),
                     &streamed
                 );
-                assert_eq!(without_bytes(&item["content"][0]["logprobs"]), logprobs);
+                assert_eq!(list(&item["content"][0]["logprobs"]), list(&logprobs));
                 output.push(item.clone());
             }
             _ if event["item_id"] != open["id"] => panic!("an event of another item: {event}"),
@@ -149,17 +149,6 @@ fn whole_text(holder: &Value) -> &Value {
         .iter()
         .find_map(|key| holder.get(key))
         .unwrap()
-}
-
-fn without_bytes(entries: &Value) -> Value {
-    let strip = |entry: &Value| {
-        let mut stripped = json!({"token": entry["token"], "logprob": entry["logprob"]});
-        if let Some(top) = entry.get("top_logprobs") {
-            stripped["top_logprobs"] = without_bytes(top);
-        }
-        stripped
-    };
-    list(entries).iter().map(strip).collect()
 }
 
 /// The message that Messages events add up to. A call has its `partial_json` beside its `input`.

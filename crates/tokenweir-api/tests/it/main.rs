@@ -4,5 +4,6 @@ mod client;
 mod harness;
 mod histories;
 mod laws;
+mod open_responses;
 mod readers;
 mod replies;

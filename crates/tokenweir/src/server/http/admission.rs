@@ -15,7 +15,7 @@ use tokio::time::sleep;
 use super::access::Owner;
 use super::config::Limits;
 use super::error::shutting_down;
-use super::memory::InputMemory;
+use super::memory::{InputMemory, MemoryShare};
 use super::sockets::SocketBudget;
 
 /// Input up to this size is read, rendered and tokenized within about a millisecond, and needs no turn.
@@ -33,6 +33,9 @@ pub(crate) struct Admission {
     pub(super) body_timeout: Duration,
     pub(super) max_body_bytes: usize,
     pub(super) memory: Arc<InputMemory>,
+    /// For what WebSockets keep between requests. It is apart, so that idle ones get no request refused.
+    pub(super) socket_memory: Arc<InputMemory>,
+    pub(super) socket_lifetime: Duration,
     /// For the requests that are parsed and have no prompt yet. Parsed JSON can take a hundred times its size.
     long_turns: FairSemaphore,
     huge_turns: FairSemaphore,
@@ -51,6 +54,8 @@ impl Admission {
             body_timeout: limits.client_timeout,
             max_body_bytes,
             memory: Arc::new(InputMemory::new(max_bytes_at_once)),
+            socket_memory: Arc::new(InputMemory::new(max_bytes_at_once)),
+            socket_lifetime: limits.websocket_lifetime,
             long_turns: FairSemaphore::new(turns),
             huge_turns: FairSemaphore::new(turns),
         }
@@ -67,6 +72,13 @@ impl Admission {
             Some(_turn) => block_in_place(work),
             None => work(),
         }
+    }
+
+    /// Takes the memory for stored JSON that is on its way to a client.
+    pub(crate) fn hold(&self, owner: &Owner, bytes: usize) -> Result<MemoryShare, ApiError> {
+        let mut share = self.memory.empty_share(owner);
+        share.grow(bytes)?;
+        Ok(share)
     }
 
     pub(super) async fn take_turn(&self, owner: &Owner, input_bytes: usize) -> Option<FairPermit> {

@@ -75,6 +75,16 @@ pub(crate) struct Limits {
     #[arg(value_parser = parse_seconds)]
     pub(crate) keep_alive: Duration,
 
+    /// How long a WebSocket may stay open. A response that is under way then still ends
+    #[arg(
+        long,
+        env = "TOKENWEIR_WEBSOCKET_LIFETIME",
+        value_name = "SECONDS",
+        default_value = "3600"
+    )]
+    #[arg(value_parser = parse_seconds)]
+    pub(super) websocket_lifetime: Duration,
+
     /// How long new requests are still taken after SIGTERM, while /health fails and load balancers turn away
     #[arg(
         long,

@@ -4,8 +4,13 @@ use std::pin::{Pin, pin};
 use std::time::Duration;
 
 use axum::Router;
+use axum::http::Request;
+use axum::http::header::UPGRADE;
 use axum::serve::Listener;
+use bytes::Bytes;
+use hyper::body::Incoming as RequestBody;
 use hyper::server::conn::http1;
+use hyper::service::{Service, service_fn};
 use hyper_util::rt::{TokioIo, TokioTimer};
 use hyper_util::service::TowerToHyperService;
 use tokio::io;
@@ -17,6 +22,7 @@ use tokio_util::sync::CancellationToken;
 
 use super::shutdown::LAST_WORDS;
 use super::sockets::SocketBudget;
+use super::upgrade::{ClientStream, UpgradeSlot, Upgraded};
 
 /// Bounds a request's head, and what waits in memory for a client that has stopped reading.
 const BUFFER_BYTES: usize = 64 << 10;
@@ -68,11 +74,29 @@ async fn converse(
     let _only_fails_once_closed = stream.set_nodelay(true);
     let mut stream = TimeoutWriter::new(stream);
     stream.set_timeout(Some(client_timeout));
-    let mut stream = pin!(stream);
-    if let Err(error) = exchange(stream.as_mut(), router, settings, &closing).await {
-        return tracing::debug!(%error, "connection ended");
-    }
-    // A client may still be sending a body that was refused. Closing on it would reset the connection, refusal and all.
+    let slot = UpgradeSlot::default();
+    let (stream, unread) = match exchange(Box::pin(stream), router, settings, &slot, &closing).await
+    {
+        Ok(rest) => rest,
+        Err(error) => return tracing::debug!(%error, "connection ended"),
+    };
+    let Some(next_protocol) = slot.take() else {
+        return discard_rest(stream, client_timeout, &closing).await;
+    };
+    let upgraded = Upgraded {
+        stream,
+        unread,
+        closing,
+    };
+    next_protocol(upgraded).await;
+}
+
+/// A client may still be sending a body that was refused. Closing on it would reset the connection, refusal and all.
+pub(super) async fn discard_rest(
+    mut stream: ClientStream,
+    client_timeout: Duration,
+    closing: &CancellationToken,
+) {
     closing
         .run_until_cancelled(timeout(
             client_timeout,
@@ -81,24 +105,36 @@ async fn converse(
         .await;
 }
 
+/// Answers requests until the last, and gives the stream back with what was read past that.
 async fn exchange(
-    stream: Pin<&mut TimeoutWriter<TcpStream>>,
+    stream: ClientStream,
     router: Router,
     settings: ConnectionSettings,
+    slot: &UpgradeSlot,
     closing: &CancellationToken,
-) -> hyper::Result<()> {
-    let connection = http1::Builder::new()
+) -> hyper::Result<(ClientStream, Bytes)> {
+    let (router, slot) = (TowerToHyperService::new(router), slot.clone());
+    let service = service_fn(move |mut request: Request<RequestBody>| {
+        if settings.keeps_alive && request.headers().contains_key(UPGRADE) {
+            request.extensions_mut().insert(slot.clone());
+        }
+        router.call(request)
+    });
+    let mut connection = http1::Builder::new()
         .timer(TokioTimer::new())
         .header_read_timeout(settings.client_timeout)
         .keep_alive(settings.keeps_alive)
         .max_buf_size(BUFFER_BYTES)
         // Copying an event beside its chunk's head costs less than a vectored write.
         .writev(false)
-        .serve_connection(TokioIo::new(stream), TowerToHyperService::new(router));
-    let mut connection = pin!(connection);
-    if let Some(ended) = closing.run_until_cancelled(connection.as_mut()).await {
-        return ended;
+        .serve_connection(TokioIo::new(stream), service);
+    match closing.run_until_cancelled(&mut connection).await {
+        Some(ended) => ended?,
+        None => {
+            Pin::new(&mut connection).graceful_shutdown();
+            (&mut connection).await?;
+        }
     }
-    connection.as_mut().graceful_shutdown();
-    connection.await
+    let rest = connection.into_parts();
+    Ok((rest.io.into_inner(), rest.read_buf))
 }

@@ -21,6 +21,12 @@ impl From<ApiError> for HttpError {
     }
 }
 
+impl From<HttpError> for ApiError {
+    fn from(HttpError(error): HttpError) -> Self {
+        error
+    }
+}
+
 impl IntoResponse for HttpError {
     fn into_response(self) -> Response {
         let status =

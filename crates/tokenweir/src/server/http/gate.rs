@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use axum::extract::{MatchedPath, Request, State};
 use axum::http::header::CONNECTION;
-use axum::http::{HeaderMap, HeaderValue};
+use axum::http::{HeaderMap, HeaderValue, StatusCode};
 use axum::middleware::Next;
 use axum::response::{IntoResponse, Response};
 use tokenweir_api::{ApiError, Dialect};
@@ -49,10 +49,7 @@ impl Gate {
         let status = response.status().as_u16();
         match response.extensions_mut().remove::<ApiError>() {
             Some(error) => {
-                // The message may quote the request.
-                let cause = gate.telemetry.logs_content.then(|| error.to_string());
-                let (kind, field) = (error.kind(), error.field());
-                tracing::info!(parent: &span, status, ?kind, field, cause, "refused");
+                span.in_scope(|| log_refusal(&gate.telemetry, status, &error));
                 response = with_error_body(response, &error, dialect);
             }
             None => tracing::debug!(parent: &span, status, "accepted"),
@@ -62,7 +59,7 @@ impl Gate {
         // OpenAI's SDKs read the first, and Anthropic's the second.
         response.headers_mut().insert("x-request-id", id.clone());
         response.headers_mut().insert("request-id", id);
-        if gate.admission.is_leaving() {
+        if gate.admission.is_leaving() && status != StatusCode::SWITCHING_PROTOCOLS {
             // A client that kept its connection would come back here, whatever the load balancer knows.
             let close = HeaderValue::from_static("close");
             response.headers_mut().insert(CONNECTION, close);
@@ -84,6 +81,13 @@ impl Gate {
         }
         Ok(next.run(request).await)
     }
+}
+
+pub(crate) fn log_refusal(telemetry: &Telemetry, status: u16, error: &ApiError) {
+    // The message may quote the request.
+    let cause = telemetry.logs_content.then(|| error.to_string());
+    let (kind, field) = (error.kind(), error.field());
+    tracing::info!(status, ?kind, field, cause, "refused");
 }
 
 /// The id that the client or a proxy gave, if it is fit for a log, or else a new one.

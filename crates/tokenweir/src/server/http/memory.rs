@@ -1,4 +1,5 @@
-//! The memory for input that has no prompt yet: bodies, and what they name in the store.
+//! The memory for input that has no prompt yet: bodies, and what they name in the store. Stored JSON on its way to a client
+//! counts too.
 
 use std::collections::HashMap;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
@@ -56,7 +57,7 @@ impl MemoryShare {
         self.bytes
     }
 
-    pub(super) fn grow(&mut self, bytes: usize) -> Result<(), ApiError> {
+    pub(crate) fn grow(&mut self, bytes: usize) -> Result<(), ApiError> {
         let HeldBytes { in_all, by_owner } = &mut *self.memory.held();
         let own = by_owner.entry(self.owner.clone()).or_default();
         let of_others = *in_all - *own;
@@ -74,7 +75,7 @@ impl MemoryShare {
     }
 
     /// Moves up to so many bytes to a share of their own.
-    pub(super) fn split_off(&mut self, bytes: usize) -> Self {
+    pub(crate) fn split_off(&mut self, bytes: usize) -> Self {
         let mut part = self.memory.empty_share(&self.owner);
         part.bytes = bytes.min(self.bytes);
         self.bytes -= part.bytes;

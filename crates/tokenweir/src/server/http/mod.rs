@@ -1,7 +1,8 @@
 //! What every route shares. It knows no model and no route.
 //!
 //! A request comes in on a `connection`, passes the `gate`, and is admitted as an [`Incoming`]. All of this runs on the
-//! connection's own task, so a client that leaves drops its request, and one that stops reading stops it.
+//! connection's own task, so a client that leaves drops its request, and one that stops reading stops it. A
+//! [`WebSocket`] stays on that task, and each of its messages is admitted as a request.
 
 mod access;
 mod admission;
@@ -15,16 +16,19 @@ mod incoming;
 mod memory;
 mod shutdown;
 mod sockets;
+mod upgrade;
 mod upload;
+mod websocket;
 
 pub(crate) use self::access::{Access, Owner};
 pub(crate) use self::admission::Admission;
-pub(crate) use self::body::{event_stream, json, read_json};
+pub(crate) use self::body::{counted_json, event_stream, json, read_json};
 pub(crate) use self::config::{AccessConfig, Limits, parse_seconds};
 pub(crate) use self::connection::serve;
 pub(crate) use self::error::{HttpError, HttpResult, shutting_down};
-pub(crate) use self::gate::Gate;
+pub(crate) use self::gate::{Gate, log_refusal};
 pub(crate) use self::incoming::{Admitted, Caller, Incoming};
-pub(crate) use self::memory::return_freed_memory;
+pub(crate) use self::memory::{MemoryShare, return_freed_memory};
 pub(crate) use self::shutdown::{Signals, drain};
 pub(crate) use self::sockets::SocketBudget;
+pub(crate) use self::websocket::{Closure, WebSocket};

@@ -1,5 +1,7 @@
 //! Receiving a request's body, within the limits on its size, its time and the memory for all bodies.
 
+use std::time::Duration;
+
 use axum::body::{Body, HttpBody};
 use axum::http::HeaderMap;
 use futures_util::TryStreamExt;
@@ -27,13 +29,9 @@ pub(super) async fn receive(
 ) -> Result<BodyBuffer, ApiError> {
     let encoding = ContentEncoding::of(headers)?;
     let mut sent = BodyBuffer::new(admission, owner);
-    let too_slow = |_| {
-        let time = admission.body_timeout;
-        let problem = format!("the body did not arrive within {time:?}");
-        ApiError::new(ErrorKind::RequestTimeout, problem)
-    };
     let arrival = timeout(admission.body_timeout, sent.collect(body));
-    arrival.await.map_err(too_slow)??;
+    let arrived = arrival.await;
+    arrived.map_err(|_| too_slow("the body", admission.body_timeout))??;
     let Some(encoding) = encoding.filter(|_| !sent.bytes.is_empty()) else {
         return Ok(sent);
     };
@@ -82,6 +80,11 @@ impl BodyBuffer {
         }
         Ok(())
     }
+}
+
+pub(super) fn too_slow(what: &str, time: Duration) -> ApiError {
+    let problem = format!("{what} did not arrive within {time:?}");
+    ApiError::new(ErrorKind::RequestTimeout, problem)
 }
 
 pub(super) fn too_large(what: &str, max_bytes: usize) -> ApiError {

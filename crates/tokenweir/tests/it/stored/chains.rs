@@ -1,9 +1,12 @@
 //! What a request names in the store counts as its body does.
 
+use std::future::ready;
+
 use futures_util::StreamExt;
 use futures_util::stream::FuturesUnordered;
 
 use super::*;
+use crate::rig::eventually;
 
 #[tokio::test]
 async fn a_chain_takes_its_keys_memory_before_it_is_loaded() {
@@ -19,9 +22,9 @@ async fn a_chain_takes_its_keys_memory_before_it_is_loaded() {
     database
         .execute("UPDATE turns SET output = zeroblob(200 << 20)")
         .await;
-    let mut heavy =
-        FuturesUnordered::from_iter((0..16).map(|_| post("heavy", continuation.clone())));
-    let first_refusal = refusal(heavy.next().await.unwrap(), 429).await;
+    let heavy = FuturesUnordered::from_iter((0..16).map(|_| post("heavy", continuation.clone())));
+    let mut refused = heavy.filter(|answer| ready(answer.status() == 429));
+    let first_refusal = refusal(refused.next().await.unwrap(), 429).await;
     assert!(first_refusal.contains("stored conversations"));
     body(post("light", json!({"input": "Hi"})).await, 200).await;
 }
@@ -51,4 +54,22 @@ async fn stored_items_fall_under_the_limits_of_a_body() {
             "{message}"
         );
     }
+}
+
+#[tokio::test]
+async fn a_stored_body_takes_its_keys_memory_until_it_is_read() {
+    let database = Database::sqlite();
+    let rig = database.serve(&[]).await;
+    let response = rig.create(json!({"input": "Hi"})).await;
+    // A key may hold three of these.
+    let grow = "UPDATE responses SET body = zeroblob(200 << 20)";
+    database.execute(grow).await;
+    let mut unread = Vec::new();
+    for _ in 0..3 {
+        unread.push(rig.get(&path(&response)).await);
+    }
+    assert!(unread.iter().all(|answer| answer.status() == 200));
+    refusal(rig.get(&path(&response)).await, 429).await;
+    drop(unread);
+    eventually(async || rig.get(&path(&response)).await.status() == 200).await;
 }

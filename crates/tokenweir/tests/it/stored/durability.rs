@@ -156,10 +156,5 @@ async fn a_request_that_the_engine_refuses_leaves_nothing_in_the_store() {
     let rig = database.serve(&[]).await;
     rig.play(Script::new([]).failing(0, Fault::Error(400, "no")));
     refusal(rig.post(RESPONSES, &json!({"input": "Hi"})).await, 400).await;
-    eventually(async || {
-        let mut connection = SqliteConnection::connect(&database.url).await.unwrap();
-        let turn = connection.fetch_optional("SELECT id FROM turns").await;
-        turn.unwrap().is_none()
-    })
-    .await;
+    eventually(async || database.number("SELECT count(*) FROM turns").await == 0).await;
 }

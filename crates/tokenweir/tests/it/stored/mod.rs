@@ -1,81 +1,25 @@
-//! Stored responses, on SQLite and on PostgreSQL.
-
-/// Makes two tests of a function that takes a database. That on PostgreSQL runs only when it is asked for.
-macro_rules! on_each_database {
-    ($test:ident) => {
-        mod $test {
-            use super::Database;
-
-            #[tokio::test]
-            async fn sqlite() {
-                super::$test(Database::sqlite()).await;
-            }
-
-            #[tokio::test]
-            #[ignore = "needs PostgreSQL"]
-            async fn postgres() {
-                super::$test(Database::postgres().await).await;
-            }
-        }
-    };
-}
+//! Stored responses and conversations, on SQLite and on PostgreSQL.
 
 mod background;
 mod chains;
+mod conversations;
+#[path = "../../../../tokenweir-store/tests/it/database.rs"]
+mod database;
 mod durability;
 mod routes;
+mod upgrade;
 
 use reqwest::{Method, Response};
 use serde_json::{Value, json};
-use sqlx::postgres::PgConnectOptions;
-use sqlx::{AssertSqlSafe, ConnectOptions, Connection, Executor, SqliteConnection};
-use tempfile::TempDir;
 use tokio::time::timeout;
 
+use self::database::{Database, on_each_database};
 use crate::client::*;
 use crate::rig::{PATIENCE, Rig, Server};
 
-/// An empty database, which any number of servers may share.
-struct Database {
-    url: String,
-    _folder: TempDir,
-}
-
 impl Database {
-    fn sqlite() -> Self {
-        let folder = TempDir::new().unwrap();
-        Self {
-            url: format!("sqlite://{}/store.db", folder.path().display()),
-            _folder: folder,
-        }
-    }
-
-    /// A new database on the server that `TOKENWEIR_TEST_POSTGRES` names.
-    async fn postgres() -> Self {
-        let server = std::env::var("TOKENWEIR_TEST_POSTGRES").expect("run it under .ci/postgres");
-        let name = format!("test_{}", rand::random::<u64>());
-        let mut database = Self {
-            url: server.clone(),
-            ..Self::sqlite()
-        };
-        database.execute(&format!("CREATE DATABASE {name}")).await;
-        database.url = format!("{}/{name}", server.rsplit_once('/').unwrap().0);
-        database
-    }
-
     async fn serve(&self, flags: &[&str]) -> Rig {
         Rig::start(&[&["--store", &self.url], flags].concat()).await
-    }
-
-    async fn execute(&self, sql: &str) {
-        if self.url.starts_with("sqlite") {
-            let mut connection = SqliteConnection::connect(&self.url).await.unwrap();
-            connection.execute(AssertSqlSafe(sql)).await.unwrap();
-        } else {
-            let options: PgConnectOptions = self.url.parse().unwrap();
-            let mut connection = options.extra_float_digits(None).connect().await.unwrap();
-            connection.execute(AssertSqlSafe(sql)).await.unwrap();
-        }
     }
 }
 

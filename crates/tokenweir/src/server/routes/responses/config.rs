@@ -23,11 +23,11 @@ pub(crate) struct StoreConfig {
     )]
     store: Option<String>,
 
-    /// How long a response is kept after it ends: seconds, or a time such as 12h or 7d
+    /// How long a response is kept after it ends, and a conversation after its last change: seconds, or a time such as 12h or 7d
     #[arg(long, env = "TOKENWEIR_STORE_TTL", value_name = "TIME", default_value = "30d", value_parser = parse_time)]
     store_ttl: Duration,
 
-    /// The size past which the oldest responses are removed before their time
+    /// The size past which the oldest responses and conversations are removed before their time
     #[arg(long, env = "TOKENWEIR_STORE_MAX_BYTES", value_name = "BYTES")]
     #[arg(value_parser = value_parser!(u64).range(1 << 20..))]
     store_max_bytes: Option<u64>,

@@ -6,7 +6,7 @@ use async_stream::stream;
 use bytes::Bytes;
 use futures_util::{Stream, StreamExt, TryFutureExt};
 use tokenweir_api::responses::unfinished::error_event;
-use tokenweir_store::{Error, NumberedEvents, Store};
+use tokenweir_store::{Error, NumberedEvents};
 
 use super::store_error;
 use crate::server::http::{Owner, shutting_down};
@@ -43,11 +43,14 @@ where
 /// The rest of a stream that is already open.
 pub(super) fn catch_up(
     state: &AppState,
-    store: Store,
     owner: Owner,
     id: String,
     first: u64,
 ) -> impl Stream<Item = Bytes> + Send + use<> {
-    let stored = async move { store.follow_numbered(owner.id(), &id, first).await };
+    let store = state.store.clone();
+    let stored = async move {
+        let store = store.ok_or(Error::NotFound)?;
+        store.follow_numbered(owner.id(), &id, first).await
+    };
     relay(state, stored.try_flatten_stream(), first)
 }

@@ -9,11 +9,11 @@ use axum::response::Response;
 use bytes::Bytes;
 use futures_util::{FutureExt, StreamExt, stream};
 use tokenweir_api::{ApiError, ErrorKind, Responses};
-use tokenweir_store::{Recording, Store};
 use tokio::sync::mpsc::error::TrySendError;
 use tokio::sync::{mpsc, oneshot};
 use tracing::Instrument;
 
+use super::keeper::Keeper;
 use super::{follow, store_error};
 use crate::server::generate::{Answer, AnswerEnd, AnswerUpdate};
 use crate::server::http::{HttpResult, Owner, event_stream, json};
@@ -29,10 +29,10 @@ pub(super) struct ResponseMode {
     pub(super) is_streamed: bool,
 }
 
-/// An answer that is stored as in progress.
+/// An answer that is stored as in progress, or is to be added to a conversation.
 pub(super) struct StoredAnswer {
     pub(super) answer: Answer<Responses>,
-    pub(super) recording: Recording,
+    pub(super) keeper: Keeper,
     pub(super) mode: ResponseMode,
 }
 
@@ -54,7 +54,6 @@ impl StoredAnswer {
     pub(super) async fn respond(
         self,
         state: Arc<AppState>,
-        store: Store,
         owner: Owner,
         first_body: Vec<u8>,
     ) -> HttpResult<Response> {
@@ -76,9 +75,7 @@ impl StoredAnswer {
             let events = stream::poll_fn(move |cx| sent_events.poll_recv(cx));
             let remainder = sent_remainder.map(move |remainder| match remainder {
                 Ok(Remainder::Events(events)) => stream::iter([events]).boxed(),
-                Ok(Remainder::InStore(first)) => {
-                    follow::catch_up(&state, store, owner, id, first).boxed()
-                }
+                Ok(Remainder::InStore(first)) => follow::catch_up(&state, owner, id, first).boxed(),
                 Ok(Remainder::Body(_)) | Err(_) => stream::empty().boxed(),
             });
             return Ok(event_stream(events.chain(remainder.flatten_stream())));
@@ -97,7 +94,7 @@ impl StoredAnswer {
         // A client in the foreground sets the pace, and cancels the response by leaving.
         let foreground = (!self.mode.is_background).then(|| client.events.clone());
         let cancellation = self.answer.cancellation();
-        let cancel_asked = self.recording.cancelled();
+        let cancel_asked = self.keeper.cancelled();
         let watch = async {
             tokio::select! {
                 () = cancel_asked => {}
@@ -130,7 +127,7 @@ impl StoredAnswer {
                 AnswerUpdate::Events(events) => events,
                 AnswerUpdate::End(end) => return end,
             };
-            self.recording.append(&events);
+            self.keeper.append(&events);
             let is_behind = |client: &mut ClientChannel| {
                 matches!(client.events.try_send(events), Err(TrySendError::Full(_)))
             };
@@ -143,16 +140,20 @@ impl StoredAnswer {
 
     /// Sends the terminal event only once the response is durable. If it cannot be, the response fails.
     async fn store_and_send(mut self, mut end: AnswerEnd, client: Option<ClientChannel>) {
-        self.recording.append(&end.closing);
+        self.keeper.append(&end.closing);
         let body = self.answer.reply().body();
-        let Err(error) = self.recording.finish(&body, &end.terminal).await else {
+        let kept = match end.result {
+            Ok(()) => self.keeper.finish(&body, &end.terminal).await,
+            Err(_) => self.keeper.finish_alone(&body, &end.terminal).await,
+        };
+        let Err(error) = kept else {
             return self.send(client, &end, body);
         };
         self.answer.fail_instead(&mut end, store_error(error));
         let body = self.answer.reply().body();
         self.send(client, &end, body.clone());
         // Best is to store what the client was told. Failing that, the store marks the response as failed itself.
-        _ = self.recording.finish(&body, &end.terminal).await;
+        _ = self.keeper.finish_alone(&body, &end.terminal).await;
     }
 
     fn send(&self, client: Option<ClientChannel>, end: &AnswerEnd, body: Vec<u8>) {

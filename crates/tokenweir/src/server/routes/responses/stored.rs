@@ -3,24 +3,21 @@
 use std::sync::Arc;
 
 use axum::Json;
-use axum::extract::{FromRequest, FromRequestParts, Path, Query, Request, State};
+use axum::extract::{FromRequest, FromRequestParts, Path, Request, State};
 use axum::http::Uri;
 use axum::http::request::Parts;
 use axum::response::Response;
 use futures_util::StreamExt;
-use serde::de::DeserializeOwned;
-use serde::{Deserialize, Serialize};
+use serde::Deserialize;
 use serde_json::value::RawValue;
 use serde_json::{Value, json};
-use tokenweir_api::{ApiError, ErrorKind};
-use tokenweir_store::{Error, Store};
+use tokenweir_api::ApiError;
+use tokenweir_store::{Error, ItemOrder, Store};
 
-use super::{follow, store_error};
-use crate::server::http::{HttpError, HttpResult, Incoming, Owner, event_stream, json};
+use super::listing::{PageQuery, id_of, parse_stored, read_query, write_list};
+use super::{OwnedStore, follow};
+use crate::server::http::{HttpError, HttpResult, Incoming, Owner, counted_json, event_stream};
 use crate::server::routes::AppState;
-
-const DEFAULT_PAGE: usize = 20;
-const LARGEST_PAGE: usize = 100;
 
 /// The response that a path names, and who asks for it.
 pub(super) struct NamedResponse {
@@ -33,26 +30,19 @@ impl FromRequestParts<Arc<AppState>> for NamedResponse {
     type Rejection = HttpError;
 
     async fn from_request_parts(head: &mut Parts, state: &Arc<AppState>) -> HttpResult<Self> {
-        let no_store = || ApiError::new(ErrorKind::NotFound, "this server stores no responses");
-        let store = state.store.clone().ok_or_else(no_store)?;
+        let OwnedStore { store, owner } = OwnedStore::from_request_parts(head, state).await?;
         let Path(id) = Path::from_request_parts(head, state)
             .await
             .map_err(|_| Error::NotFound)?;
-        Ok(Self {
-            store,
-            id,
-            owner: head
-                .extensions
-                .get()
-                .cloned()
-                .expect("the gate has named the owner"),
-        })
+        Ok(Self { store, owner, id })
     }
 }
 
-impl From<Error> for HttpError {
-    fn from(error: Error) -> Self {
-        store_error(error).into()
+impl NamedResponse {
+    async fn object(&self, state: &AppState) -> HttpResult<Response> {
+        let body = self.store.get(self.owner.id(), &self.id).await?;
+        let memory = state.admission.hold(&self.owner, body.len())?;
+        Ok(counted_json(body, memory))
     }
 }
 
@@ -63,38 +53,9 @@ struct RetrieveQuery {
     starting_after: Option<i64>,
 }
 
-#[derive(Deserialize)]
-struct PageQuery {
-    after: Option<String>,
-    limit: Option<usize>,
-    order: Option<Order>,
-}
-
-/// The items stay text, since parsed JSON can take a hundred times its size.
-#[derive(Serialize)]
-struct InputPage<'a> {
-    object: &'static str,
-    data: &'a [&'a RawValue],
-    first_id: Option<String>,
-    last_id: Option<String>,
-    has_more: bool,
-}
-
-#[derive(Deserialize)]
-struct ItemId {
-    id: String,
-}
-
-#[derive(Deserialize, PartialEq)]
-#[serde(rename_all = "lowercase")]
-enum Order {
-    Asc,
-    Desc,
-}
-
 pub(super) async fn retrieve(
     State(state): State<Arc<AppState>>,
-    NamedResponse { store, owner, id }: NamedResponse,
+    named: NamedResponse,
     request: Request,
 ) -> HttpResult<Response> {
     let RetrieveQuery {
@@ -102,8 +63,9 @@ pub(super) async fn retrieve(
         starting_after,
     } = read_query(request.uri())?;
     if !stream {
-        return Ok(json(store.get(owner.id(), &id).await?));
+        return named.object(&state).await;
     }
+    let NamedResponse { store, owner, id } = named;
     let admitted = Incoming::from_request(request, &state).await?;
     let first = starting_after
         .and_then(|last| u64::try_from(last).ok())
@@ -118,10 +80,11 @@ pub(super) async fn retrieve(
 }
 
 pub(super) async fn cancel(
-    NamedResponse { store, owner, id }: NamedResponse,
+    State(state): State<Arc<AppState>>,
+    named: NamedResponse,
 ) -> HttpResult<Response> {
-    store.cancel(owner.id(), &id).await?;
-    Ok(json(store.get(owner.id(), &id).await?))
+    named.store.cancel(named.owner.id(), &named.id).await?;
+    named.object(&state).await
 }
 
 pub(super) async fn delete(
@@ -138,23 +101,18 @@ pub(super) async fn list_input(
     NamedResponse { store, owner, id }: NamedResponse,
     uri: Uri,
 ) -> HttpResult<Response> {
-    let query: PageQuery = read_query(&uri)?;
-    let limit = query.limit.unwrap_or(DEFAULT_PAGE);
-    if !(1..=LARGEST_PAGE).contains(&limit) {
-        return Err(ApiError::invalid(format!("expected 1 to {LARGEST_PAGE}"))
-            .in_field("limit")
-            .into());
-    }
+    let query = PageQuery::of(&uri)?;
     let input = store.input_json(owner.id(), &id).await?;
-    let write = || write_page(&input, &query, limit);
+    let mut memory = state.admission.hold(&owner, input.len())?;
+    let write = || write_page(&input, &query);
     let page = state.admission.compute(&owner, input.len(), write).await?;
-    Ok(json(page))
+    let memory = memory.split_off(page.len());
+    Ok(counted_json(page, memory))
 }
 
-fn write_page(input: &[u8], query: &PageQuery, limit: usize) -> Result<Vec<u8>, ApiError> {
-    let mut items: Vec<&RawValue> = serde_json::from_slice(input)
-        .map_err(|_| ApiError::new(ErrorKind::Internal, "a stored item is damaged"))?;
-    if query.order != Some(Order::Asc) {
+fn write_page(input: &[u8], query: &PageQuery) -> Result<Vec<u8>, ApiError> {
+    let mut items: Vec<&RawValue> = parse_stored(input)?;
+    if query.order == ItemOrder::Descending {
         items.reverse();
     }
     if query.after.is_some() {
@@ -163,24 +121,6 @@ fn write_page(input: &[u8], query: &PageQuery, limit: usize) -> Result<Vec<u8>, 
         let unknown = || ApiError::invalid("no input item has this id").in_field("after");
         items.drain(..=position.ok_or_else(unknown)?);
     }
-    let data = &items[..limit.min(items.len())];
-    let page = InputPage {
-        object: "list",
-        data,
-        first_id: data.first().and_then(|item| id_of(item)),
-        last_id: data.last().and_then(|item| id_of(item)),
-        has_more: data.len() < items.len(),
-    };
-    Ok(serde_json::to_vec(&page).expect("it is JSON"))
-}
-
-fn id_of(item: &RawValue) -> Option<String> {
-    let ItemId { id } = serde_json::from_str(item.get()).ok()?;
-    Some(id)
-}
-
-fn read_query<T: DeserializeOwned>(uri: &Uri) -> HttpResult<T> {
-    let query = Query::try_from_uri(uri)
-        .map_err(|error| ApiError::invalid(format!("{:.300}", error.body_text())))?;
-    Ok(query.0)
+    let data = &items[..query.limit.min(items.len())];
+    Ok(write_list(data, data.len() < items.len()))
 }
