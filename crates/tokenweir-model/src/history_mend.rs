@@ -44,6 +44,10 @@ pub enum HistoryMend {
     Flattened,
     /// The oldest turns were left out, as the request allowed.
     Truncated,
+    /// The images of a result or an instruction went into a user message after it.
+    ImagesMoved,
+    /// The template would not write one placeholder for each image, so all stayed notes.
+    ImagesOmitted,
 }
 
 impl HistoryMend {
@@ -70,6 +74,8 @@ impl HistoryMend {
             Self::AddedToolsDescribed => "added_tools_described",
             Self::Flattened => "flattened",
             Self::Truncated => "truncated",
+            Self::ImagesMoved => "images_moved",
+            Self::ImagesOmitted => "images_omitted",
         }
     }
 }

@@ -14,6 +14,7 @@ mod pairing;
 mod template;
 mod tokenizer;
 mod truncate;
+mod vision;
 
 pub use checkpoint::Checkpoint;
 pub use detect::{Detection, ReasoningParser, ToolCallParser, UnknownParser};
@@ -26,3 +27,4 @@ pub use tokenizer::Tokenizer;
 pub use tokenweir_types::{
     Conversation, Effort, Logprobs, LostTokens, Message, PastCall, Role, Sampling, Token,
 };
+pub use tokenweir_types::{Image, ImageFormat, Media, MediaKind, MediaSource, PlacedImage};

@@ -1,8 +1,8 @@
 //! A model as a server needs it: everything but its weights.
 
-use std::fmt;
 use std::path::PathBuf;
 use std::sync::Arc;
+use std::{fmt, mem};
 
 use tokenweir_core::{Format, Lexicon};
 
@@ -11,9 +11,10 @@ use crate::control::{BREAK, ControlSpellings, Guard};
 use crate::detect::{Files, ReasoningParser, ToolCallParser};
 use crate::template::Rendering;
 use crate::tokenizer::TextEncoder;
+use crate::vision::Vision;
 use crate::{
-    ChatTemplate, Checkpoint, Conversation, Detection, HistoryMend, LoadError, PromptError,
-    Sampling, Tokenizer, defaults, truncate,
+    ChatTemplate, Checkpoint, Conversation, Detection, HistoryMend, Image, LoadError, PlacedImage,
+    PromptError, Sampling, Tokenizer, defaults, truncate,
 };
 
 /// Clients replay these to any model, and many templates look for them whether or not their model reasons.
@@ -48,6 +49,8 @@ pub struct Prompt {
     pub text: String,
     /// Its ids, in which only the template's own control tokens are control ids.
     pub ids: Vec<u32>,
+    /// Its images, in order. Each has one placeholder among the ids, which the engine expands.
+    pub images: Vec<PlacedImage>,
     /// How the conversation was changed for the template's sake, each kind once.
     pub mends: Vec<HistoryMend>,
 }
@@ -63,6 +66,7 @@ pub struct Model {
     /// `None` if requests are trusted with control tokens.
     spellings: Option<Arc<ControlSpellings>>,
     cache: IdCache,
+    vision: Vision,
 }
 
 impl Model {
@@ -81,6 +85,7 @@ impl Model {
         let detection = Detection::new(&template, Some(files), options);
         let format = detection.format().clone();
         template.set_format(&format);
+        let vision = Vision::probe(checkpoint, &mut template, &tokenizer)?;
         let spellings = (!options.trust_control_text).then(|| {
             let replayed = format
                 .reasoning_markers()
@@ -103,6 +108,7 @@ impl Model {
             template,
             detection,
             spellings,
+            vision,
         })
     }
 
@@ -142,6 +148,17 @@ impl Model {
         self.context_length
     }
 
+    /// Why the model gets a note in the place of each image, if it does.
+    pub fn images_problem(&self) -> Option<&'static str> {
+        self.vision.problem()
+    }
+
+    /// Gives each image the next placeholder among these ids, unless their numbers differ.
+    #[doc(hidden)]
+    pub fn place_images(&self, ids: &[u32], images: Vec<Image>) -> Option<Vec<PlacedImage>> {
+        self.vision.place(ids, images)
+    }
+
     /// The prompt for a conversation, where all callers may share a cache.
     pub fn prompt(&self, conversation: &Conversation) -> Result<Prompt, PromptError> {
         self.prompt_for("", conversation)
@@ -164,11 +181,33 @@ impl Model {
         conversation: &Conversation,
         context_length: usize,
     ) -> Result<Prompt, PromptError> {
-        let guard = Guard::new(self.spellings.clone());
+        let (mut rendering, is_guarded) = self.render(conversation, context_length)?;
+        let images = mem::take(&mut rendering.images);
+        let prompt = self.encode(owner, rendering, is_guarded)?;
+        if let Some(images) = self.vision.place(&prompt.ids, images) {
+            return Ok(Prompt { images, ..prompt });
+        }
+        let mut with_notes = conversation.clone();
+        for message in &mut with_notes.messages {
+            message.media.clear();
+        }
+        let mut prompt = self.prompt_for_context(owner, &with_notes, context_length)?;
+        prompt.mends.push(HistoryMend::ImagesOmitted);
+        Ok(prompt)
+    }
+
+    /// The rendering, and whether its text has the guard's breaks.
+    fn render(
+        &self,
+        conversation: &Conversation,
+        context_length: usize,
+    ) -> Result<(Rendering, bool), PromptError> {
+        let spellings = self.spellings.clone();
+        let guard = Guard::new(spellings.or_else(|| self.placeholder_spellings(conversation)));
         let guarded = self.template.render_guarded(conversation, &guard)?;
         self.tokenizer.check_length(&guarded.text, context_length)?;
         if !guard.has_broken() {
-            return self.encode(owner, guarded, false);
+            return Ok((guarded, false));
         }
         // Breaks also go where a token only might have formed, and can sway a template's comparisons. So unless
         // they did keep a control token out, the prompt is the one rendered without them.
@@ -179,10 +218,20 @@ impl Model {
                     .control_ids_in(&plain.text)
                     .eq(added.control_ids_in(&guarded.text)) =>
             {
-                self.encode(owner, plain, false)
+                Ok((plain, false))
             }
-            _ => self.encode(owner, guarded, true),
+            _ => Ok((guarded, true)),
         }
+    }
+
+    /// Even a request that is trusted with control tokens cannot spell a placeholder beside images: it would take one.
+    fn placeholder_spellings(&self, conversation: &Conversation) -> Option<Arc<ControlSpellings>> {
+        conversation.has_images().then(|| {
+            let ids = self.vision.placeholders().iter().flatten().copied();
+            let ids = ids.filter(|&id| self.tokenizer.added_tokens().is_control(id));
+            let tokens = ids.filter_map(|id| self.tokenizer.vocabulary().text(id));
+            ControlSpellings::new(tokens, Vec::new(), self.template.rewrites_strings()).into()
+        })
     }
 
     /// As [`prompt_for`](Self::prompt_for), but a conversation that [may be truncated](Conversation::may_truncate) loses
@@ -205,7 +254,7 @@ impl Model {
     fn encode(
         &self,
         owner: &str,
-        Rendering { text, mends }: Rendering,
+        Rendering { text, mends, .. }: Rendering,
         is_guarded: bool,
     ) -> Result<Prompt, PromptError> {
         let (mut plain, mut with_breaks) = (
@@ -237,6 +286,7 @@ impl Model {
                 text
             },
             ids,
+            images: Vec::new(),
             mends,
         })
     }

@@ -89,6 +89,7 @@ fn cut_at(conversation: &Conversation, cut: usize, step: usize) -> Conversation 
         && message_size(task) <= step
     {
         note.content.splice(..0, task.content.iter().cloned());
+        note.media = task.media.clone();
     }
     let mut shorter = conversation.clone();
     shorter.messages = [instructions, &[note], kept].concat();

@@ -2,6 +2,8 @@
 
 use serde_json::{Map, Value};
 
+use crate::{Image, Media, MediaSource};
+
 /// Everything that decides a prompt. Start from the default and set fields.
 #[derive(Clone, Debug, Default, PartialEq)]
 #[non_exhaustive]
@@ -34,6 +36,12 @@ impl Conversation {
             ..Self::default()
         }
     }
+
+    /// Whether any message has a loaded image.
+    pub fn has_images(&self) -> bool {
+        let mut images = self.messages.iter().flat_map(Message::images);
+        images.next().is_some()
+    }
 }
 
 /// One turn of a conversation.
@@ -44,6 +52,8 @@ pub struct Message {
     pub role: Role,
     /// The text, in the parts that the client sent. It has none where the client sent null.
     pub content: Vec<String>,
+    /// The parts that are not text, in their order. Each has a note in `content`.
+    pub media: Vec<Media>,
     /// The speaker's name, or in a tool's result the tool's.
     pub name: Option<String>,
     /// The assistant's reasoning in this turn.
@@ -63,12 +73,21 @@ impl Message {
         Self {
             role,
             content,
+            media: Vec::new(),
             name: None,
             reasoning: None,
             calls: Vec::new(),
             call_id: None,
             tools: Vec::new(),
         }
+    }
+
+    /// The loaded images, each with the index of the note in `content` whose place it takes.
+    pub fn images(&self) -> impl Iterator<Item = (usize, &Image)> {
+        self.media.iter().filter_map(|media| match &media.source {
+            MediaSource::Image(image) => Some((media.part, image)),
+            _ => None,
+        })
     }
 }
 

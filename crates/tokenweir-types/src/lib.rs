@@ -6,6 +6,8 @@
 
 mod conversation;
 mod generation;
+mod media;
 
 pub use conversation::{Conversation, Effort, Message, PastCall, Role};
 pub use generation::{Logprobs, LostTokens, Sampling, Token};
+pub use media::{Image, ImageFormat, Media, MediaKind, MediaSource, PlacedImage};

@@ -4,7 +4,7 @@ use tokenweir_types::{Message, PastCall, Role};
 
 use super::calls::ToolKinds;
 use crate::read::{
-    Fields, Function, Toolbox, add_content, not_one_of, omitted, read_arguments, read_role,
+    Fields, Function, Toolbox, add_content, add_part, not_one_of, read_arguments, read_role,
     read_tool_result,
 };
 use crate::{ApiError, Result, custom};
@@ -109,7 +109,7 @@ fn read_assistant_message(
     let nonempty = |text: Option<String>| text.filter(|text| !text.is_empty());
     message.content.extend(nonempty(fields.take("refusal")?));
     if fields.is_set("audio") {
-        message.content.push(omitted("audio"));
+        add_part("audio", Fields::default(), message, toolbox)?;
     }
     let reasoning = nonempty(fields.take("reasoning_content")?).or(fields.take("reasoning")?);
     message.reasoning = reasoning.or(message.reasoning.take());

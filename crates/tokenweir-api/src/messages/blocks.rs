@@ -63,6 +63,7 @@ impl BlockReader<'_> {
         if message.role == Role::User {
             for place in self.fleeting.drain(..) {
                 messages[place].content.clear();
+                messages[place].media.clear();
                 self.has_cleared = true;
             }
         }

@@ -1,9 +1,9 @@
 //! Messages: their roles, and their content as a string or as parts.
 
 use serde_json::Value;
-use tokenweir_types::{Message, Role};
+use tokenweir_types::{Media, MediaSource, Message, Role};
 
-use super::{Fields, Toolbox, expected, list, not_one_of, part_text};
+use super::{Fields, Toolbox, expected, list, not_one_of, part_text, push_part};
 use crate::Result;
 use crate::seal::unseal;
 
@@ -73,7 +73,7 @@ pub(crate) fn add_part(
         }
         "redacted_thinking" => {}
         "tool_reference" => toolbox.load(&part.need::<String>("tool_name")?, message)?,
-        _ => message.content.push(part_text(kind, part)?),
+        _ => push_part(kind, part, message)?,
     }
     Ok(())
 }
@@ -107,7 +107,7 @@ pub(crate) fn read_arguments(call: &mut Fields, name: &str) -> Result<String> {
 /// An assistant's turn that is put together from blocks or items. The pieces of each field are joined with nothing
 /// between them, as Chat Completions delivers them, so that the turn gives the same prompt in every API.
 pub(crate) trait PiecewiseTurn {
-    /// Joins the parts of the content.
+    /// Joins the parts of the content. Its media stay notes.
     fn join_text(&mut self);
     fn add_reasoning(&mut self, text: String);
 }
@@ -117,6 +117,9 @@ impl PiecewiseTurn for Message {
         if let [first, others @ ..] = self.content.as_mut_slice() {
             first.extend(others.iter().map(String::as_str));
             self.content.truncate(1);
+        }
+        for media in &mut self.media {
+            *media = Media::new(0, media.kind, MediaSource::Absent);
         }
     }
 

@@ -19,7 +19,9 @@ pub(crate) use fields::{Fields, FromJson, expected, list, not_one_of};
 pub(crate) use output::{
     Demands, read_allowed_tools, read_choices, read_response_format, read_stop, required_call,
 };
-pub(crate) use parts::{is_encoded, note_unknown, omitted, part_text, readable, readable_fields};
+pub(crate) use parts::{
+    is_encoded, note_unknown, omitted, part_text, push_image, push_part, readable, readable_fields,
+};
 pub(crate) use sampling::{SamplingOverrides, TopLogprobs};
 pub use surrogates::replace_lone_surrogates;
 pub(crate) use toolbox::Toolbox;

@@ -8,7 +8,7 @@ use super::input::OTHER_ID_PREFIX;
 use super::tools::ToolNames;
 use crate::read::{
     Demands, Fields, PiecewiseTurn, add_content, each_part, is_encoded, list, note_unknown,
-    omitted, part_text, read_arguments, read_response_format, read_role, read_text,
+    omitted, push_image, push_part, read_arguments, read_response_format, read_role, read_text,
     read_tool_result, readable, readable_fields,
 };
 use crate::seal::unseal;
@@ -247,20 +247,21 @@ fn read_reasoning(mut item: Fields) -> Result<Option<String>> {
 /// Codex's message from one agent to another, which is the user's to the one that gets it.
 fn read_agent_message(mut item: Fields) -> Result<Message> {
     let author = item.take::<String>("author")?;
-    let mut parts = Vec::from_iter(author.map(|author| format!("[Message from {author}]")));
+    let heading = author.map(|author| format!("[Message from {author}]"));
+    let mut message = Message::new(Role::User, Vec::from_iter(heading));
     item.need_with("content", |content| {
         each_part(content, |kind, mut part| {
-            parts.push(if kind == "encrypted_content" {
-                // Codex puts an argument of the model's here, which only OpenAI's servers encrypt.
-                let text = Some(part.need::<String>(kind)?).filter(|text| !is_encoded(text));
-                text.unwrap_or_else(|| omitted("encrypted content"))
-            } else {
-                part_text(kind, part)?
-            });
+            if kind != "encrypted_content" {
+                return push_part(kind, part, &mut message);
+            }
+            // Codex puts an argument of the model's here, which only OpenAI's servers encrypt.
+            let text = Some(part.need::<String>(kind)?).filter(|text| !is_encoded(text));
+            let text = text.unwrap_or_else(|| omitted("encrypted content"));
+            message.content.push(text);
             Ok(())
         })
     })?;
-    Ok(Message::new(Role::User, parts))
+    Ok(message)
 }
 
 /// Takes what a hosted tool gave out of its item or, if that has nothing, its status.
@@ -270,7 +271,14 @@ fn hosted_result(item: &mut Fields, call_id: String) -> Message {
     if outcomes.is_empty() {
         outcomes.extend(take("status"));
     }
-    let mut result = Message::new(Role::Tool, outcomes.into_iter().map(readable).collect());
+    let mut result = Message::new(Role::Tool, Vec::new());
+    for outcome in outcomes {
+        if outcome["type"] == "computer_screenshot" {
+            push_image(outcome, &mut result);
+        } else {
+            result.content.push(readable(outcome));
+        }
+    }
     result.call_id = Some(call_id);
     result
 }

@@ -4,6 +4,7 @@ mod client;
 mod harness;
 mod histories;
 mod laws;
+mod media;
 mod open_responses;
 mod readers;
 mod replies;

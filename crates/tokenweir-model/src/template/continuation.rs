@@ -19,7 +19,7 @@ pub(super) fn render(
     let is_answer = given.is_some_and(|last| last.role == Role::Assistant && last.calls.is_empty());
     let last = history.messages.last_mut().filter(|_| is_answer);
     let last = last.ok_or(PromptError::CannotContinue)?;
-    let Some(reasoning) = last.reasoning.clone().filter(|_| !last.has_text()) else {
+    let Some(reasoning) = last.reasoning.clone().filter(|_| !last.has_content()) else {
         last.append(CONTINUE_HERE);
         return cut(run(history, PromptEnd::LastMessage)?).ok_or(PromptError::CannotContinue);
     };

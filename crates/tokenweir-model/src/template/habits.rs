@@ -13,6 +13,9 @@ pub(super) struct Habits {
     pub(super) takes_parts: Vec<Role>,
     /// The roles whose content may not be empty.
     pub(super) needs_text: Vec<Role>,
+    /// The roles in which images are shown. If the model sees, the user's is among them; if not, images stay notes.
+    pub(super) image_roles: Vec<Role>,
+    pub(super) first_turn_loses_images: bool,
     pub(super) reasoning: ReasoningPlace,
 
     pub(super) system: SystemPrompt,
@@ -69,6 +72,7 @@ impl Habits {
         Self {
             needs_parts: self.needs_parts.clone(),
             needs_text: vec![Role::User, Role::Assistant],
+            image_roles: self.image_roles.clone(),
             reasoning: self.reasoning,
             system: SystemPrompt::InFirstUserMessage,
             late_system: LateInstruction::Folded,
@@ -82,6 +86,10 @@ impl Habits {
         }
     }
 
+    pub(super) fn shows_images(&self) -> bool {
+        !self.image_roles.is_empty()
+    }
+
     /// The mends that these habits lead to.
     pub(super) fn mends(&self) -> impl Iterator<Item = HistoryMend> {
         use HistoryMend::*;
@@ -91,9 +99,13 @@ impl Habits {
             || self.late_developer.moves();
         let adds_turns = self.first_turn != FirstTurn::Any
             || self.user_follows_answer
+            || self.first_turn_loses_images
             || self.tool_list == ToolList::ShownInSystemMessage;
         let unwraps = losses.has(SchemaShape::Optional) || losses.has(SchemaShape::TypeList);
         let describes_tools = matches!(self.tool_list, ToolList::Ignored | ToolList::Refused);
+        let keeps_images = |role| self.image_roles.contains(&role);
+        let moves_images =
+            self.shows_images() && !(keeps_images(Role::Tool) && keeps_images(Role::System));
         let needs = [
             (ResultsOrdered, by_order || self.results_follow_calls),
             (ResultAdded, by_order || self.answers_every_call),
@@ -115,6 +127,7 @@ impl Habits {
             (SchemaDescribed, !losses.is_empty()),
             (ToolsDescribed, describes_tools),
             (AddedToolsDescribed, !self.shows_added_tools),
+            (ImagesMoved, moves_images),
         ];
         let needs = needs.into_iter();
         needs.filter_map(|(mend, is_needed)| is_needed.then_some(mend))

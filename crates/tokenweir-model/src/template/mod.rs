@@ -5,6 +5,7 @@ mod files;
 mod habits;
 mod mend;
 mod probe;
+mod processor;
 mod size;
 mod thinking;
 mod values;
@@ -20,11 +21,16 @@ use self::mend::PromptEnd;
 pub(crate) use self::size::message_size;
 use self::variant::Variant;
 use crate::control::Guard;
-use crate::{Checkpoint, Conversation, HistoryMend, LoadError, Message, PromptError, Role};
+use crate::vision::has_image_encoder;
+use crate::{
+    Checkpoint, Conversation, HistoryMend, Image, LoadError, Message, PromptError, Role, Tokenizer,
+};
 
 /// A prompt's text, and how its conversation was changed to get it.
 pub(crate) struct Rendering {
     pub(crate) text: String,
+    /// In the order of their placeholders.
+    pub(crate) images: Vec<Image>,
     pub(crate) mends: Vec<HistoryMend>,
 }
 
@@ -61,7 +67,12 @@ impl ChatTemplate {
         checkpoint: &Checkpoint,
         special_tokens: &BTreeMap<String, String>,
     ) -> Result<Self, LoadError> {
-        Self::compile(files::in_checkpoint(checkpoint)?, special_tokens)
+        let sources = if has_image_encoder(checkpoint)? {
+            processor::in_checkpoint(checkpoint)?
+        } else {
+            files::in_checkpoint(checkpoint)?
+        };
+        Self::compile(sources, special_tokens)
     }
 
     fn compile(
@@ -114,7 +125,7 @@ impl ChatTemplate {
         &self,
         conversation: &Conversation,
     ) -> Result<(String, Vec<HistoryMend>), PromptError> {
-        let Rendering { text, mends } = self.render_guarded(conversation, &Guard::off())?;
+        let Rendering { text, mends, .. } = self.render_guarded(conversation, &Guard::off())?;
         Ok((text, mends))
     }
 
@@ -131,8 +142,21 @@ impl ChatTemplate {
         conversation: &Conversation,
         guard: &Guard,
     ) -> Result<Rendering, PromptError> {
-        let variant = self.variant(!conversation.tools.is_empty());
+        let mut variant = self.variant(!conversation.tools.is_empty());
+        let sees_less =
+            self.main.habits.shows_images() && !variant.habits_with_tools.shows_images();
+        if sees_less && conversation.has_images() {
+            variant = &self.main;
+        }
         variant.render_request(conversation, guard, self.now)
+    }
+
+    /// Finds where the template shows images, and lets it from now on. Returns the ids of its placeholders.
+    pub(crate) fn probe_images(&mut self, tokenizer: &Tokenizer) -> BTreeSet<Vec<u32>> {
+        let variants = std::iter::once(&mut self.main).chain(&mut self.for_tools);
+        variants
+            .flat_map(|variant| probe::images(variant, tokenizer))
+            .collect()
     }
 
     /// Renders a prompt that shows what the template itself does with calls, and fails where it does.

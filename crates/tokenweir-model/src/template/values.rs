@@ -6,7 +6,7 @@ use minijinja::{Value, context};
 use serde_json::{Value as Json, json};
 
 use super::habits::{ArgumentsType, Habits, NoText, ReasoningPlace};
-use super::mend::{TemplateCall, TemplateMessage};
+use super::mend::{ContentPart, TemplateCall, TemplateMessage};
 use crate::control::Guard;
 
 pub(super) struct Values<'a> {
@@ -56,7 +56,7 @@ impl<'a> Values<'a> {
             .reasoning
             .as_deref()
             .filter(|_| self.habits.reasoning == ReasoningPlace::Part);
-        if !message.calls.is_empty() && !message.has_text() && thought.is_none() {
+        if !message.calls.is_empty() && !message.has_content() && thought.is_none() {
             match self.habits.no_text {
                 NoText::Empty => {}
                 NoText::Null => return Some(().into()),
@@ -64,13 +64,16 @@ impl<'a> Values<'a> {
             }
         }
         let role = &message.role;
-        let keeps_parts = message.parts.len() > 1 && self.habits.takes_parts.contains(role);
+        let keeps_texts_apart = message.parts.len() > 1 && self.habits.takes_parts.contains(role);
+        let keeps_parts = keeps_texts_apart || message.has_images();
         if !keeps_parts && thought.is_none() && !self.habits.needs_parts.contains(role) {
             return Some(message.text().into());
         }
         let thought = thought.map(|thought| context! { type => "thinking", thinking => thought });
-        let parts = message.parts.iter().map(AsRef::<str>::as_ref);
-        let parts = parts.map(|text| context! { type => "text", text });
+        let parts = message.parts.iter().map(|part| match part {
+            ContentPart::Text(text) => context! { type => "text", text => &**text },
+            ContentPart::Image(_) => context! { type => "image" },
+        });
         Some(thought.into_iter().chain(parts).collect())
     }
 

@@ -178,8 +178,11 @@ impl Variant {
         } else {
             run(&mut history, end)?
         };
-        let mends = history.mends.into_iter().collect();
-        Ok(Rendering { text, mends })
+        Ok(Rendering {
+            text,
+            images: history.images(),
+            mends: history.mends.into_iter().collect(),
+        })
     }
 
     /// All the variables but the messages and the tools. Of two with one name, the later wins.

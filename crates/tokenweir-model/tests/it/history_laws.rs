@@ -134,7 +134,7 @@ fn keeps_regular_prefixes(template: &ChatTemplate, tools: usize) -> bool {
 }
 
 #[derive(Clone, Copy, Debug)]
-enum Step {
+pub(crate) enum Step {
     System,
     Developer,
     User,
@@ -148,7 +148,7 @@ enum Step {
 }
 
 #[derive(Clone, Copy, Debug)]
-enum Beside {
+pub(crate) enum Beside {
     Nothing,
     Text,
     CutOff,
@@ -156,7 +156,7 @@ enum Beside {
 
 /// Where in a tool's schema a field is.
 #[derive(Clone, Copy, Debug)]
-enum Shape {
+pub(crate) enum Shape {
     Plain,
     Reference,
     Recursion,
@@ -167,7 +167,7 @@ enum Shape {
     Keyword,
 }
 
-fn histories() -> impl Strategy<Value = (Vec<Step>, Vec<Shape>)> {
+pub(crate) fn histories() -> impl Strategy<Value = (Vec<Step>, Vec<Shape>)> {
     use prop::sample::select;
     use {Beside::*, Shape::*};
     let roles = &[Role::System, Role::User, Role::Assistant];
@@ -188,7 +188,7 @@ fn histories() -> impl Strategy<Value = (Vec<Step>, Vec<Shape>)> {
     )
 }
 
-fn conversation(steps: &[Step], shapes: &[Shape]) -> Conversation {
+pub(crate) fn conversation(steps: &[Step], shapes: &[Shape]) -> Conversation {
     let mut calls: usize = 0;
     let messages = steps.iter().enumerate().map(|(index, &step)| {
         let say = |role| Message::new(role, vec![format!("ZQtext{index}z")]);

@@ -6,6 +6,7 @@ mod control_text;
 mod detection;
 mod fixtures;
 mod history_laws;
+mod images;
 mod jinja;
 mod mends;
 mod real_models;

@@ -70,7 +70,7 @@ pub(super) fn move_text(history: &mut History) {
         return;
     }
     for mut message in mem::take(&mut history.messages) {
-        if !message.calls.is_empty() && message.has_text() {
+        if !message.calls.is_empty() && message.has_content() {
             if way == TextWithCalls::TurnBefore {
                 let calls = TemplateMessage {
                     calls: mem::take(&mut message.calls),

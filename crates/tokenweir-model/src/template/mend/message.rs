@@ -1,12 +1,13 @@
 //! A message as the passes see it.
 
 use std::borrow::Cow;
+use std::mem;
 
 use serde_json::Value;
 
-use crate::control::Guard;
+use super::MendContext;
 use crate::pairing::{Pairing, pair_results};
-use crate::{Message, Role};
+use crate::{Image, Message, Role};
 
 const BETWEEN_PARTS: &str = "\n";
 const BETWEEN_MESSAGES: &str = "\n\n";
@@ -18,7 +19,7 @@ const BETWEEN_MESSAGES: &str = "\n\n";
 #[derive(Debug)]
 pub(in crate::template) struct TemplateMessage<'a> {
     pub(in crate::template) role: Role,
-    pub(in crate::template) parts: Vec<Cow<'a, str>>,
+    pub(in crate::template) parts: Vec<ContentPart<'a>>,
     pub(in crate::template) name: Option<&'a str>,
     pub(in crate::template) reasoning: Option<Cow<'a, str>>,
     pub(in crate::template) calls: Vec<TemplateCall<'a>>,
@@ -27,6 +28,25 @@ pub(in crate::template) struct TemplateMessage<'a> {
     pub(in crate::template) tools: &'a [Value],
     /// What it answers, if it is a result.
     pub(super) pairing: Option<Pairing>,
+}
+
+#[derive(Debug)]
+pub(in crate::template) enum ContentPart<'a> {
+    Text(Cow<'a, str>),
+    Image(&'a Image),
+}
+
+impl ContentPart<'_> {
+    pub(super) fn is_image(&self) -> bool {
+        matches!(self, Self::Image(_))
+    }
+
+    fn text(&self) -> Option<&str> {
+        match self {
+            Self::Text(text) => Some(text),
+            Self::Image(_) => None,
+        }
+    }
 }
 
 #[derive(Clone, Debug)]
@@ -38,14 +58,14 @@ pub(in crate::template) struct TemplateCall<'a> {
     pub(super) number: usize,
 }
 
-pub(super) fn borrow<'a>(messages: &'a [Message], guard: &Guard) -> Vec<TemplateMessage<'a>> {
+pub(super) fn borrow<'a>(
+    messages: &'a [Message],
+    context: MendContext,
+) -> Vec<TemplateMessage<'a>> {
+    let guard = context.guard;
     let mut numbers = 0..;
     let borrowed = messages.iter().zip(pair_results(messages));
     let borrowed = borrowed.map(|(message, pairing)| {
-        let parts = message.content.iter().map(|part| match message.role {
-            Role::Assistant => guard.answer(part),
-            _ => guard.text(part),
-        });
         let reasoning = message.reasoning.as_deref().filter(|text| !text.is_empty());
         let calls = message.calls.iter().zip(&mut numbers);
         let calls = calls.map(|(call, number)| TemplateCall {
@@ -56,7 +76,7 @@ pub(super) fn borrow<'a>(messages: &'a [Message], guard: &Guard) -> Vec<Template
         });
         TemplateMessage {
             role: message.role,
-            parts: parts.collect(),
+            parts: borrow_parts(message, context),
             name: message.name.as_deref(),
             reasoning: reasoning.map(|text| guard.text(text)),
             calls: calls.collect(),
@@ -66,6 +86,23 @@ pub(super) fn borrow<'a>(messages: &'a [Message], guard: &Guard) -> Vec<Template
         }
     });
     borrowed.collect()
+}
+
+/// The content, with each image that can be shown in the place of its note.
+fn borrow_parts<'a>(message: &'a Message, context: MendContext) -> Vec<ContentPart<'a>> {
+    let texts = message.content.iter().map(|part| match message.role {
+        Role::Assistant => context.guard.answer(part),
+        _ => context.guard.text(part),
+    });
+    let mut parts = Vec::from_iter(texts.map(ContentPart::Text));
+    if context.habits.shows_images() && message.role != Role::Assistant {
+        for (index, image) in message.images() {
+            if let Some(note) = parts.get_mut(index) {
+                *note = ContentPart::Image(image);
+            }
+        }
+    }
+    parts
 }
 
 impl<'a> TemplateMessage<'a> {
@@ -85,43 +122,79 @@ impl<'a> TemplateMessage<'a> {
     /// A message with this text, which is ours or has been guarded.
     pub(super) fn saying(role: Role, text: impl Into<Cow<'a, str>>) -> Self {
         Self {
-            parts: vec![text.into()],
+            parts: vec![ContentPart::Text(text.into())],
             ..Self::empty(role)
         }
     }
 
-    /// The content as one string.
+    /// The content as one string, without its images.
     pub(in crate::template) fn text(&self) -> Cow<'_, str> {
-        match self.parts.as_slice() {
-            [only] => Cow::Borrowed(only),
-            parts => parts.join(BETWEEN_PARTS).into(),
+        if let [ContentPart::Text(only)] = self.parts.as_slice() {
+            return Cow::Borrowed(only);
         }
+        let texts = Vec::from_iter(self.parts.iter().filter_map(ContentPart::text));
+        texts.join(BETWEEN_PARTS).into()
     }
 
-    pub(in crate::template) fn has_text(&self) -> bool {
-        self.parts.iter().any(|part| !part.is_empty())
+    pub(super) fn images(&self) -> impl Iterator<Item = &'a Image> {
+        self.parts.iter().filter_map(|part| match part {
+            ContentPart::Image(image) => Some(*image),
+            ContentPart::Text(_) => None,
+        })
+    }
+
+    pub(in crate::template) fn has_images(&self) -> bool {
+        self.parts.iter().any(ContentPart::is_image)
+    }
+
+    pub(in crate::template) fn has_content(&self) -> bool {
+        self.parts.iter().any(|part| part.text() != Some(""))
     }
 
     pub(in crate::template) fn append(&mut self, text: &str) {
         match self.parts.last_mut() {
-            Some(last) => last.to_mut().push_str(text),
-            None => self.parts.push(text.to_owned().into()),
+            Some(ContentPart::Text(last)) => last.to_mut().push_str(text),
+            _ => self.parts.push(ContentPart::Text(text.to_owned().into())),
+        }
+    }
+
+    /// Goes on with these parts. Texts with no image between them become one.
+    pub(super) fn append_parts(&mut self, parts: Vec<ContentPart<'a>>) {
+        let mut follows_text = false;
+        for part in parts {
+            let is_text = !part.is_image();
+            match &part {
+                ContentPart::Text(text) if follows_text => {
+                    self.append(BETWEEN_PARTS);
+                    self.append(text);
+                }
+                ContentPart::Text(text) => self.append(text),
+                ContentPart::Image(_) => self.parts.push(part),
+            }
+            follows_text = is_text;
         }
     }
 
     pub(super) fn add_paragraph(&mut self, text: &str) {
-        if self.parts.len() > 1 {
-            self.parts = vec![self.text().into_owned().into()];
-        }
-        if self.has_text() && !text.is_empty() {
-            self.append(BETWEEN_MESSAGES);
-        }
-        self.append(text);
+        self.add_paragraph_of(vec![ContentPart::Text(text.to_owned().into())]);
     }
 
-    /// Takes in the text and the reasoning of the message that follows it.
+    fn add_paragraph_of(&mut self, parts: Vec<ContentPart<'a>>) {
+        // Beside images the texts stay apart, or each of many additions would copy them all.
+        if self.parts.len() > 1 && !self.has_images() {
+            let own = mem::take(&mut self.parts);
+            self.append_parts(own);
+        }
+        let is_empty = parts.len() <= 1 && parts.iter().all(|part| part.text() == Some(""));
+        if self.has_content() && !is_empty {
+            self.append(BETWEEN_MESSAGES);
+        }
+        self.append_parts(parts);
+    }
+
+    /// Takes in the content and the reasoning of the message that follows it.
     pub(super) fn absorb(&mut self, next: Self) {
-        self.add_paragraph(&next.text());
+        self.add_paragraph_of(next.parts);
         match (&mut self.reasoning, next.reasoning) {
             (Some(reasoning), Some(more)) => reasoning.to_mut().extend([BETWEEN_MESSAGES, &more]),
             (None, more) => self.reasoning = more,
@@ -129,9 +202,9 @@ impl<'a> TemplateMessage<'a> {
         }
     }
 
-    /// Puts the text of `earlier` before its own.
+    /// Puts the content of `earlier` before its own.
     pub(super) fn put_after(&mut self, mut earlier: Self) {
-        earlier.add_paragraph(&self.text());
+        earlier.add_paragraph_of(mem::take(&mut self.parts));
         self.parts = earlier.parts;
     }
 

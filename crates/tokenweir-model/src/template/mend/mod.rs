@@ -4,6 +4,7 @@
 //! the assistant's next turn, so a longer conversation begins as the shorter one did.
 
 mod calls;
+mod images;
 mod instructions;
 mod message;
 mod results;
@@ -17,13 +18,13 @@ use std::collections::BTreeSet;
 use serde_json::Value;
 use tokenweir_core::Format;
 
-pub(super) use self::message::{TemplateCall, TemplateMessage};
+pub(super) use self::message::{ContentPart, TemplateCall, TemplateMessage};
 pub(super) use self::schemas::complete_schemas;
 use super::habits::Habits;
 use crate::control::Guard;
-use crate::{Conversation, HistoryMend};
+use crate::{Conversation, HistoryMend, Image};
 
-const PASSES: [fn(&mut History); 18] = [
+const PASSES: [fn(&mut History); 20] = [
     tools::describe_added,
     results::quote_strays,
     results::put_after_calls,
@@ -39,7 +40,9 @@ const PASSES: [fn(&mut History); 18] = [
     results::give_to_user,
     turns::join_neighbours,
     instructions::place_leading,
+    images::give_to_user,
     turns::add_first_turn,
+    images::keep_out_of_first_turn,
     turns::add_turns_after_answers,
     turns::fill_empty,
 ];
@@ -74,15 +77,24 @@ pub(super) struct History<'a> {
 impl<'a> History<'a> {
     pub(super) fn mended(conversation: &'a Conversation, context: MendContext<'a>) -> Self {
         let mut history = Self {
-            messages: message::borrow(&conversation.messages, context.guard),
+            messages: message::borrow(&conversation.messages, context),
             tools: conversation.tools.iter().map(Cow::Borrowed).collect(),
             mends: BTreeSet::new(),
             context,
         };
+        if !context.habits.shows_images() && conversation.has_images() {
+            history.mends.insert(HistoryMend::ImagesOmitted);
+        }
         for pass in PASSES {
             pass(&mut history);
         }
         history
+    }
+
+    /// The images that the template is given, in order.
+    pub(super) fn images(&self) -> Vec<Image> {
+        let images = self.messages.iter().flat_map(TemplateMessage::images);
+        images.cloned().collect()
     }
 
     /// Every call, so that its number is its index.

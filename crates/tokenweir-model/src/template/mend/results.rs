@@ -56,8 +56,9 @@ fn quote(result: &mut TemplateMessage, calls: &[TemplateCall], guard: &Guard) {
         (None, Some(name)) => format!("[Result of {name:.256}]"),
         (None, None) => "[Result of a tool call]".to_owned(),
     };
-    let text = format!("{}\n{}", guard.text(&label), result.text());
-    *result = TemplateMessage::saying(Role::User, text);
+    let mut quoted = TemplateMessage::saying(Role::User, format!("{}\n", guard.text(&label)));
+    quoted.append_parts(mem::take(&mut result.parts));
+    *result = quoted;
 }
 
 /// Gives a result the name of its call's tool, where the template or a label needs it.
@@ -116,7 +117,10 @@ impl CallsAndReplies<'_, '_> {
         if ends_with_calls && end == PromptEnd::LastMessage {
             return false;
         }
-        let goes_by_order = !habits.pairs_by_id || !self.has_distinct_ids();
+        // Images meet their placeholders by order, and a template that knows ids may sort the results.
+        let shows_image = |reply: &TemplateMessage| reply.role == Role::Tool && reply.has_images();
+        let has_images = self.replies.iter().any(shows_image);
+        let goes_by_order = !habits.pairs_by_id || !self.has_distinct_ids() || has_images;
         // Calls that the user has cut short leave no doubt, since no result follows them.
         let was_interrupted =
             self.answered().next().is_none() && self.calls_come_last() && !ends_with_calls;

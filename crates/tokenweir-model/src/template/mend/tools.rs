@@ -60,7 +60,7 @@ pub(super) fn describe_added(history: &mut History) {
         if message.is_instruction() && context.habits.shows_added_tools {
             history
                 .messages
-                .extend(message.has_text().then_some(message));
+                .extend(message.has_content().then_some(message));
             history.messages.push(TemplateMessage {
                 tools,
                 ..TemplateMessage::saying(Role::System, "")

@@ -2,7 +2,7 @@
 
 use std::mem;
 
-use super::{History, PromptEnd, TemplateMessage};
+use super::{ContentPart, History, PromptEnd, TemplateMessage};
 use crate::template::habits::{FirstTurn, ReasoningPlace};
 use crate::{HistoryMend, Role};
 
@@ -73,9 +73,9 @@ pub(super) fn fill_empty(history: &mut History) {
     let finished = history.messages.len().saturating_sub(is_continued.into());
     for message in &mut history.messages[..finished] {
         let has_thought = message.reasoning.is_some() && habits.reasoning == ReasoningPlace::Part;
-        let is_empty = !message.has_text() && message.calls.is_empty() && !has_thought;
+        let is_empty = !message.has_content() && message.calls.is_empty() && !has_thought;
         if is_empty && message.tools.is_empty() && habits.needs_text.contains(&message.role) {
-            message.parts = vec![EMPTY.into()];
+            message.parts = vec![ContentPart::Text(EMPTY.into())];
             history.mends.insert(HistoryMend::EmptyMessageFilled);
         }
     }

@@ -4,6 +4,7 @@
 
 mod calls;
 mod content;
+mod images;
 mod results;
 mod samples;
 mod tools;
@@ -11,6 +12,7 @@ mod turns;
 
 use serde_json::Value;
 
+pub(super) use self::images::images;
 pub(super) use self::samples::user;
 use self::samples::{ABOUT_TOOL, TOOL, plain_tool, words};
 use super::Variant;
