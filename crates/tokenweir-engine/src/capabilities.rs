@@ -16,6 +16,10 @@ pub enum Capability {
     BadWords,
     /// It reports the logprobs of the prompt.
     PromptLogprobs,
+    /// It takes [`Request::images`] in PNG, JPEG and GIF.
+    Images,
+    /// It takes images in WebP too.
+    WebP,
 }
 
 impl Capability {
@@ -27,6 +31,8 @@ impl Capability {
             Self::AllowedTokenIds => "allowed_token_ids",
             Self::BadWords => "bad_words",
             Self::PromptLogprobs => "prompt_logprobs",
+            Self::Images => "image",
+            Self::WebP => "image/webp",
         }
     }
 }

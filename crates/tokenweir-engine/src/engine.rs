@@ -6,7 +6,7 @@ use async_trait::async_trait;
 use futures_util::stream::BoxStream;
 use tokenweir_core::Finish;
 use tokenweir_grammar::Grammar;
-use tokenweir_types::{Logprobs, Sampling, Token};
+use tokenweir_types::{ImageFormat, Logprobs, PlacedImage, Sampling, Token};
 
 use crate::{Capabilities, Capability, EngineAddress, TraceContext};
 
@@ -38,6 +38,8 @@ pub type Generation = BoxStream<'static, Result<Step, EngineError>>;
 pub struct Request {
     /// The prompt's ids.
     pub prompt: Arc<[u32]>,
+    /// The prompt's images, in order. The engine expands the placeholder of each to as many tokens as it needs.
+    pub images: Vec<PlacedImage>,
     /// The most tokens to generate. With the prompt, they fit the context. 0 only warms the cache.
     pub max_tokens: u32,
     /// How to draw them.
@@ -60,6 +62,7 @@ impl Request {
     pub fn new(prompt: Arc<[u32]>, max_tokens: u32, sampling: Sampling) -> Self {
         Self {
             prompt,
+            images: Vec::new(),
             max_tokens,
             sampling,
             grammar: None,
@@ -78,7 +81,10 @@ impl Request {
     /// The capabilities that an engine must have to honour it.
     pub fn needs(&self) -> impl Iterator<Item = Capability> {
         let sampling = &self.sampling;
+        let is_webp = |placed: &PlacedImage| placed.image.format() == ImageFormat::WebP;
         [
+            (Capability::Images, !self.images.is_empty()),
+            (Capability::WebP, self.images.iter().any(is_webp)),
             (Capability::Priority, self.priority != 0),
             (Capability::CacheSalt, self.client_salt.is_some()),
             (
@@ -102,6 +108,8 @@ impl Request {
 pub struct Step {
     /// The new tokens. The one that ends the output is among them.
     pub tokens: Vec<Token>,
+    /// How many tokens the prompt has with its images expanded, when it has some and the engine says.
+    pub prompt_tokens: Option<u32>,
     /// How many of the prompt's tokens the engine had cached, when it says.
     pub cached_tokens: Option<u32>,
     /// Why the generation ended, in its last step.

@@ -12,6 +12,7 @@
 //! # }
 //! ```
 
+mod images;
 mod json;
 mod llama_cpp;
 mod play;
@@ -21,5 +22,6 @@ mod sglang;
 mod trtllm;
 mod vllm;
 
+pub use images::IMAGE_TOKENS;
 pub use script::{Asked, Fault, Script, logprob, top_logprobs};
 pub use server::{Config, Dialect, Exchange, Release, StandIn};

@@ -11,20 +11,29 @@ use bytes::Bytes;
 use serde_json::{Value, json};
 use tokenweir_core::{TokenKind, Vocabulary};
 
+use crate::images::{from_base64, tokenize};
 use crate::json::{common_routes, constant, field, parse, settings};
 use crate::play::{Beat, ReplyWriter, ScriptEnd, WireMessage, respond};
 use crate::server::{MockState, Routes};
 use crate::{Asked, Config, Exchange, logprob, top_logprobs};
 
+/// A real server draws its own at each start.
+const MEDIA_MARKER: &str = "<__media_mock__>";
+
 pub(crate) fn routes(config: &Config) -> (Routes, Routes) {
+    let added = json!({ "tokens": Vec::from_iter(config.added_bos) });
     let about = common_routes(
         json!({ "id": "mock", "meta": { "n_vocab": config.vocabulary.len() } }),
         "content",
     )
     .route(
         "/props",
-        constant(json!({ "default_generation_settings": { "n_ctx": config.context_length } })),
-    );
+        constant(json!({
+            "default_generation_settings": { "n_ctx": config.context_length },
+            "modalities": { "vision": config.image_token.is_some() }, "media_marker": MEDIA_MARKER,
+        })),
+    )
+    .route("/tokenize", post(async move || axum::Json(added)));
     (Router::new().route("/completion", post(generate)), about)
 }
 
@@ -34,8 +43,14 @@ async fn generate(
     body: Bytes,
 ) -> Response {
     let request = parse(&body);
+    let (prompt, images) = match &request["prompt"] {
+        prompt @ Value::Object(_) => read_text_prompt(prompt, &shared.config),
+        _ => (field(&request, "prompt"), Vec::new()),
+    };
+    let has_webp = images.iter().any(|image| image.starts_with(b"RIFF"));
     let asked = Asked {
-        prompt: field(&request, "prompt"),
+        prompt,
+        images,
         max_tokens: field(&request, "n_predict"),
         ignore_eos: field(&request, "ignore_eos"),
         logprobs: Some(field(&request, "n_probs")).filter(|&top| top > 0),
@@ -50,11 +65,26 @@ async fn generate(
         vocabulary: shared.config.vocabulary.clone(),
         has_timings_per_token: field(&request, "timings_per_token"),
         held: Vec::new(),
+        objection: has_webp.then_some("Failed to load image or audio file"),
     };
     respond(shared, Exchange::new(asked, headers, &body), writer).await
 }
 
+/// Its ids and its images.
+fn read_text_prompt(prompt: &Value, config: &Config) -> (Vec<u32>, Vec<Vec<u8>>) {
+    let text: String = field(prompt, "prompt_string");
+    let up_to_nul = text.split('\0').next().unwrap_or_default();
+    let mut ids = Vec::from_iter(config.added_bos);
+    for (index, piece) in up_to_nul.split(MEDIA_MARKER).enumerate() {
+        ids.extend(config.image_token.filter(|_| index > 0));
+        ids.extend(tokenize(&config.vocabulary, piece));
+    }
+    let images: Vec<String> = field(prompt, "multimodal_data");
+    (ids, images.iter().map(|data| from_base64(data)).collect())
+}
+
 struct LlamaCppWriter {
+    objection: Option<&'static str>,
     vocabulary: Arc<Vocabulary>,
     has_timings_per_token: bool,
     /// The bytes of tokens that end inside a character. Their ids are never sent.
@@ -63,6 +93,10 @@ struct LlamaCppWriter {
 
 impl ReplyWriter for LlamaCppWriter {
     const TOO_LONG: &'static str = "request exceeds the available context size, try increasing it";
+
+    fn objection(&self) -> Option<&'static str> {
+        self.objection
+    }
 
     fn write(&mut self, beat: &Beat<'_>) -> Vec<WireMessage> {
         let timings = json!({ "cache_n": beat.cached_tokens });
@@ -75,8 +109,8 @@ impl ReplyWriter for LlamaCppWriter {
             _ => WireMessage::Json(json!({
                 "index": 0, "content": "", "tokens": [], "stop": true,
                 "stop_type": match end { ScriptEnd::Length => "limit", ScriptEnd::Unknown => "none", _ => "eos" },
-                "tokens_predicted": beat.generated, "tokens_evaluated": beat.asked.prompt.len(),
-                "tokens_cached": beat.asked.prompt.len() + beat.generated, "timings": timings,
+                "tokens_predicted": beat.generated, "tokens_evaluated": beat.asked.prompt_tokens(),
+                "tokens_cached": beat.asked.prompt_tokens() + beat.generated, "timings": timings,
             })),
         }));
         messages
@@ -113,7 +147,7 @@ impl LlamaCppWriter {
         let bytes = std::mem::take(&mut self.held);
         let mut event = json!({
             "index": 0, "content": String::from_utf8_lossy(&bytes), "tokens": [id], "stop": false,
-            "tokens_predicted": count, "tokens_evaluated": asked.prompt.len(),
+            "tokens_predicted": count, "tokens_evaluated": asked.prompt_tokens(),
         });
         if self.has_timings_per_token {
             event["timings"] = timings.clone();

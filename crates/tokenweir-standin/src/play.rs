@@ -18,7 +18,7 @@ use serde_json::Value;
 use tokio::time::sleep;
 
 use crate::server::{Exchange, MockState};
-use crate::{Asked, Fault, Script, trtllm};
+use crate::{Asked, Fault, Script, images, trtllm};
 
 /// What xgrammar 0.1.32 says to a grammar that names a token by its id.
 pub(crate) const NO_TOKEN_RULE: &str = "Rule \"Token\" is not defined";
@@ -90,7 +90,11 @@ pub(crate) async fn respond<W: ReplyWriter>(
         return refusal(&writer, 400, "a request needs a prompt");
     }
     let mut script = (shared.script)(&asked);
-    let is_too_long = asked.prompt.len() >= shared.config.context_length as usize;
+    let is_too_long = asked.prompt_tokens() >= shared.config.context_length as usize;
+    // Images are checked before a reply begins.
+    if let Some(objection) = images::objection(&asked, &shared.config) {
+        return refusal(&writer, 400, objection);
+    }
     if let Some(objection) = is_too_long.then_some(W::TOO_LONG).or(writer.objection()) {
         script = script.failing(0, Fault::Error(400, objection));
     }

@@ -8,7 +8,9 @@ use std::time::Duration;
 pub struct Asked {
     /// Empty for llama.cpp, which has none.
     pub request_id: String,
+    /// A text is here as the mock tokenized it, and llama.cpp's marker as the image token.
     pub prompt: Vec<u32>,
+    pub images: Vec<Vec<u8>>,
     pub max_tokens: u32,
     pub min_tokens: u32,
     pub stop_token_ids: Vec<u32>,

@@ -84,6 +84,10 @@ pub struct Config {
     pub vocabulary: Arc<Vocabulary>,
     /// The one ending id that it knows by itself.
     pub end_id: u32,
+    /// The id that it expands for each image, if it takes images.
+    pub image_token: Option<u32>,
+    /// The id that llama.cpp puts before every text.
+    pub added_bos: Option<u32>,
     /// It refuses a prompt that is this long.
     pub context_length: u32,
     /// The bearer token that it demands on all but `/health`.
@@ -105,6 +109,8 @@ impl Config {
             release: Release::Latest,
             vocabulary,
             end_id,
+            image_token: None,
+            added_bos: None,
             context_length,
             api_key: None,
             tells_about_itself,

@@ -10,6 +10,7 @@ use axum::{Json, Router};
 use bytes::Bytes;
 use serde_json::{Value, json};
 
+use crate::images::{from_data_url, tokenize};
 use crate::json::{bias_map, common_routes, constant, field, parse, settings};
 use crate::play::{Beat, NO_TOKEN_RULE, ReplyWriter, ScriptEnd, WireMessage, respond};
 use crate::server::{MockState, Routes};
@@ -37,7 +38,10 @@ pub(crate) fn routes(config: &Config) -> (Routes, Routes) {
         }),
     };
     let model = json!({ "id": "mock", "max_model_len": config.context_length + MARGIN });
-    let about = common_routes(model, "text").route("/server_info", constant(info));
+    let sight = json!({ "has_image_understanding": config.image_token.is_some() });
+    let about = common_routes(model, "text")
+        .route("/server_info", constant(info))
+        .route("/model_info", constant(sight));
     (
         Router::new()
             .route("/generate", post(generate))
@@ -56,10 +60,15 @@ async fn generate(
     let top_k: i64 = field(sampling, "top_k");
     let logprobs =
         field::<bool>(&request, "return_logprob").then(|| field(&request, "top_logprobs_num"));
+    let max_new_tokens: Option<u32> = field(sampling, "max_new_tokens");
+    let text: Option<String> = field(&request, "text");
+    let tokenized = text.map(|text| tokenize(&shared.config.vocabulary, &text));
+    let urls: Vec<String> = field(&request, "image_data");
     let asked = Asked {
         request_id: field(&request, "rid"),
-        prompt: field(&request, "input_ids"),
-        max_tokens: field(sampling, "max_new_tokens"),
+        prompt: tokenized.unwrap_or_else(|| field(&request, "input_ids")),
+        images: urls.iter().map(|url| from_data_url(url)).collect(),
+        max_tokens: max_new_tokens.unwrap_or(u32::MAX),
         min_tokens: field(sampling, "min_new_tokens"),
         stop_token_ids: field(sampling, "stop_token_ids"),
         ignore_eos: field(sampling, "ignore_eos"),
@@ -72,7 +81,7 @@ async fn generate(
     };
     let is_cumulative = shared.config.dialect == Dialect::SglangCumulative;
     let config = &shared.config;
-    let total_tokens = asked.prompt.len() + asked.max_tokens as usize;
+    let total_tokens = asked.prompt_tokens() + max_new_tokens.unwrap_or(0) as usize;
     let names_a_token = field::<String>(sampling, "structural_tag").contains("Token(");
     let objection = if top_k == 0 {
         Some("top_k must be -1 (disable) or at least 1, got 0.")
@@ -121,7 +130,7 @@ impl ReplyWriter for SglangWriter {
             ScriptEnd::Abort => json!({ "type": "abort", "message": "Aborted", "status_code": null, "err_type": null }),
         });
         let mut meta_info = json!({
-            "id": beat.asked.request_id, "finish_reason": finish_reason, "prompt_tokens": beat.asked.prompt.len(),
+            "id": beat.asked.request_id, "finish_reason": finish_reason, "prompt_tokens": beat.asked.prompt_tokens(),
             "completion_tokens": beat.generated, "cached_tokens": beat.cached_tokens,
         });
         let ids = if self.is_cumulative {

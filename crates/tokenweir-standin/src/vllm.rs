@@ -11,6 +11,7 @@ use axum::{Json, Router};
 use bytes::Bytes;
 use serde_json::{Map, Value, json};
 
+use crate::images::from_data_url;
 use crate::json::{bias_map, common_routes, constant, field, parse, settings};
 use crate::play::{Beat, ReplyWriter, ScriptEnd, WireMessage, respond};
 use crate::server::{MockState, Routes};
@@ -54,7 +55,14 @@ async fn generate(
     } else {
         &request["sampling_params"]
     };
+    // The other route, and the oldest release, ignore them.
+    let reads_images = !is_completions && shared.config.release == Release::Latest;
+    let parts: Vec<Value> = field(&request, "content_parts");
+    let parts = parts
+        .iter()
+        .filter(|part| reads_images && part["type"] == "image_url");
     let asked = Asked {
+        images: Vec::from_iter(parts.map(|part| from_data_url(&field::<String>(part, "url")))),
         request_id: field(&request, "request_id"),
         prompt: field(
             &request,
@@ -87,6 +95,7 @@ async fn generate(
     let writer = VllmWriter {
         is_completions,
         includes_usage,
+        repeats_usage: field(&request["stream_options"], "continuous_usage_stats"),
         release: shared.config.release,
         streams,
         objection,
@@ -97,6 +106,7 @@ async fn generate(
 struct VllmWriter {
     is_completions: bool,
     includes_usage: bool,
+    repeats_usage: bool,
     release: Release,
     streams: bool,
     objection: Option<&'static str>,
@@ -138,7 +148,11 @@ impl ReplyWriter for VllmWriter {
             return vec![WireMessage::Json(self.whole_body(beat, choice))];
         }
         let event = |choices, usage| WireMessage::Json(self.envelope(beat, choices, usage));
-        let mut messages = vec![event(json!([choice]), Value::Null)];
+        let so_far = (self.includes_usage && self.repeats_usage).then(|| {
+            let prompt_tokens = beat.asked.prompt_tokens();
+            json!({ "prompt_tokens": prompt_tokens, "completion_tokens": beat.generated })
+        });
+        let mut messages = vec![event(json!([choice]), Value::from(so_far))];
         if beat.end.is_some() {
             messages.extend(self.includes_usage.then(|| event(json!([]), usage(beat))));
             messages.push(WireMessage::Done);
@@ -183,7 +197,7 @@ impl VllmWriter {
 }
 
 fn usage(beat: &Beat<'_>) -> Value {
-    let prompt_tokens = beat.asked.prompt.len();
+    let prompt_tokens = beat.asked.prompt_tokens();
     json!({
         "prompt_tokens": prompt_tokens, "completion_tokens": beat.generated,
         "total_tokens": prompt_tokens + beat.generated,

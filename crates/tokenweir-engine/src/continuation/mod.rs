@@ -44,6 +44,8 @@ pub struct Continuation {
     transcript: Transcript,
     /// Lost tokens count too.
     generated: u32,
+    /// The engine's count of the original prompt, if that has images.
+    prompt_tokens: Option<u32>,
     cached_tokens: Option<u32>,
     /// After [`append`](Self::append), an engine finds the prompt cached because of this very request.
     has_appended: bool,
@@ -57,6 +59,7 @@ impl Continuation {
             vocabulary,
             transcript: Transcript::default(),
             generated: 0,
+            prompt_tokens: None,
             cached_tokens: None,
             has_appended: false,
         }
@@ -67,9 +70,11 @@ impl Continuation {
         self.request.max_tokens.saturating_sub(self.generated)
     }
 
-    /// Adds a step's tokens to the output, and sets its `cached_tokens` to those of the original prompt.
+    /// Adds a step's tokens to the output, and sets its counts to those of the original prompt.
     pub fn record(&mut self, step: &mut Step) {
+        self.note_prompt_tokens(step.prompt_tokens);
         self.note_cached_tokens(step.cached_tokens);
+        step.prompt_tokens = self.prompt_tokens;
         step.cached_tokens = self.cached_tokens;
         step.tokens.iter().for_each(|token| self.push(token));
     }
@@ -83,6 +88,7 @@ impl Continuation {
         tokens.iter().for_each(|token| self.push(token));
         Step {
             tokens,
+            prompt_tokens: self.prompt_tokens,
             cached_tokens: self.cached_tokens,
             finish: (self.tokens_left() == 0).then_some(Finish::Length),
             worker: None,
@@ -101,6 +107,7 @@ impl Continuation {
         let prompt = &self.request.prompt;
         Ok(Request {
             prompt: self.transcript.after(prompt, &self.vocabulary)?,
+            images: self.request.images.clone(),
             max_tokens: self.tokens_left(),
             sampling,
             grammar: self.remaining_grammar()?,
@@ -135,6 +142,17 @@ impl Continuation {
         self.transcript.last_id()
     }
 
+    pub(crate) fn prompt_tokens(&self) -> Option<u32> {
+        self.prompt_tokens
+    }
+
+    /// A count that comes after the first token may be a later generation's, whose prompt is longer.
+    pub(crate) fn note_prompt_tokens(&mut self, count: Option<u32>) {
+        if self.generated == 0 && !self.request.images.is_empty() {
+            self.prompt_tokens = count.or(self.prompt_tokens);
+        }
+    }
+
     pub(crate) fn cached_tokens(&self) -> Option<u32> {
         self.cached_tokens
     }
@@ -142,7 +160,8 @@ impl Continuation {
     /// The first count stands. A later generation counts the output so far as prompt, so its count is clipped.
     pub(crate) fn note_cached_tokens(&mut self, count: Option<u32>) {
         if self.cached_tokens.is_none() && !self.has_appended {
-            let prompt_length = self.request.prompt.len() as u32;
+            let sent = self.request.prompt.len() as u32;
+            let prompt_length = self.prompt_tokens.unwrap_or(sent);
             self.cached_tokens = count.map(|count| count.min(prompt_length));
         }
     }

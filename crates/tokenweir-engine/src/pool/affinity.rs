@@ -1,7 +1,10 @@
 //! Remembers which worker has seen which prefix.
 
+use std::borrow::Cow;
 use std::sync::LazyLock;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+
+use crate::Request;
 
 /// The table has 2 to this power slots, of 8 bytes.
 const SLOT_BITS: u32 = 18;
@@ -80,6 +83,19 @@ impl Affinity {
             self.slots[slot].store(entry | u64::from(worker), Relaxed);
         }
     }
+}
+
+/// The prompt as far as a prefix cache can tell it from others. All images have one placeholder, so each gets a part of
+/// its digest there.
+pub(super) fn cached_as(request: &Request) -> Cow<'_, [u32]> {
+    let mut ids = Cow::from(&*request.prompt);
+    for placed in &request.images {
+        let [a, b, c, d, ..] = *placed.image.digest();
+        if let Some(id) = ids.to_mut().get_mut(placed.placeholder.start) {
+            *id = u32::from_le_bytes([a, b, c, d]);
+        }
+    }
+    ids
 }
 
 /// A collision costs no more than a cache miss, so the hash only has to be quick.

@@ -53,6 +53,7 @@ impl StepCollector {
 
     /// Takes the tokens out of a report, as far as they belong to the output.
     pub(super) fn accept(&mut self, report: &mut WorkerReport) {
+        self.output.note_prompt_tokens(report.prompt_tokens);
         self.output.note_cached_tokens(report.cached_tokens);
         if let Some(candidates) = report.prompt_candidates.take() {
             self.prompt_logprobs = prompt_logprobs(self.output.request(), candidates);
@@ -91,6 +92,7 @@ impl StepCollector {
     pub(super) fn take_step(&mut self) -> Option<Step> {
         (!self.unsent.is_empty() || self.finish.is_some()).then(|| Step {
             tokens: std::mem::take(&mut self.unsent),
+            prompt_tokens: self.output.prompt_tokens(),
             cached_tokens: self.output.cached_tokens(),
             finish: self.finish,
             worker: self.new_worker.take(),

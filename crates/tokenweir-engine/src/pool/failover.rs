@@ -12,6 +12,7 @@ use futures_util::Stream;
 use tracing::Span;
 
 use super::Roster;
+use super::affinity::cached_as;
 use super::attempt::{Attempt, AttemptStatus};
 use super::collector::StepCollector;
 use super::history::AttemptHistory;
@@ -127,14 +128,15 @@ impl Failover {
             let is_running = |attempt: &Attempt| std::ptr::eq(&*attempt.worker, worker);
             !self.history.rules_out(worker, membership) && !self.attempts.iter().any(is_running)
         };
+        let prompt = cached_as(&request);
         let worker = if !self.attempts.is_empty() {
             self.roster
-                .choose_spare(&request.prompt, Standing::Untried, is_untried)
+                .choose_spare(&prompt, Standing::Untried, is_untried)
         } else if self.failure.is_some() || self.history.workers_reached() > 0 {
             self.roster
-                .choose_spare(&request.prompt, Standing::Ejected, is_untried)
+                .choose_spare(&prompt, Standing::Ejected, is_untried)
         } else {
-            self.roster.choose(&request.prompt)
+            self.roster.choose(&prompt)
         };
         let worker = worker.ok_or_else(|| self.error())?;
         self.attempts

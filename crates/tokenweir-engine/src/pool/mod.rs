@@ -152,6 +152,11 @@ impl Pool {
     pub fn workers(&self) -> Vec<WorkerStatus> {
         self.roster.statuses()
     }
+
+    /// Why a worker that is up lacks [`Capability::Images`](crate::Capability::Images), with the flag that would help.
+    pub fn images_problem(&self) -> Option<&'static str> {
+        self.roster.images_problem()
+    }
 }
 
 #[async_trait]

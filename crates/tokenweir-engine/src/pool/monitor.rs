@@ -8,6 +8,7 @@ use tokio::time::{Instant, sleep, timeout};
 
 use super::tokenizer_check::TokenizerCheck;
 use super::worker::{Health, Membership, Worker};
+use crate::Capability;
 use crate::failure::{FailureCause, WorkerFailure};
 
 /// A worker that is up goes down at this many failed checks in a row.
@@ -141,10 +142,16 @@ impl Monitor {
             return Ok(());
         }
         let context_length = description.context_length.filter(|&length| length > 0);
+        let (mut capabilities, images_problem) =
+            (description.capabilities, description.images_problem);
+        if images_problem.is_none() {
+            capabilities = capabilities.with(Capability::Images);
+        }
         let membership = match worker.membership() {
             Some(known) => Membership {
                 context_length: context_length.or(known.context_length),
-                capabilities: description.capabilities,
+                capabilities,
+                images_problem,
                 ..known
             },
             None => {
@@ -155,7 +162,8 @@ impl Monitor {
                 Membership {
                     id: NEXT_ID.fetch_add(1, Relaxed),
                     context_length,
-                    capabilities: description.capabilities,
+                    capabilities,
+                    images_problem,
                 }
             }
         };

@@ -140,6 +140,11 @@ impl Roster {
         each.reduce(Capabilities::intersection).unwrap_or_default()
     }
 
+    pub(super) fn images_problem(&self) -> Option<&'static str> {
+        let mut members = self.members().into_iter();
+        members.find_map(|(_, member)| member.images_problem)
+    }
+
     pub(super) fn has_worker(&self) -> bool {
         self.entries
             .read()

@@ -63,6 +63,7 @@ pub(super) struct Membership {
     pub(super) id: u16,
     pub(super) context_length: Option<u32>,
     pub(super) capabilities: Capabilities,
+    pub(super) images_problem: Option<&'static str>,
 }
 
 #[derive(Clone, PartialEq, Eq)]

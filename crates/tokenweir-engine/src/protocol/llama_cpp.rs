@@ -1,7 +1,7 @@
 //! llama.cpp: `/completion`.
 
 use std::borrow::Cow;
-use std::sync::Arc;
+use std::sync::{Arc, Mutex};
 
 use async_trait::async_trait;
 use serde::{Deserialize, Serialize};
@@ -10,12 +10,13 @@ use tokenweir_core::Vocabulary;
 use tokenweir_grammar::Grammar;
 use tokenweir_types::{Logprobs, LostTokens};
 
+use super::text_prompt::{SEPARATOR, TextPrompts};
 use super::{
     MessageReader, Protocol, ReportedEnd, WorkerDescription, WorkerReply, WorkerReport, finite,
     models,
 };
 use crate::failure::WorkerFailure;
-use crate::transport::{Http, error_from_json, unreadable};
+use crate::transport::{Http, base64_slot, error_from_json, unreadable};
 use crate::{EngineError, Request};
 
 /// The other engines' order. llama.cpp's own has temperature last, so that `top_p` would keep other tokens.
@@ -30,11 +31,25 @@ const UNPARSED_OUTPUT: [&str; 2] = [
     "The model produced output that does not match",
 ];
 
+/// The marker of the builds that do not tell theirs.
+const FIXED_MARKER: &str = "<__media__>";
+
 pub(super) struct LlamaCpp {
     http: Http,
     /// The server closes a connection after a stream without saying so, and a request written to it would be lost.
     streaming: Http,
     vocabulary: Arc<Vocabulary>,
+    text_prompts: TextPrompts,
+    text_rules: Mutex<TextRules>,
+}
+
+/// How the server reads the text of a prompt with images.
+#[derive(Clone, Default)]
+struct TextRules {
+    /// What stands for an image. The server puts the model's own tokens around it.
+    marker: String,
+    /// The ids that it puts first, even if the text begins with them.
+    added_ids: Vec<u32>,
 }
 
 impl LlamaCpp {
@@ -42,7 +57,58 @@ impl LlamaCpp {
         Self {
             streaming: http.without_keep_alive(),
             http,
+            text_prompts: TextPrompts::new(vocabulary.clone()),
+            text_rules: Mutex::default(),
             vocabulary,
+        }
+    }
+
+    async fn learn_text_rules(&self, marker: Option<String>) -> Result<(), WorkerFailure> {
+        #[derive(Deserialize)]
+        struct AddedTokens {
+            tokens: Vec<u32>,
+        }
+
+        let nothing = serde_json::json!({ "content": "", "add_special": true });
+        let ask = || async {
+            let response = self.http.post("/tokenize", &nothing, None).await?;
+            response.json::<AddedTokens>().await
+        };
+        let added = models::optional(ask).await?;
+        let marker = marker.filter(|marker| !marker.is_empty());
+        *self.text_rules.lock().unwrap() = TextRules {
+            marker: marker.unwrap_or_else(|| FIXED_MARKER.to_owned()),
+            added_ids: added.map(|added| added.tokens).unwrap_or_default(),
+        };
+        Ok(())
+    }
+
+    /// The server takes images only with text. Beside ids it would ignore them.
+    fn prompt<'a>(&self, Request { prompt, images, .. }: &'a Request) -> LlamaCppPrompt<'a> {
+        if images.is_empty() {
+            return LlamaCppPrompt::Ids(prompt);
+        }
+        let TextRules { marker, added_ids } = self.text_rules.lock().unwrap().clone();
+        let (first, rest) = marker.split_at(marker.ceil_char_boundary(1));
+        let typed_marker = [first, SEPARATOR, rest].concat();
+        let spell = |start: usize, end: usize| {
+            let ids = prompt.get(start..end).unwrap_or_default();
+            let text = self.text_prompts.spell(ids).replace(&marker, &typed_marker);
+            // It would end the prompt.
+            text.replace('\0', "\u{fffd}")
+        };
+        let has_added_ids = prompt.starts_with(&added_ids);
+        let mut start = if has_added_ids { added_ids.len() } else { 0 };
+        let mut prompt_string = String::new();
+        for placed in images {
+            prompt_string += &spell(start, placed.placeholder.start);
+            prompt_string += &marker;
+            start = placed.placeholder.end;
+        }
+        prompt_string += &spell(start, prompt.len());
+        LlamaCppPrompt::WithImages {
+            prompt_string,
+            multimodal_data: vec![base64_slot(); images.len()],
         }
     }
 }
@@ -61,6 +127,9 @@ impl Protocol for LlamaCpp {
         #[derive(Deserialize)]
         struct Props {
             default_generation_settings: SlotSettings,
+            #[serde(default)]
+            modalities: Value,
+            media_marker: Option<String>,
         }
         #[derive(Deserialize)]
         struct SlotSettings {
@@ -68,7 +137,15 @@ impl Protocol for LlamaCpp {
         }
 
         let props = models::optional(|| self.http.get_json::<Props>("/props")).await?;
+        let seeing = props
+            .as_ref()
+            .filter(|props| props.modalities["vision"] == true);
+        if let Some(props) = seeing {
+            self.learn_text_rules(props.media_marker.clone()).await?;
+        }
+        let no_projector = "llama-server has no projector for images; start it with --mmproj";
         Ok(WorkerDescription {
+            images_problem: seeing.is_none().then_some(no_projector),
             context_length: props.map(|props| props.default_generation_settings.n_ctx),
             vocabulary_size: models::base_model(&self.http)
                 .await?
@@ -80,11 +157,9 @@ impl Protocol for LlamaCpp {
     }
 
     fn generate(&self, request: &Request) -> WorkerReply {
-        let body = LlamaCppRequest::new(request);
+        let body = LlamaCppRequest::new(self.prompt(request), request);
         WorkerReply {
-            messages: self
-                .streaming
-                .stream("/completion", &body, request.trace.as_ref()),
+            messages: self.streaming.stream("/completion", &body, request),
             reader: Box::new(LlamaCppReader {
                 vocabulary: self.vocabulary.clone(),
                 seen: 0,
@@ -98,8 +173,18 @@ impl Protocol for LlamaCpp {
 }
 
 #[derive(Serialize)]
+#[serde(untagged)]
+enum LlamaCppPrompt<'a> {
+    Ids(&'a [u32]),
+    WithImages {
+        prompt_string: String,
+        multimodal_data: Vec<&'static str>,
+    },
+}
+
+#[derive(Serialize)]
 struct LlamaCppRequest<'a> {
-    prompt: &'a [u32],
+    prompt: LlamaCppPrompt<'a>,
     stream: bool,
     return_tokens: bool,
     cache_prompt: bool,
@@ -125,8 +210,8 @@ struct LlamaCppRequest<'a> {
 
 impl<'a> LlamaCppRequest<'a> {
     fn new(
+        prompt: LlamaCppPrompt<'a>,
         Request {
-            prompt,
             max_tokens,
             sampling,
             grammar,
@@ -176,6 +261,7 @@ impl MessageReader for LlamaCppReader {
         if let Some(error) = &event.error {
             return Err(error_from_json(None, error));
         }
+        report.prompt_tokens = event.tokens_evaluated;
         report.cached_tokens = report
             .cached_tokens
             .or(event.timings.and_then(|timings| timings.cache_n));
@@ -235,6 +321,7 @@ struct LlamaCppEvent<'a> {
     tokens: Vec<u32>,
     #[serde(borrow)]
     content: Cow<'a, str>,
+    tokens_evaluated: Option<u32>,
     tokens_predicted: u32,
     completion_probabilities: Option<Vec<LlamaCppPosition>>,
     stop: bool,

@@ -3,6 +3,7 @@
 mod llama_cpp;
 mod models;
 mod sglang;
+mod text_prompt;
 mod trtllm;
 mod vllm;
 
@@ -56,10 +57,13 @@ pub(crate) fn client(
 ) -> Result<Box<dyn Protocol>, tonic::transport::Error> {
     Ok(match address.kind() {
         EngineKind::Vllm => Box::new(vllm::Vllm::new(Http::new(address, headers))),
-        EngineKind::Sglang => Box::new(sglang::Sglang::new(Http::new(address, headers))),
+        EngineKind::Sglang => Box::new(sglang::Sglang::new(
+            Http::new(address, headers),
+            vocabulary.clone(),
+        )),
         EngineKind::Trtllm => Box::new(trtllm::Trtllm::new(
             Grpc::new(address, headers)?,
-            vocabulary.len(),
+            vocabulary.clone(),
         )),
         EngineKind::LlamaCpp => Box::new(llama_cpp::LlamaCpp::new(
             Http::new(address, headers),
@@ -88,6 +92,8 @@ pub(crate) struct WorkerDescription {
     pub(crate) sample_text: Option<String>,
     /// What it ignores of our requests, for the operator.
     pub(crate) shortcomings: Vec<&'static str>,
+    /// Why it takes no images, and what would help. Without such a reason it takes them.
+    pub(crate) images_problem: Option<&'static str>,
     pub(crate) capabilities: Capabilities,
 }
 
@@ -132,6 +138,7 @@ pub(crate) trait MessageReader: Send {
 pub(crate) struct WorkerReport {
     /// Their top logprobs are in any order, and may be more than were asked for.
     pub(crate) tokens: Vec<Token>,
+    pub(crate) prompt_tokens: Option<u32>,
     pub(crate) cached_tokens: Option<u32>,
     /// For each position of the prompt, ids with their logprobs in any order: its own token, and the likeliest.
     pub(crate) prompt_candidates: Option<Vec<Vec<(u32, f32)>>>,

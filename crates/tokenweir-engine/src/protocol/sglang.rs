@@ -1,22 +1,25 @@
 //! SGLang: `/generate`.
 
-use std::sync::Mutex;
+use std::borrow::Cow;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::{Arc, Mutex};
 
 use async_trait::async_trait;
 use serde::de::IgnoredAny;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
+use tokenweir_core::Vocabulary;
 use tokenweir_types::Logprobs;
 use tokio::runtime::Handle;
 use tokio::time::{Duration, timeout};
 
+use super::text_prompt::TextPrompts;
 use super::{
     MessageReader, Protocol, ReportedEnd, WorkerDescription, WorkerReply, WorkerReport, as_map,
     finite, models, request_id, stop_id,
 };
 use crate::failure::{FailureCause, WorkerFailure};
-use crate::transport::{Http, error_from_json, error_from_status, unreadable};
+use crate::transport::{Http, data_url_slot, error_from_json, error_from_status, unreadable};
 use crate::{Capabilities, Capability, Request};
 
 const ABORT_TIMEOUT: Duration = Duration::from_secs(5);
@@ -34,6 +37,9 @@ const FIRST_STABLE: [u32; 3] = [1, 0, 0];
 pub(super) struct Sglang {
     http: Http,
     has_token_rule: AtomicBool,
+    /// It was started without a tokenizer, and so takes no text.
+    needs_ids: AtomicBool,
+    text_prompts: TextPrompts,
     priorities: Mutex<PriorityScale>,
 }
 
@@ -59,11 +65,36 @@ impl PriorityScale {
 }
 
 impl Sglang {
-    pub(super) fn new(http: Http) -> Self {
+    pub(super) fn new(http: Http, vocabulary: Arc<Vocabulary>) -> Self {
         Self {
             http,
             has_token_rule: false.into(),
+            needs_ids: false.into(),
+            text_prompts: TextPrompts::new(vocabulary),
             priorities: Mutex::default(),
+        }
+    }
+
+    async fn images_problem(&self) -> Result<Option<&'static str>, WorkerFailure> {
+        #[derive(Deserialize)]
+        struct SglangModelInfo {
+            has_image_understanding: bool,
+        }
+
+        let ask = || self.http.get_json::<SglangModelInfo>("/model_info");
+        let info = models::optional(ask).await?;
+        let is_blind = info.is_some_and(|info| !info.has_image_understanding);
+        Ok(is_blind.then_some("SGLang serves this model without images; try --enable-multimodal"))
+    }
+
+    /// Its own chat route sends text with images, and some of its processors refuse ids or expand them wrongly.
+    fn prompt<'a>(&self, request: &'a Request) -> SglangPrompt<'a> {
+        if request.images.is_empty() {
+            SglangPrompt::InputIds(Cow::Borrowed(&request.prompt))
+        } else if self.needs_ids.load(Relaxed) {
+            SglangPrompt::InputIds(self.text_prompts.escape(&request.prompt).into())
+        } else {
+            SglangPrompt::Text(self.text_prompts.spell(&request.prompt))
         }
     }
 }
@@ -87,6 +118,8 @@ impl Protocol for Sglang {
         let info = info.unwrap_or_default();
         let has_token_rule = info.release() >= Some(FIRST_WITH_TOKEN_RULE);
         self.has_token_rule.store(has_token_rule, Relaxed);
+        let needs_ids = info.skip_tokenizer_init == Some(true);
+        self.needs_ids.store(needs_ids, Relaxed);
         *self.priorities.lock().unwrap() = info.priorities;
         let context_length = match info.max_req_input_len {
             Some(length) => Some(length.saturating_sub(info.uncounted_draft_tokens())),
@@ -98,6 +131,7 @@ impl Protocol for Sglang {
             sample_text: models::detokenize(&self.http, sample).await?,
             shortcomings: info.shortcomings(),
             capabilities: info.capabilities(),
+            images_problem: self.images_problem().await?,
         })
     }
 
@@ -112,10 +146,10 @@ impl Protocol for Sglang {
         });
         let body = SglangRequest {
             priority: self.priorities.lock().unwrap().value_of(request.priority),
-            ..SglangRequest::new(&rid, request, structural_tag)
+            ..SglangRequest::new(&rid, self.prompt(request), request, structural_tag)
         };
         WorkerReply {
-            messages: self.http.stream("/generate", &body, request.trace.as_ref()),
+            messages: self.http.stream("/generate", &body, request),
             reader: Box::new(SglangReader {
                 running: Some((self.http.clone(), rid)),
                 seen: 0,
@@ -133,6 +167,7 @@ struct ServerInfo {
     speculative_eagle_topk: Option<u32>,
     speculative_num_draft_tokens: Option<u32>,
     enable_deterministic_inference: Option<bool>,
+    skip_tokenizer_init: Option<bool>,
     #[serde(flatten)]
     priorities: PriorityScale,
 }
@@ -161,6 +196,7 @@ impl ServerInfo {
         let ignores_salt = self.is_before(FIRST_WITH_SALTED_CACHE);
         let capabilities = [
             Some(Capability::PromptLogprobs),
+            Some(Capability::WebP),
             (!ignores_priority).then_some(Capability::Priority),
             (!ignores_salt).then_some(Capability::CacheSalt),
         ];
@@ -182,7 +218,10 @@ impl ServerInfo {
 #[derive(Serialize)]
 struct SglangRequest<'a> {
     rid: &'a str,
-    input_ids: &'a [u32],
+    #[serde(flatten)]
+    prompt: SglangPrompt<'a>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    image_data: Vec<String>,
     stream: bool,
     return_logprob: bool,
     top_logprobs_num: u32,
@@ -199,8 +238,16 @@ struct SglangRequest<'a> {
 }
 
 #[derive(Serialize)]
+#[serde(rename_all = "snake_case")]
+enum SglangPrompt<'a> {
+    InputIds(Cow<'a, [u32]>),
+    Text(String),
+}
+
+#[derive(Serialize)]
 struct SglangSampling<'a> {
-    max_new_tokens: u32,
+    /// Null is as many as fit. The server refuses a limit beyond that, and with images only it knows how many do.
+    max_new_tokens: Option<u32>,
     min_new_tokens: u32,
     temperature: f32,
     top_p: f32,
@@ -220,9 +267,14 @@ struct SglangSampling<'a> {
 }
 
 impl<'a> SglangRequest<'a> {
-    fn new(rid: &'a str, request: &'a Request, structural_tag: Option<&'a str>) -> Self {
+    fn new(
+        rid: &'a str,
+        prompt: SglangPrompt<'a>,
+        request: &'a Request,
+        structural_tag: Option<&'a str>,
+    ) -> Self {
         let Request {
-            prompt,
+            images,
             max_tokens,
             sampling,
             ..
@@ -232,7 +284,8 @@ impl<'a> SglangRequest<'a> {
         let top_logprobs = sampling.logprobs.max(sampling.prompt_logprobs);
         Self {
             rid,
-            input_ids: prompt,
+            prompt,
+            image_data: images.iter().map(data_url_slot).collect(),
             stream: true,
             return_logprob: top_logprobs.is_some(),
             top_logprobs_num: top_logprobs.unwrap_or(0),
@@ -241,7 +294,7 @@ impl<'a> SglangRequest<'a> {
             cache_salt: cache_salt.map(|salt| salt.to_string()),
             extra_key: cache_salt.map(|salt| salt.to_string()),
             sampling_params: SglangSampling {
-                max_new_tokens: *max_tokens,
+                max_new_tokens: images.is_empty().then_some(*max_tokens),
                 min_new_tokens: sampling.min_tokens,
                 temperature: sampling.temperature,
                 top_p: sampling.top_p,
@@ -308,6 +361,7 @@ impl MessageReader for SglangReader {
         if let Some(own) = meta.input_token_logprobs.filter(|own| !own.is_empty()) {
             report.prompt_candidates = Some(prompt_candidates(own, meta.input_top_logprobs));
         }
+        report.prompt_tokens = meta.prompt_tokens;
         report.cached_tokens = report.cached_tokens.max(meta.cached_tokens);
         report.end = report.end.or(end);
         Ok(())
@@ -374,6 +428,7 @@ struct SglangEvent {
 
 #[derive(Default, Deserialize)]
 struct MetaInfo {
+    prompt_tokens: Option<u32>,
     completion_tokens: Option<usize>,
     cached_tokens: Option<u32>,
     finish_reason: Option<SglangFinish>,

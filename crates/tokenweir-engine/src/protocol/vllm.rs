@@ -14,9 +14,11 @@ use super::{
     MessageReader, Protocol, ReportedEnd, WorkerDescription, WorkerReply, WorkerReport, as_map,
     finite, models, request_id, stop_id,
 };
-use crate::failure::WorkerFailure;
-use crate::transport::{Http, HttpResponse, MessageStream, deferred, error_from_json, unreadable};
-use crate::{Capability, Request};
+use crate::failure::{FailureCause, WorkerFailure};
+use crate::transport::{
+    Http, HttpResponse, MessageStream, data_url_slot, deferred, error_from_json, unreadable,
+};
+use crate::{Capability, EngineError, Request};
 
 const TOKEN_ROUTE: &str = "/inference/v1/generate";
 const COMPLETIONS_ROUTE: &str = "/v1/completions";
@@ -27,6 +29,16 @@ const MAX_TOKEN_ROUTE_MISSES: u32 = 3;
 /// Before this release, the token route counts the drawn token among the top logprobs, whatever its rank.
 const FIRST_WITH_ALL_TOP_LOGPROBS: [u32; 3] = [0, 32, 0];
 
+/// The first release whose token route is known to take images. One that does not ignores them without a word.
+const FIRST_WITH_IMAGES: [u32; 3] = [0, 32, 0];
+
+/// How the server says that it takes no image at all. No route tells that beforehand.
+const IMAGE_REFUSALS: [&str; 2] = ["At most 0 image", "is not a multimodal model"];
+
+const TOO_OLD_FOR_IMAGES: &str = "this vLLM is too old for images, which need 0.32 or later";
+const NO_ROUTE_FOR_IMAGES: &str = "vLLM takes images only if it is started with --enable-scale-out";
+const IMAGES_TURNED_OFF: &str = "vLLM refuses all images; start it without --language-model-only, and allow some in --limit-mm-per-prompt";
+
 /// The default of `--max-logprobs`.
 const MAX_LOGPROBS: u32 = 20;
 
@@ -35,6 +47,9 @@ pub(super) struct Vllm(Arc<VllmServer>);
 struct VllmServer {
     http: Http,
     token_route_misses: AtomicU32,
+    lacks_token_route: AtomicBool,
+    /// It has refused all images, and may be the same process still.
+    refuses_images: AtomicBool,
     drops_last_top_logprob: AtomicBool,
     model: Mutex<Option<String>>,
 }
@@ -44,6 +59,8 @@ impl Vllm {
         Self(Arc::new(VllmServer {
             http,
             token_route_misses: 0.into(),
+            lacks_token_route: false.into(),
+            refuses_images: false.into(),
             drops_last_top_logprob: false.into(),
             model: None.into(),
         }))
@@ -53,15 +70,19 @@ impl Vllm {
 #[async_trait]
 impl Protocol for Vllm {
     async fn check_health(&self) -> Result<(), WorkerFailure> {
-        self.0.http.check_health().await
+        let health = self.0.http.check_health().await;
+        self.0.refuses_images.fetch_and(health.is_ok(), Relaxed);
+        health
     }
 
     async fn send_empty_request(&self) -> Result<(), WorkerFailure> {
-        match self.0.http.post_empty_object(TOKEN_ROUTE).await {
-            Err(failure) if failure.cause.is_missing_route() => {
-                self.0.http.post_empty_object(COMPLETIONS_ROUTE).await
-            }
-            answer => answer,
+        let answer = self.0.http.post_empty_object(TOKEN_ROUTE).await;
+        let is_missing = matches!(&answer, Err(failure) if failure.cause.is_missing_route());
+        self.0.lacks_token_route.store(is_missing, Relaxed);
+        if is_missing {
+            self.0.http.post_empty_object(COMPLETIONS_ROUTE).await
+        } else {
+            answer
         }
     }
 
@@ -91,8 +112,10 @@ impl Protocol for Vllm {
                 Capability::AllowedTokenIds,
                 Capability::BadWords,
                 Capability::PromptLogprobs,
+                Capability::WebP,
             ]
             .into(),
+            images_problem: server.images_problem(release),
             ..WorkerDescription::default()
         })
     }
@@ -106,13 +129,49 @@ impl Protocol for Vllm {
 }
 
 impl VllmServer {
+    fn images_problem(&self, release: Option<[u32; 3]>) -> Option<&'static str> {
+        if release.is_some_and(|release| release < FIRST_WITH_IMAGES) {
+            Some(TOO_OLD_FOR_IMAGES)
+        } else if self.lacks_token_route.load(Relaxed) {
+            Some(NO_ROUTE_FOR_IMAGES)
+        } else {
+            self.refuses_images
+                .load(Relaxed)
+                .then_some(IMAGES_TURNED_OFF)
+        }
+    }
+
+    /// Where a failure shows that the server takes no images, it becomes a missing route. The server is then described
+    /// anew, and the client's retry gets notes.
+    fn learn_from(&self, failure: WorkerFailure) -> WorkerFailure {
+        let refuses_all = |why: &str| IMAGE_REFUSALS.iter().any(|words| why.contains(words));
+        let problem = match &failure.error {
+            _ if failure.cause.is_missing_route() => NO_ROUTE_FOR_IMAGES,
+            EngineError::Refused(why) if refuses_all(why) => {
+                self.refuses_images.store(true, Relaxed);
+                IMAGES_TURNED_OFF
+            }
+            _ => return failure,
+        };
+        WorkerFailure {
+            cause: FailureCause::Status(501),
+            error: EngineError::Unavailable(problem.to_owned()),
+        }
+    }
+
     async fn stream(self: Arc<Self>, request: Request) -> Result<MessageStream, WorkerFailure> {
+        // The other route has no place for them.
+        if !request.images.is_empty() {
+            let reply = self.stream_tokens(&request).await;
+            return reply.map_err(|failure| self.learn_from(failure));
+        }
         let misses = &self.token_route_misses;
         if misses.load(Relaxed) < MAX_TOKEN_ROUTE_MISSES {
             match self.stream_tokens(&request).await {
                 Err(failure) if failure.cause.is_missing_route() => misses.fetch_add(1, Relaxed),
                 reply => {
                     misses.store(0, Relaxed);
+                    self.lacks_token_route.fetch_and(reply.is_err(), Relaxed);
                     return reply;
                 }
             };
@@ -128,13 +187,16 @@ impl VllmServer {
         {
             sampling_params.logprobs = Some(top + 1);
         }
+        let images = request.images.iter();
+        let part = |url: String| serde_json::json!({ "type": "image_url", "url": url });
         let body = VllmRequest {
             token_ids: &request.prompt,
+            content_parts: images.map(data_url_slot).map(part).collect(),
             reasoning_ended: request.grammar.is_some().then_some(true),
             sampling_params,
             common: CommonFields::new(request),
         };
-        let response = self.http.post(TOKEN_ROUTE, &body, request.trace.as_ref());
+        let response = self.http.post_generation(TOKEN_ROUTE, &body, request);
         body.common.messages(response.await?).await
     }
 
@@ -147,9 +209,7 @@ impl VllmServer {
             sampling_params: VllmSampling::new(request),
             common: CommonFields::new(request),
         };
-        let response = self
-            .http
-            .post(COMPLETIONS_ROUTE, &body, request.trace.as_ref());
+        let response = self.http.post_generation(COMPLETIONS_ROUTE, &body, request);
         body.common.messages(response.await?).await
     }
 }
@@ -157,6 +217,8 @@ impl VllmServer {
 #[derive(Serialize)]
 struct VllmRequest<'a> {
     token_ids: &'a [u32],
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    content_parts: Vec<Value>,
     /// A server with a reasoning parser would else hold a grammar back, though ours covers the reasoning too.
     #[serde(skip_serializing_if = "Option::is_none")]
     reasoning_ended: Option<bool>,
@@ -195,10 +257,15 @@ impl CommonFields {
     fn new(request: &Request) -> Self {
         // Events have no place for the prompt's logprobs.
         let stream = request.sampling.prompt_logprobs.is_none();
+        let mut stream_options = serde_json::json!({ "include_usage": true });
+        if !request.images.is_empty() {
+            // Only the server knows the prompt's length then, and the reply may be aborted before its end.
+            stream_options["continuous_usage_stats"] = true.into();
+        }
         Self {
             request_id: request_id(),
             stream,
-            stream_options: stream.then(|| serde_json::json!({ "include_usage": true })),
+            stream_options: stream.then_some(stream_options),
             priority: Some(request.priority).filter(|&priority| priority != 0),
             cache_salt: request.salt().map(|salt| salt.to_string()),
         }
@@ -293,10 +360,12 @@ impl MessageReader for VllmReader {
         if let Some(error) = &event.error {
             return Err(error_from_json(None, error));
         }
-        let cached_tokens = event
-            .usage
-            .and_then(|usage| usage.prompt_tokens_details?.cached_tokens);
-        report.cached_tokens = report.cached_tokens.or(cached_tokens);
+        if let Some(usage) = event.usage {
+            let details = usage.prompt_tokens_details;
+            let cached_tokens = details.and_then(|details| details.cached_tokens);
+            report.cached_tokens = report.cached_tokens.or(cached_tokens);
+            report.prompt_tokens = usage.prompt_tokens;
+        }
         let mut prompt_logprobs = event.prompt_logprobs;
         for choice in event.choices {
             prompt_logprobs = prompt_logprobs.or(choice.prompt_logprobs);
@@ -350,6 +419,7 @@ struct VllmPromptLogprob {
 
 #[derive(Deserialize)]
 struct VllmUsage {
+    prompt_tokens: Option<u32>,
     prompt_tokens_details: Option<PromptTokensDetails>,
 }
 

@@ -13,7 +13,6 @@ use std::time::{Duration, Instant};
 use bytes::Bytes;
 use futures_util::Stream;
 use futures_util::task::AtomicWaker;
-use http_body_util::Full;
 use hyper::body::{Body as _, Incoming};
 use hyper::client::conn::{TrySendError, http1};
 use hyper::{Request, Response, Uri};
@@ -25,6 +24,7 @@ use tokio::net::TcpStream;
 use tokio::time::timeout;
 use tower_service::Service;
 
+use super::body::RequestBody;
 use super::{CONNECT_TIMEOUT, errors};
 use crate::EngineAddress;
 use crate::failure::WorkerFailure;
@@ -68,7 +68,7 @@ impl Connections {
     /// Writes the request once at most, since it may be what kills the server.
     pub(super) async fn send(
         self: &Arc<Self>,
-        mut request: Request<Full<Bytes>>,
+        mut request: Request<RequestBody>,
     ) -> Result<Response<ResponseBody>, WorkerFailure> {
         while let Some(connection) = self.take_idle() {
             let mut failed = match self.send_on(connection, request).await {
@@ -115,8 +115,8 @@ impl Connections {
     async fn send_on(
         self: &Arc<Self>,
         mut connection: Box<Connection>,
-        request: Request<Full<Bytes>>,
-    ) -> Result<Response<ResponseBody>, TrySendError<Request<Full<Bytes>>>> {
+        request: Request<RequestBody>,
+    ) -> Result<Response<ResponseBody>, TrySendError<Request<RequestBody>>> {
         let mut response = pin!(connection.sender.try_send_request(request));
         let response =
             poll_fn(|context| connection.drive(context, |context| response.as_mut().poll(context)))
@@ -130,9 +130,9 @@ impl Connections {
 }
 
 struct Connection {
-    sender: http1::SendRequest<Full<Bytes>>,
+    sender: http1::SendRequest<RequestBody>,
     /// `None` once it has closed.
-    driver: Option<http1::Connection<MaybeHttpsStream<TokioIo<TcpStream>>, Full<Bytes>>>,
+    driver: Option<http1::Connection<MaybeHttpsStream<TokioIo<TcpStream>>, RequestBody>>,
     relay: Arc<Relay>,
     /// Wakes `relay`.
     waker: Waker,

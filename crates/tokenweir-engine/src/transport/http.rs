@@ -2,15 +2,14 @@
 
 use std::sync::Arc;
 
-use bytes::Bytes;
 use futures_util::future::BoxFuture;
 use futures_util::{StreamExt, TryFutureExt, TryStreamExt, stream};
-use http_body_util::Full;
 use hyper::header::{CONNECTION, CONTENT_TYPE, HOST, HeaderValue};
 use hyper::{HeaderMap, Method, Request, Response};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
+use super::body::RequestBody;
 use super::connection::{Connections, ResponseBody};
 use super::sse::SseMessages;
 use super::{MAX_MESSAGE_BYTES, MessageStream, deferred, errors, with_trace};
@@ -59,28 +58,39 @@ impl Http {
         body: &impl Serialize,
         trace: Option<&TraceContext>,
     ) -> PendingResponse {
-        let body = serde_json::to_vec(body).expect("a request is plain data");
-        self.send(Method::POST, path, body.into(), trace)
+        self.send(Method::POST, path, RequestBody::json(body, &[]), trace)
     }
 
-    /// Posts a request that is answered with server-sent events.
+    /// Posts the body that asks for a generation, which has a slot for each of its images.
+    pub(crate) fn post_generation(
+        &self,
+        path: &str,
+        body: &impl Serialize,
+        request: &crate::Request,
+    ) -> PendingResponse {
+        let body = RequestBody::json(body, &request.images);
+        self.send(Method::POST, path, body, request.trace.as_ref())
+    }
+
+    /// The same, where the answer is server-sent events.
     pub(crate) fn stream(
         &self,
         path: &str,
         body: &impl Serialize,
-        trace: Option<&TraceContext>,
+        request: &crate::Request,
     ) -> MessageStream {
-        deferred(self.post(path, body, trace).and_then(HttpResponse::events))
+        let response = self.post_generation(path, body, request);
+        deferred(response.and_then(HttpResponse::events))
     }
 
     pub(crate) async fn post_empty_object(&self, path: &str) -> Result<(), WorkerFailure> {
-        let response = self.send(Method::POST, path, "{}".into(), None).await?;
+        let response = self.post(path, &serde_json::json!({}), None).await?;
         response.successful().await.map(drop)
     }
 
     /// Asks `/health`. A server that answers without having the route is alive too.
     pub(crate) async fn check_health(&self) -> Result<(), WorkerFailure> {
-        let response = self.send(Method::GET, "/health", Bytes::new(), None);
+        let response = self.send(Method::GET, "/health", RequestBody::default(), None);
         match response.await?.successful().await {
             Ok(response) => response.bytes().await.map(drop),
             Err(failure) if failure.cause.is_missing_route() => Ok(()),
@@ -92,7 +102,9 @@ impl Http {
         &self,
         path: &str,
     ) -> Result<T, WorkerFailure> {
-        let response = self.send(Method::GET, path, Bytes::new(), None).await?;
+        let response = self
+            .send(Method::GET, path, RequestBody::default(), None)
+            .await?;
         response.json().await
     }
 
@@ -100,10 +112,10 @@ impl Http {
         &self,
         method: Method,
         path: &str,
-        body: Bytes,
+        body: RequestBody,
         trace: Option<&TraceContext>,
     ) -> PendingResponse {
-        let mut request = Request::new(Full::new(body));
+        let mut request = Request::new(body);
         *request.method_mut() = method;
         *request.uri_mut() = format!("{}{path}", self.prefix)
             .try_into()

@@ -1,5 +1,6 @@
 //! Moves messages to and from an engine, whatever is in them.
 
+mod body;
 mod connection;
 mod errors;
 mod grpc;
@@ -13,6 +14,7 @@ use futures_util::stream::BoxStream;
 use futures_util::{FutureExt, StreamExt, TryFutureExt};
 use hyper::HeaderMap;
 
+pub(crate) use self::body::{base64_slot, data_url_slot};
 pub(crate) use self::errors::{
     from_json as error_from_json, from_status as error_from_status, unreadable,
 };

@@ -7,6 +7,7 @@ mod continuation;
 mod failover;
 mod fixture;
 mod health;
+mod images;
 mod llama_server;
 mod releases;
 mod requests;

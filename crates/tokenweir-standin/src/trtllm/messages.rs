@@ -18,12 +18,20 @@ pub(super) struct GenerateRequest {
     pub guided_decoding: Option<GuidedDecodingParams>,
     #[prost(float, repeated, tag = "12")]
     pub embedding_bias: Vec<f32>,
+    #[prost(message, optional, tag = "15")]
+    pub multimodal_input: Option<MultimodalInput>,
     #[prost(uint32, repeated, tag = "22")]
     pub stop_token_ids: Vec<u32>,
     #[prost(bool, tag = "23")]
     pub ignore_eos: bool,
     #[prost(uint32, repeated, tag = "25")]
     pub bad_token_ids: Vec<u32>,
+}
+
+#[derive(Message)]
+pub(super) struct MultimodalInput {
+    #[prost(bytes, repeated, tag = "1")]
+    pub image_data: Vec<Vec<u8>>,
 }
 
 #[derive(Message)]

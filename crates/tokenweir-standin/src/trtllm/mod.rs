@@ -21,6 +21,8 @@ use prost::Message as _;
 use tokenweir_core::{TokenKind, Vocabulary};
 
 use self::messages::*;
+use crate::images::tokenize;
+use crate::json::text;
 use crate::play::{Beat, NO_TOKEN_RULE, ReplyWriter, ScriptEnd, WireMessage, respond};
 use crate::server::{MockState, Routes};
 use crate::{Asked, Exchange, logprob, top_logprobs};
@@ -77,9 +79,17 @@ async fn generate(
         .zip(request.embedding_bias)
         .filter(|&(_, bias)| bias != 0.0);
     let banned = request.bad_token_ids.into_iter().map(|id| (id, -100.0));
+    let images = request.multimodal_input.unwrap_or_default().image_data;
+    let mut prompt = request.tokenized.unwrap_or_default().input_token_ids;
+    if !images.is_empty() {
+        // As for the models whose processor takes only text.
+        let vocabulary = &shared.config.vocabulary;
+        prompt = tokenize(vocabulary, &text(vocabulary, &prompt));
+    }
     let asked = Asked {
         request_id: request.request_id,
-        prompt: request.tokenized.unwrap_or_default().input_token_ids,
+        prompt,
+        images,
         max_tokens: request.max_tokens,
         min_tokens: sampling.min_tokens(),
         stop_token_ids: request.stop_token_ids,

@@ -1,5 +1,6 @@
 //! The fields that we use of `trtllm_service.proto`, as `smg-grpc-proto` 0.4.28 numbers them.
 
+use bytes::Bytes;
 use prost::Message;
 
 #[derive(Message)]
@@ -20,6 +21,8 @@ pub(super) struct GenerateRequest {
     pub guided_decoding: Option<GuidedDecodingParams>,
     #[prost(float, repeated, tag = "12")]
     pub embedding_bias: Vec<f32>,
+    #[prost(message, optional, tag = "15")]
+    pub multimodal_input: Option<MultimodalInput>,
     #[prost(int64, optional, tag = "19")]
     pub cache_salt_id: Option<i64>,
     #[prost(uint32, repeated, tag = "22")]
@@ -32,6 +35,12 @@ pub(super) struct GenerateRequest {
     pub bad_token_ids: Vec<u32>,
     #[prost(bool, tag = "26")]
     pub include_stop_token_in_output: bool,
+}
+
+#[derive(Message)]
+pub(super) struct MultimodalInput {
+    #[prost(bytes = "bytes", repeated, tag = "1")]
+    pub image_data: Vec<Bytes>,
 }
 
 #[derive(Message)]

@@ -2,17 +2,22 @@
 
 mod messages;
 
+use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
 
 use async_trait::async_trait;
+use bytes::Bytes;
 use prost::Message;
+use tokenweir_core::Vocabulary;
 use tokenweir_grammar::Grammar;
 use tokenweir_types::{Logprobs, Sampling};
 
 use self::messages::{
     GenerateRequest, GenerateResponse, GetModelInfoResponse, GuidedDecodingParams,
-    HealthCheckResponse, OutputConfig, SamplingConfig, TokenLogprob, TokenizedInput,
+    HealthCheckResponse, MultimodalInput, OutputConfig, SamplingConfig, TokenLogprob,
+    TokenizedInput,
 };
+use super::text_prompt::TextPrompts;
 use super::{
     MessageReader, Protocol, ReportedEnd, WorkerDescription, WorkerReply, WorkerReport, finite,
     models, request_id,
@@ -32,14 +37,16 @@ pub(super) struct Trtllm {
     model_size: usize,
     /// The server's own once it has told, since a logit bias must be exactly that long. It leaves out added tokens.
     vocabulary_size: AtomicUsize,
+    text_prompts: TextPrompts,
 }
 
 impl Trtllm {
-    pub(super) fn new(grpc: Grpc, vocabulary_size: usize) -> Self {
+    pub(super) fn new(grpc: Grpc, vocabulary: Arc<Vocabulary>) -> Self {
         Self {
             grpc,
-            model_size: vocabulary_size,
-            vocabulary_size: vocabulary_size.into(),
+            model_size: vocabulary.len(),
+            vocabulary_size: vocabulary.len().into(),
+            text_prompts: TextPrompts::new(vocabulary),
         }
     }
 
@@ -80,9 +87,15 @@ impl Trtllm {
         }
         // The server's xgrammar cannot name a token by its id.
         let structural_tag = grammar.as_ref().map(Grammar::spelled_structural_tag);
+        let images = request.images.iter();
+        let image_data =
+            Vec::from_iter(images.map(|placed| Bytes::from_owner(placed.image.clone())));
+        // With images, the server may turn the ids into text and encode that again.
+        let escaped = (!image_data.is_empty()).then(|| self.text_prompts.escape(prompt));
         Ok(GenerateRequest {
             request_id: request_id(),
-            tokenized: TokenizedInput::new(prompt),
+            tokenized: TokenizedInput::new(escaped.as_deref().unwrap_or(prompt)),
+            multimodal_input: (!image_data.is_empty()).then_some(MultimodalInput { image_data }),
             sampling_config: sampling_config(sampling),
             output_config: OutputConfig {
                 logprobs,
@@ -135,7 +148,8 @@ impl Protocol for Trtllm {
             vocabulary_size,
             sample_text: None,
             shortcomings: vec!["TensorRT-LLM shares its prefix cache among all API keys"],
-            capabilities: [Capability::BadWords].into(),
+            capabilities: [Capability::BadWords, Capability::WebP].into(),
+            images_problem: None,
         })
     }
 
