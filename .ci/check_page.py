@@ -3,6 +3,7 @@
 crates/tokenweir/tests/it/page.rs starts the servers, on an engine that says each message back.
 """
 
+import base64
 import json
 import os
 import re
@@ -22,6 +23,13 @@ HOSTILE = (
     f"<think>{MARKUP}</think>{MARKUP}\x1b[2J\u202e\n\nevent: explanation\ndata: {{}}\n\n"
     f'<tool_call>{{"name": "<img src=x>", "arguments": {{"a": "{MARKUP}"}}}}</tool_call>'
 )
+IMAGE = Path(__file__).parent.parent / "crates/tokenweir/tests/images/river.png"
+PASTE_IMAGE = """(editor, base64) => {
+    const clipboardData = new DataTransfer();
+    const bytes = Uint8Array.from(atob(base64), (character) => character.charCodeAt(0));
+    clipboardData.items.add(new File([bytes], "image.png", { type: "image/png" }));
+    editor.dispatchEvent(new ClipboardEvent("paste", { clipboardData }));
+}"""
 # Without these, Chromium calls home.
 QUIET = ["--disable-gpu", "--disable-quic", "--disable-background-networking", "--disable-component-update"]
 
@@ -120,6 +128,21 @@ class PageTest(unittest.TestCase):
         self.click("Inspect")
         expect(self.at("#prompt")).not_to_contain_text("sun")
         self.assertEqual(self.became("name"), '"get_weather"')
+
+    def test_a_pasted_image_goes_with_its_message(self) -> None:
+        for file in [IMAGE.read_bytes(), IMAGE.read_bytes()[:-20]]:
+            count = self.at("#images img").count()
+            self.at("#message").evaluate(PASTE_IMAGE, base64.b64encode(file).decode())
+            expect(self.at("#images img")).to_have_count(count + 1)
+        self.say("Hello")
+        expect(self.page.get_by_role("alert")).to_contain_text("image 2 of the last user message")
+
+        self.say("Hello again")
+        expect(self.at("#status")).to_contain_text("Left out of the prompt: image: its file is cut off")
+        expect(self.at("#prompt .control", has_text="<|image|>")).to_have_count(1)
+        expect(self.at(".turn img").first).not_to_have_js_property("naturalWidth", 0)
+        self.click("Remove this image")
+        expect(self.at(".turn img")).to_have_count(1)
 
     def test_the_keyboard_is_enough(self) -> None:
         expect(self.at("#message")).to_be_focused()

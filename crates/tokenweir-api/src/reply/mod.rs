@@ -131,6 +131,11 @@ impl<A: Api> Reply<A> {
         }
     }
 
+    /// Notes the engine's count of a prompt whose images it has expanded. Do so before noting its cached tokens.
+    pub fn note_prompt_tokens(&mut self, tokens: u32) {
+        self.prompt_tokens = self.prompt_tokens.max(tokens as usize);
+    }
+
     /// Notes how much of the prompt an engine had cached. The first report counts, since later choices find the prompt
     /// that the first one left.
     pub fn note_cached_tokens(&mut self, tokens: u32) {

@@ -147,6 +147,12 @@ fn announce(server: &Server, address: SocketAddr) -> io::Result<()> {
     if let Some(problem) = detection.tools_problem() {
         writeln!(out, "  tools:   refused, since {problem}")?;
     }
+    if served.model().images_problem().is_none() {
+        match server.images_problem() {
+            Some(problem) => writeln!(out, "  images:  become notes: {problem}")?,
+            None => writeln!(out, "  images:  yes")?,
+        }
+    }
     writeln!(out, "  engine:  {}", served.backend())?;
     let proviso = if served.engine().is_ready() {
         ""

@@ -1,9 +1,10 @@
-//! The HTTP server, in five rooms. Each uses only those below it, and none uses this file.
+//! The HTTP server, in six rooms. Each uses only those below it, and none uses this file.
 //!
 //! | Room | Job |
 //! | --- | --- |
 //! | `routes` | One file or folder for each group of routes |
 //! | `generate` | An answer, and its generations |
+//! | `media` | The images of a request: fetched, checked and converted |
 //! | `catalog` | The served models, each with its names, defaults, prompts and engine |
 //! | `http` | Connections, access, admission, errors and shutdown |
 //! | `telemetry` | Metrics and log lines |
@@ -11,6 +12,7 @@
 mod catalog;
 mod generate;
 mod http;
+mod media;
 mod routes;
 mod telemetry;
 
@@ -26,6 +28,7 @@ pub(crate) use self::catalog::{Backend, Catalog, ModelConfig, ServedModel};
 use self::generate::Generator;
 use self::http::{Access, AccessConfig, Admission, Limits, SocketBudget};
 pub(crate) use self::http::{Signals, parse_seconds};
+use self::media::{MediaConfig, MediaLoader};
 use self::routes::AppState;
 pub(crate) use self::routes::StoreConfig;
 use self::telemetry::{Telemetry, TelemetryConfig};
@@ -41,6 +44,9 @@ pub(crate) struct ServerConfig {
 
     #[command(flatten)]
     limits: Limits,
+
+    #[command(flatten)]
+    media: MediaConfig,
 }
 
 /// A server that is ready to take connections.
@@ -65,6 +71,7 @@ impl Server {
         let cut_off = CancellationToken::new();
         let state = AppState {
             catalog,
+            media: MediaLoader::new(config.media),
             generator: Generator::new(telemetry.clone(), cut_off.clone(), config.limits.keep_alive),
             admission: Arc::new(Admission::new(&config.limits, sockets)),
             telemetry,
@@ -81,6 +88,13 @@ impl Server {
 
     pub(crate) fn catalog(&self) -> &Catalog {
         &self.state.catalog
+    }
+
+    /// Why the default model gets a note in the place of every image, if it does.
+    pub(crate) fn images_problem(&self) -> Option<&'static str> {
+        self.state
+            .media
+            .images_problem(self.catalog().default_model())
     }
 
     pub(crate) fn asks_for_key(&self) -> bool {

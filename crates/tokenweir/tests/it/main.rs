@@ -10,6 +10,7 @@ mod engines;
 mod explain;
 mod faults;
 mod histories;
+mod images;
 mod limits;
 mod model;
 mod operations;

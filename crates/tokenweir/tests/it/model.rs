@@ -11,6 +11,11 @@ use tokenweir_model::{Checkpoint, Tokenizer};
 
 pub(crate) const END: &str = "<|im_end|>";
 
+const IMAGE: &str = "<|image|>";
+
+const SHOW_CONTENT: &str = r#"{%- macro shown(content) %}{% if content is string %}{{ content }}{% else %}
+{%- for part in content %}{{ "<|image|>" if part.type == "image" else part.text }}{% endfor %}{% endif %}{% endmacro %}"#;
+
 pub(crate) const TEMPLATE: &str = r#"
 {%- if tools %}<|im_start|>system
 {{ tools | tojson }}<|im_end|>
@@ -49,9 +54,30 @@ pub(crate) struct TestModel {
 
 impl TestModel {
     pub(crate) fn tiny() -> Self {
+        Self::tiny_with(&[END, "<|im_start|>", "<|pad|>", "<s>"])
+    }
+
+    /// The same with an image encoder, and a template that shows images in every role.
+    pub(crate) fn seeing() -> Self {
+        let model = Self::tiny_with(&[END, "<|im_start|>", "<|pad|>", IMAGE, "<s>"]);
+        let template = TEMPLATE.replace(
+            r#"+ (message.content or "")"#,
+            r#"+ shown(message.content or "")"#,
+        );
+        let write = |name, text: &str| fs::write(model.folder.path().join(name), text).unwrap();
+        write("chat_template.jinja", &[SHOW_CONTENT, &template].concat());
+        write("config.json", r#"{"vision_config": {}}"#);
+        model
+    }
+
+    pub(crate) fn image_token(&self) -> Option<u32> {
+        (0..self.vocabulary.len() as u32).rfind(|&id| self.vocabulary.bytes(id) == IMAGE.as_bytes())
+    }
+
+    fn tiny_with(special: &[&str]) -> Self {
         let bytes = (0..=255).map(|byte| vec![byte]);
         let ordinary = (0..).zip(bytes.chain(WORDS.map(Vec::from))).collect();
-        let special = (256 + WORDS.len() as u32..).zip([END, "<|im_start|>", "<|pad|>", "<s>"]);
+        let special = (256 + WORDS.len() as u32..).zip(special.iter().copied());
         Self::new(ordinary, &Vec::from_iter(special))
     }
 

@@ -26,11 +26,10 @@ fn parrot(model: &TestModel, prompt: &[u32]) -> Script {
 #[tokio::test]
 #[ignore = "needs Chromium and Python's playwright: .ci/run page"]
 async fn the_page_works_in_chromium() {
-    let model = Arc::new(TestModel::tiny());
-    let (config, speaker) = (
-        Config::new(Dialect::Vllm, model.vocabulary.clone(), model.end_id),
-        model.clone(),
-    );
+    let model = Arc::new(TestModel::seeing());
+    let mut config = Config::new(Dialect::Vllm, model.vocabulary.clone(), model.end_id);
+    config.image_token = model.image_token();
+    let speaker = model.clone();
     let engine = StandIn::start(config, move |asked| parrot(&speaker, &asked.prompt)).await;
     let folder = model.folder.path().to_str().unwrap();
     let args = [

@@ -213,6 +213,7 @@ impl Rig {
         let script = Arc::new(Mutex::new(Script::new(model.turn("Hello world"))));
         let mut config = Config::new(dialect, model.vocabulary.clone(), model.end_id);
         config.context_length = 1 << 20;
+        config.image_token = model.image_token();
         let shared = script.clone();
         let engine = StandIn::start(config, move |_| shared.lock().unwrap().clone()).await;
         let (folder, address) = (model.folder.path().to_str().unwrap(), engine.address());

@@ -6,7 +6,14 @@ use std::path::Path;
 use regex::Regex;
 
 /// From the top down.
-const ROOMS: [&str; 5] = ["routes", "generate", "catalog", "http", "telemetry"];
+const ROOMS: [&str; 6] = [
+    "routes",
+    "generate",
+    "media",
+    "catalog",
+    "http",
+    "telemetry",
+];
 
 /// The crate's modules that know nothing of the server.
 const BELOW_THE_SERVER: [&str; 2] = ["case", "explain"];

@@ -17,6 +17,13 @@ impl Backend {
         }
     }
 
+    pub(super) fn images_problem(&self) -> Option<&'static str> {
+        match self {
+            Self::Embedded(_) => Some("the embedded engine cannot see; name another with --engine"),
+            Self::Pool(pool) => pool.images_problem(),
+        }
+    }
+
     pub(super) fn workers(&self) -> Vec<WorkerStatus> {
         match self {
             Self::Embedded(_) => Vec::new(),

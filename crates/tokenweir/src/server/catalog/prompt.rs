@@ -4,7 +4,7 @@ use std::mem;
 use std::sync::Arc;
 
 use tokenweir_api::{ApiError, ErrorKind, Input, Request};
-use tokenweir_model::{Conversation, HistoryMend, PromptError};
+use tokenweir_model::{Conversation, HistoryMend, PlacedImage, PromptError};
 
 use super::served::{OutputFormat, ServedModel};
 use crate::server::http::Owner;
@@ -16,6 +16,7 @@ const ANSWER_SHARE: u32 = 8;
 pub(crate) struct ServedPrompt<'a> {
     pub(crate) text: String,
     pub(crate) ids: Arc<[u32]>,
+    pub(crate) images: Vec<PlacedImage>,
     pub(crate) mends: Vec<HistoryMend>,
     pub(crate) format: &'a OutputFormat,
     /// Why it has no text or ids. Some clients expect this error in a stream, which needs a prompt to begin.
@@ -42,6 +43,7 @@ impl ServedModel {
         let plain = |text, ids: Vec<u32>| ServedPrompt {
             text,
             ids: ids.into(),
+            images: Vec::new(),
             mends: Vec::new(),
             format: &self.plain_format,
             too_long: None,
@@ -99,6 +101,7 @@ impl ServedModel {
         Ok(ServedPrompt {
             text: prompt.text,
             ids: prompt.ids.into(),
+            images: prompt.images,
             mends: prompt.mends,
             format: &self.chat_format,
             too_long: None,

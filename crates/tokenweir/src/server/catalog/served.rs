@@ -99,6 +99,13 @@ impl ServedModel {
         self.backend.engine()
     }
 
+    /// Why the model or its engine takes no images, if one does not.
+    pub(crate) fn images_problem(&self) -> Option<&'static str> {
+        self.model
+            .images_problem()
+            .or_else(|| self.backend.images_problem())
+    }
+
     pub(crate) fn reasoning_end(&self) -> Option<&ReasoningEnd> {
         self.reasoning_end.as_ref()
     }

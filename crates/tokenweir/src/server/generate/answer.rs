@@ -248,6 +248,9 @@ impl<A: Api> Answer<A> {
         if let Some(worker) = step.worker {
             self.meter.note_worker(worker);
         }
+        if let Some(prompt_tokens) = step.prompt_tokens {
+            self.reply.note_prompt_tokens(prompt_tokens);
+        }
         if let Some(cached_tokens) = step.cached_tokens {
             self.reply.note_cached_tokens(cached_tokens);
         }

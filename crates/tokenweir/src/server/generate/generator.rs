@@ -15,6 +15,7 @@ use super::generations::Generations;
 use super::interruption::Interruption;
 use crate::server::catalog::{PromptUse, ServedModel, ServedPrompt};
 use crate::server::http::{Admitted, Caller};
+use crate::server::media;
 use crate::server::telemetry::{Meter, Telemetry};
 
 /// What all answers share, whatever their model.
@@ -46,19 +47,7 @@ impl Generator {
         }
     }
 
-    /// Makes a request's prompt and starts its generations. An error from here can still be an HTTP status.
-    pub(crate) async fn start<A: Api>(
-        &self,
-        model: &Arc<ServedModel>,
-        admitted: Admitted<(Request, A)>,
-        options: AnswerOptions,
-    ) -> Result<Answer<A>, ApiError> {
-        let mut answer = self.prepare(model, admitted, options)?;
-        self.open(&mut answer, options).await?;
-        Ok(answer)
-    }
-
-    /// The first half of [`start`](Self::start), in which nothing reaches the engine.
+    /// Makes a request's prompt and plans its generations. Nothing reaches the engine yet.
     pub(crate) fn prepare<A: Api>(
         &self,
         model: &Arc<ServedModel>,
@@ -73,7 +62,7 @@ impl Generator {
         permit.compute(|| self.assemble(model, caller, request, api, options))
     }
 
-    /// The second half of [`start`](Self::start).
+    /// Starts the generations. An error from here can still be an HTTP status.
     pub(crate) async fn open<A: Api>(
         &self,
         answer: &mut Answer<A>,
@@ -97,6 +86,7 @@ impl Generator {
     ) -> Result<Answer<A>, ApiError> {
         let prompt = model.prompt(caller.owner(), &mut request, PromptUse::Answering)?;
         self.telemetry.metrics.count_history_mends(&prompt.mends);
+        media::tell_of_prompt(&caller, &prompt);
         let steering = constraint::steer(caller.owner(), &mut request, &prompt)?;
         let generations = plan_generations(model, &caller, &request, &prompt, &steering);
         let reply = Reply::new(
@@ -148,6 +138,7 @@ fn plan_generations(
     for choice in 0..request.choices {
         let sampling = request.sampling(model.model().sampling_defaults(), choice);
         let mut asked = tokenweir_engine::Request::new(prompt.ids.clone(), max_tokens, sampling);
+        asked.images = prompt.images.clone();
         asked.trace = caller.trace().cloned();
         asked.cache_salt = caller.owner().cache_salt();
         constraint::apply(steering, &mut asked);

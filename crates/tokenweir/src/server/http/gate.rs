@@ -13,6 +13,7 @@ use tracing::Instrument;
 use super::access::{self, Access};
 use super::admission::Admission;
 use super::error::{HttpResult, with_error_body};
+use super::notices::Notices;
 use crate::server::telemetry::Telemetry;
 
 const MAX_REQUEST_ID_BYTES: usize = 128;
@@ -79,7 +80,11 @@ impl Gate {
             let owner = self.access.authenticate(request.headers())?;
             request.extensions_mut().insert(owner);
         }
-        Ok(next.run(request).await)
+        let notices = Notices::default();
+        request.extensions_mut().insert(notices.clone());
+        let mut response = next.run(request).await;
+        notices.move_to(response.headers_mut());
+        Ok(response)
     }
 }
 

@@ -11,8 +11,9 @@ use tokio::task::block_in_place;
 use tokio::time::Instant;
 
 use super::access::Owner;
-use super::admission::Admission;
+use super::admission::{Admission, SHORT_INPUT_BYTES};
 use super::memory::MemoryShare;
+use super::notices::Notices;
 use super::upload::{self, too_large};
 
 /// A request that counts as open, with its body as bytes or as what was read from them.
@@ -30,6 +31,9 @@ pub(crate) struct Caller {
     owner: Owner,
     trace: Option<TraceContext>,
     arrived: Instant,
+    /// A request that came on a WebSocket has no headers to be told in.
+    notices: Option<Notices>,
+    _images: Option<MemoryShare>,
     _place: OwnedSemaphorePermit,
 }
 
@@ -58,6 +62,8 @@ impl Incoming {
                 .expect("the gate has named the owner"),
             trace: TraceContext::from_headers(&head.headers),
             arrived: Instant::now(),
+            notices: head.extensions.remove(),
+            _images: None,
             _place: admission.take_place()?,
         };
         let body = upload::receive(admission, &caller.owner, &head.headers, body).await?;
@@ -149,6 +155,18 @@ impl Caller {
     pub(crate) fn arrived(&self) -> Instant {
         self.arrived
     }
+
+    /// Adds a header to the response, unless that has begun. The text must be none of the client's.
+    pub(crate) fn tell(&self, header: &'static str, text: &str) {
+        if let Some(notices) = &self.notices {
+            notices.add(header, text);
+        }
+    }
+
+    /// Keeps the memory of the request's images while it is open.
+    pub(crate) fn hold(&mut self, images: MemoryShare) {
+        self._images = Some(images);
+    }
 }
 
 impl InputPermit {
@@ -158,6 +176,25 @@ impl InputPermit {
             Some(_) => block_in_place(work),
             None => work(),
         }
+    }
+
+    /// Lets another request be parsed, before a wait that takes no CPU. What this one has parsed counts as memory then.
+    pub(crate) fn give_up_turn(&mut self, parsed_bytes: usize) -> Result<(), ApiError> {
+        self.turn = None;
+        self.memory.grow(parsed_bytes)
+    }
+
+    /// Waits for a turn if it has none, for work that the size of the input does not show.
+    pub(crate) async fn need_turn(&mut self, owner: &Owner) {
+        if self.turn.is_none() {
+            let bytes = self.input_bytes.max(SHORT_INPUT_BYTES + 1);
+            self.turn = self.admission.take_turn(owner, bytes).await;
+        }
+    }
+
+    /// A further share of the same key's memory, to be grown.
+    pub(crate) fn empty_share(&mut self) -> MemoryShare {
+        self.memory.split_off(0)
     }
 
     /// The memory for a part of the input that outlasts the making of the prompt.

@@ -1,5 +1,5 @@
 //! The memory for input that has no prompt yet: bodies, and what they name in the store. Stored JSON on its way to a client
-//! counts too.
+//! counts too, and so do images for as long as their answer runs.
 
 use std::collections::HashMap;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
@@ -53,7 +53,7 @@ impl InputMemory {
 }
 
 impl MemoryShare {
-    pub(super) fn bytes(&self) -> usize {
+    pub(crate) fn bytes(&self) -> usize {
         self.bytes
     }
 
@@ -64,7 +64,7 @@ impl MemoryShare {
         let limit = (self.memory.capacity - of_others) / 4 * 3;
         if *own + bytes > limit {
             let problem = format!(
-                "over the limit of {limit} bytes in all bodies and stored conversations that are being read"
+                "over the limit of {limit} bytes in all bodies and stored conversations that are being read, and the images of open requests"
             );
             return Err(ApiError::new(ErrorKind::RateLimited, problem));
         }

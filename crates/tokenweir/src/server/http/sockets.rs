@@ -2,7 +2,7 @@
 
 use super::config::Limits;
 
-/// For the store, the workers' health checks and the process itself.
+/// For the store, the workers' health checks, images that are fetched, and the process itself.
 const MOST_OTHER_FILES: u64 = 128;
 /// For the clients that are to be told that the server is full, and for probes.
 const MOST_SPARE_CONNECTIONS: u64 = 256;

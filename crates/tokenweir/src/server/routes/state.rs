@@ -10,10 +10,12 @@ use tokio_util::sync::CancellationToken;
 use crate::server::catalog::{Catalog, PromptUse};
 use crate::server::generate::{Answer, AnswerOptions, Generator};
 use crate::server::http::{Admission, Admitted, HttpError, HttpResult, Incoming};
+use crate::server::media::{self, MediaLoader};
 use crate::server::telemetry::Telemetry;
 
 pub(crate) struct AppState {
     pub(crate) catalog: Catalog,
+    pub(crate) media: MediaLoader,
     pub(crate) generator: Generator,
     pub(crate) admission: Arc<Admission>,
     pub(crate) telemetry: Arc<Telemetry>,
@@ -48,31 +50,46 @@ impl AppState {
         admitted: Admitted<(Request, A)>,
         options: AnswerOptions,
     ) -> Result<Answer<A>, ApiError> {
-        let (request, _) = &admitted.body;
-        let model = self.catalog.find(&request.model)?;
-        self.generator.start(model, admitted, options).await
+        let mut answer = self.prepare_answer(admitted, options).await?;
+        self.generator.open(&mut answer, options).await?;
+        Ok(answer)
     }
 
     /// The same, but nothing reaches the engine until the generator has opened the answer.
-    pub(super) fn prepare_answer<A: Api>(
+    pub(super) async fn prepare_answer<A: Api>(
         &self,
-        admitted: Admitted<(Request, A)>,
+        mut admitted: Admitted<(Request, A)>,
         options: AnswerOptions,
     ) -> Result<Answer<A>, ApiError> {
-        let (request, _) = &admitted.body;
+        let Admitted {
+            caller,
+            permit,
+            body: (request, _),
+        } = &mut admitted;
         let model = self.catalog.find(&request.model)?;
+        self.media
+            .load(model, caller, permit, &mut request.input)
+            .await?;
         self.generator.prepare(model, admitted, options)
     }
 
     /// The size of a request's prompt, even beyond the context.
-    pub(super) fn count_tokens(&self, admitted: Admitted<Request>) -> Result<usize, ApiError> {
+    pub(super) async fn count_tokens(
+        &self,
+        admitted: Admitted<Request>,
+    ) -> Result<usize, ApiError> {
         let Admitted {
-            caller,
-            permit,
+            mut caller,
+            mut permit,
             body: mut request,
         } = admitted;
         let model = self.catalog.find(&request.model)?;
+        self.media
+            .load(model, &mut caller, &mut permit, &mut request.input)
+            .await?;
         let make = || model.prompt(caller.owner(), &mut request, PromptUse::Counting);
-        Ok(permit.compute(make)?.ids.len())
+        let prompt = permit.compute(make)?;
+        media::tell_of_count(&caller, &prompt);
+        Ok(prompt.ids.len())
     }
 }

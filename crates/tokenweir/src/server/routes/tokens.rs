@@ -13,7 +13,8 @@ use tokenweir_core::Vocabulary;
 
 use super::AppState;
 use crate::server::catalog::{PromptUse, ServedModel};
-use crate::server::http::{Admitted, HttpResult, Incoming, Owner, json, read_json};
+use crate::server::http::{Admitted, Caller, HttpResult, Incoming, json, read_json};
+use crate::server::media;
 
 /// The most that is turned from ids into text for one request, which can be a hundred times the size of its body.
 const MAX_SPELLED_TOKENS: usize = 2_000_000;
@@ -53,18 +54,22 @@ async fn count_for_messages(
     incoming: Incoming,
 ) -> HttpResult<Json<Value>> {
     let admitted = state.read(incoming, Messages::read_for_counting).await?;
-    let tokens = state.count_tokens(admitted)?;
+    let tokens = state.count_tokens(admitted).await?;
     Ok(Json(json!({"input_tokens": tokens})))
 }
 
 async fn tokenize(State(state): State<Arc<AppState>>, incoming: Incoming) -> HttpResult<Response> {
     let Admitted {
-        caller,
-        permit,
-        body: (asked, input),
+        mut caller,
+        mut permit,
+        body: (asked, mut input),
     } = state.read(incoming, read_tokenize).await?;
     let model = state.catalog.find_or_default(asked.model.as_deref())?;
-    permit.compute(|| tokenized(model, caller.owner(), &asked, input))
+    state
+        .media
+        .load(model, &mut caller, &mut permit, &mut input)
+        .await?;
+    permit.compute(|| tokenized(model, &caller, &asked, input))
 }
 
 /// The body has a `prompt`, or else is that of a Chat Completions request.
@@ -79,16 +84,17 @@ fn read_tokenize(body: &[u8], settings: &Settings) -> Result<(Tokenize, Input), 
 
 fn tokenized(
     model: &ServedModel,
-    owner: &Owner,
+    caller: &Caller,
     asked: &Tokenize,
     input: Input,
 ) -> HttpResult<Response> {
     let vocabulary = model.model().tokenizer().vocabulary();
     let tokens = match input {
-        Input::Conversation(conversation) => model
-            .render(owner, conversation, None, PromptUse::Counting)?
-            .ids
-            .to_vec(),
+        Input::Conversation(conversation) => {
+            let prompt = model.render(caller.owner(), conversation, None, PromptUse::Counting)?;
+            media::tell_of_count(caller, &prompt);
+            prompt.ids.to_vec()
+        }
         Input::Text(text) => model.encode(&text, asked.add_special_tokens.unwrap_or(true))?,
         Input::Ids(ids) => ids,
     };

@@ -1,6 +1,7 @@
 // The conversation. Each turn is an element and a function that gives its message as it now reads.
 
 import { byId, el, oneLine, showError, showStatus } from "./dom.js";
+import { contentOf, takePastedImages } from "./images.js";
 import { extend, newView, resultElements, show } from "./panes.js";
 import { readEvents, request, requestFields } from "./server.js";
 
@@ -23,9 +24,12 @@ function dropTurnsFrom(index) {
 }
 
 /** A message of the user's or a tool's, which stays editable. */
-function addEditable(label, value, fields) {
+function addEditable(label, value, fields, images = []) {
   const editor = el("textarea", { value, rows: 1, ariaLabel: label, onkeydown: sendOnEnter });
-  addTurn(el(`li.turn.${fields.role}`, {}, el("h3", {}, label), editor), () => ({ ...fields, content: editor.value }));
+  const tray = el("div.images", {}, images);
+  takePastedImages(editor, tray);
+  const message = () => ({ ...fields, content: contentOf(editor.value, tray) });
+  addTurn(el(`li.turn.${fields.role}`, {}, el("h3", {}, label), tray, editor), message);
   return editor;
 }
 
@@ -74,7 +78,10 @@ async function generate() {
     const messages = [...system, ...turns.map((turn) => turn.message()).filter(Boolean)];
     const body = { stream_options: { include_usage: true }, ...requestFields(), messages, stream: true };
     answer = addAnswer(view);
-    for await (const events of readEvents(await request("explain/chat", body, controller.signal))) {
+    const response = await request("explain/chat", body, controller.signal);
+    const omitted = response.headers.get("x-tokenweir-omitted-media");
+    if (omitted) showStatus(`Left out of the prompt: ${omitted}`);
+    for await (const events of readEvents(response)) {
       extend(view, sortEvents(events));
     }
     if (!view.explanation) throw new Error("The answer broke off.");
@@ -119,7 +126,8 @@ function labelButton() {
 function send() {
   const message = byId("message");
   if (running) return;
-  if (message.value.trim()) addEditable("user", message.value, { role: "user" });
+  const images = [...byId("images").children];
+  if (message.value.trim() || images.length) addEditable("user", message.value, { role: "user" }, images);
   message.value = "";
   message.focus();
   if (awaitsAnswer()) generate();
@@ -136,6 +144,7 @@ function sendOnEnter(event) {
 }
 
 byId("message").addEventListener("keydown", sendOnEnter);
+takePastedImages(byId("message"), byId("images"));
 
 byId("composer").addEventListener("submit", (event) => {
   event.preventDefault();

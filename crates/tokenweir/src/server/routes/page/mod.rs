@@ -11,14 +11,14 @@ use axum::routing::get;
 use super::AppState;
 
 /// Nothing inline, nothing from elsewhere, no frame around it, and no way for a script to make markup from a string.
-const POLICY: &str = "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; connect-src 'self'; \
-    base-uri 'none'; form-action 'none'; frame-ancestors 'none'; require-trusted-types-for 'script'; \
+const POLICY: &str = "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self' data:; \
+    connect-src 'self'; base-uri 'none'; form-action 'none'; frame-ancestors 'none'; require-trusted-types-for 'script'; \
     trusted-types 'none'";
 
 const SCRIPT: &str = "text/javascript; charset=utf-8";
 
 /// Each file's path, type and text.
-const FILES: [(&str, &str, &str); 11] = [
+const FILES: [(&str, &str, &str); 12] = [
     ("/", "text/html; charset=utf-8", include_str!("index.html")),
     ("/page/icon.svg", "image/svg+xml", include_str!("icon.svg")),
     (
@@ -29,6 +29,7 @@ const FILES: [(&str, &str, &str); 11] = [
     ("/page/main.js", SCRIPT, include_str!("main.js")),
     ("/page/chat.js", SCRIPT, include_str!("chat.js")),
     ("/page/dom.js", SCRIPT, include_str!("dom.js")),
+    ("/page/images.js", SCRIPT, include_str!("images.js")),
     ("/page/panes.js", SCRIPT, include_str!("panes.js")),
     ("/page/paste.js", SCRIPT, include_str!("paste.js")),
     ("/page/server.js", SCRIPT, include_str!("server.js")),

@@ -44,7 +44,7 @@ pub(super) async fn respond(state: Arc<AppState>, request: WholeRequest) -> Http
         ..AnswerOptions::default()
     };
     let memory = admitted.permit.keep_memory(to_keep.bytes());
-    let mut answer = state.prepare_answer(admitted, options)?;
+    let mut answer = state.prepare_answer(admitted, options).await?;
 
     // The store comes first, so that no engine works on a response that cannot be kept.
     let first_body = answer.reply().body();
@@ -118,11 +118,13 @@ pub(super) async fn count_tokens(
         permit,
         body: (request, _),
     } = admitted;
-    let tokens = state.count_tokens(Admitted {
-        caller,
-        permit,
-        body: request,
-    })?;
+    let tokens = state
+        .count_tokens(Admitted {
+            caller,
+            permit,
+            body: request,
+        })
+        .await?;
     Ok(Json(
         json!({"object": "response.input_tokens", "input_tokens": tokens}),
     ))
