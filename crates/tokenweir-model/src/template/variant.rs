@@ -53,8 +53,7 @@ impl Variant {
         {
             return Err(LoadError::Template(error.to_string()));
         }
-        variant.habits = probe::habits(&variant);
-        variant.habits_with_tools = probe::habits_with_tools(&variant);
+        (variant.habits, variant.habits_with_tools) = probe::habits(&variant);
         variant.thinking = Thinking::probe(&variant);
         Ok(variant)
     }

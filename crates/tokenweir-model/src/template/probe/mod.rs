@@ -10,6 +10,8 @@ mod samples;
 mod tools;
 mod turns;
 
+use std::{panic, thread};
+
 use serde_json::Value;
 
 pub(super) use self::images::images;
@@ -20,17 +22,25 @@ use super::habits::Habits;
 use super::mend::PromptEnd;
 use crate::{Conversation, Message};
 
-/// The habits for requests without tools.
-pub(super) fn habits(template: &Variant) -> Habits {
-    HabitProber::new(template, Vec::new()).probe_messages()
-}
-
-pub(super) fn habits_with_tools(template: &Variant) -> Habits {
-    let mut prober = HabitProber::new(template, vec![plain_tool()]);
-    prober.habits.needs_parts = template.habits.needs_parts.clone();
-    prober.tool_list();
-    prober.schemas();
-    prober.probe_messages()
+/// The habits for requests without tools, and for those with them.
+///
+/// Nearly every template takes another path when there are tools, so neither tells the other. They are found at once.
+pub(super) fn habits(template: &Variant) -> (Habits, Habits) {
+    let mut without_tools = HabitProber::new(template, Vec::new());
+    without_tools.content_type();
+    let mut with_tools = HabitProber::new(template, vec![plain_tool()]);
+    with_tools.habits.needs_parts = without_tools.habits.needs_parts.clone();
+    thread::scope(|scope| {
+        let without_tools = scope.spawn(|| without_tools.probe_messages());
+        with_tools.tool_list();
+        with_tools.schemas();
+        with_tools.content_type();
+        let with_tools = with_tools.probe_messages();
+        let without_tools = without_tools
+            .join()
+            .unwrap_or_else(|cause| panic::resume_unwind(cause));
+        (without_tools, with_tools)
+    })
 }
 
 struct HabitProber<'a> {
@@ -50,7 +60,6 @@ impl<'a> HabitProber<'a> {
     }
 
     fn probe_messages(mut self) -> Habits {
-        self.content_type();
         self.one_call();
         self.several_calls();
         self.odd_calls();
