@@ -4,6 +4,7 @@
 import hashlib
 import json
 import re
+import struct
 import tomllib
 from collections.abc import Iterable, Iterator
 from pathlib import Path
@@ -136,6 +137,30 @@ def write(target: str, seeds: Iterable[str | bytes], dictionary: Iterable[str]) 
 SCHEMA = {"type": "object", "properties": {"a": {"type": "string"}}}
 
 
+def gguf_value(value: Any) -> tuple[int, bytes]:
+    """The number of a value's type, and its bytes."""
+    if isinstance(value, list):
+        items = [gguf_value(item) for item in value]
+        return 9, struct.pack("<IQ", items[0][0], len(items)) + b"".join(data for _, data in items)
+    if isinstance(value, str):
+        return 8, struct.pack("<Q", len(value.encode())) + value.encode()
+    return (6, struct.pack("<f", value)) if isinstance(value, float) else (4, struct.pack("<I", value))
+
+
+def gguf_files() -> Iterator[bytes]:
+    for model, pre, space in [("llama", "default", "▁"), ("gemma4", "gemma4", "▁"), ("gpt2", "qwen2", "Ġ")]:
+        tokenizer = {"model": model, "pre": pre, "bos_token_id": 1, "eos_token_id": 2, "merges": ["a b", f"{space} a"]}
+        tokenizer["tokens"] = ["<unk>", "<s>", "</s>", "<x>", "<0x0A>", space, "a", "b", "ab", f"{space}a"]
+        tokenizer |= {"token_type": [2, 3, 3, 4, 6, 1, 1, 1, 1, 1], "scores": [-float(id) for id in range(10)]}
+        keys = {f"tokenizer.ggml.{name}": value for name, value in tokenizer.items()}
+        keys |= {"general.architecture": "a", "a.context_length": 64, "tokenizer.chat_template": "{{ messages }}"}
+        file = b"GGUF" + struct.pack("<IQQ", 3, 1, len(keys))
+        for key, value in keys.items():
+            kind, data = gguf_value(value)
+            file += gguf_value(key)[1] + struct.pack("<I", kind) + data
+        yield file + gguf_value("weights")[1] + struct.pack("<IQIQ", 1, 4, 0, 0) + bytes(48)
+
+
 def main() -> None:
     write("decoder", outputs(), ["<![CDATA[", "]]>", "\\ud83e", "\\udda9", "'''", "\\x41", "1e9", "None", "stay"])
     write("format", format_files(), markers() | words("tokenweir-core/src/format/spec/mod.rs"))
@@ -151,6 +176,8 @@ def main() -> None:
 
     fields = words("tokenweir-engine/src/protocol/**/*.rs", "tokenweir-engine/src/transport/errors.rs")
     write("engine", replies(), fields | {"data: ", "\r\n", "[DONE]", "null", "4294967295", "1e38", str(2**64 - 1)})
+
+    write("gguf", gguf_files(), words("tokenweir-model/src/*/gguf/*.rs"))
 
 
 if __name__ == "__main__":

@@ -7,6 +7,10 @@ use tokenweir_hub::HubError;
 
 pub(crate) type Cause = Box<dyn std::error::Error + Send + Sync>;
 
+/// Why a base model takes no conversation, and the remedies.
+pub(crate) const NO_TEMPLATE: &str = "the model has no chat template, as is usual for a base model; use \
+    /v1/completions, or give a template with --chat-template FILE";
+
 /// A model could not be loaded. The message includes the cause.
 #[derive(Debug, thiserror::Error)]
 #[non_exhaustive]
@@ -112,6 +116,9 @@ pub enum PromptError {
     /// The last message was to be continued, but is not an assistant's text that the template shows.
     #[error("only a last message of the assistant's, without tool calls, can be continued")]
     CannotContinue,
+    /// The model is a [base model](crate::LoadOptions::allow_base_model).
+    #[error("{NO_TEMPLATE}")]
+    NoTemplate,
     /// The tokenizer has no tokens for some of the text.
     #[error("the text cannot be tokenized: {0}")]
     Tokenizer(String),

@@ -8,8 +8,9 @@ use tokenweir_core::{Format, Lexicon};
 
 use crate::cache::{IdCache, Section};
 use crate::control::{BREAK, ControlSpellings, Guard};
-use crate::detect::{Files, ReasoningParser, ToolCallParser};
+use crate::detect::{ReasoningParser, ToolCallParser};
 use crate::template::Rendering;
+use crate::template_choice::TemplateChoice;
 use crate::tokenizer::TextEncoder;
 use crate::vision::Vision;
 use crate::{
@@ -35,6 +36,8 @@ pub struct LoadOptions {
     pub reasoning_parser: ReasoningParser,
     /// A file with the chat template to use.
     pub chat_template: Option<PathBuf>,
+    /// A checkpoint without a chat template loads too, and refuses every conversation.
+    pub allow_base_model: bool,
     /// Control tokens spelled in a request become their ids, as in transformers, and can forge turns and calls.
     pub trust_control_text: bool,
     /// The most memory for the ids of recent prompts. 64 MiB by default.
@@ -59,6 +62,7 @@ pub struct Prompt {
 pub struct Model {
     tokenizer: Tokenizer,
     template: ChatTemplate,
+    is_base_model: bool,
     detection: Detection,
     lexicon: Lexicon,
     sampling_defaults: Sampling,
@@ -73,16 +77,11 @@ impl Model {
     /// Reads a checkpoint's files, all but the weights.
     pub fn load(checkpoint: &Checkpoint, options: &LoadOptions) -> Result<Self, LoadError> {
         let tokenizer = Tokenizer::load(checkpoint)?;
-        let mut template = match &options.chat_template {
-            Some(path) => ChatTemplate::from_file(path, tokenizer.special_tokens())?,
-            None => ChatTemplate::load(checkpoint, tokenizer.special_tokens())?,
-        };
-        let config = checkpoint.config("tokenizer_config.json")?;
-        let files = Files {
-            tokenizer: &tokenizer,
-            response_template: &config["response_template"],
-        };
-        let detection = Detection::new(&template, Some(files), options);
+        let TemplateChoice {
+            mut template,
+            detection,
+            is_base_model,
+        } = TemplateChoice::make(checkpoint, &tokenizer, options)?;
         let format = detection.format().clone();
         template.set_format(&format);
         let vision = Vision::probe(checkpoint, &mut template, &tokenizer)?;
@@ -106,6 +105,7 @@ impl Model {
             lexicon: Lexicon::new(format, tokenizer.vocabulary().clone()),
             tokenizer,
             template,
+            is_base_model,
             detection,
             spellings,
             vision,
@@ -127,7 +127,12 @@ impl Model {
         &self.tokenizer
     }
 
-    /// The chat template.
+    /// Whether it has no chat template; see [`LoadOptions::allow_base_model`].
+    pub fn is_base_model(&self) -> bool {
+        self.is_base_model
+    }
+
+    /// The chat template. A base model has one that refuses every conversation.
     pub fn template(&self) -> &ChatTemplate {
         &self.template
     }
@@ -181,6 +186,9 @@ impl Model {
         conversation: &Conversation,
         context_length: usize,
     ) -> Result<Prompt, PromptError> {
+        if self.is_base_model {
+            return Err(PromptError::NoTemplate);
+        }
         let (mut rendering, is_guarded) = self.render(conversation, context_length)?;
         let images = mem::take(&mut rendering.images);
         let prompt = self.encode(owner, rendering, is_guarded)?;

@@ -21,6 +21,8 @@ pub(crate) fn has_image_encoder(checkpoint: &Checkpoint) -> Result<bool, LoadErr
 /// How a model takes images.
 pub(crate) enum Vision {
     NoEncoder,
+    /// A GGUF keeps its encoder in a second file.
+    NoProjector,
     NoPlaceholder,
     /// The ids that its template writes for an image, in any role. The longest come first.
     Placeholders(Vec<Vec<u32>>),
@@ -34,7 +36,11 @@ impl Vision {
         tokenizer: &Tokenizer,
     ) -> Result<Self, LoadError> {
         if !has_image_encoder(checkpoint)? {
-            return Ok(Self::NoEncoder);
+            return Ok(if checkpoint.is_gguf() {
+                Self::NoProjector
+            } else {
+                Self::NoEncoder
+            });
         }
         let mut placeholders = Vec::from_iter(template.probe_images(tokenizer));
         if placeholders.is_empty() {
@@ -47,6 +53,9 @@ impl Vision {
     pub(crate) fn problem(&self) -> Option<&'static str> {
         match self {
             Self::NoEncoder => Some("the model cannot see: its config.json has no image encoder"),
+            Self::NoProjector => Some(
+                "the GGUF has no projector beside it; if the model has one, name it with --mmproj",
+            ),
             Self::NoPlaceholder => Some(
                 "the model's chat template writes no placeholder for an image; give one that does with --chat-template",
             ),
@@ -56,7 +65,7 @@ impl Vision {
 
     pub(crate) fn placeholders(&self) -> &[Vec<u32>] {
         match self {
-            Self::NoEncoder | Self::NoPlaceholder => &[],
+            Self::NoEncoder | Self::NoProjector | Self::NoPlaceholder => &[],
             Self::Placeholders(placeholders) => placeholders,
         }
     }

@@ -1,6 +1,7 @@
 //! Text and JSON files, as people and Python save them.
 
-use std::fs;
+use std::fs::{self, File};
+use std::io::Read;
 use std::path::Path;
 use std::sync::LazyLock;
 
@@ -9,6 +10,9 @@ use serde::de::DeserializeOwned;
 
 use crate::LoadError;
 
+/// Far more than a chat template or a SentencePiece model has, and far less than the weights that may be taken for one.
+const SMALL_FILE_BYTES: u64 = 32 << 20;
+
 /// A string, or else one of the numbers that Python writes though JSON has none such.
 static STRING_OR_NON_FINITE: LazyLock<Regex> = LazyLock::new(|| {
     Regex::new(r#"("(?:[^"\\]|\\.)*")|-?Infinity|NaN"#).expect("the pattern is valid")
@@ -16,11 +20,35 @@ static STRING_OR_NON_FINITE: LazyLock<Regex> = LazyLock::new(|| {
 
 /// A text file's content, less a byte order mark.
 pub(crate) fn read_text(path: &Path) -> Result<String, LoadError> {
-    let mut text = fs::read_to_string(path).map_err(|error| LoadError::file(path, error))?;
+    let text = fs::read_to_string(path).map_err(|error| LoadError::file(path, error))?;
+    Ok(without_bom(text))
+}
+
+/// The content of a file that should be a `kind`, of which none is large.
+pub(crate) fn read_small(path: &Path, kind: &str) -> Result<Vec<u8>, LoadError> {
+    let mut bytes = Vec::new();
+    File::open(path)
+        .and_then(|file| file.take(SMALL_FILE_BYTES + 1).read_to_end(&mut bytes))
+        .map_err(|error| LoadError::file(path, error))?;
+    if bytes.len() as u64 > SMALL_FILE_BYTES {
+        let problem = format!("it is no {kind}: it has more than {SMALL_FILE_BYTES} bytes");
+        return Err(LoadError::file(path, problem));
+    }
+    Ok(bytes)
+}
+
+/// As [`read_small`], for text.
+pub(crate) fn read_small_text(path: &Path, kind: &str) -> Result<String, LoadError> {
+    let text = String::from_utf8(read_small(path, kind)?);
+    let is_binary = |_| LoadError::file(path, format!("it is no {kind}: it is not UTF-8 text"));
+    text.map(without_bom).map_err(is_binary)
+}
+
+fn without_bom(mut text: String) -> String {
     if text.starts_with('\u{feff}') {
         text.remove(0);
     }
-    Ok(text)
+    text
 }
 
 /// A JSON file that Python wrote. `Infinity`, which Mamba models have in `config.json`, and `NaN` read as strings.

@@ -20,6 +20,7 @@ use self::known::Known;
 use self::parsers::with_reasoning_of;
 pub use self::parsers::{ReasoningParser, ToolCallParser, UnknownParser};
 use self::probes::Probe;
+use crate::error::NO_TEMPLATE;
 use crate::{ChatTemplate, LoadOptions, Tokenizer};
 
 /// The format of a model's output, and how it was found.
@@ -39,6 +40,7 @@ enum FoundBy {
     Opener,
     Inference,
     NoCalls,
+    NoTemplate,
 }
 
 /// What a checkpoint has beside its chat template.
@@ -98,6 +100,23 @@ impl Detection {
         }
     }
 
+    /// For a base model, which has no chat template to go by.
+    pub(crate) fn without_template(options: &LoadOptions) -> Self {
+        let (format, found_by) = match options.given_format() {
+            Some(format) => (format, FoundBy::Given),
+            None => (Format::plain(), FoundBy::NoTemplate),
+        };
+        Self {
+            format,
+            found_by,
+            notes: Vec::new(),
+        }
+    }
+
+    pub(crate) fn add_note(&mut self, note: String) {
+        self.notes.push(note);
+    }
+
     /// The format. Where none was found, it is one that reads reasoning and answers but has no calls.
     pub fn format(&self) -> &Format {
         &self.format
@@ -119,17 +138,21 @@ impl Detection {
             }
             FoundBy::Inference => "derived from what the chat template writes, which it reads back",
             FoundBy::NoCalls => "the model's files show no calls that a format can read",
+            FoundBy::NoTemplate => "the model has no chat template",
         }
     }
 
-    /// What fell short, a line each: a `response_template` that was not used, or a sample that the format misreads.
+    /// What fell short, a line each: a chat template that the checkpoint lacks, a `response_template` that was not
+    /// used, or a sample that the format misreads.
     pub fn notes(&self) -> &[String] {
         &self.notes
     }
 
     /// If requests with tools cannot be served: why, and the remedy.
     pub fn tools_problem(&self) -> Option<&'static str> {
-        if !self.format.has_calls() {
+        if matches!(self.found_by, FoundBy::NoTemplate) {
+            Some(NO_TEMPLATE)
+        } else if !self.format.has_calls() {
             Some(
                 "no format for this model's tool calls is known; start the server with --format NAME or --format FILE \
                  (`tokenweir formats` lists the names, and `tokenweir inspect` prints a file to start from)",

@@ -42,6 +42,8 @@ pub(super) fn add_to(environment: &mut Environment) {
     for name in ["from_json", "fromjson"] {
         environment.add_filter(name, from_json);
     }
+    // Only our own templates use this one.
+    environment.add_filter("json_or_text", json_or_text);
 
     environment.add_test("iterable", is_iterable);
     environment.add_test("sequence", is_iterable);
@@ -216,4 +218,16 @@ fn from_json(state: &mut State, text: Value) -> Result<Value, Error> {
         .lookup(JSON_DECODER)
         .unwrap_or_default()
         .call(state, &[text])
+}
+
+/// What a text holds as JSON, or else the text. One with a number too long to keep its digits stays text too.
+fn json_or_text(state: &mut State, text: Value) -> Value {
+    let mut digit_runs = text
+        .as_str()
+        .unwrap_or_default()
+        .split(|c: char| !c.is_ascii_digit());
+    if digit_runs.any(|digits| digits.len() > u64::MAX.ilog10() as usize) {
+        return text;
+    }
+    from_json(state, text.clone()).unwrap_or(text)
 }

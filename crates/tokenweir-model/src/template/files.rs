@@ -4,7 +4,7 @@ use std::path::Path;
 
 use serde_json::Value;
 
-use crate::checkpoint::{read_config, read_text};
+use crate::checkpoint::{read_config, read_small_text, read_text};
 use crate::{Checkpoint, LoadError};
 
 /// The default template, and the one named `tool_use` if it is another.
@@ -38,7 +38,7 @@ pub(super) fn in_file(path: &Path) -> Result<TemplateSources, LoadError> {
         in_config(&read_config(path)?)
             .ok_or_else(|| LoadError::file(path, "it has no `chat_template`"))
     } else {
-        Ok((read_text(path)?, None))
+        Ok((read_small_text(path, "chat template")?, None))
     }
 }
 

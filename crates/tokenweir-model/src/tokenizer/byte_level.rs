@@ -1,5 +1,13 @@
 //! GPT-2's spelling of bytes as printable characters, which byte-level vocabularies are written in.
 
+use tokenizers::models::bpe::BPE;
+use tokenizers::pre_tokenizers::byte_level::ByteLevel;
+use tokenizers::pre_tokenizers::sequence::Sequence;
+use tokenizers::pre_tokenizers::split::{Split, SplitPattern};
+use tokenizers::{SplitDelimiterBehavior, Tokenizer};
+
+use crate::error::Cause;
+
 /// Printable bytes stand for themselves, and the others for U+0100 onwards, in order.
 const LETTERS: [char; 256] = {
     let mut letters = ['\0'; 256];
@@ -39,4 +47,20 @@ pub(super) fn read(token: &str) -> Option<Vec<u8>> {
         .chars()
         .map(|letter| *BYTES.get(letter as usize)?)
         .collect()
+}
+
+/// A tokenizer that cuts a text into words by each of these patterns in turn, and merges the bytes of each word.
+pub(super) fn tokenizer(model: BPE, patterns: &[&str]) -> Result<Tokenizer, Cause> {
+    let bytes = ByteLevel::new(false, false, false);
+    let mut steps = Vec::new();
+    for &pattern in patterns {
+        let pattern = SplitPattern::Regex(pattern.to_owned());
+        steps.push(Split::new(pattern, SplitDelimiterBehavior::Isolated, false)?.into());
+    }
+    steps.push(bytes.into());
+    let mut tokenizer = Tokenizer::new(model);
+    tokenizer
+        .with_pre_tokenizer(Some(Sequence::new(steps)))
+        .with_decoder(Some(bytes));
+    Ok(tokenizer)
 }

@@ -160,6 +160,7 @@ impl<'a> TextEncoder<'a> {
     fn run_model(&self, text: &str, ids: &mut Vec<u32>) -> Result<(), Cause> {
         let Tokenizer {
             library,
+            segmenter,
             added,
             whole_words,
             ..
@@ -175,7 +176,11 @@ impl<'a> TextEncoder<'a> {
             ids.push(id);
             return Ok(());
         }
-        for token in model.tokenize(text)? {
+        let tokens = match segmenter {
+            Some(segmenter) => segmenter.tokenize(model, text)?,
+            None => model.tokenize(text)?,
+        };
+        for token in tokens {
             // SentencePiece vocabularies hold their control tokens too, where merges can reach them.
             if is_forbidden(token.id) && text.contains(&token.value) {
                 for letter in token.value.chars() {

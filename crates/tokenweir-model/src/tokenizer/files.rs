@@ -10,33 +10,60 @@ use tokenizers::{
     PreTokenizerWrapper, Tokenizer, TokenizerImpl,
 };
 
-use super::tiktoken;
+use super::segmenter::Segmenter;
+use super::{gguf, sentencepiece, tekken, tiktoken};
 use crate::checkpoint::read_text;
 use crate::error::Cause;
 use crate::{Checkpoint, LoadError};
 
-/// The library's tokenizer, and the file that it came from.
-pub(super) fn library(
-    checkpoint: &Checkpoint,
-    config: &Value,
-    special_tokens: &BTreeMap<String, String>,
-) -> Result<(Tokenizer, PathBuf), LoadError> {
-    let declared = declared_tokens(config);
-    let (mut library, path) = if let Some(path) = checkpoint.file("tokenizer.json")? {
-        (read_tokenizer(&path)?, path)
+const FILE_NAMES: &str = "tokenizer.json, tiktoken.model, tekken.json or tokenizer.model";
+
+/// A tokenizer of any kind of file, in the library's terms.
+pub(super) struct TokenizerParts {
+    pub(super) library: Tokenizer,
+    /// Stands in for the library's model, if that would give other ids.
+    pub(super) segmenter: Option<Segmenter>,
+    /// The tokens that a template knows by name, such as `bos_token`.
+    pub(super) special_tokens: BTreeMap<String, String>,
+}
+
+impl From<Tokenizer> for TokenizerParts {
+    fn from(library: Tokenizer) -> Self {
+        Self {
+            library,
+            segmenter: None,
+            special_tokens: BTreeMap::new(),
+        }
+    }
+}
+
+/// The tokenizer with what the configuration adds to it, and the file that it came from.
+pub(super) fn read(checkpoint: &Checkpoint) -> Result<(TokenizerParts, PathBuf), LoadError> {
+    let config = checkpoint.config("tokenizer_config.json")?;
+    let mut declared = declared_tokens(&config);
+    let (parts, path) = if let Some(file) = checkpoint.gguf() {
+        (gguf::convert(&file.header), file.path.clone())
+    } else if let Some(path) = checkpoint.file("tokenizer.json")? {
+        (Ok(read_tokenizer(&path)?.into()), path)
     } else if let Some(path) = checkpoint.file("tiktoken.model")? {
-        (
-            tiktoken::convert(&read_text(&path)?, &declared)
-                .map_err(|cause| LoadError::file(&path, cause))?,
-            path,
-        )
+        let library = tiktoken::convert(&read_text(&path)?, &declared);
+        (library.map(TokenizerParts::from), path)
+    } else if let Some(path) = tekken::find(checkpoint)? {
+        (tekken::convert(&read_text(&path)?), path)
+    } else if let Some(path) = sentencepiece::find(checkpoint)? {
+        declared = sentencepiece::with_older_tokens(declared, checkpoint)?;
+        let file = sentencepiece::read(&path)?;
+        (sentencepiece::convert(file, &config, &declared), path)
     } else {
-        return Err(checkpoint.missing("tokenizer.json or tiktoken.model"));
+        return Err(checkpoint.missing_tokenizer(FILE_NAMES));
     };
-    add_tokens(&mut library, declared, special_tokens)
+    let mut parts = parts.map_err(|cause| LoadError::file(&path, cause))?;
+    let named = special_tokens(checkpoint, &config)?;
+    parts.special_tokens.extend(named);
+    add_tokens(&mut parts.library, declared, &parts.special_tokens)
         .map_err(|cause| LoadError::file(&path, cause))?;
-    lighten_model(&mut library);
-    Ok((library, path))
+    lighten_model(&mut parts.library);
+    Ok((parts, path))
 }
 
 /// Not told the kind of model, the library first reads it into three trees, which take several times its own memory.
@@ -55,7 +82,7 @@ fn read_tokenizer(path: &Path) -> Result<Tokenizer, LoadError> {
 }
 
 /// The tokens that the configuration names, such as `bos_token`.
-pub(super) fn special_tokens(
+fn special_tokens(
     checkpoint: &Checkpoint,
     config: &Value,
 ) -> Result<BTreeMap<String, String>, LoadError> {

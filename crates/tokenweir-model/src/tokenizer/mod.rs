@@ -1,10 +1,15 @@
-//! Text to ids and back, exactly as the `tokenizers` library has it.
+//! Text to ids and back, exactly as the tokenizer's own library has it.
 
 mod added;
 mod bound;
 mod byte_level;
 mod encode;
 mod files;
+mod gguf;
+mod pieces;
+mod segmenter;
+mod sentencepiece;
+mod tekken;
 mod tiktoken;
 mod vocabulary;
 mod whole;
@@ -20,6 +25,11 @@ use tokenweir_core::Vocabulary;
 pub(crate) use self::added::AddedTokens;
 use self::bound::TokenBound;
 pub(crate) use self::encode::TextEncoder;
+use self::files::TokenizerParts;
+pub(crate) use self::gguf::gguf_adds_bos;
+use self::segmenter::Segmenter;
+pub(crate) use self::sentencepiece::mistral_version;
+pub(crate) use self::tekken::TekkenSettings;
 use self::whole::WholeWords;
 use self::words::WordFinder;
 use crate::control::BREAK;
@@ -28,6 +38,7 @@ use crate::{Checkpoint, LoadError, PromptError, defaults};
 /// A checkpoint's tokenizer.
 pub struct Tokenizer {
     library: tokenizers::Tokenizer,
+    segmenter: Option<Segmenter>,
     added: AddedTokens,
     bound: TokenBound,
     word_finder: Option<WordFinder>,
@@ -37,11 +48,15 @@ pub struct Tokenizer {
 }
 
 impl Tokenizer {
-    /// Loads `tokenizer.json` or `tiktoken.model`, with what the checkpoint's configuration adds to it.
+    /// Loads a GGUF's tokenizer, `tokenizer.json`, `tiktoken.model`, `tekken.json` or SentencePiece's `tokenizer.model`,
+    /// with what the checkpoint's configuration adds to it.
     pub fn load(checkpoint: &Checkpoint) -> Result<Self, LoadError> {
-        let config = checkpoint.config("tokenizer_config.json")?;
-        let special_tokens = files::special_tokens(checkpoint, &config)?;
-        let (library, path) = files::library(checkpoint, &config, &special_tokens)?;
+        let (parts, path) = files::read(checkpoint.tokenizer_files())?;
+        let TokenizerParts {
+            library,
+            segmenter,
+            special_tokens,
+        } = parts;
         let mut end_ids = defaults::end_ids(checkpoint)?;
         end_ids.extend(
             special_tokens
@@ -57,6 +72,7 @@ impl Tokenizer {
             word_finder: split.and_then(WordFinder::new),
             whole_words: split.and_then(|_| WholeWords::new(library.get_model())),
             library,
+            segmenter,
             vocabulary: Arc::new(vocabulary),
             special_tokens,
         })

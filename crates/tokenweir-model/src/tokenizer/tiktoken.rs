@@ -4,16 +4,13 @@ use std::collections::{BTreeMap, HashMap};
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 use tokenizers::models::bpe::{BPE, Merges, Vocab};
-use tokenizers::pre_tokenizers::byte_level::ByteLevel;
-use tokenizers::pre_tokenizers::sequence::Sequence;
-use tokenizers::pre_tokenizers::split::{Split, SplitPattern};
-use tokenizers::{AddedToken, SplitDelimiterBehavior, Tokenizer};
+use tokenizers::{AddedToken, Tokenizer};
 
-use super::byte_level::spell;
+use super::byte_level::{self, spell};
 use crate::error::Cause;
 
 /// The file holds only ranks. What a word is, and how many control tokens follow, is in Kimi's Python code.
-const WORD: &str = concat!(
+pub(super) const WORD: &str = concat!(
     r"[\p{Han}]+",
     r"|[^\r\n\p{L}\p{N}]?[\p{Lu}\p{Lt}\p{Lm}\p{Lo}\p{M}&&[^\p{Han}]]*[\p{Ll}\p{Lm}\p{Lo}\p{M}&&[^\p{Han}]]+",
     r"(?i:'s|'t|'re|'ve|'m|'ll|'d)?",
@@ -36,17 +33,7 @@ pub(super) fn convert(
         .vocab_and_merges(vocab, merges(&ranks))
         .ignore_merges(true)
         .build()?;
-    let words = Split::new(
-        SplitPattern::Regex(WORD.to_owned()),
-        SplitDelimiterBehavior::Isolated,
-        false,
-    )?;
-    let bytes = ByteLevel::new(false, false, false);
-
-    let mut tokenizer = Tokenizer::new(model);
-    tokenizer
-        .with_pre_tokenizer(Some(Sequence::new(vec![words.into(), bytes.into()])))
-        .with_decoder(Some(bytes));
+    let mut tokenizer = byte_level::tokenizer(model, &[WORD])?;
     let first = u32::try_from(ranks.len())?;
     let reserved = |id| AddedToken::from(format!("<|reserved_token_{id}|>"), true);
     let control = (first..first + RESERVED_IDS)
@@ -72,7 +59,7 @@ fn read_ranks(file: &str) -> Result<HashMap<Vec<u8>, u32>, String> {
 }
 
 /// tiktoken joins whichever two neighbours make the token of lowest rank, so every cut of a token is a merge.
-fn merges(ranks: &HashMap<Vec<u8>, u32>) -> Merges {
+pub(super) fn merges(ranks: &HashMap<Vec<u8>, u32>) -> Merges {
     let mut merges = Vec::new();
     for (token, rank) in ranks {
         for (left, right) in (1..token.len()).map(|at| token.split_at(at)) {

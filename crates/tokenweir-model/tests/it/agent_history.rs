@@ -23,7 +23,7 @@ fn a_folder_of_templates_takes_an_agents_history() {
     ));
 }
 
-fn check_folder(folder: &Path) {
+pub(crate) fn check_folder(folder: &Path) {
     let files = fs::read_dir(folder)
         .unwrap()
         .map(|entry| entry.unwrap().path());

@@ -249,8 +249,8 @@ fn errors_name_the_cause() {
     )
     .unwrap_err();
     assert!(
-        error
-            .to_string()
-            .ends_with("has no tokenizer.json or tiktoken.model")
+        error.to_string().contains(
+            "has no tokenizer.json, tiktoken.model, tekken.json or tokenizer.model; name"
+        )
     );
 }

@@ -25,7 +25,7 @@ fn a_folder_of_templates_keeps_the_laws() {
     check_folder(Path::new(&folder), 40);
 }
 
-fn check_folder(folder: &Path, cases: u32) {
+pub(crate) fn check_folder(folder: &Path, cases: u32) {
     let files = fs::read_dir(folder).unwrap();
     let paths = files.map(|entry| entry.unwrap().path());
     let paths = Vec::from_iter(paths.filter(|path| path.extension() == Some("jinja".as_ref())));
