@@ -25,5 +25,5 @@ pub use continuation::Continuation;
 pub use engine::{Engine, EngineError, Generation, Request, Step};
 #[cfg(fuzzing)]
 pub use pool::fuzzing::check_reply;
-pub use pool::{Pool, PoolError, PoolOptions, WorkerState, WorkerStatus};
+pub use pool::{Pool, PoolError, PoolOptions, WorkerModel, WorkerState, WorkerStatus};
 pub use trace::TraceContext;

@@ -30,6 +30,7 @@ pub(crate) fn routes(config: &Config) -> (Routes, Routes) {
         "/props",
         constant(json!({
             "default_generation_settings": { "n_ctx": config.context_length },
+            "model_path": config.model_path,
             "modalities": { "vision": config.image_token.is_some() }, "media_marker": MEDIA_MARKER,
         })),
     )

@@ -80,6 +80,8 @@ pub struct Config {
     pub dialect: Dialect,
     /// Which release of that.
     pub release: Release,
+    /// What it says that it has loaded. Its clients know that as `mock`.
+    pub model_path: String,
     /// Its model's tokens.
     pub vocabulary: Arc<Vocabulary>,
     /// The one ending id that it knows by itself.
@@ -107,6 +109,7 @@ impl Config {
         Self {
             dialect,
             release: Release::Latest,
+            model_path: "mock".to_owned(),
             vocabulary,
             end_id,
             image_token: None,

@@ -37,11 +37,12 @@ pub(crate) fn routes(config: &Config) -> (Routes, Routes) {
             "speculative_num_draft_tokens": 8, "enable_deterministic_inference": false, "enable_priority_scheduling": false,
         }),
     };
-    let model = json!({ "id": "mock", "max_model_len": config.context_length + MARGIN });
-    let sight = json!({ "has_image_understanding": config.image_token.is_some() });
+    let model =
+        json!({ "id": "mock", "root": "mock", "max_model_len": config.context_length + MARGIN });
+    let loaded = json!({ "model_path": config.model_path, "has_image_understanding": config.image_token.is_some() });
     let about = common_routes(model, "text")
         .route("/server_info", constant(info))
-        .route("/model_info", constant(sight));
+        .route("/model_info", constant(loaded));
     (
         Router::new()
             .route("/generate", post(generate))

@@ -36,7 +36,8 @@ pub(crate) fn routes(config: &Config) -> (Routes, Routes) {
         Release::Latest => "0.35.0",
         Release::Oldest => "0.22.0",
     };
-    let model = json!({ "id": "mock", "max_model_len": config.context_length });
+    let model =
+        json!({ "id": "mock", "root": config.model_path, "max_model_len": config.context_length });
     let about =
         common_routes(model, "prompt").route("/version", constant(json!({ "version": version })));
     (generating, about)

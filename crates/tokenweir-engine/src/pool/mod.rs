@@ -14,12 +14,15 @@ mod roster;
 mod scoring;
 mod tokenizer_check;
 mod worker;
+mod worker_model;
 
 use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
 use async_trait::async_trait;
+use hyper::HeaderMap;
+use hyper::header::{AUTHORIZATION, HeaderValue};
 use tokenweir_core::Vocabulary;
 use tokio::task::JoinSet;
 use tokio::time::timeout;
@@ -27,6 +30,7 @@ use tokio::time::timeout;
 use self::failover::Failover;
 use self::roster::Roster;
 pub use self::worker::{WorkerState, WorkerStatus};
+pub use self::worker_model::WorkerModel;
 use crate::{AddressError, Capabilities, Engine, EngineAddress, EngineError, Generation, Request};
 
 /// How long a starting pool waits to hear from its workers. SGLang's health check takes a second.
@@ -87,6 +91,20 @@ impl Default for PoolOptions {
     }
 }
 
+impl PoolOptions {
+    /// What goes with every request to a worker.
+    fn headers(&self) -> Result<HeaderMap, PoolError> {
+        let mut headers = HeaderMap::new();
+        if let Some(key) = &self.api_key {
+            let mut bearer = HeaderValue::try_from(format!("Bearer {}", key.trim()))
+                .map_err(|_| PoolError::BadApiKey)?;
+            bearer.set_sensitive(true);
+            headers.insert(AUTHORIZATION, bearer);
+        }
+        Ok(headers)
+    }
+}
+
 /// Why a [`Pool`] cannot start. A worker that is down is no such reason.
 #[derive(Debug, thiserror::Error)]
 #[non_exhaustive]
@@ -114,6 +132,9 @@ pub enum PoolError {
     /// The API key cannot be sent in a header.
     #[error("the engines' API key has a control character in it")]
     BadApiKey,
+    /// No worker has told which model it serves. This says what each did instead.
+    #[error("no worker tells which model it serves ({0})")]
+    UnknownModel(String),
     /// TLS cannot be set up, as on a system without root certificates.
     #[error("cannot set up TLS for {0}")]
     Tls(

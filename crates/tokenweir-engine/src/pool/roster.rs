@@ -4,7 +4,6 @@ use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::sync::{Arc, RwLock};
 
 use hyper::HeaderMap;
-use hyper::header::{AUTHORIZATION, HeaderValue};
 use tokenweir_core::Vocabulary;
 use tokio::task::JoinSet;
 
@@ -44,13 +43,7 @@ impl Roster {
         end_ids: Vec<u32>,
         options: PoolOptions,
     ) -> Result<Self, PoolError> {
-        let mut headers = HeaderMap::new();
-        if let Some(key) = &options.api_key {
-            let mut bearer = HeaderValue::try_from(format!("Bearer {}", key.trim()))
-                .map_err(|_| PoolError::BadApiKey)?;
-            bearer.set_sensitive(true);
-            headers.insert(AUTHORIZATION, bearer);
-        }
+        let headers = options.headers()?;
         Ok(Self {
             tokenizer_check: Arc::new(TokenizerCheck::new(&vocabulary)),
             vocabulary,

@@ -43,7 +43,7 @@ pub(crate) fn routes() -> (Routes, Routes) {
     };
     let model_info = async |State(shared): State<Arc<MockState>>| {
         unary(&GetModelInfoResponse {
-            model_id: "mock".into(),
+            model_id: shared.config.model_path.clone(),
             max_input_len: 1024,
             max_seq_len: shared.config.context_length as i32,
             vocab_size: size_without_added_tokens(&shared.config.vocabulary) as i32,

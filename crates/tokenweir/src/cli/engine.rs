@@ -3,19 +3,21 @@
 use std::path::PathBuf;
 use std::time::Duration;
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use tokenweir_core::Lexicon;
-use tokenweir_engine::{Engine, EngineAddress, Pool, PoolOptions};
-use tokenweir_model::Checkpoint;
+use tokenweir_engine::{Engine, EngineAddress, Pool, PoolOptions, WorkerModel};
+use tokenweir_model::{Checkpoint, Model};
+use tokio::task::block_in_place;
 
+use super::llama_server::{self, LlamaServer, LlamaServerFiles};
 use crate::server::{Backend, parse_seconds};
 
 #[derive(clap::Args)]
 #[group(id = "engines")]
 #[command(next_help_heading = "Engines")]
 pub(super) struct EngineArgs {
-    /// A worker that runs the model, of kind vllm, sglang, trtllm or llama.cpp. Repeat it for more [default: the
-    /// embedded engine]
+    /// A worker that runs the model, of kind vllm, sglang, trtllm or llama.cpp. Repeat it for more [default: a
+    /// llama-server of its own for a GGUF, else the embedded engine]
     #[arg(
         long,
         env = "TOKENWEIR_ENGINE",
@@ -68,26 +70,76 @@ pub(super) struct EngineArgs {
     stall_timeout: Duration,
 }
 
-pub(super) async fn start(
-    args: EngineArgs,
-    checkpoint: &Checkpoint,
-    lexicon: &Lexicon,
-    context_length: Option<u32>,
-) -> Result<Backend> {
-    if args.engine.is_empty() && args.engines_file.is_none() {
-        return tokio::task::block_in_place(|| embedded(checkpoint, lexicon, context_length))
-            .map(Backend::Embedded);
+/// An engine that has started, with the process that it needs, if it needs one.
+pub(super) struct StartedEngine {
+    pub(super) backend: Backend,
+    pub(super) llama_server: Option<LlamaServer>,
+}
+
+impl EngineArgs {
+    pub(super) fn names_workers(&self) -> bool {
+        !self.engine.is_empty() || self.engines_file.is_some()
     }
-    let mut options = PoolOptions::default();
-    options.engines = args.engine;
-    options.engines_file = args.engines_file;
-    options.api_key = args.engine_api_key;
-    options.first_token_timeout = args.first_token_timeout;
-    options.next_token_timeout = args.next_token_timeout;
-    options.stall_timeout = args.stall_timeout;
-    Ok(Backend::Pool(
-        Pool::start(lexicon.vocabulary().clone(), lexicon.end_ids(), options).await?,
-    ))
+
+    /// Asks the workers which model they serve.
+    pub(super) async fn ask_model(&self) -> Result<WorkerModel> {
+        ensure!(
+            self.names_workers(),
+            "`auto` asks a worker which model it serves; name one with --engine KIND=URL"
+        );
+        Ok(Pool::ask_model(&self.pool_options()).await?)
+    }
+
+    pub(super) async fn start(
+        &self,
+        checkpoint: &Checkpoint,
+        model: &Model,
+        context_length: Option<u32>,
+    ) -> Result<StartedEngine> {
+        let mut llama_server = None;
+        let backend = if self.names_workers() {
+            Backend::Pool(pool(model.lexicon(), self.pool_options()).await?)
+        } else if checkpoint.is_gguf() {
+            let context_length =
+                context_length.or_else(|| llama_server::default_context_length(model));
+            let program = llama_server::find()?;
+            let files = block_in_place(|| LlamaServerFiles::of(checkpoint))?;
+            let server = llama_server.insert(LlamaServer::start(&program, &files, context_length)?);
+            Backend::Pool(self.pool_of(server, model.lexicon()).await?)
+        } else {
+            Backend::Embedded(block_in_place(|| {
+                embedded(checkpoint, model.lexicon(), context_length)
+            })?)
+        };
+        Ok(StartedEngine {
+            backend,
+            llama_server,
+        })
+    }
+
+    /// A pool of this one server, once that has loaded its model.
+    async fn pool_of(&self, server: &mut LlamaServer, lexicon: &Lexicon) -> Result<Pool> {
+        let mut options = self.pool_options();
+        options.engines = vec![server.address.clone()];
+        options.api_key = Some(server.api_key.clone());
+        server.until_loaded().await?;
+        pool(lexicon, options).await
+    }
+
+    fn pool_options(&self) -> PoolOptions {
+        let mut options = PoolOptions::default();
+        options.engines = self.engine.clone();
+        options.engines_file = self.engines_file.clone();
+        options.api_key = self.engine_api_key.clone();
+        options.first_token_timeout = self.first_token_timeout;
+        options.next_token_timeout = self.next_token_timeout;
+        options.stall_timeout = self.stall_timeout;
+        options
+    }
+}
+
+async fn pool(lexicon: &Lexicon, options: PoolOptions) -> Result<Pool> {
+    Ok(Pool::start(lexicon.vocabulary().clone(), lexicon.end_ids(), options).await?)
 }
 
 #[cfg(feature = "embedded")]

@@ -66,7 +66,7 @@ impl Drop for LogWriter {
     }
 }
 
-pub(super) fn start(args: LoggingArgs) -> LogWriter {
+pub(super) fn start(args: &LoggingArgs) -> LogWriter {
     let (writer, guard) = NonBlockingBuilder::default()
         .buffered_lines_limit(WAITING_LINES)
         .finish(io::stderr());
@@ -86,7 +86,7 @@ pub(super) fn start(args: LoggingArgs) -> LogWriter {
     };
     let _a_host_program_keeps_its_own = tracing_subscriber::registry()
         .with(lines)
-        .with(args.log)
+        .with(args.log.clone())
         .try_init();
     LogWriter {
         thread: Some(guard),

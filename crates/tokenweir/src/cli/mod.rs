@@ -1,16 +1,19 @@
 //! The command line.
 
 mod cases;
+mod checkpoint;
 mod engine;
 mod explain;
 mod files;
 mod formats;
 mod inspect;
+mod llama_server;
 mod logging;
 mod parse;
 mod render;
 mod serve;
 mod source;
+mod vllm_flags;
 
 use std::ffi::OsString;
 use std::io::{self, Write};
@@ -51,9 +54,11 @@ enum Command {
 
 /// Runs the command that `args` spell, the program's name first, and returns its exit status.
 pub fn run(args: impl IntoIterator<Item = impl Into<OsString> + Clone>) -> u8 {
-    let command = match Command::try_parse_from(args) {
+    let args = vllm_flags::respell(args.into_iter().map(Into::into).collect());
+    let command = match Command::try_parse_from(&args) {
         Ok(command) => command,
         Err(usage) => {
+            let usage = vllm_flags::improve(usage, &args, &Command::command());
             let _nobody_to_tell = usage.print();
             return if usage.use_stderr() { 2 } else { 0 };
         }

@@ -71,7 +71,7 @@ fn render(
     let template = loaded
         .template
         .as_mut()
-        .context("a format has no prompts: name a model or a chat template")?;
+        .context("there is no chat template: name a model that has one, or give one with --chat-template FILE")?;
     template.set_time(now);
     let (prompt, mends) = template.render_with_mends(&read_conversation(request)?)?;
     Ok((prompt, mends.into_iter().map(HistoryMend::as_str).collect()))

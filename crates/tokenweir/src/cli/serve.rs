@@ -2,22 +2,25 @@
 
 use std::io::{self, Write};
 use std::net::{Ipv4Addr, SocketAddr, ToSocketAddrs};
+use std::path::Path;
 
 use anyhow::{Context, Result};
 use clap::builder::BoolishValueParser;
 use serde_json::json;
-use tokenweir_model::{Checkpoint, Model};
+use tokenweir_model::{Checkpoint, Model, PromptError};
 use tokio::net::TcpSocket;
+use tokio::runtime::Runtime;
 
+use super::engine::StartedEngine;
 use super::source::Overrides;
-use super::{engine, logging};
+use super::{engine, llama_server, logging};
 use crate::server::{self, Catalog, ServedModel, Server};
 
 const BACKLOG: u32 = 8192;
 
 #[derive(clap::Args)]
 pub(super) struct ServeArgs {
-    /// The model's Hugging Face name, or its folder
+    /// The model's Hugging Face name, NAME:QUANT for a GGUF there, its folder or GGUF file, or `auto` to ask a worker
     #[arg(
         env = "TOKENWEIR_MODEL",
         default_value = "ibm-granite/granite-4.0-350m"
@@ -60,14 +63,15 @@ pub(super) struct ServeArgs {
 }
 
 pub(super) fn run(args: ServeArgs) -> Result<()> {
-    let log = logging::start(args.logging);
+    let log = logging::start(&args.logging);
     let mut options = args.overrides.load_options()?;
     options.trust_control_text = args.trust_control_text;
     options.prompt_cache_bytes = Some(args.prompt_cache_bytes);
     // A port that is taken shows before the download, but clients are let in only after it.
     let cannot_listen = || format!("cannot listen on {}, port {}", args.host, args.port);
     let socket = bind(&args.host, args.port).with_context(cannot_listen)?;
-    let checkpoint = Checkpoint::open(&args.model)?;
+    let runtime = Runtime::new()?;
+    let (checkpoint, names) = open_model(&args, &runtime)?;
     let model = Model::load(&checkpoint, &options)?;
     model
         .detection()
@@ -75,18 +79,20 @@ pub(super) fn run(args: ServeArgs) -> Result<()> {
         .iter()
         .for_each(|note| tracing::warn!("{note}"));
 
-    tokio::runtime::Runtime::new()?.block_on(async {
+    runtime.block_on(async {
         let store = args.store.open().await?;
-        let backend = engine::start(
-            args.engine,
-            &checkpoint,
-            model.lexicon(),
-            args.model_config.context_length,
-        )
-        .await?;
+        let context_length = args.model_config.context_length;
+        let StartedEngine {
+            backend,
+            mut llama_server,
+        } = args
+            .engine
+            .start(&checkpoint, &model, context_length)
+            .await?;
+        drop(checkpoint);
         let listener = socket.listen(BACKLOG).with_context(cannot_listen)?;
         let address = listener.local_addr()?;
-        let served = ServedModel::new(args.model_config, args.model, model, backend);
+        let served = ServedModel::new(args.model_config, names, model, backend);
         let server = Server::new(
             args.config,
             Catalog::of_one(served),
@@ -98,12 +104,41 @@ pub(super) fn run(args: ServeArgs) -> Result<()> {
         // Loading a tokenizer leaves several times its size in freed memory.
         mimalloc::collect(true);
         let _serves_without_a_reader = announce(&server, address);
-        server.serve(listener, signals).await;
+        let engine_failure = async { Some(llama_server.as_mut()?.failure().await) };
+        let ending = tokio::select! {
+            () = server.serve(listener, signals) => Ok(()),
+            Some(failure) = engine_failure => Err(failure),
+        };
         if let Some(store) = store {
             store.close().await;
         }
-        Ok(())
+        ending
     })
+}
+
+/// The model's files, and its names in the APIs unless a flag gives others.
+fn open_model(args: &ServeArgs, runtime: &Runtime) -> Result<(Checkpoint, Vec<String>)> {
+    let (files, path) = (&args.overrides.checkpoint, Path::new(&args.model));
+    let (checkpoint, worker_name) = if args.model == "auto" && !path.exists() {
+        let worker = runtime.block_on(args.engine.ask_model())?;
+        (files.open_worker_model(&worker)?, worker.name)
+    } else {
+        // A missing program shows before the download too.
+        if args.model.contains(':') && !path.exists() && !args.engine.names_workers() {
+            llama_server::find()?;
+        }
+        (files.open(path)?, None)
+    };
+    let mut names = Vec::from_iter(worker_name);
+    for name in [checkpoint.name()]
+        .into_iter()
+        .chain(checkpoint.stated_name())
+    {
+        if !names.iter().any(|known| known == name) {
+            names.push(name.to_owned());
+        }
+    }
+    Ok((checkpoint, names))
 }
 
 fn bind(host: &str, port: u16) -> io::Result<TcpSocket> {
@@ -133,8 +168,17 @@ fn announce(server: &Server, address: SocketAddr) -> io::Result<()> {
         ""
     };
     let served = server.catalog().default_model();
-    let request =
-        json!({"model": served.name(), "messages": [{"role": "user", "content": "Hello!"}]});
+    let is_base_model = served.model().is_base_model();
+    let (route, request) = if is_base_model {
+        let request = json!({"model": served.name(), "prompt": "Once upon a time"});
+        ("completions", request)
+    } else {
+        let messages = json!([{"role": "user", "content": "Hello!"}]);
+        (
+            "chat/completions",
+            json!({"model": served.name(), "messages": messages}),
+        )
+    };
     let mut out = io::stdout().lock();
     writeln!(out, "Serving {} at http://{address}", served.name())?;
     let detection = served.model().detection();
@@ -144,7 +188,9 @@ fn announce(server: &Server, address: SocketAddr) -> io::Result<()> {
         detection.format().name(),
         detection.reason()
     )?;
-    if let Some(problem) = detection.tools_problem() {
+    if is_base_model {
+        writeln!(out, "  chat:    refused, since {}", PromptError::NoTemplate)?;
+    } else if let Some(problem) = detection.tools_problem() {
         writeln!(out, "  tools:   refused, since {problem}")?;
     }
     if served.model().images_problem().is_none() {
@@ -168,7 +214,7 @@ fn announce(server: &Server, address: SocketAddr) -> io::Result<()> {
     writeln!(out, "Try it:")?;
     writeln!(
         out,
-        "  curl http://{local}/v1/chat/completions -H 'Content-Type: application/json'{key} \\"
+        "  curl http://{local}/v1/{route} -H 'Content-Type: application/json'{key} \\"
     )?;
     writeln!(
         out,

@@ -7,6 +7,8 @@ use anyhow::{Context, Result, ensure};
 use tokenweir_core::{Format, Lexicon};
 use tokenweir_model::{ChatTemplate, Checkpoint, Detection, LoadOptions, Model, load_format};
 
+use super::checkpoint::CheckpointArgs;
+
 /// The flags that override a model's own files.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash, clap::Args)]
 pub(super) struct Overrides {
@@ -30,6 +32,9 @@ pub(super) struct Overrides {
     /// A Jinja chat template to use in place of the model's own
     #[arg(long, env = "TOKENWEIR_CHAT_TEMPLATE", value_name = "FILE")]
     pub(super) chat_template: Option<PathBuf>,
+
+    #[command(flatten)]
+    pub(super) checkpoint: CheckpointArgs,
 }
 
 impl Overrides {
@@ -43,6 +48,7 @@ impl Overrides {
             options.reasoning_parser = name.parse().context("--reasoning-parser")?;
         }
         options.chat_template = self.chat_template.clone();
+        options.allow_base_model = true;
         Ok(options)
     }
 }
@@ -50,7 +56,7 @@ impl Overrides {
 /// What a command that runs no model works from: a model's files, a chat template, a format, or several of these.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash, clap::Args)]
 pub(super) struct Source {
-    /// A model's Hugging Face name or folder, or a chat template's file
+    /// A model's Hugging Face name, NAME:QUANT, folder or GGUF file, or a chat template's file
     #[arg(env = "TOKENWEIR_MODEL", value_name = "MODEL|TEMPLATE")]
     pub(super) model: Option<PathBuf>,
 
@@ -66,7 +72,7 @@ pub(super) struct Source {
 pub(super) struct Loaded {
     pub(super) lexicon: Lexicon,
     pub(super) template: Option<ChatTemplate>,
-    /// How the format was found, if there was a template to find it from.
+    /// How the format was found, if there was a model or a template to find it from.
     pub(super) detection: Option<Detection>,
 }
 
@@ -81,11 +87,13 @@ impl Source {
             "`{0}` is a format, and not a model or a template: use --format {0}",
             name.display()
         );
-        if name.exists() && !name.is_dir() {
+        let is_template = name.exists() && !name.is_dir() && !Checkpoint::is_gguf_file(name);
+        if is_template {
             return Ok(None);
         }
         let options = self.overrides.load_options()?;
-        Ok(Some(Model::load(&Checkpoint::open(name)?, &options)?))
+        let checkpoint = self.overrides.checkpoint.open(name)?;
+        Ok(Some(Model::load(&checkpoint, &options)?))
     }
 
     pub(super) fn load(&self) -> Result<Loaded> {
@@ -93,7 +101,7 @@ impl Source {
             let (lexicon, detection) = (model.lexicon().clone(), Some(model.detection().clone()));
             return Ok(Loaded {
                 lexicon,
-                template: Some(model.into_template()),
+                template: (!model.is_base_model()).then(|| model.into_template()),
                 detection,
             });
         }

@@ -9,7 +9,10 @@ mod constraints;
 mod engines;
 mod explain;
 mod faults;
+#[path = "../../../tokenweir-model/tests/it/gguf_file.rs"]
+mod gguf_file;
 mod histories;
+mod hub;
 mod images;
 mod limits;
 mod model;
@@ -20,6 +23,7 @@ mod real_model;
 mod rig;
 mod rooms;
 mod saved_cases;
+mod starting;
 mod stored;
 mod surface;
 mod thinking_budgets;

@@ -43,15 +43,15 @@ impl OutputFormat {
 }
 
 impl ServedModel {
-    /// `source` is where the model came from, which is its name unless the config gives one.
+    /// It has `default_names`, of which there is at least one, unless the config gives others.
     pub(crate) fn new(
         mut config: ModelConfig,
-        source: String,
+        default_names: Vec<String>,
         model: Model,
         backend: Backend,
     ) -> Self {
         if config.served_model_name.is_empty() {
-            config.served_model_name.push(source);
+            config.served_model_name = default_names;
         }
         let mut api_settings = Settings::new(&config.served_model_name[0]);
         api_settings.reasoning_field = config.reasoning_field;
