@@ -21,10 +21,6 @@ impl PageLease {
         }
     }
 
-    pub(crate) fn salt(&self) -> Option<u64> {
-        self.salt
-    }
-
     pub(crate) fn pages(&self) -> &[usize] {
         &self.pages
     }

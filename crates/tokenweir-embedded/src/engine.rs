@@ -4,15 +4,15 @@ use std::sync::{Arc, mpsc};
 use std::thread::{self, JoinHandle};
 
 use async_trait::async_trait;
-use tokenweir_core::Lexicon;
-use tokenweir_engine::{Engine, EngineError, Generation, Request};
+use tokenweir_core::{Lexicon, Vocabulary};
+use tokenweir_engine::{Capabilities, Capability, Engine, EngineError, Generation, Request};
 use tokenweir_model::Checkpoint;
 
 use crate::LoadError;
 use crate::cache::PageLease;
 use crate::config::TransformerConfig;
 use crate::guide::Guides;
-use crate::sampler::Sampler;
+use crate::sampler::{BadWords, Sampler};
 use crate::scheduler::Scheduler;
 use crate::sequence::Sequence;
 use crate::transformer::Transformer;
@@ -27,6 +27,7 @@ pub struct Embedded {
     inbox: mpsc::Sender<Sequence>,
     scheduler: JoinHandle<()>,
     context_length: u32,
+    vocabulary: Arc<Vocabulary>,
     vocabulary_size: usize,
     end_ids: Vec<u32>,
     guides: Arc<Guides>,
@@ -73,6 +74,7 @@ impl Embedded {
             inbox,
             scheduler: scheduler.map_err(LoadError::threads)?,
             context_length,
+            vocabulary: lexicon.vocabulary().clone(),
             vocabulary_size,
             guides: Arc::new(Guides::new(
                 lexicon.vocabulary().clone(),
@@ -123,17 +125,19 @@ impl Engine for Embedded {
             "logit_bias",
             request.sampling.logit_bias.iter().map(|(id, _)| id),
         )?;
+        self.check_ids("allowed_token_ids", &request.sampling.allowed_token_ids)?;
+        let (salt, words) = (request.salt(), &request.sampling.bad_words);
+        let bad_words = (!words.is_empty()).then(|| BadWords::new(words, self.vocabulary.clone()));
         let mut sampler = Sampler::new(request.sampling, &request.prompt, &self.end_ids)?;
+        if let Some(bad_words) = bad_words {
+            sampler.avoid(bad_words);
+        }
         if let Some(grammar) = request.grammar {
-            sampler.follow(
-                self.guides
-                    .clone()
-                    .start(grammar, request.cache_salt)
-                    .await?,
-            );
+            sampler.follow(self.guides.clone().start(grammar, salt).await?);
         }
         let (mut sequence, generation) = Sequence::new(&request.prompt, max_tokens, sampler);
-        sequence.lease = PageLease::new(request.cache_salt);
+        sequence.lease = PageLease::new(salt);
+        (sequence.key, sequence.priority) = (request.cache_salt, request.priority);
         self.inbox
             .send(sequence)
             .map_err(|_| EngineError::Unavailable("the embedded engine has stopped".into()))?;
@@ -146,5 +150,15 @@ impl Engine for Embedded {
 
     fn is_ready(&self) -> bool {
         !self.scheduler.is_finished()
+    }
+
+    fn capabilities(&self) -> Capabilities {
+        Capabilities::from([
+            Capability::Priority,
+            Capability::CacheSalt,
+            Capability::AllowedTokenIds,
+            Capability::BadWords,
+            Capability::PromptLogprobs,
+        ])
     }
 }

@@ -5,16 +5,21 @@ use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 use futures_util::{StreamExt, stream};
 use tokenweir_core::Finish;
 use tokenweir_engine::{EngineError, Generation, Step};
+use tokenweir_model::Logprobs;
 use tokio::sync::mpsc;
 
 use crate::cache::{Cache, PageLease};
 use crate::kernels::PAGE_TOKENS;
-use crate::sampler::Sampler;
+use crate::sampler::{Sampler, check_finite, logprobs};
 
 pub(crate) struct Sequence {
     /// The prompt, and the output so far.
     pub(crate) tokens: Vec<u32>,
     pub(crate) lease: PageLease,
+    /// The salt of its API key, whose share of the engine it takes.
+    pub(crate) key: Option<u64>,
+    /// Among the sequences of one key, lower goes first.
+    pub(crate) priority: i32,
     /// The choices of one request have the same.
     pub(crate) prompt_hash: u64,
     /// How many sequences came before it.
@@ -23,6 +28,8 @@ pub(crate) struct Sequence {
     pub(crate) last_turn: u64,
     tokens_left: u32,
     sampler: Sampler,
+    /// Those so far, while a request that asked for them waits for its first step.
+    prompt_logprobs: Option<Vec<Logprobs>>,
     /// How much of the prompt was cached when work on it began.
     cached_tokens: Option<u32>,
     /// `None` once all is said. It never blocks, and holds at most the request's own token limit.
@@ -45,6 +52,9 @@ impl Sequence {
         let sequence = Self {
             tokens: prompt.to_vec(),
             lease: PageLease::default(),
+            key: None,
+            priority: 0,
+            prompt_logprobs: sampler.prompt_logprobs().map(|_| Vec::new()),
             prompt_hash: BuildHasherDefault::<DefaultHasher>::new().hash_one(prompt),
             arrival: 0,
             last_turn: 0,
@@ -71,16 +81,24 @@ impl Sequence {
         self.lease.shortfall(self.tokens.len())
     }
 
-    /// Takes the full pages that are cached for it. The last token is always run, for its logits.
+    /// The first position whose logits it still needs. From there on it must be run, even if it is cached.
+    pub(crate) fn first_logits(&self) -> usize {
+        let last = self.tokens.len() - 1;
+        self.prompt_logprobs.as_ref().map_or(last, Vec::len)
+    }
+
+    /// Takes the full pages that are cached for it.
     pub(crate) fn share_pages(&mut self, cache: &mut Cache) {
-        cache.share_pages(&mut self.lease, &self.tokens[..self.tokens.len() - 1]);
+        let reusable = &self.tokens[..self.first_logits()];
+        cache.share_pages(&mut self.lease, reusable);
     }
 
     /// Gets pages for the next chunk of its tokens, and returns where that ends.
     ///
     /// A chunk ends with a page, so that each can first skip what others have cached in the meantime.
     pub(crate) fn prepare_chunk(&mut self, cache: &mut Cache) -> usize {
-        cache.share_tokens(&mut self.lease, &self.tokens[..self.tokens.len() - 1]);
+        let reusable = &self.tokens[..self.first_logits()];
+        cache.share_tokens(&mut self.lease, reusable);
         self.cached_tokens.get_or_insert(self.lease.tokens() as u32);
         let end = (self.lease.tokens() + PAGE_TOKENS)
             .next_multiple_of(PAGE_TOKENS)
@@ -89,15 +107,24 @@ impl Sequence {
         end
     }
 
-    /// Draws and reports the next token.
+    /// Takes the logits at [`first_logits`](Self::first_logits): scores the prompt's next token, or draws a new one.
     pub(crate) fn advance(&mut self, logits: &[f32]) {
-        let step = self.next_step(logits);
-        self.report(step);
+        let next = self.tokens.get(self.first_logits() + 1);
+        let (Some(&id), Some(scored)) = (next, &mut self.prompt_logprobs) else {
+            let step = self.next_step(logits);
+            return self.report(step);
+        };
+        let top = self.sampler.prompt_logprobs().unwrap_or(0);
+        scored.push(logprobs(logits, id, top as usize));
+        if let Err(error) = check_finite(logits) {
+            self.report(Err(error));
+        }
     }
 
     fn next_step(&mut self, logits: &[f32]) -> Result<Step, EngineError> {
         let mut step = Step::default();
         step.cached_tokens = self.cached_tokens;
+        step.prompt_logprobs = self.prompt_logprobs.take().map(Vec::into_boxed_slice);
         if self.tokens_left > 0 {
             let token = self.sampler.sample(logits)?;
             self.tokens.push(token.id);

@@ -20,22 +20,22 @@ pub(crate) struct Batch<'a> {
 }
 
 impl<'a> Batch<'a> {
-    /// Adds a sequence's tokens from the position `start` on.
+    /// Adds a sequence's tokens from the position `start` on, and asks for the logits from `first_logits` on.
     pub(crate) fn push(
         &mut self,
         tokens: &[u32],
         start: usize,
         pages: &'a [usize],
-        wants_logits: bool,
+        first_logits: usize,
     ) {
+        let first_row = self.ids.len() + first_logits.saturating_sub(start);
         self.ids.extend(&tokens[start..]);
         self.spans.push(Span {
             positions: start..tokens.len(),
             pages,
         });
-        if wants_logits {
-            self.predicting.push(self.ids.len() as u32 - 1);
-        }
+        self.predicting
+            .extend(first_row as u32..self.ids.len() as u32);
     }
 }
 
@@ -77,7 +77,7 @@ impl Transformer {
         })
     }
 
-    /// Writes the batch's keys and values to their pages, and returns the logits of the spans that want them.
+    /// Writes the batch's keys and values to their pages, and returns the logits that were asked for.
     pub(crate) fn forward(&self, batch: &Batch, pages: &mut [KvPage]) -> Result<Vec<Vec<f32>>> {
         let TransformerConfig {
             rms_norm_eps,
@@ -252,9 +252,8 @@ pub(crate) mod tests {
                 &prompt[..prompt.len().min(start + batch_size)],
                 start,
                 &[2, 0, 1],
-                false,
+                0,
             );
-            batch.predicting = (0..batch.ids.len() as u32).collect();
             model.forward(&batch, &mut pages).unwrap()
         };
         (0..prompt.len())

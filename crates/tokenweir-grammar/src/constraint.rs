@@ -81,6 +81,19 @@ pub enum ResponseFormat {
         /// Whether all of it must be enforced.
         strict: bool,
     },
+    /// Exactly one of these strings.
+    Choice(Vec<String>),
+    /// Text that this regex matches whole.
+    Regex(String),
+    /// A sentence of this grammar, which is in GBNF or in Lark.
+    Grammar(String),
+}
+
+impl ResponseFormat {
+    /// Whether the answer is JSON, and so is to be decoded as that.
+    pub fn is_json(&self) -> bool {
+        matches!(self, Self::JsonObject | Self::JsonSchema { .. })
+    }
 }
 
 /// The part of a request that a schema belongs to.
@@ -130,9 +143,18 @@ pub enum ConstraintError {
     /// A call is forced, but the format has none, or none that can follow where the prompt leaves off.
     #[error("a call is required, but this model has no way to write one here")]
     NoWayToCall,
-    /// A grammar cannot take over in the middle of a JSON value.
-    #[error("a JSON answer cannot be enforced when the last message is continued")]
+    /// A grammar cannot take over in the middle of an answer, JSON or not.
+    #[error("the shape of an answer cannot be enforced when the last message is continued")]
     ContinuedJson,
+    /// The answer's choices, regex or grammar cannot be read, or are past a limit.
+    #[error("the answer's {kind} cannot be enforced: {problem}")]
+    #[non_exhaustive]
+    BadPattern {
+        /// What the request has for the answer, such as `regex`.
+        kind: &'static str,
+        /// What is wrong with it.
+        problem: String,
+    },
 }
 
 impl ConstraintError {
@@ -142,7 +164,7 @@ impl ConstraintError {
             Self::Unenforceable { subject, .. }
             | Self::Unsatisfiable(subject)
             | Self::TooComplex(subject) => Some(subject),
-            Self::ContinuedJson => Some(&Subject::Answer),
+            Self::ContinuedJson | Self::BadPattern { .. } => Some(&Subject::Answer),
             Self::NoWayToCall => None,
         }
     }

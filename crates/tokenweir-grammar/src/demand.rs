@@ -4,6 +4,7 @@ use serde_json::json;
 use tokenweir_core::Tool;
 
 use crate::schema::{ANY, Object, SchemaId, Schemas, Shape, Strictness};
+use crate::text::TextPattern;
 use crate::{Constraint, ConstraintError, ResponseFormat, Subject, ToolChoice};
 
 pub(crate) struct Demand {
@@ -13,8 +14,33 @@ pub(crate) struct Demand {
     pub(crate) tools: Vec<CallableTool>,
     pub(crate) forces_call: bool,
     pub(crate) single_call: bool,
-    /// The answer, if it is JSON.
-    pub(crate) answer: Option<SchemaId>,
+    /// The answer, unless any text will do.
+    pub(crate) answer: Option<AnswerShape>,
+}
+
+pub(crate) enum AnswerShape {
+    Json(SchemaId),
+    Text(TextPattern),
+}
+
+impl AnswerShape {
+    fn read(
+        format: &ResponseFormat,
+        schemas: &mut Schemas,
+    ) -> Result<Option<Self>, ConstraintError> {
+        let any_object = json!({"type": "object"});
+        let mut json = |schema, strictness| schemas.read(schema, strictness, &Subject::Answer);
+        Ok(Some(match format {
+            ResponseFormat::Text => return Ok(None),
+            ResponseFormat::JsonObject => Self::Json(json(&any_object, Strictness::Strict)?),
+            ResponseFormat::JsonSchema { schema, strict } => {
+                Self::Json(json(schema, Strictness::of(*strict))?)
+            }
+            ResponseFormat::Choice(options) => Self::Text(TextPattern::choice(options)?),
+            ResponseFormat::Regex(pattern) => Self::Text(TextPattern::regex(pattern)?),
+            ResponseFormat::Grammar(source) => Self::Text(TextPattern::grammar(source)?),
+        }))
+    }
 }
 
 /// A tool that may be called.
@@ -32,16 +58,7 @@ impl Demand {
         let tools = allowed
             .map(|tool| CallableTool::read(tool, constraint, &mut schemas))
             .collect::<Result<_, _>>()?;
-        let answer = match &constraint.response_format {
-            ResponseFormat::Text => None,
-            ResponseFormat::JsonObject => {
-                let any_object = json!({"type": "object"});
-                Some(schemas.read(&any_object, Strictness::Strict, &Subject::Answer)?)
-            }
-            ResponseFormat::JsonSchema { schema, strict } => {
-                Some(schemas.read(schema, Strictness::of(*strict), &Subject::Answer)?)
-            }
-        };
+        let answer = AnswerShape::read(&constraint.response_format, &mut schemas)?;
         Ok(Self {
             schemas,
             offered: offered.iter().map(|tool| tool.name.clone()).collect(),
@@ -50,6 +67,19 @@ impl Demand {
             single_call: constraint.single_call || matches!(tool_choice, ToolChoice::Named(_)),
             answer,
         })
+    }
+
+    /// The answer's pattern, if it is not JSON. Then its whitespace counts, as the decoder trims only JSON.
+    pub(crate) fn text_pattern(&self) -> Option<&TextPattern> {
+        match &self.answer {
+            Some(AnswerShape::Text(pattern)) => Some(pattern),
+            _ => None,
+        }
+    }
+
+    /// A measure of its size.
+    pub(crate) fn parts(&self) -> usize {
+        self.schemas.parts() + self.text_pattern().map_or(0, TextPattern::parts)
     }
 
     pub(crate) fn allows_prose(&self) -> bool {

@@ -52,7 +52,7 @@ impl BuiltGrammar {
 
     /// Roughly the bytes that it holds, with one of its texts.
     pub(crate) fn footprint(&self) -> usize {
-        self.rules.len() * 512 + self.demand.schemas.parts() * 256
+        self.rules.len() * 512 + self.demand.parts() * 256
     }
 }
 
@@ -96,7 +96,7 @@ impl Grammar {
     /// The grammar for what follows `output`, for a generation that goes on from there: on another worker, or after
     /// its reasoning was [ended](tokenweir_core::Format::end_of_reasoning) for it.
     ///
-    /// There is none once the output has entered a call or a JSON answer, or if it ends inside a marker.
+    /// There is none once the output has entered a call or a constrained answer, or if it ends inside a marker.
     #[doc(hidden)]
     pub fn after(&self, output: &str) -> Option<Self> {
         if output.is_empty() {

@@ -32,6 +32,7 @@ mod markers;
 mod onset;
 mod rules;
 mod schema;
+mod text;
 mod write;
 
 pub use constraint::{Constraint, ConstraintError, ResponseFormat, Subject, ToolChoice};

@@ -20,6 +20,15 @@ pub(crate) const SCHEMA_NODES: usize = 5_000;
 /// The longest `pattern`, in bytes.
 pub(crate) const PATTERN_BYTES: usize = 2_000;
 
+/// The longest regex for an answer, in bytes.
+pub(crate) const REGEX_BYTES: usize = 16 << 10;
+
+/// The most bytes in a client's grammar, or in all the choices for an answer.
+pub(crate) const TEXT_PATTERN_BYTES: usize = 128 << 10;
+
+/// The most rules in a client's grammar.
+pub(crate) const GRAMMAR_RULES: usize = 1_000;
+
 /// The most whitespace between markers, so that no model can loop on it.
 pub(crate) const GAP: u32 = 4;
 

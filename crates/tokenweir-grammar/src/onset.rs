@@ -82,7 +82,7 @@ impl Preamble {
         }
     }
 
-    /// There is none in a call or a JSON answer, nor where the output's last text could still mean two things.
+    /// There is none in a call or a constrained answer, nor where the output's last text could still mean two things.
     pub(crate) fn onset_after_output(&self, markers: &Markers, demand: &Demand) -> Option<Onset> {
         let (mut decoder, mut read) = (self.decoder(), Output::default());
         let is_in_phrase = |c: char| c.is_alphanumeric() || c == ' ' || c == '\'';
@@ -92,8 +92,12 @@ impl Preamble {
         decoder.push_text(earlier, &mut read);
         let before_last_words = Onset::of(&decoder);
         decoder.push_text(last_words, &mut read);
-        let has_begun_json = !demand.allows_prose() && !read.content.trim().is_empty();
-        if has_begun_json || !read.calls.is_empty() {
+        let has_begun_answer = !demand.allows_prose() && !read.content.trim().is_empty();
+        // The decoder holds whitespace back, which may be the start of an answer that is not JSON.
+        let is_reasoning = matches!(before_last_words, Some(Onset::Reasoning(_)));
+        let ends_blank = self.output.trim().is_empty() || self.output.ends_with([' ', '\t']);
+        let may_have_begun = demand.text_pattern().is_some() && ends_blank && !is_reasoning;
+        if has_begun_answer || may_have_begun || !read.calls.is_empty() {
             return None;
         }
         if let Some(onset) = Onset::of(&decoder) {

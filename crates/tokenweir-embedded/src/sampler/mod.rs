@@ -1,5 +1,7 @@
 //! From one position's logits to a token.
 
+mod bad_words;
+
 use std::cmp::Ordering;
 use std::collections::{HashMap, HashSet};
 
@@ -9,6 +11,7 @@ use rand::seq::IndexedRandom;
 use tokenweir_engine::EngineError;
 use tokenweir_model::{Logprobs, Sampling, Token};
 
+pub(crate) use self::bad_words::BadWords;
 use crate::guide::Guide;
 
 /// The most alternatives that can be reported for a token.
@@ -29,6 +32,7 @@ pub(crate) struct Sampler {
     drawn: u32,
     random: StdRng,
     guide: Option<Guide>,
+    bad_words: Option<BadWords>,
 }
 
 impl Sampler {
@@ -50,6 +54,7 @@ impl Sampler {
                 .map_or_else(rand::make_rng, StdRng::seed_from_u64),
             settings,
             guide: None,
+            bad_words: None,
         })
     }
 
@@ -58,16 +63,22 @@ impl Sampler {
         self.guide = Some(guide);
     }
 
+    /// Draws no token that completes one of these.
+    pub(crate) fn avoid(&mut self, bad_words: BadWords) {
+        self.bad_words = Some(bad_words);
+    }
+
+    /// How many of the likeliest tokens to report for the prompt, if it is to be scored.
+    pub(crate) fn prompt_logprobs(&self) -> Option<u32> {
+        self.settings.prompt_logprobs
+    }
+
     pub(crate) fn ends_output(&self, id: u32) -> bool {
         self.stop_ids.contains(&id)
     }
 
     pub(crate) fn sample(&mut self, logits: &[f32]) -> Result<Token, EngineError> {
-        if !logits.iter().all(|logit| logit.is_finite()) {
-            return Err(EngineError::Failed(
-                "the model's logits are not finite".into(),
-            ));
-        }
+        check_finite(logits)?;
         let mut scores = logits.to_vec();
         self.adjust(&mut scores);
         self.mask(&mut scores)?;
@@ -113,6 +124,19 @@ impl Sampler {
 
     /// Rules out the tokens that may not come next.
     fn mask(&mut self, scores: &mut [f32]) -> Result<(), EngineError> {
+        if !self.settings.allowed_token_ids.is_empty() {
+            let allowed = self.settings.allowed_token_ids.iter();
+            let kept = Vec::from_iter(allowed.map(|&id| (id, scores[id as usize])));
+            scores.fill(f32::NEG_INFINITY);
+            kept.into_iter()
+                .for_each(|(id, score)| scores[id as usize] = score);
+        }
+        for id in self.bad_words.iter().flat_map(BadWords::ruled_out) {
+            // A tokenizer may have more tokens than its model has logits.
+            if let Some(score) = scores.get_mut(id as usize) {
+                *score = f32::NEG_INFINITY;
+            }
+        }
         if self.drawn < self.settings.min_tokens {
             self.stop_ids
                 .iter()
@@ -128,6 +152,9 @@ impl Sampler {
         self.seen.insert(id);
         *self.counts.entry(id).or_default() += 1;
         self.drawn += 1;
+        if let Some(bad_words) = &mut self.bad_words {
+            bad_words.accept(id);
+        }
         self.guide
             .as_mut()
             .filter(|_| !self.stop_ids.contains(&id))
@@ -188,12 +215,21 @@ fn check(settings: &Sampling) -> Result<(), String> {
     {
         return Err(format!("{name} cannot be {value}"));
     }
-    if settings.logprobs > Some(MAX_TOP_LOGPROBS) {
+    if settings.logprobs.max(settings.prompt_logprobs) > Some(MAX_TOP_LOGPROBS) {
         return Err(format!(
             "a token can have at most {MAX_TOP_LOGPROBS} top logprobs"
         ));
     }
     Ok(())
+}
+
+pub(crate) fn check_finite(logits: &[f32]) -> Result<(), EngineError> {
+    if logits.iter().all(|logit| logit.is_finite()) {
+        return Ok(());
+    }
+    Err(EngineError::Failed(
+        "the model's logits are not finite".into(),
+    ))
 }
 
 fn candidates(scores: &[f32]) -> impl Iterator<Item = ScoredId> {
@@ -228,7 +264,7 @@ fn keep_nucleus(weights: &mut Vec<ScoredId>, share: f64) {
     weights.truncate(last.map_or(weights.len(), |last| last + 1));
 }
 
-fn logprobs(logits: &[f32], id: u32, top: usize) -> Logprobs {
+pub(crate) fn logprobs(logits: &[f32], id: u32, top: usize) -> Logprobs {
     let peak = logits.iter().copied().fold(f32::MIN, f32::max);
     let log_total = logits
         .iter()

@@ -1,4 +1,4 @@
-//! Shares the engine equally among API keys, which their salts tell apart, and within a key among its requests.
+//! Shares the engine equally among API keys, and within a key among its requests.
 
 use std::collections::HashMap;
 use std::hash::Hash;
@@ -6,17 +6,18 @@ use std::hash::Hash;
 use crate::sequence::Sequence;
 
 /// Puts every key's first sequence before any key's second, and within a key every request's first choice before any
-/// request's second. Among equals the oldest comes first.
+/// request's second, unless its priority is a later one. Among equals the oldest comes first.
 pub(super) fn order<T>(mut items: Vec<T>, sequence: impl Fn(&T) -> &Sequence) -> Vec<T> {
     items.sort_by_key(|item| sequence(item).arrival);
-    let items = in_rounds(
+    let mut items = in_rounds(
         items,
         |item| request_of(sequence(item)),
         |item| sequence(item).arrival,
     );
+    items.sort_by_key(|item| sequence(item).priority);
     in_rounds(
         items,
-        |item| key_of(sequence(item)),
+        |item| sequence(item).key,
         |item| sequence(item).arrival,
     )
 }
@@ -48,17 +49,14 @@ pub(super) fn next_to_prefill(running: &[Sequence]) -> Option<usize> {
     prefilling.min_by_key(|&index| {
         let sequence = &running[index];
         (
-            last_turn_of(&|other| key_of(other) == key_of(sequence)),
+            last_turn_of(&|other| other.key == sequence.key),
+            sequence.priority,
             last_turn_of(&|other| request_of(other) == request_of(sequence)),
             sequence.last_turn,
         )
     })
 }
 
-fn key_of(sequence: &Sequence) -> Option<u64> {
-    sequence.lease.salt()
-}
-
 fn request_of(sequence: &Sequence) -> (Option<u64>, u64) {
-    (key_of(sequence), sequence.prompt_hash)
+    (sequence.key, sequence.prompt_hash)
 }

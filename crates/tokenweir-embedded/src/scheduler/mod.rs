@@ -2,7 +2,7 @@
 //!
 //! A sequence runs when the tokens that it has so far fit the cache, whatever its limit, since most end long before
 //! that. All stand in one [fair order](fairness), and those at its front run. When they outgrow the cache, the last of
-//! them goes back to wait, and later recomputes what was evicted. The oldest is always the first, and fits on its own,
+//! them goes back to wait, and later recomputes what was evicted. The first always fits on its own,
 //! so there is always progress.
 
 mod fairness;
@@ -174,14 +174,13 @@ impl Scheduler {
             .map(|sequence| sequence.prepare_chunk(&mut self.cache))
             .collect();
         let mut batch = Batch::default();
-        for (Sequence { tokens, lease, .. }, &end) in
-            members.iter().map(|sequence| &**sequence).zip(&ends)
-        {
+        for (sequence, &end) in members.iter().zip(&ends) {
+            let Sequence { tokens, lease, .. } = &**sequence;
             batch.push(
                 &tokens[..end],
                 lease.tokens(),
                 lease.pages(),
-                end == tokens.len(),
+                sequence.first_logits(),
             );
         }
         let mut logits = match self.model.forward(&batch, self.cache.pages_mut()) {
@@ -196,7 +195,7 @@ impl Scheduler {
         for (sequence, end) in members.into_iter().zip(ends) {
             self.cache
                 .commit(&mut sequence.lease, &sequence.tokens[..end]);
-            if end == sequence.tokens.len() {
+            for _position in sequence.first_logits()..end {
                 sequence.advance(&logits.next().expect("the batch asked for these logits"));
             }
         }

@@ -31,6 +31,22 @@ impl Listener {
     }
 }
 
+#[test]
+fn a_lower_priority_goes_first_but_only_within_its_key() {
+    let sequence = |(arrival, (key, priority))| {
+        let sampler = Sampler::new(Sampling::default(), &[], &[]).unwrap();
+        let (mut sequence, _) = Sequence::new(&[arrival as u32], 1, sampler);
+        (sequence.arrival, sequence.key, sequence.priority) = (arrival, Some(key), priority);
+        sequence
+    };
+    let sequences = (0..)
+        .zip([(1, 0), (2, 0), (2, 5), (2, -9), (2, -9)])
+        .map(sequence);
+    let ordered = fairness::order(sequences.collect(), |sequence| sequence);
+    let arrivals = Vec::from_iter(ordered.iter().map(|sequence| sequence.arrival));
+    assert_eq!(arrivals, [0, 3, 4, 1, 2]);
+}
+
 impl Scheduler {
     fn with_context(context_length: usize) -> Self {
         Self::new(fixture("granite4"), context_length)
@@ -48,7 +64,7 @@ impl Scheduler {
             max_tokens,
             Sampler::new(sampling, prompt, &[]).unwrap(),
         );
-        sequence.lease = PageLease::new(salt);
+        (sequence.lease, sequence.key) = (PageLease::new(salt), salt);
         self.enqueue(sequence);
         Listener {
             generation,

@@ -112,3 +112,58 @@ async fn a_stream_that_is_not_read_holds_up_nobody_and_loses_nothing() {
     drop(engine);
     assert_eq!(unread.try_collect::<Vec<_>>().await.unwrap().len(), 212);
 }
+
+#[tokio::test]
+async fn a_prompt_is_scored_as_it_was_generated_though_it_is_cached_and_in_company() {
+    let engine = load(&fixture("qwen3"), &[], Some(256)).unwrap();
+    let generated = complete(&engine, greedy(&[1], 150)).await.unwrap().tokens;
+    let prompt = [vec![1], ids(&generated)].concat();
+    let expected: Box<[_]> = generated
+        .into_iter()
+        .map(|token| *token.logprobs.unwrap())
+        .collect();
+    let score = async |max_tokens| {
+        let mut request = greedy(&prompt, max_tokens);
+        request.sampling.prompt_logprobs = Some(2);
+        engine
+            .generate(request)
+            .await?
+            .try_collect::<Vec<Step>>()
+            .await
+    };
+    // Together they outgrow the cache, so some are sent back half-way.
+    for steps in try_join_all([0, 1, 3, 3].map(score)).await.unwrap() {
+        assert_eq!(steps[0].prompt_logprobs.as_ref(), Some(&expected));
+        assert!(steps[1..].iter().all(|step| step.prompt_logprobs.is_none()));
+    }
+}
+
+#[tokio::test]
+async fn only_allowed_ids_are_drawn_and_no_bad_word_is_completed() {
+    let engine = load(&fixture("qwen3"), &[], None).unwrap();
+    // Each id spells its own number, and the model likes 1 best, then 2, then 3.
+    let avoiding = async |words: &[&str]| {
+        let mut request = greedy(&[5], 5);
+        request.sampling.logit_bias = vec![(9, 400.0), (1, 300.0), (2, 200.0), (3, 100.0)];
+        request.sampling.allowed_token_ids = vec![1, 2, 3, 4];
+        request.sampling.bad_words = words.iter().map(|&word| word.into()).collect();
+        ids(&complete(&engine, request).await.unwrap().tokens)
+    };
+    assert_eq!(avoiding(&[]).await, [1; 5]);
+    assert_eq!(avoiding(&["1"]).await, [2; 5]);
+    assert_eq!(avoiding(&["111"]).await, [1, 1, 2, 1, 1]);
+    assert_eq!(avoiding(&["11", "12", "31"]).await, [1, 3, 2, 1, 3]);
+}
+
+#[tokio::test]
+async fn a_prefix_is_shared_only_under_the_same_client_salt() {
+    let engine = load(&fixture("llama"), &[], None).unwrap();
+    for (client_salt, cached) in [(None, 0), (Some(1), 0), (Some(2), 0), (Some(1), 9)] {
+        let mut request = greedy(&[3; 10], 1);
+        (request.cache_salt, request.client_salt) = (Some(7), client_salt);
+        assert_eq!(
+            complete(&engine, request).await.unwrap().cached_tokens,
+            Some(cached)
+        );
+    }
+}

@@ -35,7 +35,7 @@ impl TurnBuilder<'_, '_> {
         }
     }
 
-    /// At most one message of reasoning, so that none can put it off for ever, and then calls or a JSON answer.
+    /// At most one message of reasoning, so that none can put it off for ever, and then calls or the answer.
     pub(super) fn forced_messages(&mut self, start: &str, onset: Onset) -> Expr {
         let markers = self.builder.markers;
         let (spec, text) = (
@@ -46,11 +46,11 @@ impl TurnBuilder<'_, '_> {
             turn.builder
                 .then(text.clone(), &format!("{close}{start}"), &[])
         };
-        let json = |turn: &mut Self, close: &str| {
+        let answer = |turn: &mut Self, close: &str| {
             sequence([turn.answer(), turn.builder.fill(close, &[]).optional()])
         };
         let last = choice([
-            self.any_message(spec.content.first(), json),
+            self.any_message(spec.content.first(), answer),
             self.call_messages(start),
         ]);
         let close = onset.closer(markers.spec());
@@ -59,7 +59,7 @@ impl TurnBuilder<'_, '_> {
             Onset::Start => sequence([self.any_message(&spec.reasoning, to_next).optional(), last]),
             Onset::Reasoning(_) => sequence([to_next(self, close), last]),
             Onset::Content(_) => choice([
-                json(self, close),
+                answer(self, close),
                 sequence([self.builder.fill(&format!("{close}{start}"), &[]), last]),
             ]),
         }

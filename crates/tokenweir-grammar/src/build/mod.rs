@@ -10,7 +10,7 @@ mod values;
 
 use tokenweir_core::spec::{ArgumentStyle, Hole, split_at_hole};
 
-use crate::demand::Demand;
+use crate::demand::{AnswerShape, Demand};
 use crate::markers::Markers;
 use crate::onset::Onset;
 use crate::rules::{EMPTY, Expr, Rule, RuleSet, chars, sequence, text};
@@ -40,20 +40,18 @@ pub(crate) fn rules(
             values.arguments_of_each(&demand.tools)
         })
         .collect();
-    let json = demand.answer.map(|node| {
-        ValueBuilder::new(
-            &mut builder,
-            &demand.schemas,
-            ArgumentStyle::Json,
-            Vec::new(),
-        )
-        .answer(node)
+    let answer = demand.answer.as_ref().map(|shape| match shape {
+        AnswerShape::Json(node) => {
+            let schemas = &demand.schemas;
+            ValueBuilder::new(&mut builder, schemas, ArgumentStyle::Json, Vec::new()).answer(*node)
+        }
+        AnswerShape::Text(pattern) => pattern.add_to(&mut builder.rules),
     });
     let root = TurnBuilder {
         builder: &mut builder,
         demand,
         arguments: &arguments,
-        json: json.clone(),
+        answer: answer.clone(),
     }
     .rest_from(onset);
 
@@ -66,10 +64,12 @@ pub(crate) fn rules(
     let impossible = values
         .find(|(_, arguments)| !rules.can_match(arguments))
         .map(|(subject, _)| subject);
-    match impossible.or(json
-        .filter(|json| !rules.can_match(json))
-        .map(|_| Subject::Answer))
-    {
+    let has_no_answer = answer.is_some_and(|answer| !rules.can_match(&answer));
+    if has_no_answer && demand.text_pattern().is_some() {
+        let (kind, problem) = ("pattern", "no text fits it".to_owned());
+        return Err(ConstraintError::BadPattern { kind, problem });
+    }
+    match impossible.or(has_no_answer.then_some(Subject::Answer)) {
         Some(subject) => Err(ConstraintError::Unsatisfiable(subject)),
         None if !rules.can_match(&root) => Err(ConstraintError::NoWayToCall),
         None => Ok(rules.rooted_at(&root)),
@@ -127,6 +127,11 @@ impl Builder<'_> {
             self.fill(&pattern[spelled.len()..], fillings),
         ])
     }
+}
+
+/// The whitespace that the decoder drops between a marker and any text.
+fn line_breaks() -> Expr {
+    chars(&[('\n', '\n')]).repeat(0, Some(limits::GAP))
 }
 
 /// The whitespace that may stand between markers.

@@ -2,19 +2,19 @@
 
 use tokenweir_core::spec::is_marker;
 
-use super::{Builder, gap};
+use super::{Builder, gap, line_breaks};
 use crate::demand::Demand;
 use crate::markers::sides;
 use crate::onset::Onset;
-use crate::rules::{EMPTY, Expr, Free, NEVER, choice, sequence};
+use crate::rules::{EMPTY, Expr, Free, NEVER, choice, sequence, text};
 
 pub(super) struct TurnBuilder<'a, 'b> {
     pub(super) builder: &'a mut Builder<'b>,
     pub(super) demand: &'a Demand,
     /// For each way to write calls, the arguments of each of the demand's tools.
     pub(super) arguments: &'a [Vec<Expr>],
-    /// The answer, if it is JSON.
-    pub(super) json: Option<Expr>,
+    /// The answer, unless any text will do.
+    pub(super) answer: Option<Expr>,
 }
 
 impl TurnBuilder<'_, '_> {
@@ -37,7 +37,7 @@ impl TurnBuilder<'_, '_> {
     }
 
     pub(super) fn answer(&self) -> Expr {
-        self.json
+        self.answer
             .clone()
             .filter(|_| !self.demand.forces_call)
             .unwrap_or(NEVER)
@@ -61,23 +61,32 @@ impl TurnBuilder<'_, '_> {
     }
 
     fn reasoning_and_answer(&mut self, onset: Onset) -> Expr {
-        let (markers, gap) = (self.builder.markers, self.builder.rules.lexeme(gap()));
+        let is_exact = self.demand.text_pattern().is_some();
+        let gap = if is_exact { line_breaks() } else { gap() };
+        let (markers, gap) = (self.builder.markers, self.builder.rules.lexeme(gap));
         if let Onset::Content(_) = onset {
             let closer = self.builder.marker(onset.closer(markers.spec()));
-            let json = sequence([
+            let answer = sequence([
                 self.answer(),
                 sequence([gap.clone(), closer.clone()]).optional(),
             ]);
             let calls = sequence([closer, gap.clone(), self.marked_calls(&EMPTY)]);
-            return sequence([gap, choice([json, calls])]);
+            return sequence([gap, choice([answer, calls])]);
         }
+        // At the start of the turn, a gap before an answer that is not JSON would be part of it.
+        let (bare_json, bare_text) = if is_exact {
+            (NEVER, sequence([self.padding(), self.answer()]))
+        } else {
+            (self.answer(), NEVER)
+        };
         let answers = [
-            self.json_content(&gap),
+            bare_json,
+            self.marked_answer(&gap),
             self.marked_calls(&EMPTY),
             self.bare_calls(),
         ];
         let answer = self.builder.rules.phrase(choice(answers));
-        let after_reasoning = sequence([gap.clone(), answer.clone()]);
+        let after_reasoning = sequence([gap.clone(), choice([answer.clone(), bare_text.clone()])]);
         match onset {
             Onset::Reasoning(_) => {
                 self.rest_of_reasoning(onset.closer(markers.spec()), &after_reasoning)
@@ -95,7 +104,7 @@ impl TurnBuilder<'_, '_> {
                             self.rest_of_reasoning(close, &after_reasoning),
                         ])
                     });
-                sequence([gap, choice(blocks.chain([answer]))])
+                choice([sequence([gap, choice(blocks.chain([answer]))]), bare_text])
             }
             _ => after_reasoning,
         }
@@ -120,28 +129,24 @@ impl TurnBuilder<'_, '_> {
         ])
     }
 
-    /// The JSON answer, bare or between the markers of content.
-    fn json_content(&mut self, gap: &Expr) -> Expr {
-        let block = self
-            .builder
-            .markers
-            .spec()
-            .content
-            .first()
-            .map(|block| sides(block));
-        let wrapped =
-            block
-                .filter(|(open, _)| is_marker(open.trim()))
-                .map_or(NEVER, |(open, close)| {
-                    let close = sequence([self.builder.marker(close), gap.clone()]).optional();
-                    sequence([
-                        self.builder.marker(open),
-                        gap.clone(),
-                        self.answer(),
-                        gap.clone(),
-                        close,
-                    ])
-                });
-        choice([self.answer(), wrapped])
+    /// The answer between the markers of content, if the format has any.
+    fn marked_answer(&mut self, gap: &Expr) -> Expr {
+        let block = self.builder.markers.spec().content.first();
+        let block = block.map(|block| sides(block));
+        let Some((open, close)) = block.filter(|(open, _)| is_marker(open.trim())) else {
+            return NEVER;
+        };
+        let (open, close) = (self.builder.marker(open), self.builder.marker(close));
+        let closing = sequence([gap.clone(), close, gap.clone()]);
+        sequence([open, gap.clone(), self.answer(), closing.optional()])
+    }
+
+    /// The whitespace that the format puts before every answer, and that the decoder drops there.
+    fn padding(&self) -> Expr {
+        let blocks = self.builder.markers.spec().content.iter();
+        let mut openers = blocks.map(|block| sides(block).0);
+        openers
+            .rfind(|open| open.trim().is_empty())
+            .map_or(EMPTY, text)
     }
 }

@@ -14,7 +14,7 @@ use serde_json::Value;
 use tokenweir_core::spec::type_name;
 
 pub(crate) use numbers::Digits;
-pub(crate) use strings::Text;
+pub(crate) use strings::{Text, whole_regex};
 
 /// The index of a union of shapes.
 pub(crate) type SchemaId = usize;

@@ -171,6 +171,22 @@ fn parse(pattern: &str) -> Option<Expr> {
     if pattern.len() > limits::PATTERN_BYTES {
         return None;
     }
+    parse_regex(pattern, Extent::Anywhere)
+}
+
+/// The texts that a regex matches from their start to their end. It may repeat what can be empty.
+pub(crate) fn whole_regex(pattern: &str) -> Option<Expr> {
+    parse_regex(pattern, Extent::Whole)
+}
+
+/// How much of a text a regex must match.
+#[derive(Clone, Copy, PartialEq)]
+enum Extent {
+    Anywhere,
+    Whole,
+}
+
+fn parse_regex(pattern: &str, extent: Extent) -> Option<Expr> {
     // In JSON Schema, `.` matches no carriage return.
     let mut parser = ParserBuilder::new()
         .crlf(true)
@@ -179,6 +195,7 @@ fn parse(pattern: &str) -> Option<Expr> {
     convert(
         &parser.parse(&with_ascii_classes(pattern)).ok()?,
         (true, true),
+        extent,
     )
 }
 
@@ -199,7 +216,9 @@ fn with_ascii_classes(pattern: &str) -> String {
 
 /// `edges` says whether this part is at the start and the end of the pattern. There, any text may go beside it unless
 /// it is anchored.
-fn convert(hir: &Hir, edges: (bool, bool)) -> Option<Expr> {
+fn convert(hir: &Hir, edges: (bool, bool), extent: Extent) -> Option<Expr> {
+    let convert = |hir, edges| convert(hir, edges, extent);
+    let margin = |is_at_edge| margin(is_at_edge && extent == Extent::Anywhere);
     let exact = match hir.kind() {
         HirKind::Capture(group) => return convert(&group.sub, edges),
         HirKind::Alternation(options) => {
@@ -235,7 +254,9 @@ fn convert(hir: &Hir, edges: (bool, bool)) -> Option<Expr> {
         HirKind::Class(hir::Class::Bytes(class)) => one_of((&class.to_unicode_class()?).into()),
         // llama.cpp takes an endless repetition of nothing for left recursion.
         HirKind::Repetition(repeat)
-            if repeat.max.is_none() && repeat.sub.properties().minimum_len() == Some(0) =>
+            if extent == Extent::Anywhere
+                && repeat.max.is_none()
+                && repeat.sub.properties().minimum_len() == Some(0) =>
         {
             return None;
         }

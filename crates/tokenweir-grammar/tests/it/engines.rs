@@ -10,6 +10,7 @@ use tokenweir_grammar::{Grammar, ToolChoice};
 
 use crate::samples::{call, constraint, json_answer, options, output, random_calls};
 use crate::schemas::{examples, loose_string_tool, loose_strings};
+use crate::texts;
 use crate::toy::Toy;
 
 fn case(toy: &Toy, grammar: &Grammar, good: Vec<Vec<u32>>, bad: Vec<Vec<u32>>) -> Value {
@@ -64,6 +65,11 @@ fn cases() -> Vec<Value> {
         }
     }
     let toy = Toy::new(&Format::plain(), false);
+    for (format, good, bad) in texts::examples() {
+        let grammar = toy.grammar(&texts::demanding(format), &Options::default(), "");
+        let encode = |answers: &[&str]| answers.iter().map(|answer| toy.encode(answer)).collect();
+        cases.push(case(&toy, &grammar, encode(good), encode(bad)));
+    }
     let encode = |values: Vec<Value>| {
         values
             .iter()

@@ -7,4 +7,5 @@ mod fits;
 mod laws;
 mod samples;
 mod schemas;
+mod texts;
 mod toy;
