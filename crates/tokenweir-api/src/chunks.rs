@@ -20,6 +20,8 @@ pub(crate) struct ChunkEnvelope {
     /// Every chunk, or the body, as far as the list of choices.
     head: Vec<u8>,
     pub(crate) stream: bool,
+    /// Members for the top of the body or of the first chunk, as JSON, each after a comma.
+    pub(crate) extra_members: Vec<u8>,
     include_usage: bool,
     usage: Usage,
 }
@@ -52,6 +54,7 @@ impl ChunkEnvelope {
         Ok(Self {
             head,
             stream: request.stream,
+            extra_members: Vec::new(),
             include_usage: include_usage == Some(true),
             usage: Usage::default(),
         })
@@ -62,6 +65,12 @@ impl ChunkEnvelope {
     pub(crate) fn chunk(&self, index: usize, out: &mut Vec<u8>, write: impl FnOnce(&mut Vec<u8>)) {
         write(out.raw(&self.head).raw(r#"[{"index":"#).json(index));
         out.raw("}]}\n\n");
+    }
+
+    /// The same for the first chunk.
+    pub(crate) fn first_chunk(&self, out: &mut Vec<u8>, write: impl FnOnce(&mut Vec<u8>)) {
+        write(out.raw(&self.head).raw(r#"[{"index":0"#));
+        out.raw("}]").raw(&self.extra_members).raw("}\n\n");
     }
 
     /// Writes the body, in which the members of each choice after `index` come from `write`.
@@ -76,7 +85,7 @@ impl ChunkEnvelope {
                 write(choice, out.raw(r#"{"index":"#).json(index));
                 out.raw("}");
             });
-        self.write_usage(out);
+        self.write_usage(out.raw(&self.extra_members));
     }
 
     pub(crate) fn finish(&mut self, usage: &Usage, out: &mut Vec<u8>) {

@@ -30,6 +30,7 @@ mod completions;
 mod custom;
 mod error;
 mod json;
+mod known;
 mod limits;
 mod messages;
 mod read;
@@ -42,11 +43,12 @@ mod stamp;
 pub use chat::stream::{Chat, ReasoningField};
 pub use completions::Completions;
 pub use error::{ApiError, Dialect, ErrorKind};
+pub use known::{IgnoreReason, IgnoredField};
 pub use messages::Messages;
 #[doc(hidden)]
 pub use read::replace_lone_surrogates;
 pub use reply::{Reply, Tally, Usage};
-pub use request::{Input, Request};
+pub use request::{Input, PromptTruncation, Request};
 pub use responses::stream::Responses;
 pub use stamp::call_id;
 pub use tokenweir_grammar::{Constraint, ResponseFormat, ToolChoice};
@@ -74,6 +76,10 @@ pub struct Settings {
     pub thinking_budget: Option<u32>,
     /// Whether calls are enforced in a request that does not say.
     pub enforce_calls: bool,
+    /// The caller acts on [`Request::further_inputs`] and [`Request::suffix`], and gives each [`Reply`] its
+    /// [prompts](Reply::set_prompts) and their [logprobs](Reply::note_prompt_logprobs). If not, Completions that need
+    /// that are refused.
+    pub full_completions: bool,
 }
 
 impl Settings {
@@ -84,6 +90,7 @@ impl Settings {
             reasoning_field: ReasoningField::default(),
             thinking_budget: None,
             enforce_calls: false,
+            full_completions: false,
         }
     }
 }

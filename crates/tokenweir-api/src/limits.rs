@@ -66,6 +66,31 @@ pub(crate) const LOGIT_BIASES: Limit = Limit {
     max: 16_384,
     unit: "logit biases",
 };
+/// `allowed_token_ids`, which can name a large vocabulary whole.
+pub(crate) const ALLOWED_TOKEN_IDS: Limit = Limit {
+    max: 300_000,
+    unit: "allowed token ids",
+};
+/// `bad_words`.
+pub(crate) const BAD_WORDS: Limit = Limit {
+    max: 128,
+    unit: "bad words",
+};
+/// The length of one of them.
+pub(crate) const BAD_WORD_BYTES: Limit = Limit {
+    max: 256,
+    unit: "bytes in a bad word",
+};
+/// The suffix times the prompts of a batch, since each prompt gets a copy.
+pub(crate) const SUFFIX_BYTES_IN_ALL: Limit = Limit {
+    max: 16 << 20,
+    unit: "bytes of suffix for all prompts",
+};
+/// The prompt's tokens that a reply repeats for all its choices, each with its likeliest tokens.
+pub(crate) const SHOWN_PROMPT_TOKENS: Limit = Limit {
+    max: 2_000_000,
+    unit: "prompt tokens and top logprobs to repeat in the reply",
+};
 /// `item_reference`s in the input of a response.
 pub(crate) const ITEM_REFERENCES: Limit = Limit {
     max: 10_000,
@@ -81,7 +106,7 @@ pub(crate) const ITEMS_ADDED_AT_ONCE: Limit = Limit {
     max: 1_000,
     unit: "items to add to a conversation at once",
 };
-/// `n`.
+/// `n`, times the prompts of a batch.
 pub(crate) const CHOICES: Limit = Limit {
     max: 128,
     unit: "choices",

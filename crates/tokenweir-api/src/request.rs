@@ -5,7 +5,8 @@ use tokenweir_grammar::Constraint;
 use tokenweir_types::{Conversation, Sampling};
 
 use crate::read::SamplingOverrides;
-use crate::{ApiError, Result, limits};
+use crate::reply::Shown;
+use crate::{ApiError, IgnoredField, Result, limits};
 
 /// What every API's body is read into.
 #[derive(Clone, Debug)]
@@ -15,21 +16,68 @@ pub struct Request {
     pub model: String,
     /// What the prompt is made from.
     pub input: Input,
+    /// The other prompts of a batch. Each prompt in turn has an equal share of the choices.
+    pub further_inputs: Vec<Input>,
+    /// The text after the gap that the output is to fill. Each input is then a text, and comes before that gap.
+    pub suffix: Option<String>,
+    /// How a prompt is cut to size, once it is ids.
+    pub truncation: Option<PromptTruncation>,
     /// Whether a text gets the tokens that the tokenizer adds to one, such as a first BOS.
     pub add_special_tokens: bool,
     /// How to read the output. Whoever applies a grammar sets `constrained`.
     pub options: Options,
     /// What the output must be. Tools go by the names that the model sees.
     pub constraint: Constraint,
+    /// The field that gave the answer its shape, if that is one of an engine's and not the API's own.
+    pub shape_field: Option<&'static str>,
     /// The output limit as given; see [`output_limit`](Self::output_limit).
     pub max_tokens: Option<u32>,
     /// The most tokens of reasoning in each answer. Whoever runs the engine ends the reasoning there.
     pub thinking_budget: Option<u32>,
-    /// How many answers to generate: `n`, at least 1.
+    /// How many answers to generate: `n` for each prompt, at least 1.
     pub choices: usize,
     /// Whether the reply is a stream of events.
     pub stream: bool,
+    /// Lower goes first. The default is 0.
+    pub priority: i32,
+    /// Requests may share cached prefixes only if theirs are equal.
+    pub cache_salt: Option<String>,
+    /// The fields that have no effect, to tell the client of.
+    pub ignored_fields: Vec<IgnoredField>,
     pub(crate) overrides: SamplingOverrides,
+    pub(crate) shown: Shown,
+}
+
+/// What `truncate_prompt_tokens` asks for.
+#[derive(Clone, Copy, Debug)]
+pub struct PromptTruncation {
+    /// `None` is as many as fit.
+    pub(crate) tokens: Option<u32>,
+    pub(crate) kept: KeptEnd,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub(crate) enum KeptEnd {
+    First,
+    Last,
+}
+
+impl PromptTruncation {
+    /// The part of a prompt to keep. With no count of its own, it leaves room for `max_tokens`, up to half the context.
+    pub fn kept(self, prompt: &[u32], max_tokens: Option<u32>, context_length: u32) -> &[u32] {
+        let for_output = max_tokens
+            .unwrap_or(u32::MAX)
+            .min(context_length / 2)
+            .max(1);
+        let limit = self
+            .tokens
+            .unwrap_or(context_length.saturating_sub(for_output));
+        let count = prompt.len().min(limit as usize);
+        match self.kept {
+            KeptEnd::First => &prompt[..count],
+            KeptEnd::Last => &prompt[prompt.len() - count..],
+        }
+    }
 }
 
 /// What a prompt is made from. These are all the ways, since a caller that skipped one would have no prompt.
@@ -44,6 +92,26 @@ pub enum Input {
 }
 
 impl Request {
+    /// Lets more ids end the output.
+    pub fn stop_at(&mut self, ids: impl IntoIterator<Item = u32>) {
+        self.overrides.stop_token_ids.extend(ids);
+    }
+
+    /// The field that asks for the logprobs of the prompt, if one does.
+    pub fn prompt_logprobs_field(&self) -> Option<&'static str> {
+        let asked_for_itself = self.shown.prompt_logprobs.is_some();
+        let field = if asked_for_itself {
+            "prompt_logprobs"
+        } else {
+            "echo"
+        };
+        self.overrides.prompt_logprobs.and(Some(field))
+    }
+
+    pub(crate) fn inputs(&self) -> impl Iterator<Item = &Input> {
+        [&self.input].into_iter().chain(&self.further_inputs)
+    }
+
     /// The sampling settings of one choice: the request's, laid over the model's defaults.
     pub fn sampling(&self, defaults: &Sampling, choice: usize) -> Sampling {
         let mut sampling = self.overrides.over(defaults);
@@ -62,9 +130,14 @@ impl Request {
                 context.min(prompt_tokens.saturating_sub(1)),
             ));
         }
+        let tokens_in_all = self.choices.saturating_mul(prompt_tokens);
         limits::PROMPT_TOKENS_IN_ALL
-            .check(self.choices.saturating_mul(prompt_tokens))
+            .check(tokens_in_all)
             .map_err(|error| error.in_field("n"))?;
+        if self.shown.has_prompt() {
+            let per_token = 1 + self.overrides.prompt_logprobs.unwrap_or(0) as usize;
+            limits::SHOWN_PROMPT_TOKENS.check(tokens_in_all * per_token)?;
+        }
         Ok(self
             .max_tokens
             .unwrap_or(u32::MAX)
@@ -85,6 +158,10 @@ impl Request {
                 self.overrides.logit_bias.iter().map(|(id, _)| id).max(),
             ),
             ("stop_token_ids", self.overrides.stop_token_ids.iter().max()),
+            (
+                "allowed_token_ids",
+                self.overrides.allowed_token_ids.iter().max(),
+            ),
         ];
         for (field, largest) in largest_ids {
             if let Some(id) = largest.filter(|&&id| id as usize >= vocabulary.len()) {

@@ -101,6 +101,11 @@ impl<T> Ledger<T> {
         self.tokens
     }
 
+    /// How many of the last tokens pushed have yet to be accounted for in full.
+    pub fn undecided_tokens(&self) -> usize {
+        self.undecided.len()
+    }
+
     /// The tokens that gave text to the reasoning.
     pub fn reasoning_tokens(&self) -> usize {
         self.reasoning_tokens

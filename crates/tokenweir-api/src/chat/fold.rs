@@ -15,10 +15,19 @@ pub(super) struct FoldedChoice {
     content: Option<String>,
     logprobs: Vec<TokenLogprob>,
     calls: Vec<PastCall>,
+    /// If they were asked for.
+    token_ids: Option<Vec<Option<u32>>>,
     outcome: Option<Outcome>,
 }
 
 impl FoldedChoice {
+    pub(super) fn new(has_token_ids: bool) -> Self {
+        Self {
+            token_ids: has_token_ids.then(Vec::new),
+            ..Self::default()
+        }
+    }
+
     pub(super) fn apply(&mut self, chunk: ChatChunk<'_>) {
         match chunk {
             ChatChunk::Role => {}
@@ -32,6 +41,12 @@ impl FoldedChoice {
                     .push(PastCall::new(id.to_owned(), name.to_owned(), String::new()));
             }
             ChatChunk::Arguments { index, text, .. } => self.calls[index].arguments.push_str(text),
+            ChatChunk::Tokens(tokens) => {
+                self.logprobs.extend_from_slice(&tokens.logprobs);
+                if let Some(ids) = &mut self.token_ids {
+                    ids.extend_from_slice(&tokens.ids);
+                }
+            }
             ChatChunk::Finish(outcome) => self.outcome = Some(outcome.clone()),
         }
     }
@@ -65,6 +80,9 @@ impl FoldedChoice {
             out.raw(r#"{"content":"#).json(&self.logprobs).raw("}");
         } else {
             out.raw("null");
+        }
+        if let Some(ids) = &self.token_ids {
+            out.raw(r#","token_ids":"#).json(ids);
         }
         tool_kinds.write_ending(self.outcome.as_ref(), out);
     }

@@ -7,9 +7,10 @@ use tokenweir_types::{Conversation, Role};
 use super::calls::ToolKinds;
 use super::messages::{ChatTools, with_tool};
 use super::stream::Chat;
+use crate::known::{ApiName, IgnoredFields};
 use crate::read::{
-    Demands, Fields, FromJson, Schema, Toolbox, TopLogprobs, not_one_of, parse_body,
-    read_allowed_tools, read_choices, read_request, read_response_format,
+    Demands, Fields, FromJson, Toolbox, TopLogprobs, not_one_of, parse_body, read_allowed_tools,
+    read_choices, read_for_completions, read_request,
 };
 use crate::{Api, ApiError, Dialect, Input, Request, Result, Settings, ToolChoice};
 
@@ -18,10 +19,15 @@ impl Api for Chat {
 
     fn read(body: &[u8], settings: &Settings) -> Result<(Request, Self)> {
         let mut body = parse_body(body)?;
-        body.refuse(&["audio", "web_search_options"])?;
+        let ignored_fields = IgnoredFields::screen(&body, ApiName::Chat)?;
         let mut tools = ChatTools::read(&mut body)?;
         let conversation = conversation(&mut body, &mut tools)?;
-        let demands = read_demands(&mut body, tools.toolbox, &tools.kinds)?;
+        let mut demands = read_demands(&mut body, tools.toolbox, &tools.kinds)?;
+        demands.ignored_fields = ignored_fields;
+        if let Some(Value::Object(thinking)) = body.take("thinking")? {
+            let budget = demands.read_budget_tokens(&mut Fields(thinking));
+            budget.map_err(|error| error.in_field("thinking"))?;
+        }
         let mut request = read_request(
             &mut body,
             settings,
@@ -31,8 +37,9 @@ impl Api for Chat {
         request.max_tokens = body
             .take("max_completion_tokens")?
             .or(body.take("max_tokens")?);
-        request.choices = read_choices(&mut body, &request.options.stop)?;
+        request.choices = read_choices(&mut body, &request.options.stop, 1)?;
         request.overrides.logprobs = read_logprobs(&mut body)?;
+        read_for_completions(&mut body, &mut request)?;
         let chat = Self::new(&mut body, &request, settings, tools.kinds)?;
         Ok((request, chat))
     }
@@ -69,16 +76,40 @@ fn conversation(body: &mut Fields, tools: &mut ChatTools) -> Result<Conversation
     }
     tools.toolbox.list_in(&mut conversation);
     conversation.effort = body.take("reasoning_effort")?;
+    let thinking = body.peek("thinking").map(read_thinking).transpose();
+    conversation.thinking = thinking
+        .map_err(|error| error.in_field("thinking"))?
+        .flatten();
     conversation.template_variables = body
         .take::<Fields>("chat_template_kwargs")?
         .unwrap_or_default()
         .0;
+    let documents = body.each("documents", |Fields(document)| Ok(Value::Object(document)))?;
+    if !documents.is_empty() {
+        conversation
+            .template_variables
+            .insert("documents".into(), documents.into());
+    }
     if body.take("add_generation_prompt")? == Some(false) {
         conversation
             .template_variables
             .insert("add_generation_prompt".into(), false.into());
     }
     Ok(conversation)
+}
+
+/// SGLang takes a switch here, or Anthropic's object.
+fn read_thinking(thinking: &Value) -> Result<Option<bool>> {
+    let Value::Object(thinking) = thinking else {
+        return bool::from_json(thinking.clone()).map(Some);
+    };
+    let read_type = |kind: String| match kind.as_str() {
+        "enabled" | "adaptive" => Ok(Some(true)),
+        "disabled" => Ok(Some(false)),
+        "auto" => Ok(None),
+        _ => Err(not_one_of(&kind, "enabled, adaptive, auto or disabled")),
+    };
+    Ok(Fields(thinking.clone()).with("type", read_type)?.flatten())
 }
 
 fn read_demands(body: &mut Fields, toolbox: Toolbox, kinds: &ToolKinds) -> Result<Demands> {
@@ -97,19 +128,7 @@ fn read_demands(body: &mut Fields, toolbox: Toolbox, kinds: &ToolKinds) -> Resul
         demands.single_call = true;
     }
     demands.read_stop(body)?;
-    let read_schema = |format: &mut Fields| {
-        format.need_with("json_schema", |mut named: Fields| {
-            // OpenAI lets the schema be left out.
-            let schema = named
-                .take("schema")?
-                .unwrap_or_else(|| Schema(Value::Object(Default::default())));
-            Ok((schema, named.flag("strict")?))
-        })
-    };
-    let format = body.with("response_format", |format| {
-        read_response_format(format, read_schema)
-    })?;
-    demands.response_format = format.unwrap_or_default();
+    demands.read_response_format(body)?;
     Ok(demands)
 }
 

@@ -8,7 +8,7 @@ use crate::chunks::{ChunkEnvelope, EnvelopeNames, write_ending};
 use crate::custom::InputReader;
 use crate::json::WriteJson;
 use crate::read::Fields;
-use crate::reply::{DeltaField, Encoder, ReplyPiece, TokenLogprob};
+use crate::reply::{DeltaField, Encoder, PromptReport, ReplyPiece, TokenLogprob, TokenReport};
 use crate::{ApiError, Request, Result, Settings, Usage, call_id};
 
 const NAMES: EnvelopeNames = EnvelopeNames {
@@ -54,6 +54,7 @@ pub(super) enum ChatChunk<'a> {
         text: &'a str,
         shape: CallShape,
     },
+    Tokens(&'a TokenReport),
     Finish(&'a Outcome),
 }
 
@@ -91,7 +92,10 @@ impl Chat {
             has_logprobs: request.overrides.logprobs.is_some(),
             tool_kinds,
             sent: vec![SentSoFar::default(); request.choices],
-            folded: vec![FoldedChoice::default(); if request.stream { 0 } else { request.choices }],
+            folded: vec![
+                FoldedChoice::new(request.shown.token_ids);
+                if request.stream { 0 } else { request.choices }
+            ],
         })
     }
 
@@ -166,6 +170,7 @@ impl Chat {
                 });
                 out.json(text).raw("}}]}")
             }
+            ChatChunk::Tokens(tokens) => write_tokens(tokens, out.raw("}")),
             ChatChunk::Finish(outcome) => {
                 return self.tool_kinds.write_ending(Some(outcome), out.raw("}"));
             }
@@ -174,11 +179,37 @@ impl Chat {
     }
 }
 
+fn write_tokens<'a>(tokens: &TokenReport, out: &'a mut Vec<u8>) -> &'a mut Vec<u8> {
+    if !tokens.logprobs.is_empty() {
+        out.raw(r#","logprobs":{"content":"#)
+            .json(&tokens.logprobs)
+            .raw("}");
+    }
+    if !tokens.ids.is_empty() {
+        out.raw(r#","token_ids":"#).json(&tokens.ids);
+    }
+    out
+}
+
 impl Encoder for Chat {
+    fn prompt(&mut self, choice: usize, prompt: PromptReport<'_>, _out: &mut Vec<u8>) {
+        if choice == 0 {
+            self.envelope.extra_members = prompt.members();
+        }
+    }
+
     fn start(&mut self, _usage: &Usage, out: &mut Vec<u8>) {
-        for choice in 0..self.sent.len() {
+        if self.envelope.stream {
+            self.envelope
+                .first_chunk(out, |out| self.write(ChatChunk::Role, out));
+        }
+        for choice in 1..self.sent.len() {
             self.send(choice, ChatChunk::Role, out);
         }
+    }
+
+    fn tokens(&mut self, choice: usize, tokens: &TokenReport, out: &mut Vec<u8>) {
+        self.send(choice, ChatChunk::Tokens(tokens), out);
     }
 
     fn piece(&mut self, choice: usize, piece: ReplyPiece<'_>, out: &mut Vec<u8>) {

@@ -1,9 +1,11 @@
 //! Reads a Messages request.
 
+use serde_json::Value;
 use tokenweir_types::{Conversation, Message, Role};
 
 use super::Messages;
 use super::blocks::read_messages;
+use crate::known::{ApiName, IgnoredFields};
 use crate::read::{
     Demands, Fields, Function, Toolbox, not_one_of, parse_body, read_request, read_response_format,
     read_stop, read_text, required_call,
@@ -32,17 +34,23 @@ impl Api for Messages {
 impl Messages {
     /// Reads the body of `POST /v1/messages/count_tokens`, which has no `max_tokens`.
     pub fn read_for_counting(body: &[u8], settings: &Settings) -> Result<Request> {
-        read_body(parse_body(body)?, settings)
+        let mut body = parse_body(body)?;
+        // It does not change the count.
+        body.take::<Value>("compaction")?;
+        read_body(body, settings)
     }
 }
 
 fn read_body(mut body: Fields, settings: &Settings) -> Result<Request> {
-    body.refuse(&["mcp_servers", "container"])?;
-    let mut demands = Demands::default();
+    let mut demands = Demands {
+        ignored_fields: IgnoredFields::screen(&body, ApiName::Messages)?,
+        ..Demands::default()
+    };
     body.each("tools", |tool| read_tool(tool, &mut demands.toolbox))?;
     let mut conversation = read_conversation(&mut body, &mut demands.toolbox)?;
     body.with("thinking", |mut thinking: Fields| {
         demands.read_budget_tokens(&mut thinking)?;
+        thinking.take::<String>("display")?;
         conversation.thinking = Some(read_thinking(thinking)?);
         Ok(())
     })?;
@@ -111,14 +119,21 @@ fn read_thinking(mut thinking: Fields) -> Result<bool> {
 }
 
 fn read_tool(mut tool: Fields, toolbox: &mut Toolbox) -> Result<()> {
+    let kind: String = tool.take("type")?.unwrap_or_default();
     if tool.peek("input_schema").is_none() {
-        let kind = tool.take::<String>("type")?.unwrap_or_default();
         toolbox.needs_hosted_search |= kind.starts_with("tool_search");
-        tracing::info!("left a tool without `input_schema` out of the prompt");
+        if matches!(kind.as_str(), "" | "custom") {
+            tracing::info!("left a tool without `input_schema` out of the prompt");
+        } else {
+            toolbox.hosted.push(kind);
+        }
         return Ok(());
     }
     let mut function = Function::read(&mut tool, "input_schema")?;
     function.is_deferred = tool.flag("defer_loading")?;
+    for example in tool.each("input_examples", |Fields(input)| Ok(Value::Object(input)))? {
+        function.add_to_description(&format!("Example input: {example}"));
+    }
     toolbox.declare(function)
 }
 

@@ -1,6 +1,6 @@
 //! Typed values out of a JSON object.
 //!
-//! Strings are moved out, not copied. Null is absent, and unknown fields are never looked at. An error gathers the path
+//! Strings are moved out, not copied. Null is absent. An error gathers the path
 //! of its field on the way up, so a good request pays nothing for it.
 
 use std::fmt::Display;
@@ -73,19 +73,22 @@ impl Fields {
         self.with(name, |number| within(number, range))
     }
 
+    /// A count for which -1 is no limit, as in vLLM and llama.cpp.
+    pub(crate) fn limit(&mut self, name: &str) -> Result<Option<u32>> {
+        self.with(name, |limit: Value| {
+            if limit == -1 {
+                Ok(u32::MAX)
+            } else {
+                u32::from_json(limit)
+            }
+        })
+    }
+
     /// Whether a field is there, and is not an empty list or string, which clients send for none.
     pub(crate) fn is_set(&self, name: &str) -> bool {
         self.peek(name).is_some_and(|value| {
             value != "" && value.as_array().is_none_or(|entries| !entries.is_empty())
         })
-    }
-
-    /// Refuses fields that ask for what cannot be done.
-    pub(crate) fn refuse(&self, names: &[&str]) -> Result<()> {
-        match names.iter().find(|name| self.is_set(name)) {
-            Some(name) => Err(ApiError::invalid("this field is not supported").in_field(name)),
-            None => Ok(()),
-        }
     }
 }
 

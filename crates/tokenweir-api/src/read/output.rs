@@ -1,10 +1,15 @@
 //! What a request demands of the output: its calls, its shape and where it stops.
 
+use std::mem;
+
 use serde_json::Value;
 use tokenweir_core::Options;
 
 use super::{Fields, FromJson, Schema, Toolbox, expected, list, not_one_of};
-use crate::{ApiError, Constraint, ResponseFormat, Result, ToolChoice, limits};
+use crate::known::IgnoredFields;
+use crate::{
+    ApiError, Constraint, IgnoreReason, IgnoredField, ResponseFormat, Result, ToolChoice, limits,
+};
 
 /// The demands as each API's reader finds them.
 #[derive(Debug, Default)]
@@ -17,10 +22,12 @@ pub(crate) struct Demands {
     pub(crate) include_stop: bool,
     /// From a field of the API's own.
     pub(crate) thinking_budget: Option<u32>,
+    /// Those that screening the body has found.
+    pub(crate) ignored_fields: IgnoredFields,
 }
 
 impl Demands {
-    /// Reads `stop` and its switches, as Chat Completions and Completions have them.
+    /// Reads `stop` and its switches, as OpenAI's APIs have them in vLLM and SGLang.
     pub(crate) fn read_stop(&mut self, body: &mut Fields) -> Result<()> {
         self.stop = body.with("stop", read_stop)?.unwrap_or_default();
         self.include_stop =
@@ -47,16 +54,57 @@ impl Demands {
         Ok(())
     }
 
-    /// Reads Anthropic's `budget_tokens`.
-    pub(crate) fn read_budget_tokens(&mut self, thinking: &mut Fields) -> Result<()> {
-        self.thinking_budget = take_budget(thinking, "budget_tokens")?;
+    /// Reads `response_format`, as Chat Completions and Completions have it.
+    pub(crate) fn read_response_format(&mut self, body: &mut Fields) -> Result<()> {
+        let read_schema = |format: &mut Fields| {
+            format.need_with("json_schema", |mut named: Fields| {
+                // OpenAI lets the schema be left out.
+                let schema = named
+                    .take("schema")?
+                    .unwrap_or_else(|| Schema(Value::Object(Default::default())));
+                Ok((schema, named.flag("strict")?))
+            })
+        };
+        let format = body.with("response_format", |format| {
+            read_response_format(format, read_schema)
+        })?;
+        self.response_format = format.unwrap_or_default();
         Ok(())
     }
 
-    /// Reads `thinking_token_budget`. Of two budgets, the lower counts.
+    /// Reads Anthropic's `budget_tokens`.
+    pub(crate) fn read_budget_tokens(&mut self, thinking: &mut Fields) -> Result<()> {
+        self.thinking_budget = thinking.limit("budget_tokens")?;
+        Ok(())
+    }
+
+    /// Reads `thinking_token_budget`, and llama.cpp's names for it. Of several budgets, the lowest counts.
     pub(super) fn read_thinking_budget(&self, body: &mut Fields) -> Result<Option<u32>> {
-        let budget = take_budget(body, "thinking_token_budget")?;
-        Ok(budget.into_iter().chain(self.thinking_budget).min())
+        let budgets = [
+            body.limit("thinking_token_budget")?,
+            body.limit("thinking_budget_tokens")?,
+            body.limit("reasoning_budget_tokens")?,
+            self.thinking_budget,
+        ];
+        Ok(budgets.into_iter().flatten().min())
+    }
+
+    /// The ignored fields and the hosted tools. A request with no other tools is refused: it is made for what they do,
+    /// and the model would invent their results.
+    pub(super) fn take_ignored_fields(&mut self) -> Result<Vec<IgnoredField>> {
+        let (mut ignored, hosted) = (mem::take(&mut self.ignored_fields), &self.toolbox.hosted);
+        if let Some(kind) = hosted.first()
+            && self.toolbox.is_empty()
+            && self.tool_choice != ToolChoice::None
+        {
+            let problem =
+                format!("`{kind:.64}` is a provider's own tool, which this server cannot run");
+            return Err(ApiError::invalid(problem).in_field("tools"));
+        }
+        for kind in hosted {
+            ignored.add("tools", kind, IgnoreReason::HostedTool);
+        }
+        Ok(ignored.0)
     }
 
     /// What the decoder and the grammar each need.
@@ -68,7 +116,7 @@ impl Demands {
             response_format,
             stop,
             include_stop,
-            thinking_budget: _,
+            ..
         } = self;
         let mut options = Options::default();
         let (tools, strict_tools) = toolbox.into_callable();
@@ -78,7 +126,7 @@ impl Demands {
         } else {
             single_call.then_some(1)
         };
-        options.json_answer = response_format != ResponseFormat::Text;
+        options.json_answer = response_format.is_json();
         options.stop = stop;
         options.include_stop = include_stop;
         let mut constraint = Constraint::default();
@@ -146,28 +194,16 @@ pub(crate) fn read_stop(value: Value) -> Result<Vec<String>> {
     Ok(stop)
 }
 
-/// Reads `n`.
-pub(crate) fn read_choices(body: &mut Fields, stop: &[String]) -> Result<usize> {
-    let choices = body.with("n", |n: u32| {
-        limits::CHOICES.check(n as usize)?;
-        limits::STOP_BYTES_IN_ALL
-            .check(n as usize * stop.iter().map(String::len).sum::<usize>())?;
-        if n == 0 {
-            Err(ApiError::invalid("expected at least 1 choice"))
-        } else {
-            Ok(n as usize)
+/// Reads `n`, and returns the choices for all the prompts.
+pub(crate) fn read_choices(body: &mut Fields, stop: &[String], prompts: usize) -> Result<usize> {
+    let choices = body.take::<u32>("n")?.unwrap_or(1) as usize * prompts;
+    let check = || {
+        if choices == 0 {
+            return Err(ApiError::invalid("expected at least 1 choice"));
         }
-    })?;
-    Ok(choices.unwrap_or(1))
-}
-
-/// As in vLLM, -1 is no limit.
-fn take_budget(fields: &mut Fields, name: &str) -> Result<Option<u32>> {
-    fields.with(name, |budget: Value| {
-        if budget == -1 {
-            Ok(u32::MAX)
-        } else {
-            u32::from_json(budget)
-        }
-    })
+        limits::CHOICES.check(choices)?;
+        limits::STOP_BYTES_IN_ALL.check(choices * stop.iter().map(String::len).sum::<usize>())
+    };
+    check().map_err(|error| error.in_field("n"))?;
+    Ok(choices)
 }

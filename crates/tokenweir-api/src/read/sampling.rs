@@ -1,11 +1,15 @@
 //! The sampling settings that a request gives.
 
+use std::ops::RangeInclusive;
+
 use serde_json::Value;
 use tokenweir_types::Sampling;
 
 use super::fields::within;
-use super::{Fields, FromJson, expected};
+use super::{Fields, FromJson, expected, list};
 use crate::{ApiError, Result, limits};
+
+const PENALTY_RANGE: RangeInclusive<f32> = 0.01..=100.0;
 
 /// Settings to lay over a model's defaults.
 #[derive(Clone, Debug)]
@@ -22,6 +26,9 @@ pub(crate) struct SamplingOverrides {
     pub(crate) logit_bias: Vec<(u32, f32)>,
     pub(crate) ignore_eos: bool,
     pub(crate) stop_token_ids: Vec<u32>,
+    pub(crate) allowed_token_ids: Vec<u32>,
+    bad_words: Vec<String>,
+    pub(crate) prompt_logprobs: Option<u32>,
     /// Each API asks for these in its own way.
     pub(crate) logprobs: Option<TopLogprobs>,
 }
@@ -39,7 +46,9 @@ impl SamplingOverrides {
             min_p: body.number("min_p", 0.0..=1.0)?,
             presence_penalty: body.number("presence_penalty", -2.0..=2.0)?,
             frequency_penalty: body.number("frequency_penalty", -2.0..=2.0)?,
-            repetition_penalty: body.number("repetition_penalty", 0.01..=100.0)?,
+            repetition_penalty: body
+                .number("repetition_penalty", PENALTY_RANGE)?
+                .or(body.number("repeat_penalty", PENALTY_RANGE)?),
             seed: body.with("seed", read_seed)?,
             min_tokens: body.take("min_tokens")?,
             logit_bias: body
@@ -49,6 +58,11 @@ impl SamplingOverrides {
             stop_token_ids: body
                 .with("stop_token_ids", read_stop_token_ids)?
                 .unwrap_or_default(),
+            allowed_token_ids: body
+                .with("allowed_token_ids", read_allowed_token_ids)?
+                .unwrap_or_default(),
+            bad_words: body.with("bad_words", read_bad_words)?.unwrap_or_default(),
+            prompt_logprobs: None,
             logprobs: None,
         })
     }
@@ -75,6 +89,9 @@ impl SamplingOverrides {
         sampling.ignore_eos |= self.ignore_eos;
         sampling.stop_token_ids.extend(&self.stop_token_ids);
         sampling.logprobs = self.logprobs.map(|top| top.0);
+        sampling.prompt_logprobs = self.prompt_logprobs;
+        sampling.allowed_token_ids.extend(&self.allowed_token_ids);
+        sampling.bad_words.extend_from_slice(&self.bad_words);
         // OpenAI takes a `top_p` of 0 for the likeliest token alone. Engines refuse it.
         if sampling.top_p == 0.0 {
             (sampling.top_p, sampling.top_k) = (1.0, 1);
@@ -116,6 +133,27 @@ fn read_logit_bias(Fields(biases): Fields) -> Result<Vec<(u32, f32)>> {
         Ok((id, within(f32::from_json(bias)?, -100.0..=100.0)?))
     };
     biases.into_iter().map(read_bias).collect()
+}
+
+fn read_allowed_token_ids(ids: Vec<u32>) -> Result<Vec<u32>> {
+    if ids.is_empty() {
+        return Err(ApiError::invalid("at least one id must be allowed"));
+    }
+    limits::ALLOWED_TOKEN_IDS.check(ids.len())?;
+    Ok(ids)
+}
+
+/// A word is banned with a space before it and without, so its own leading space says nothing.
+fn read_bad_words(words: Value) -> Result<Vec<String>> {
+    let words = list(words, |word: String| {
+        limits::BAD_WORD_BYTES.check(word.len())?;
+        match word.trim_start() {
+            "" => Err(ApiError::invalid("a bad word cannot be blank")),
+            word => Ok(word.to_owned()),
+        }
+    })?;
+    limits::BAD_WORDS.check(words.len())?;
+    Ok(words)
 }
 
 fn read_stop_token_ids(ids: Vec<u32>) -> Result<Vec<u32>> {

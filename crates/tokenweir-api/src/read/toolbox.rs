@@ -19,6 +19,8 @@ pub(crate) struct Toolbox {
     changes: usize,
     /// The request counts on a search that only a provider runs, so its deferred tools could never be found.
     pub(crate) needs_hosted_search: bool,
+    /// The types of the tools that are left out, since only a provider can run or describe them.
+    pub(crate) hosted: Vec<String>,
 }
 
 #[derive(Debug)]
@@ -79,6 +81,11 @@ impl Toolbox {
             message.content.push(note(name, "is no longer available"));
         }
         Ok(())
+    }
+
+    /// Whether the model has no tool, now or earlier.
+    pub(super) fn is_empty(&self) -> bool {
+        self.tools.is_empty()
     }
 
     /// The names of the tools that can be called now.

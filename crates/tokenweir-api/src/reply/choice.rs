@@ -3,10 +3,12 @@
 use std::mem;
 
 use tokenweir_core::{
-    Decoder, Event, EventKind, Finish, Ledger, Lexicon, Mend, Options, Outcome, Status, Vocabulary,
+    Block, Decoder, Event, EventKind, Finish, Ledger, Lexicon, Mend, Options, Outcome, Status,
+    TokenKind, Vocabulary,
 };
 use tokenweir_types::{Logprobs, Token};
 
+use super::raw::{Shown, TokenSpeller};
 use super::tally::{Tally, count};
 use super::{BlockDelta, DeltaField, ReplyPiece, TokenLogprob};
 
@@ -16,12 +18,45 @@ pub(super) struct ChoiceSettings {
     pub(super) stop_token_ids: Vec<u32>,
     /// How many of the likeliest tokens to report, if logprobs were asked for.
     pub(super) top_logprobs: Option<usize>,
+    pub(super) ignores_end: bool,
+    pub(super) shown: Shown,
+}
+
+impl ChoiceSettings {
+    pub(super) fn speller(&self) -> TokenSpeller<'_> {
+        TokenSpeller {
+            vocabulary: self.lexicon.vocabulary(),
+            shown: &self.shown,
+            top: self.top_logprobs,
+        }
+    }
+
+    /// Whether a token is a special one that neither ends the output nor has a part in the format.
+    #[cold]
+    fn is_special_text(&self, id: u32) -> bool {
+        let (lexicon, vocabulary) = (&self.lexicon, self.lexicon.vocabulary());
+        let ends_output = !self.ignores_end && lexicon.end_ids().contains(&id);
+        let is_markup = |text| {
+            lexicon
+                .format()
+                .spec()
+                .markup()
+                .any(|pattern| pattern.contains(text))
+        };
+        vocabulary.kind(id) != TokenKind::Ordinary
+            && !ends_output
+            && !vocabulary.text(id).is_some_and(is_markup)
+    }
 }
 
 pub(super) struct ChoiceDecoder {
     /// Gone once the choice has ended.
     decoder: Option<Decoder>,
     merger: Merger,
+    /// The tokens that count as output, if someone wants them.
+    kept: Option<Vec<Token>>,
+    /// How many of those the encoder has had.
+    reported: usize,
 }
 
 impl ChoiceDecoder {
@@ -37,6 +72,38 @@ impl ChoiceDecoder {
         Self {
             decoder: Some(Decoder::new(&settings.lexicon, options, prompt)),
             merger,
+            kept: None,
+            reported: 0,
+        }
+    }
+
+    pub(super) fn keep_tokens(&mut self) {
+        self.kept.get_or_insert_default();
+    }
+
+    pub(super) fn tokens(&self) -> &[Token] {
+        self.kept.as_deref().unwrap_or_default()
+    }
+
+    /// The tokens since the last call that are sure to count. A held one may yet turn out to follow a stop sequence.
+    pub(super) fn take_unreported(&mut self) -> &[Token] {
+        let held = if self.has_ended() {
+            0
+        } else {
+            self.ledger().undecided_tokens()
+        };
+        let end = self.tokens().len().saturating_sub(held).max(self.reported);
+        let start = mem::replace(&mut self.reported, end);
+        self.tokens().get(start..end).unwrap_or_default()
+    }
+
+    fn forget_tokens_after_stop(&mut self) {
+        let (mut counted, total) = (0, self.ledger().tokens());
+        if let Some(kept) = &mut self.kept {
+            kept.retain(|token| {
+                counted += 1 + token.lost.as_ref().map_or(0, |lost| lost.count as usize);
+                counted <= total
+            });
         }
     }
 
@@ -62,10 +129,14 @@ impl ChoiceDecoder {
     ) -> Option<Outcome> {
         let (decoder, merger) = (self.decoder.as_mut()?, &mut self.merger);
         let vocabulary: &Vocabulary = settings.lexicon.vocabulary();
-        for Token {
-            id, logprobs, lost, ..
-        } in tokens
-        {
+        let has_content_logprobs = settings.top_logprobs.is_some() && !settings.shown.all_logprobs;
+        for token in tokens {
+            if let Some(kept) = &mut self.kept {
+                kept.push(token.clone());
+            }
+            let Token {
+                id, logprobs, lost, ..
+            } = token;
             let is_stop_token = settings.stop_token_ids.contains(&id);
             let (lost_bytes, lost_ids) = lost
                 .as_ref()
@@ -78,14 +149,18 @@ impl ChoiceDecoder {
             merger.ledger.push(
                 lost_bytes.len() + own_bytes,
                 lost_ids + 1,
-                settings.top_logprobs.and(logprobs),
+                logprobs.filter(|_| has_content_logprobs),
             );
             let mut sink = |event: Event<'_>| merger.event(&event, settings, &mut send);
             if !lost_bytes.is_empty() {
                 decoder.push_lost(lost_bytes, &mut sink);
             }
             if !is_stop_token {
-                decoder.push_token(id, &mut sink);
+                if settings.shown.special_tokens && settings.is_special_text(id) {
+                    decoder.push_lost(vocabulary.bytes(id), &mut sink);
+                } else {
+                    decoder.push_token(id, &mut sink);
+                }
             }
             if is_stop_token || decoder.is_done() {
                 finish = Some(Finish::Stop);
@@ -99,6 +174,7 @@ impl ChoiceDecoder {
         let mut sink = |event: Event<'_>| merger.event(&event, settings, &mut send);
         let outcome = self.decoder.take()?.finish(finish, &mut sink);
         merger.tally.finish = Some(outcome.reason);
+        self.forget_tokens_after_stop();
         Some(outcome)
     }
 
@@ -126,7 +202,7 @@ struct Merger {
     tally: Tally,
     /// Those since the last call ended, each kind once.
     recent_mends: Vec<Mend>,
-    /// That of the open block.
+    /// That of the open block, unless the reply hides it.
     field: Option<DeltaField>,
     text: String,
     logprobs: Vec<TokenLogprob>,
@@ -150,6 +226,9 @@ impl Merger {
             ));
         });
         match event.kind {
+            EventKind::Start(Block::Reasoning) | EventKind::Reasoning(_)
+                if settings.shown.hides_reasoning => {}
+            EventKind::End(_) if self.field.is_none() => {}
             EventKind::Reasoning(text) | EventKind::Content(text) | EventKind::Arguments(text) => {
                 self.text.push_str(text);
             }

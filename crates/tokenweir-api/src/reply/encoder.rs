@@ -2,7 +2,7 @@
 
 use tokenweir_core::{Block, Outcome, Status};
 
-use super::{TokenLogprob, Usage};
+use super::{PromptReport, TokenLogprob, TokenReport, Usage};
 use crate::ApiError;
 
 /// The decoder's events as clients get them: without spans and drops, and with adjacent deltas merged.
@@ -46,11 +46,18 @@ impl DeltaField {
 /// Each wire event is written to `out` if the request is streamed, and folded into the body if it is not, so the two
 /// cannot disagree.
 pub trait Encoder {
+    /// Takes the prompt of a choice, if the request wants to see any of it. That is before the reply opens, unless it has
+    /// to wait for its logprobs, and always before the choice's first piece.
+    fn prompt(&mut self, _choice: usize, _prompt: PromptReport<'_>, _out: &mut Vec<u8>) {}
+
     /// Opens the reply.
     fn start(&mut self, usage: &Usage, out: &mut Vec<u8>);
 
     /// Takes the next piece of a choice.
     fn piece(&mut self, choice: usize, piece: ReplyPiece<'_>, out: &mut Vec<u8>);
+
+    /// Takes the tokens that the pieces so far were made of, if the request wants to see them.
+    fn tokens(&mut self, _choice: usize, _tokens: &TokenReport, _out: &mut Vec<u8>) {}
 
     /// Ends a choice, whose last block has ended.
     fn end_choice(&mut self, choice: usize, outcome: &Outcome, out: &mut Vec<u8>);

@@ -7,7 +7,7 @@ use tokenweir_types::Logprobs;
 /// What OpenAI sends for minus infinity, which JSON cannot hold.
 const LEAST_LOGPROB: f32 = -9999.0;
 
-/// A token of the content, clipped to its visible part.
+/// A token with its logprobs. One of the content is clipped to its visible part.
 #[derive(Clone, Debug, Serialize)]
 pub(crate) struct TokenLogprob {
     #[serde(flatten)]
@@ -23,6 +23,21 @@ pub(crate) struct ScoredToken {
 }
 
 impl TokenLogprob {
+    /// A token whose logprob nobody knows, such as a prompt's first. In JSON it is null.
+    pub(super) fn unscored(token: ScoredToken) -> Self {
+        Self {
+            drawn: ScoredToken {
+                logprob: f32::NAN,
+                ..token
+            },
+            top_logprobs: Vec::new(),
+        }
+    }
+
+    pub(crate) fn is_scored(&self) -> bool {
+        !self.drawn.logprob.is_nan()
+    }
+
     pub(super) fn new(
         visible: &[u8],
         logprobs: &Logprobs,
@@ -39,7 +54,7 @@ impl TokenLogprob {
 }
 
 impl ScoredToken {
-    fn new(bytes: &[u8], logprob: f32) -> Self {
+    pub(super) fn new(bytes: &[u8], logprob: f32) -> Self {
         let logprob = if logprob.is_finite() {
             logprob.max(LEAST_LOGPROB)
         } else {

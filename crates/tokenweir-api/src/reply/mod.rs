@@ -3,14 +3,18 @@
 mod choice;
 mod encoder;
 mod logprobs;
+mod raw;
 mod tally;
+
+use std::sync::Arc;
 
 use choice::{ChoiceDecoder, ChoiceSettings};
 pub(crate) use encoder::{BlockDelta, DeltaField, Encoder, ReplyPiece};
 pub(crate) use logprobs::{ScoredToken, TokenLogprob};
+pub(crate) use raw::{PromptReport, Shown, TokenReport};
 pub use tally::Tally;
 use tokenweir_core::{Block, Finish, FinishReason, Lexicon};
-use tokenweir_types::Token;
+use tokenweir_types::{Logprobs, Token};
 
 use crate::{Api, ApiError, ErrorKind, Request, Result, ToolChoice};
 
@@ -18,7 +22,7 @@ use crate::{Api, ApiError, ErrorKind, Request, Result, ToolChoice};
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Usage {
-    /// The size of the prompt, counted once however many choices there are.
+    /// The size of the prompt, or of all of a batch, counted once however many choices there are.
     pub prompt_tokens: usize,
     /// Those of the prompt that the engine had cached.
     pub cached_tokens: usize,
@@ -38,9 +42,19 @@ pub struct Reply<A> {
     settings: ChoiceSettings,
     choices: Vec<ChoiceDecoder>,
     prompt_tokens: usize,
-    cached_tokens: Option<usize>,
+    /// At least one. Each has an equal share of the choices.
+    prompts: Vec<ReplyPrompt>,
+    awaits_prompt_logprobs: bool,
+    reports_tokens: bool,
     tool_choice: ToolChoice,
     broke_tool_choice: bool,
+}
+
+#[derive(Default)]
+struct ReplyPrompt {
+    /// Empty unless the reply was told them, and shows them.
+    ids: Arc<[u32]>,
+    cached_tokens: Option<usize>,
 }
 
 impl<A: Api> Reply<A> {
@@ -56,19 +70,54 @@ impl<A: Api> Reply<A> {
             lexicon: lexicon.clone(),
             stop_token_ids: request.overrides.stop_token_ids.clone(),
             top_logprobs: request.overrides.logprobs.map(|top| top.0 as usize),
+            ignores_end: request.options.ignore_end,
+            shown: request.shown,
         };
         let choices = (0..request.choices)
             .map(|_| ChoiceDecoder::new(&settings, &request.options, prompt))
             .collect();
-        Self {
+        let has_all_logprobs = request.shown.all_logprobs && settings.top_logprobs.is_some();
+        let mut reply = Self {
             api,
             settings,
             choices,
             prompt_tokens,
-            cached_tokens: None,
+            prompts: vec![ReplyPrompt::default()],
+            awaits_prompt_logprobs: request.overrides.prompt_logprobs.is_some(),
+            reports_tokens: request.shown.token_ids || has_all_logprobs,
             tool_choice: request.constraint.tool_choice.clone(),
             broke_tool_choice: false,
+        };
+        if reply.reports_tokens {
+            reply.keep_tokens();
         }
+        reply
+    }
+
+    /// Gives it the ids of the request's prompt, or of each of a batch, before [`start`](Self::start).
+    pub fn set_prompts<'a>(&mut self, prompts: impl IntoIterator<Item = &'a Arc<[u32]>>) {
+        self.prompts.clear();
+        self.prompt_tokens = 0;
+        for ids in prompts {
+            self.prompt_tokens += ids.len();
+            let shown_ids = self.settings.shown.has_prompt().then(|| ids.clone());
+            self.prompts.push(ReplyPrompt {
+                ids: shown_ids.unwrap_or_default(),
+                cached_tokens: None,
+            });
+        }
+        assert!(!self.prompts.is_empty(), "a reply has a prompt");
+    }
+
+    /// Has each choice keep its [`tokens`](Self::tokens). Call it before the first [`push`](Self::push).
+    pub fn keep_tokens(&mut self) {
+        self.choices.iter_mut().for_each(ChoiceDecoder::keep_tokens);
+    }
+
+    /// The output of a choice so far, if it is [kept](Self::keep_tokens). Once the choice has ended these are the
+    /// tokens that count: the one that ended it too, and none after a stop sequence.
+    pub fn tokens(&self, choice: usize) -> &[Token] {
+        self.choices[choice].tokens()
     }
 
     /// Refuses the request, in place of [`start`](Self::start). The error comes back to be sent with its HTTP status,
@@ -89,7 +138,43 @@ impl<A: Api> Reply<A> {
 
     /// Opens the reply.
     pub fn start(&mut self, out: &mut Vec<u8>) {
+        if self.settings.shown.has_prompt() && !self.awaits_prompt_logprobs {
+            (0..self.choices.len()).for_each(|choice| self.report_prompt(choice, &[], out));
+        }
         self.api.start(&self.usage(), out);
+    }
+
+    /// Takes the logprobs of a choice's prompt from its second token on, before the choice's first tokens.
+    pub fn note_prompt_logprobs(
+        &mut self,
+        choice: usize,
+        logprobs: &[Logprobs],
+        out: &mut Vec<u8>,
+    ) {
+        if self.awaits_prompt_logprobs {
+            self.report_prompt(choice, logprobs, out);
+        }
+    }
+
+    fn report_prompt(&mut self, choice: usize, logprobs: &[Logprobs], out: &mut Vec<u8>) {
+        let prompt = PromptReport {
+            ids: &self.prompts[self.prompt_of(choice)].ids,
+            logprobs,
+            speller: self.settings.speller(),
+        };
+        self.api.prompt(choice, prompt, out);
+    }
+
+    fn prompt_of(&self, choice: usize) -> usize {
+        choice * self.prompts.len() / self.choices.len()
+    }
+
+    fn report_tokens(&mut self, choice: usize, out: &mut Vec<u8>) {
+        let tokens = self.choices[choice].take_unreported();
+        if !tokens.is_empty() {
+            let report = self.settings.speller().report(tokens);
+            self.api.tokens(choice, &report, out);
+        }
     }
 
     /// Takes all the tokens that are waiting for a choice, and the engine's reason if they are its last. Adjacent
@@ -110,7 +195,11 @@ impl<A: Api> Reply<A> {
             }
             self.api.piece(choice, piece, out);
         };
-        if let Some(outcome) = self.choices[choice].push(tokens, finish, &self.settings, send) {
+        let outcome = self.choices[choice].push(tokens, finish, &self.settings, send);
+        if self.reports_tokens {
+            self.report_tokens(choice, out);
+        }
+        if let Some(outcome) = outcome {
             self.broke_tool_choice |=
                 self.tool_choice.forces_call() && outcome.reason == FinishReason::Stop;
             if !self.broke_tool_choice {
@@ -139,8 +228,15 @@ impl<A: Api> Reply<A> {
     /// Notes how much of the prompt an engine had cached. The first report counts, since later choices find the prompt
     /// that the first one left.
     pub fn note_cached_tokens(&mut self, tokens: u32) {
-        self.cached_tokens
-            .get_or_insert(self.prompt_tokens.min(tokens as usize));
+        self.note_cached_tokens_of(0, tokens);
+    }
+
+    /// The same for the prompt of one choice, in a batch.
+    pub fn note_cached_tokens_of(&mut self, choice: usize, tokens: u32) {
+        let prompt = self.prompt_of(choice);
+        self.prompts[prompt]
+            .cached_tokens
+            .get_or_insert(tokens as usize);
     }
 
     /// Whether every choice has ended.
@@ -188,9 +284,13 @@ impl<A: Api> Reply<A> {
     /// The counts so far.
     pub fn usage(&self) -> Usage {
         let ledgers = || self.choices.iter().map(ChoiceDecoder::ledger);
+        let cached = self
+            .prompts
+            .iter()
+            .filter_map(|prompt| prompt.cached_tokens);
         Usage {
             prompt_tokens: self.prompt_tokens,
-            cached_tokens: self.cached_tokens.unwrap_or(0),
+            cached_tokens: self.prompt_tokens.min(cached.sum()),
             output_tokens: ledgers().map(|ledger| ledger.tokens()).sum(),
             reasoning_tokens: ledgers().map(|ledger| ledger.reasoning_tokens()).sum(),
         }

@@ -11,6 +11,7 @@ use super::history::ItemReader;
 use super::input::{self, read_input};
 use super::shorthand::spell_out_settings;
 use super::stream::Responses;
+use crate::known::{ApiName, IgnoredFields};
 use crate::read::{Fields, FromJson, TopLogprobs, not_one_of, parse_body, read_request};
 use crate::{
     Api, ApiError, Dialect, Input, Request, ResponseFormat, Result, Settings, ToolChoice, limits,
@@ -90,7 +91,6 @@ impl Draft {
     }
 
     fn from_fields(mut body: Fields, settings: &Settings) -> Result<Self> {
-        body.refuse(&["prompt"])?;
         spell_out_settings(&mut body);
         let echo = Echo::of(&body);
         body.with("metadata", check_metadata)?;
@@ -221,6 +221,8 @@ fn refuse_flags(body: &mut Fields, names: &[&str], place: &str) -> Result<()> {
 /// Reads what comes before the input, and what the input can change.
 fn read_preamble(body: &mut Fields) -> Result<ItemReader> {
     let mut reader = ItemReader::default();
+    reader.demands.ignored_fields = IgnoredFields::screen(body, ApiName::Responses)?;
+    reader.demands.read_stop(body)?;
     reader.read_settings(body)?;
     let toolbox = &mut reader.demands.toolbox;
     for function in reader.names.read_tools(body, toolbox)? {

@@ -33,7 +33,8 @@ pub(super) struct ToolNames {
 #[derive(Default)]
 struct ToolBatch {
     tools: Vec<(ClientTool, Function)>,
-    has_search: bool,
+    /// The types of those that are left out.
+    hosted: Vec<String>,
 }
 
 impl ToolNames {
@@ -45,7 +46,8 @@ impl ToolNames {
     ) -> Result<Vec<Function>> {
         let mut batch = ToolBatch::default();
         fields.each("tools", |tool| batch.read_tool(tool, None))?;
-        toolbox.needs_hosted_search |= batch.has_search;
+        toolbox.needs_hosted_search |= batch.hosted.iter().any(|kind| kind == "tool_search");
+        toolbox.hosted.append(&mut batch.hosted);
         Ok(self.name(batch))
     }
 
@@ -215,8 +217,7 @@ impl ToolBatch {
             "custom" => (custom::read_function(tool)?, true),
             "namespace" if namespace.is_none() => return self.read_namespace(tool),
             hosted => {
-                self.has_search |= hosted == "tool_search";
-                tracing::info!(kind = ?format!("{hosted:.64}"), "left a hosted tool out of the prompt");
+                self.hosted.push(hosted.to_owned());
                 return Ok(());
             }
         };

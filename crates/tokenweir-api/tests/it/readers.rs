@@ -206,6 +206,7 @@ fn claude_codes_billing_header_and_server_tools_are_left_out() {
             {"type": "tool_result", "tool_use_id": "c1", "is_error": true},
         ]}],
         "tools": [{"type": "web_search_20250305", "name": "web_search"}],
+        "tool_choice": {"type": "none"},
         "thinking": {"type": "adaptive"},
         "context_management": {"edits": []},
         "mcp_servers": [],
@@ -417,6 +418,13 @@ fn chat_refusals_name_the_field() {
         response_format.json_schema {"response_format": {"type": "json_schema"}}
         web_search_options {"web_search_options": {}}
         functions {"functions": [{"name": "f"}]}
+        allowed_token_ids {"allowed_token_ids": []}
+        bad_words[0] {"bad_words": [" "]}
+        guided_json {"guided_json": "{"}
+        regex {"guided_choice": ["a"], "regex": "b"}
+        guided_regex {"guided_regex": "a", "response_format": {"type": "json_object"}}
+        truncate_prompt_tokens {"truncate_prompt_tokens": 0}
+        prompt_logprobs {"prompt_logprobs": 1, "stream": true}
     "#;
     assert_refused::<Chat>(chat, table);
 }
@@ -434,6 +442,7 @@ fn responses_refusals_name_the_field() {
         input {"input": [{"id": "msg_1"}, {"type": "item_reference", "id": "msg_1"}]}
         conversation {"conversation": "conv_1"}
         prompt {"prompt": {"id": "p"}}
+        tools {"tools": [{"type": "web_search"}]}
         truncation {"truncation": "middle"}
         metadata {"metadata": {"a": 1}}
         store {"background": true, "store": false}
@@ -457,6 +466,9 @@ fn messages_refusals_name_the_field() {
         tool_choice.name {"tool_choice": {"type": "tool", "name": "g"}}
         mcp_servers {"mcp_servers": [{}]}
         container {"container": "c"}
+        thread {"thread": {"type": "create"}}
+        compaction {"compaction": {"type": "summarize"}}
+        tools {"tools": [{"type": "web_search_20250305", "name": "web_search"}]}
     "#;
     assert_refused::<Messages>(messages, table);
     let uncapped = messages(json!({"max_tokens": null})).to_string();

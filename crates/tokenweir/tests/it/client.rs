@@ -7,6 +7,7 @@ use tokio::time::timeout;
 use crate::rig::{PATIENCE, Server};
 
 pub(crate) const CHAT: &str = "/v1/chat/completions";
+pub(crate) const COMPLETIONS: &str = "/v1/completions";
 pub(crate) const RESPONSES: &str = "/v1/responses";
 pub(crate) const MESSAGES: &str = "/v1/messages";
 pub(crate) const APIS: [&str; 3] = [CHAT, RESPONSES, MESSAGES];
@@ -188,5 +189,34 @@ impl Server {
         assert_eq!(chunks.last().unwrap(), "[DONE]");
         assert_eq!(Completion::fold(&chunks), whole);
         whole
+    }
+
+    /// The same for a Completions request. It gives the choices.
+    pub(crate) async fn complete(&self, request: &Value) -> Vec<Value> {
+        let whole = body(self.post(COMPLETIONS, request).await, 200).await;
+        let whole = whole["choices"].as_array().unwrap();
+        let streamed = with(request, json!({"stream": true}));
+        let mut folded = vec![Value::Null; whole.len()];
+        for chunk in events(self.post(COMPLETIONS, &streamed).await).await {
+            if let Some(index) = chunk["choices"][0]["index"].as_u64() {
+                append(&mut folded[index as usize], &chunk["choices"][0]);
+            }
+        }
+        assert_eq!(folded, *whole);
+        folded
+    }
+}
+
+/// Joins strings and lists, wherever they are in an object.
+fn append(folded: &mut Value, more: &Value) {
+    match (folded, more) {
+        (Value::String(text), Value::String(more)) => text.push_str(more),
+        (Value::Array(list), Value::Array(more)) => list.extend_from_slice(more),
+        (Value::Object(members), Value::Object(more)) => {
+            for (name, value) in more {
+                append(members.entry(name).or_insert(Value::Null), value);
+            }
+        }
+        (folded, _) => *folded = more.clone(),
     }
 }

@@ -5,10 +5,12 @@ mod apis;
 mod cli;
 mod client;
 mod compaction;
+mod completions;
 mod constraints;
 mod engines;
 mod explain;
 mod faults;
+mod fields;
 #[path = "../../../tokenweir-model/tests/it/gguf_file.rs"]
 mod gguf_file;
 mod histories;

@@ -114,8 +114,11 @@ async fn metrics() {
     let rig = Rig::start(&[]).await;
     rig.say("<tool_call>{\"name\": \"weather\", \"arguments\": {\"to mend\": 1,}}</tool_call>");
     let rule = json!({"role": "system", "content": "To be joined."});
-    rig.chat(&request(CHAT, json!({"messages": [rule, rule]})))
-        .await;
+    rig.chat(&request(
+        CHAT,
+        json!({"messages": [rule, rule], "unknown": 1}),
+    ))
+    .await;
     let scraped = rig.get("/metrics").await.text().await.unwrap();
     let samples = scraped.lines().filter(|line| !line.starts_with('#'));
     let without_values = Regex::new(r#"=".*?"| \S+$"#).unwrap();

@@ -2,6 +2,7 @@
 
 mod backend;
 mod config;
+mod inputs;
 mod prompt;
 mod reasoning_end;
 mod served;

@@ -57,6 +57,7 @@ impl ServedModel {
         api_settings.reasoning_field = config.reasoning_field;
         api_settings.thinking_budget = config.thinking_token_budget;
         api_settings.enforce_calls = config.enforce_calls;
+        api_settings.full_completions = true;
         let vocabulary = model.lexicon().vocabulary().clone();
         Self {
             chat_format: OutputFormat::new(model.lexicon().clone()),

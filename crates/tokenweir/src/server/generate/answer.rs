@@ -252,7 +252,11 @@ impl<A: Api> Answer<A> {
             self.reply.note_prompt_tokens(prompt_tokens);
         }
         if let Some(cached_tokens) = step.cached_tokens {
-            self.reply.note_cached_tokens(cached_tokens);
+            self.reply.note_cached_tokens_of(choice, cached_tokens);
+        }
+        if let Some(logprobs) = step.prompt_logprobs {
+            self.reply
+                .note_prompt_logprobs(choice, &logprobs, &mut self.events);
         }
         let has_ended = self
             .reply

@@ -22,7 +22,7 @@ pub(super) fn steer(
         &request.options,
         &prompt.text,
     );
-    let steering = steering.map_err(constraint_error)?;
+    let steering = steering.map_err(|error| constraint_error(error, request))?;
     if let Steering::Grammar(_) = steering {
         let Sampling {
             min_tokens,
@@ -59,12 +59,15 @@ pub(super) fn apply(steering: &Steering, asked: &mut tokenweir_engine::Request) 
     }
 }
 
-fn constraint_error(error: ConstraintError) -> ApiError {
+fn constraint_error(error: ConstraintError, request: &Request) -> ApiError {
     let invalid = ApiError::invalid(error.to_string());
     match error.subject() {
         Some(Subject::Tool(_)) => invalid.in_field("tools"),
         // Each API has its own name for the answer's field.
-        Some(_) => invalid,
+        Some(_) => match request.shape_field {
+            Some(field) => invalid.in_field(field),
+            None => invalid,
+        },
         None => invalid.in_field("tool_choice"),
     }
 }

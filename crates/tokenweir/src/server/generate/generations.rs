@@ -44,7 +44,7 @@ impl Generations {
         self.0.len()
     }
 
-    /// Ready once the engine has accepted or refused one of them. They differ only in their seeds.
+    /// Ready once the engine has accepted or refused one of them. They differ only in their seeds and prompts.
     pub(super) fn poll_accepted(&mut self, cx: &mut Context<'_>) -> Poll<Result<(), ApiError>> {
         let mut accepted = if self.0.is_empty() {
             Poll::Ready(Ok(()))

@@ -4,16 +4,14 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use tokenweir_api::{Api, ApiError, Reply, Request};
-use tokenweir_grammar::Steering;
 use tokio_util::sync::CancellationToken;
 
 use super::answer::Answer;
-use super::budget::ThinkingBudget;
 use super::constraint;
 use super::explanation::LiveExplanation;
-use super::generations::Generations;
 use super::interruption::Interruption;
-use crate::server::catalog::{PromptUse, ServedModel, ServedPrompt};
+use super::plan::plan_generations;
+use crate::server::catalog::ServedModel;
 use crate::server::http::{Admitted, Caller};
 use crate::server::media;
 use crate::server::telemetry::{Meter, Telemetry};
@@ -84,18 +82,21 @@ impl Generator {
         api: A,
         options: AnswerOptions,
     ) -> Result<Answer<A>, ApiError> {
-        let prompt = model.prompt(caller.owner(), &mut request, PromptUse::Answering)?;
+        let prompts = model.prompts(caller.owner(), &mut request)?;
+        // The prompts of a batch have no markers, so the first stands for all in how the output is read.
+        let prompt = &prompts[0];
         self.telemetry.metrics.count_history_mends(&prompt.mends);
-        media::tell_of_prompt(&caller, &prompt);
-        let steering = constraint::steer(caller.owner(), &mut request, &prompt)?;
-        let generations = plan_generations(model, &caller, &request, &prompt, &steering);
-        let reply = Reply::new(
+        media::tell_of_prompt(&caller, prompt);
+        let steering = constraint::steer(caller.owner(), &mut request, prompt)?;
+        let generations = plan_generations(model, &caller, &request, &prompts, &steering);
+        let mut reply = Reply::new(
             api,
             &request,
             &prompt.format.lexicon,
             &prompt.text,
             prompt.ids.len(),
         );
+        reply.set_prompts(prompts.iter().map(|prompt| &prompt.ids));
         let meter = Meter::new(
             &self.telemetry,
             caller.arrived(),
@@ -112,7 +113,7 @@ impl Generator {
             self.keep_alive,
         );
         if options.is_explained {
-            answer.explain(LiveExplanation::new(&request, &prompt));
+            answer.explain(LiveExplanation::new(&request, prompt));
         }
         match generations {
             Ok(generations) => answer.generate(generations),
@@ -120,30 +121,4 @@ impl Generator {
         }
         Ok(answer)
     }
-}
-
-/// What the engine is to be asked for each choice. It is an error if the prompt leaves no room.
-fn plan_generations(
-    model: &Arc<ServedModel>,
-    caller: &Caller,
-    request: &Request,
-    prompt: &ServedPrompt<'_>,
-    steering: &Steering,
-) -> Result<Generations, ApiError> {
-    if let Some(error) = &prompt.too_long {
-        return Err(error.clone());
-    }
-    let max_tokens = request.output_limit(prompt.ids.len(), model.context_length())?;
-    let mut generations = Generations::default();
-    for choice in 0..request.choices {
-        let sampling = request.sampling(model.model().sampling_defaults(), choice);
-        let mut asked = tokenweir_engine::Request::new(prompt.ids.clone(), max_tokens, sampling);
-        asked.images = prompt.images.clone();
-        asked.trace = caller.trace().cloned();
-        asked.cache_salt = caller.owner().cache_salt();
-        constraint::apply(steering, &mut asked);
-        let budget = ThinkingBudget::of(model, request, prompt, &asked);
-        generations.add(model, asked, budget);
-    }
-    Ok(generations)
 }

@@ -10,6 +10,7 @@ mod explanation;
 mod generations;
 mod generator;
 mod interruption;
+mod plan;
 mod silence;
 
 pub(crate) use self::answer::{Answer, AnswerEnd, AnswerUpdate};

@@ -156,7 +156,7 @@ impl Caller {
         self.arrived
     }
 
-    /// Adds a header to the response, unless that has begun. The text must be none of the client's.
+    /// Adds a header to the response, unless that has begun. The text must be printable ASCII.
     pub(crate) fn tell(&self, header: &'static str, text: &str) {
         if let Some(notices) = &self.notices {
             notices.add(header, text);

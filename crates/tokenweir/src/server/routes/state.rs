@@ -9,7 +9,7 @@ use tokio_util::sync::CancellationToken;
 
 use crate::server::catalog::{Catalog, PromptUse};
 use crate::server::generate::{Answer, AnswerOptions, Generator};
-use crate::server::http::{Admission, Admitted, HttpError, HttpResult, Incoming};
+use crate::server::http::{Admission, Admitted, Caller, HttpError, HttpResult, Incoming};
 use crate::server::media::{self, MediaLoader};
 use crate::server::telemetry::Telemetry;
 
@@ -67,6 +67,7 @@ impl AppState {
             body: (request, _),
         } = &mut admitted;
         let model = self.catalog.find(&request.model)?;
+        self.report_ignored_fields(caller, request);
         self.media
             .load(model, caller, permit, &mut request.input)
             .await?;
@@ -84,6 +85,7 @@ impl AppState {
             body: mut request,
         } = admitted;
         let model = self.catalog.find(&request.model)?;
+        self.report_ignored_fields(&caller, &request);
         self.media
             .load(model, &mut caller, &mut permit, &mut request.input)
             .await?;
@@ -91,5 +93,15 @@ impl AppState {
         let prompt = permit.compute(make)?;
         media::tell_of_count(&caller, &prompt);
         Ok(prompt.ids.len())
+    }
+
+    /// Tells the client and the operator of the fields that have no effect.
+    fn report_ignored_fields(&self, caller: &Caller, request: &Request) {
+        let fields = &request.ignored_fields;
+        if !fields.is_empty() {
+            let names = Vec::from_iter(fields.iter().map(|field| field.name.as_str()));
+            caller.tell("x-tokenweir-ignored-fields", &names.join(", "));
+            self.telemetry.note_ignored_fields(fields);
+        }
     }
 }

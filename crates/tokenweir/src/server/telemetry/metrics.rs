@@ -8,7 +8,7 @@ use prometheus_client::metrics::family::Family;
 use prometheus_client::metrics::gauge::{ConstGauge, Gauge};
 use prometheus_client::metrics::histogram::{Histogram, exponential_buckets};
 use prometheus_client::registry::{Metric, Registry};
-use tokenweir_api::{Tally, Usage};
+use tokenweir_api::{IgnoreReason, Tally, Usage};
 use tokenweir_engine::WorkerStatus;
 use tokenweir_model::HistoryMend;
 use tracing_appender::non_blocking::ErrorCounter;
@@ -27,6 +27,7 @@ pub(crate) struct Metrics {
     mends: Counters,
     history_mends: Counters,
     dropped_bytes: Counters,
+    ignored_fields: Counters,
     pub(super) time_to_first_token: Histogram,
     answer_duration: Histogram,
     dropped_log_lines: ErrorCounter,
@@ -78,6 +79,12 @@ impl Metrics {
                 to,
                 "dropped_bytes",
                 "Output that reached no field, by reason",
+                Family::default(),
+            ),
+            ignored_fields: add(
+                to,
+                "ignored_fields",
+                "Fields of requests that had no effect, by reason",
                 Family::default(),
             ),
             time_to_first_token: add(
@@ -139,6 +146,10 @@ impl Metrics {
         for mend in mends {
             count(&self.history_mends, ("kind", mend.as_str()), 1);
         }
+    }
+
+    pub(super) fn count_ignored_field(&self, reason: IgnoreReason) {
+        count(&self.ignored_fields, ("reason", reason.as_str()), 1);
     }
 
     pub(super) fn count_decoding(&self, tally: &Tally) {

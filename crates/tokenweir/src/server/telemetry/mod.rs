@@ -1,11 +1,13 @@
 //! What the operator sees: metrics and log lines. It knows nothing of the other rooms.
 
+mod ignored;
 mod meter;
 mod metrics;
 
 use clap::builder::BoolishValueParser;
 use tracing_appender::non_blocking::ErrorCounter;
 
+use self::ignored::LoggedFields;
 pub(crate) use self::meter::Meter;
 use self::metrics::Metrics;
 
@@ -20,6 +22,7 @@ pub(crate) struct Telemetry {
     pub(crate) metrics: Metrics,
     /// Whether prompts and outputs may be logged, and the errors that can quote them.
     pub(crate) logs_content: bool,
+    logged_fields: LoggedFields,
 }
 
 impl Telemetry {
@@ -27,6 +30,7 @@ impl Telemetry {
         Self {
             metrics: Metrics::new(dropped_log_lines),
             logs_content: config.log_content,
+            logged_fields: LoggedFields::default(),
         }
     }
 }

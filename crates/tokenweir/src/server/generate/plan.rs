@@ -1,0 +1,81 @@
+//! What the engine is to be asked for each choice.
+
+use std::sync::Arc;
+
+use tokenweir_api::{ApiError, Request};
+use tokenweir_engine::{Capability, Engine};
+use tokenweir_grammar::Steering;
+
+use super::budget::ThinkingBudget;
+use super::constraint;
+use super::generations::Generations;
+use crate::server::catalog::{ServedModel, ServedPrompt};
+use crate::server::http::{Caller, Owner};
+
+/// It is an error if a prompt leaves no room, or if the engine would ignore a field.
+pub(super) fn plan_generations(
+    model: &Arc<ServedModel>,
+    caller: &Caller,
+    request: &Request,
+    prompts: &[ServedPrompt<'_>],
+    steering: &Steering,
+) -> Result<Generations, ApiError> {
+    let owner = caller.owner();
+    let client_salt = request
+        .cache_salt
+        .as_ref()
+        .map(|salt| mix_salt(owner, salt));
+    let mut generations = Generations::default();
+    for prompt in prompts {
+        if let Some(error) = &prompt.too_long {
+            return Err(error.clone());
+        }
+        let max_tokens = request.output_limit(prompt.ids.len(), model.context_length())?;
+        for choice in 0..request.choices / prompts.len() {
+            let sampling = request.sampling(model.model().sampling_defaults(), choice);
+            let mut asked =
+                tokenweir_engine::Request::new(prompt.ids.clone(), max_tokens, sampling);
+            asked.images = prompt.images.clone();
+            asked.trace = caller.trace().cloned();
+            (asked.cache_salt, asked.client_salt) = (owner.cache_salt(), client_salt);
+            asked.priority = request.priority;
+            constraint::apply(steering, &mut asked);
+            check_capabilities(model.engine(), request, &asked)?;
+            let budget = ThinkingBudget::of(model, request, prompt, &asked);
+            generations.add(model, asked, budget);
+        }
+    }
+    Ok(generations)
+}
+
+/// No salt that a client chooses leads into the cache of another key.
+fn mix_salt(owner: &Owner, salt: &str) -> u64 {
+    let digest = blake3::hash(format!("{}:{salt}", owner.id()).as_bytes());
+    u64::from_le_bytes(
+        *digest
+            .as_bytes()
+            .first_chunk()
+            .expect("a digest has 32 bytes"),
+    )
+}
+
+/// An engine that is not ready may yet turn out able, and says for itself that it is unavailable.
+fn check_capabilities(
+    engine: &dyn Engine,
+    request: &Request,
+    asked: &tokenweir_engine::Request,
+) -> Result<(), ApiError> {
+    let is_missing =
+        |&needed: &Capability| engine.is_ready() && !engine.capabilities().contains(needed);
+    let (field, problem) = match (
+        asked.needs().find(is_missing),
+        request.prompt_logprobs_field(),
+    ) {
+        (None, _) => return Ok(()),
+        (Some(Capability::PromptLogprobs), Some(field)) => {
+            (field, "this model's engine has no logprobs for a prompt")
+        }
+        (Some(missing), _) => (missing.name(), "this model's engine cannot do this"),
+    };
+    Err(ApiError::invalid(problem).in_field(field))
+}
