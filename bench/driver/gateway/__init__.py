@@ -11,7 +11,7 @@ from statistics import median
 from ..report import Cell
 from ..setup import Selection
 from .subjects import SUBJECTS, Gateway, start
-from .workloads import Figures, cold_turn, flooded, memory, next_turn, paced, prepare, warm_up
+from .workloads import Figures, cold_turn, flooded, memory, next_turn, paced, prepare, screenshots, warm_up
 
 __all__ = ["SUBJECTS", "WORKLOADS", "run"]
 
@@ -39,6 +39,7 @@ WORKLOADS = {
     "next-turn": Workload(next_turn, "tokenweir,smg*,tokenweir-vllm,relay", rounds=5),
     "next-turn-300-tools": Workload(partial(next_turn, tools=300)),
     "next-turn-1m-tokens": Workload(partial(next_turn, tokens=1_000_000), rounds=1),
+    "screenshots": Workload(screenshots, "seeing-vllm", rounds=5),
 }
 
 

@@ -17,6 +17,7 @@ from ..setup import BENCH, TARGET, build, model_folder
 from . import client
 from .grpc_worker import GrpcWorker
 from .http_worker import CHAT, DIALECTS, HttpWorker
+from .images import seeing_model_folder
 from .worker import CONTEXT_LENGTH, LOOPBACK, Call, Worker
 
 Command = list[str | int | Path]
@@ -29,9 +30,10 @@ def _binary() -> Path:
     return build("tokenweir", "--no-default-features", workspace=BENCH.parent)
 
 
-def _tokenweir(engine: str, port: int, worker: str) -> Command:
+def _tokenweir(engine: str, port: int, worker: str, folder: Callable[[], Path] = model_folder) -> Command:
     options = ["--format=qwen3", f"--context-length={CONTEXT_LENGTH}", f"--engine={engine}=http://{worker}"]
-    return [_binary(), "serve", model_folder(), "--host", LOOPBACK, "--port", port, *options]
+    options.append(f"--served-model-name={model_folder()}")
+    return [_binary(), "serve", folder(), "--host", LOOPBACK, "--port", port, *options]
 
 
 def _smg(flags: list[str], port: int, worker: str) -> Command:
@@ -59,6 +61,7 @@ SUBJECTS: dict[str, tuple[Callable[[], Worker], Callable[[int, str], Command]]] 
         f"tokenweir-{engine}": (partial(HttpWorker, dialect), partial(_tokenweir, engine))
         for engine, dialect in DIALECTS.items()
     },
+    "seeing-vllm": (partial(HttpWorker, DIALECTS["vllm"]), partial(_tokenweir, "vllm", folder=seeing_model_folder)),
 }
 
 
@@ -105,8 +108,18 @@ class Gateway:
         return time.clock_gettime(~self.process.pid << 3 | 2)
 
     def resident_bytes(self) -> int:
+        return self._status_bytes("VmRSS")
+
+    def peak_bytes(self) -> int:
+        """The most resident memory since `reset_peak`."""
+        return self._status_bytes("VmHWM")
+
+    def reset_peak(self) -> None:
+        Path(f"/proc/{self.process.pid}/clear_refs").write_text("5")
+
+    def _status_bytes(self, name: str) -> int:
         status = Path(f"/proc/{self.process.pid}/status").read_text()
-        return int(re.findall(r"VmRSS:\s*(\d+) kB", status)[0]) * 1024
+        return int(re.findall(rf"{name}:\s*(\d+) kB", status)[0]) * 1024
 
 
 @asynccontextmanager

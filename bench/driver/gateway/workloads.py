@@ -13,6 +13,7 @@ from .. import corpus
 from ..corpus import Json
 from ..setup import encode, model_folder, tokenizer
 from .http_worker import Exchange
+from .images import data_url, screenshot
 from .subjects import Gateway, Stream
 from .worker import Call, Script
 
@@ -20,6 +21,8 @@ from .worker import Call, Script
 Figures = dict[tuple[str, str], float]
 
 TOKEN_INTERVAL = 0.02
+# By then a gateway has given back the memory of earlier requests.
+FREEING_SECONDS = 4
 # Makes each conversation new to every cache.
 _serial = count()
 
@@ -68,6 +71,28 @@ async def next_turn(gateway: Gateway, tokens: int = 100_000, tools: int = 30) ->
     messages = _conversation(tokens)
     await _flood([await gateway.open(_request(messages[:-2], tools))], _script(1))
     return await _turn(gateway, messages, tools)
+
+
+async def screenshots(gateway: Gateway, images: int = 20) -> Figures:
+    """A history with a screenshot of 1 MB in each result. Its memory is the peak's growth, in sizes of the files."""
+    files = [screenshot(next(_serial)) for _ in range(images)]
+    messages: list[Json] = [{"role": "user", "content": "Fill in the form."}]
+    for step, file in enumerate(files):
+        call = {"id": f"call_{step}", "type": "function", "function": {"name": "screenshot", "arguments": "{}"}}
+        result = [{"type": "image_url", "image_url": {"url": data_url(file)}}]
+        messages.append({"role": "assistant", "tool_calls": [call]})
+        messages.append({"role": "tool", "tool_call_id": call["id"], "content": result})
+    request = _request(messages, tools=2)
+    await asyncio.sleep(FREEING_SECONDS)
+    gateway.reset_peak()
+    at_rest, start = gateway.resident_bytes(), await gateway.cpu_seconds()
+    stream = await gateway.open(request)
+    await _flood([stream], _script(1))
+    cpu, growth = await gateway.cpu_seconds() - start, gateway.peak_bytes() - at_rest
+    assert isinstance(stream.call, Exchange)
+    if [part["url"] for part in json.loads(stream.call.request)["content_parts"]] != list(map(data_url, files)):
+        raise RuntimeError("the worker did not get the images")
+    return {("", "ms"): cpu * 1e3, ("-memory", "times"): growth / sum(map(len, files))}
 
 
 async def memory(gateway: Gateway, streams: int = 1_000) -> Figures:
