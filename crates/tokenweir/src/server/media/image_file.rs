@@ -70,7 +70,7 @@ pub(super) fn with_digest(format: ImageFormat, file: Vec<u8>) -> Image {
     Image::new(format, file, digest.into())
 }
 
-/// Walks the chunks to the last, and checks the sums of those that a decoder needs.
+/// Walks the chunks to the last, and checks their sums.
 fn end_of_png(file: &[u8]) -> Option<()> {
     let mut rest = file.get(8..)?;
     loop {
@@ -81,8 +81,7 @@ fn end_of_png(file: &[u8]) -> Option<()> {
         if name_and_data.starts_with(b"IEND") {
             return Some(());
         }
-        let is_needed = name_and_data[0].is_ascii_uppercase();
-        if is_needed && crc32fast::hash(name_and_data) != u32::from_be_bytes(*sum) {
+        if crc32fast::hash(name_and_data) != u32::from_be_bytes(*sum) {
             return None;
         }
         rest = after_sum;
