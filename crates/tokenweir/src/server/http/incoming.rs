@@ -12,7 +12,7 @@ use tokio::time::Instant;
 
 use super::access::Owner;
 use super::admission::{Admission, SHORT_INPUT_BYTES};
-use super::memory::MemoryShare;
+use super::memory::{MemoryShare, return_memory_before_step};
 use super::notices::Notices;
 use super::upload::{self, too_large};
 
@@ -173,7 +173,10 @@ impl InputPermit {
     /// Does work whose time grows with the input. If that is long, the thread's connections move to another meanwhile.
     pub(crate) fn compute<T>(&self, work: impl FnOnce() -> T) -> T {
         match self.turn {
-            Some(_) => block_in_place(work),
+            Some(_) => block_in_place(|| {
+                return_memory_before_step(self.input_bytes);
+                work()
+            }),
             None => work(),
         }
     }

@@ -12,6 +12,9 @@ use super::access::Owner;
 
 const PURGE_INTERVAL: Duration = Duration::from_secs(1);
 
+/// From this size on, input is worth the page faults that follow a purge.
+const BULKY_INPUT_BYTES: usize = 8 << 20;
+
 /// A key may hold three quarters of what the other keys leave, so there is always some for the next.
 pub(super) struct InputMemory {
     capacity: usize,
@@ -101,6 +104,13 @@ pub(crate) async fn return_freed_memory() {
     loop {
         sleep(PURGE_INTERVAL).await;
         mimalloc::collect(false);
+    }
+}
+
+/// Each step frees the form that the input had before it, and the allocator would keep them all for a second.
+pub(super) fn return_memory_before_step(input_bytes: usize) {
+    if input_bytes >= BULKY_INPUT_BYTES {
+        mimalloc::collect(true);
     }
 }
 

@@ -108,12 +108,11 @@ impl MediaLoader {
         }
         // However short the request is, its images may be much work.
         permit.need_turn(caller.owner()).await;
-        permit.compute(|| {
-            let mut newest_first = images.into_iter().zip(origins).rev();
-            newest_first.try_for_each(|(part, origin)| {
-                settle(part, loading.load(origin, &downloads), &mut omissions)
-            })
-        })?;
+        let newest_first = images.into_iter().zip(origins).rev();
+        for (part, origin) in newest_first {
+            let loaded = permit.compute(|| loading.load(origin, &downloads));
+            settle(part, loaded, &mut omissions)?;
+        }
 
         let images = conversation
             .messages
