@@ -139,6 +139,23 @@ async fn turns_that_are_sent_together_get_the_events_of_http_one_after_another()
 }
 
 #[tokio::test]
+async fn a_turns_first_event_has_what_http_tells_in_headers() {
+    const OMITTED: &str = "x-tokenweir-omitted-media";
+    let rig = Rig::start(&[]).await;
+    let image = json!({"type": "input_image", "image_url": "data:image/png;base64,AAAA"});
+    let showing = json!({"input": [{"role": "user", "content": [image]}]});
+    let over_http = rig.post(RESPONSES, &showing).await;
+    let told = over_http.headers()[OMITTED].to_str().unwrap();
+    let mut socket = rig.socket().await;
+    for (request, expected) in [(showing, Some(told)), (json!({"input": "Hi"}), None)] {
+        socket.send(request).await;
+        let events = socket.events().await;
+        assert_eq!(events[0]["headers"][OMITTED].as_str(), expected);
+        assert_eq!(events[1].get("headers"), None);
+    }
+}
+
+#[tokio::test]
 async fn a_socket_continues_its_last_response_with_no_store() {
     let rig = Rig::start(&["--store", "none"]).await;
     let mut socket = rig.socket().await;

@@ -3,6 +3,7 @@
 mod metered;
 
 use std::collections::VecDeque;
+use std::mem;
 use std::pin::pin;
 use std::sync::Arc;
 
@@ -10,9 +11,11 @@ use axum::body::Body;
 use axum::extract::Request;
 use axum::http::header::CONTENT_ENCODING;
 use axum::http::request::Parts;
+use axum::http::{HeaderName, HeaderValue};
 use axum::response::Response;
 use bytes::Bytes;
 use futures_util::{FutureExt, SinkExt, StreamExt};
+use serde_json::{Map, Value};
 use tokenweir_api::{ApiError, ErrorKind};
 use tokio::io::AsyncWriteExt;
 use tokio::time::{Instant, Interval, MissedTickBehavior, interval_at, sleep_until};
@@ -29,9 +32,11 @@ use super::access::Owner;
 use super::admission::Admission;
 use super::connection::discard_rest;
 use super::memory::MemoryShare;
+use super::notices::Notices;
 use super::upgrade::{UpgradeSlot, Upgraded};
 use super::upload::{too_large, too_slow};
 
+const OWN_HEADER_PREFIX: &str = "x-tokenweir-";
 const BUFFER_BYTES: usize = 16 << 10;
 /// With so many requests waiting for their turn, no more are read.
 const MOST_WAITING_REQUESTS: usize = 16;
@@ -46,6 +51,8 @@ pub(crate) struct WebSocket {
     owner: Owner,
     /// The handshake's head, which each request has too.
     head: Parts,
+    /// Those of the current request.
+    notices: Notices,
     waiting: VecDeque<(Bytes, MemoryShare)>,
     /// The library's buffer stays as large as the largest message. `None` if there is no memory to leave it so.
     buffer_memory: Option<MemoryShare>,
@@ -116,6 +123,7 @@ impl WebSocket {
                 Some(config),
             )
             .await,
+            notices: Notices::default(),
             waiting: VecDeque::new(),
             buffer_memory: Some(admission.socket_memory.empty_share(&owner)),
             checks,
@@ -138,7 +146,7 @@ impl WebSocket {
                 return Err(self.expired());
             }
             if let Some((body, _memory)) = self.waiting.pop_front() {
-                return Ok(Request::from_parts(self.head.clone(), body.into()));
+                return Ok(self.request(body));
             }
             tokio::select! {
                 message = self.stream.next() => self.note(message)?,
@@ -166,6 +174,19 @@ impl WebSocket {
                 _ = self.checks.tick(), if has_room => self.check_arrival()?,
             }
         }
+    }
+
+    /// What the current request's response would tell in headers of our own, as a JSON object unless there are none.
+    pub(crate) fn own_headers(&mut self, response: &mut Response) -> Option<Value> {
+        let headers = response.headers_mut();
+        mem::take(&mut self.notices).move_to(headers);
+        let own_names = headers.keys().map(HeaderName::as_str);
+        let own_names = own_names.filter(|name| name.starts_with(OWN_HEADER_PREFIX));
+        let own = Map::from_iter(own_names.map(|name| {
+            let values = headers.get_all(name).iter().flat_map(HeaderValue::to_str);
+            (name.to_owned(), Vec::from_iter(values).join(", ").into())
+        }));
+        (!own.is_empty()).then(|| own.into())
     }
 
     /// Sends text messages, in one write.
@@ -207,6 +228,13 @@ impl WebSocket {
         let mut stream = self.stream.into_inner().stream;
         _ = stream.shutdown().await;
         discard_rest(stream, self.admission.body_timeout, &self.closing).await;
+    }
+
+    fn request(&mut self, body: Bytes) -> Request {
+        let mut head = self.head.clone();
+        self.notices = Notices::default();
+        head.extensions.insert(self.notices.clone());
+        Request::from_parts(head, body.into())
     }
 
     fn note(&mut self, read: Option<Result<SocketMessage, SocketError>>) -> Result<(), Closure> {

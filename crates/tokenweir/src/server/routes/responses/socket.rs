@@ -7,6 +7,7 @@ use axum::extract::{Request, State};
 use axum::response::Response;
 use futures_util::StreamExt;
 use serde::Deserialize;
+use serde_json::Value;
 use serde_json::value::RawValue;
 use tokenweir_api::ApiError;
 use tokenweir_api::responses::unfinished::error_event;
@@ -99,15 +100,22 @@ impl SocketSession {
         let request = socket.next_request().await?;
         self.stream_id = None;
         let memory = socket.empty_share();
-        let (response, history) = match socket.meanwhile(self.start(request, memory)).await? {
+        let (mut response, history) = match socket.meanwhile(self.start(request, memory)).await? {
             Ok(started) => started,
             Err(error) => return self.refuse(&error.into(), socket).await,
         };
         self.state.telemetry.metrics.count_request(ROUTE, 200);
+        let mut headers = socket.own_headers(&mut response);
         let mut batches = response.into_body().into_data_stream();
         let mut last_batch = Default::default();
         while let Some(Ok(batch)) = socket.meanwhile(batches.next()).await? {
-            socket.send(self.messages(&batch)).await?;
+            let mut messages = self.messages(&batch);
+            if let Some(first) = messages.first_mut()
+                && let Some(headers) = headers.take()
+            {
+                add_member(first, "headers", &headers);
+            }
+            socket.send(messages).await?;
             last_batch = batch;
         }
         self.remember(&last_batch, history);
@@ -172,12 +180,13 @@ impl SocketSession {
     }
 
     fn messages(&self, events: &[u8]) -> Vec<String> {
-        let stream_id = self.stream_id.as_deref().map(serde_json::Value::from);
-        let message = |data: &str| match (&stream_id, data.strip_suffix('}')) {
-            (Some(id), Some(members)) => format!(r#"{members},"stream_id":{id}}}"#),
-            _ => data.to_owned(),
-        };
-        data_of(events).map(message).collect()
+        let mut messages = Vec::from_iter(data_of(events).map(str::to_owned));
+        if let Some(stream_id) = self.stream_id.as_deref().map(Value::from) {
+            for message in &mut messages {
+                add_member(message, "stream_id", &stream_id);
+            }
+        }
+        messages
     }
 }
 
@@ -206,7 +215,8 @@ impl HeldHistory {
     }
 
     /// With further lists, if there is memory for them. If not, the client will send its whole history again.
-    fn with(mut self, lists: ItemLists) -> Option<Self> {
+    fn with(mut self, mut lists: ItemLists) -> Option<Self> {
+        lists.iter_mut().for_each(Vec::shrink_to_fit);
         if self.memory.grow(lists.iter().map(Vec::len).sum()).is_err() {
             tracing::warn!("WebSockets have no memory left to remember a response");
             return None;
@@ -214,6 +224,10 @@ impl HeldHistory {
         self.lists.extend(lists);
         Some(self)
     }
+}
+
+fn add_member(object: &mut String, name: &str, value: &Value) {
+    object.insert_str(object.len() - 1, &format!(r#","{name}":{value}"#));
 }
 
 /// The JSON of each of some whole server-sent events.
