@@ -2,6 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 
+use bytes::Bytes;
 use memchr::{memchr, memchr2, memmem};
 
 use crate::database::{Statement, Transaction, sql};
@@ -21,11 +22,11 @@ const MOST_IN_A_WRITE: usize = 1024;
 /// The attachments of one write.
 pub(crate) struct Attachments<'a> {
     owner: &'a str,
-    uses: BTreeMap<(String, String), AttachmentUse<'a>>,
+    uses: BTreeMap<(String, String), AttachmentUse>,
 }
 
-struct AttachmentUse<'a> {
-    data: &'a [u8],
+struct AttachmentUse {
+    data: Bytes,
     count: usize,
 }
 
@@ -38,7 +39,8 @@ impl<'a> Attachments<'a> {
     }
 
     /// The JSON of a turn's input or of an item, with a mark in the place of each attachment.
-    pub(crate) fn detach(&mut self, holder: &str, mut json: &'a [u8]) -> Vec<u8> {
+    pub(crate) fn detach(&mut self, holder: &str, whole: &Bytes) -> Vec<u8> {
+        let mut json = &whole[..];
         let mut detached = Vec::new();
         while self.uses.len() < MOST_IN_A_WRITE
             && let Some(found) = memmem::find(json, DATA_START)
@@ -54,6 +56,7 @@ impl<'a> Attachments<'a> {
                 detached.push(ATTACHMENT_MARK);
                 detached.extend_from_slice(digest.as_bytes());
                 let entry = self.uses.entry((holder.to_owned(), digest));
+                let data = whole.slice_ref(data);
                 entry.or_insert(AttachmentUse { data, count: 0 }).count += 1;
             }
             json = after;
@@ -71,7 +74,7 @@ impl<'a> Attachments<'a> {
                      WHERE EXISTS (SELECT 1 FROM attachment_holders WHERE id = $1) ON CONFLICT DO NOTHING",
                     &holder,
                     &digest,
-                    used.data.to_vec(),
+                    used.data.clone(),
                 ),
                 sql!(
                     "INSERT INTO attachment_uses (holder, digest, bytes) SELECT $1, $2, $3
@@ -98,18 +101,17 @@ impl Store {
         let rows: Vec<(String, Vec<u8>)> = self.shared.database.rows(owner, query).await?;
         let by_digest: HashMap<_, _> = rows
             .iter()
-            .map(|(digest, data)| (digest.as_bytes(), data))
+            .map(|(digest, data)| (digest.as_bytes(), data.as_slice()))
             .collect();
         let mut pieces = json.split(|&byte| byte == ATTACHMENT_MARK);
-        let mut whole = pieces.next().unwrap_or_default().to_vec();
+        let mut whole = Vec::from_iter(pieces.next());
         for piece in pieces {
             let (digest, after) = piece.split_at(DIGEST_LENGTH.min(piece.len()));
             // Its holder was removed a moment ago.
             let data = by_digest.get(digest).ok_or(Error::NotFound)?;
-            whole.extend_from_slice(data);
-            whole.extend_from_slice(after);
+            whole.extend([data, after]);
         }
-        Ok(whole)
+        Ok(whole.concat())
     }
 }
 

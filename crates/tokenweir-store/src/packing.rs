@@ -75,8 +75,10 @@ pub(crate) fn items_with_ids(list: &[u8]) -> Result<impl Iterator<Item = (String
 }
 
 /// A JSON list of values that are JSON already.
-pub(crate) fn list_of(values: impl IntoIterator<Item = impl AsRef<[u8]>>) -> Vec<u8> {
-    let mut list = vec![b'['];
+pub(crate) fn list_of(values: Vec<impl AsRef<[u8]>>) -> Vec<u8> {
+    let with_commas: usize = values.iter().map(|value| value.as_ref().len() + 1).sum();
+    let mut list = Vec::with_capacity(with_commas + 2);
+    list.push(b'[');
     for value in values {
         if list.len() > 1 {
             list.push(b',');

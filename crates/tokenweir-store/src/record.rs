@@ -1,9 +1,9 @@
 //! Writing a response: its start, its events in batches, and its end.
 
-use std::borrow::Cow;
 use std::collections::HashMap;
 use std::sync::{Arc, Mutex, MutexGuard};
 
+use bytes::Bytes;
 use futures_util::future::join_all;
 use memchr::memmem;
 use serde_json::Value;
@@ -95,12 +95,18 @@ impl ActiveResponses {
 impl Store {
     /// Stores a response as in progress. It is [`Error::NotFound`] if the one that it continues has just gone.
     pub async fn begin(&self, new: NewResponse<'_>) -> Result<Recording> {
+        let input = match new.input_json {
+            Some(input) => input.to_vec(),
+            None => serde_json::to_vec(new.input).map_err(Error::json)?,
+        };
+        self.begin_with_input(new, input.into()).await
+    }
+
+    /// The same, with the input apart as a JSON list, whose images are then not copied.
+    #[doc(hidden)]
+    pub async fn begin_with_input(&self, new: NewResponse<'_>, input: Bytes) -> Result<Recording> {
         let NewResponse { owner, id, .. } = new;
         let echoes = Pieces::echoes_in(new.body)?;
-        let input = match new.input_json {
-            Some(input) => Cow::from(input),
-            None => serde_json::to_vec(new.input).map_err(Error::json)?.into(),
-        };
         let mut statements = save_turn(&new, &input)?;
         statements.push(sql!(
             "INSERT INTO responses (id, owner, server, state, cancel_asked, keeps_events, body)
@@ -146,14 +152,14 @@ impl Store {
 }
 
 /// The first statement changes no row if the turn before it has gone.
-fn save_turn(new: &NewResponse, input: &[u8]) -> Result<Vec<Statement>> {
+fn save_turn(new: &NewResponse, input: &Bytes) -> Result<Vec<Statement>> {
     let mut unstored = Vec::new();
     for list in new.unstored_history {
         unstored.extend(items_in(list)?.into_iter().map(|(_, item)| item));
     }
     // They become a turn that has no response, like the link of a chain that was deleted.
     let earlier =
-        (!unstored.is_empty()).then(|| (format!("{}/earlier", new.id), list_of(unstored)));
+        (!unstored.is_empty()).then(|| (format!("{}/earlier", new.id), list_of(unstored).into()));
 
     let mut attachments = Attachments::of(new.owner);
     let mut statements = Vec::new();

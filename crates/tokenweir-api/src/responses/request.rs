@@ -33,6 +33,7 @@ pub struct Draft {
     /// The conversation that it continues, and that its input and output are to be added to.
     pub conversation: Option<String>,
     pub(super) items: Vec<Value>,
+    pub(super) body_bytes: usize,
     pub(super) continues_from_memory: bool,
     /// A WebSocket's `generate: false` may come before any message.
     needs_message: bool,
@@ -57,20 +58,20 @@ impl Api for Responses {
 impl Draft {
     /// Reads the body of `POST /v1/responses` or `POST /v1/responses/input_tokens`.
     pub fn read(body: &[u8], settings: &Settings) -> Result<Self> {
-        Self::from_fields(parse_body(body)?, settings)
+        Self::from_fields(parse_body(body)?, body.len(), settings)
     }
 
     /// Reads the body of `POST /v1/responses/compact`, as a request for a summary. Once its reply has finished,
     /// [`Responses::compacted`] gives the body to send.
-    pub fn read_compaction(body: &[u8], settings: &Settings) -> Result<Self> {
-        let mut body = parse_body(body)?;
+    pub fn read_compaction(bytes: &[u8], settings: &Settings) -> Result<Self> {
+        let mut body = parse_body(bytes)?;
         if !body.is_set("model") {
             return Err(ApiError::invalid("this field is required").in_field("model"));
         }
         refuse_flags(&mut body, &["background", "stream"], "in a compaction")?;
         body.0.insert("store".into(), false.into());
         body.0.insert("tool_choice".into(), "none".into());
-        let mut draft = Self::from_fields(body, settings)?;
+        let mut draft = Self::from_fields(body, bytes.len(), settings)?;
         draft.reader.kept_items = Some(Vec::new());
         Ok(draft)
     }
@@ -85,12 +86,12 @@ impl Draft {
         }
         refuse_flags(&mut body, &["background"], "on a WebSocket")?;
         body.0.insert("stream".into(), true.into());
-        let mut draft = Self::from_fields(body, settings)?;
+        let mut draft = Self::from_fields(body, message.len(), settings)?;
         draft.needs_message = generates;
         Ok(draft)
     }
 
-    fn from_fields(mut body: Fields, settings: &Settings) -> Result<Self> {
+    fn from_fields(mut body: Fields, body_bytes: usize, settings: &Settings) -> Result<Self> {
         spell_out_settings(&mut body);
         let echo = Echo::of(&body);
         body.with("metadata", check_metadata)?;
@@ -123,6 +124,7 @@ impl Draft {
             previous_response_id,
             items: body.with("input", read_input)?.unwrap_or_default(),
             conversation,
+            body_bytes,
             continues_from_memory: false,
             needs_message: true,
             reader: read_preamble(&mut body)?,

@@ -45,7 +45,8 @@ impl Draft {
         earlier: impl IntoIterator<Item = impl AsRef<[u8]>>,
         referenced: HashMap<String, Vec<u8>>,
     ) -> Result<(Request, Responses, Vec<u8>)> {
-        let input = write_resolved(mem::take(&mut self.items), referenced)?;
+        let buffer = self.buffer_for_items();
+        let input = write_resolved(mem::take(&mut self.items), referenced, buffer)?;
         let source = match self.conversation {
             Some(_) => "conversation",
             None => "previous_response_id",
@@ -65,6 +66,20 @@ impl Draft {
             Ok(())
         })?;
         Ok((request, responses, input))
+    }
+
+    /// Its [`items`](Self::items), as a JSON list.
+    #[doc(hidden)]
+    pub fn items_json(&self) -> Vec<u8> {
+        let mut list = self.buffer_for_items();
+        serde_json::to_writer(&mut list, &self.items).expect("it is JSON");
+        list
+    }
+
+    /// A buffer that grew by doubling would take twice the size of a turn's images.
+    fn buffer_for_items(&self) -> Vec<u8> {
+        let for_ids_and_defaults = self.body_bytes / 8;
+        Vec::with_capacity(self.body_bytes + for_ids_and_defaults)
     }
 }
 
@@ -90,8 +105,12 @@ fn check_results(messages: &[Message], earlier_messages: usize) -> Result<()> {
     }
 }
 
-fn write_resolved(items: Vec<Value>, mut referenced: HashMap<String, Vec<u8>>) -> Result<Vec<u8>> {
-    let mut list = vec![b'['];
+fn write_resolved(
+    items: Vec<Value>,
+    mut referenced: HashMap<String, Vec<u8>>,
+    mut list: Vec<u8>,
+) -> Result<Vec<u8>> {
+    list.push(b'[');
     for (index, item) in items.into_iter().enumerate() {
         if index > 0 {
             list.push(b',');

@@ -2,6 +2,7 @@
 
 mod items;
 
+use bytes::Bytes;
 use rand::distr::{Alphanumeric, SampleString};
 
 pub(crate) use self::items::ItemRange;
@@ -200,7 +201,7 @@ impl StoredConversation {
                 &row,
                 later_items as i64,
                 &id_digest(id.as_deref().unwrap_or_default()),
-                attachments.detach(&row, item.as_bytes()),
+                attachments.detach(&row, &Bytes::copy_from_slice(item.as_bytes())),
                 token_ids.to_vec(),
             ));
         }

@@ -54,7 +54,7 @@ macro_rules! bind {
             |query, argument| match argument {
                 Argument::Text(text) => query.bind(text.as_deref()),
                 Argument::Integer(integer) => query.bind(*integer),
-                Argument::Blob(blob) => query.bind(blob.as_slice()),
+                Argument::Blob(blob) => query.bind(&blob[..]),
             },
         )
     };

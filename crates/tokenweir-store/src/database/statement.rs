@@ -1,5 +1,7 @@
 //! A statement with its arguments, as data that can be queued and run again.
 
+use bytes::Bytes;
+
 /// A [`Statement`] from SQL and the values of its `$1`, `$2`, ….
 macro_rules! sql {
     ($text:expr $(, $argument:expr)* $(,)?) => {
@@ -18,7 +20,7 @@ pub(crate) struct Statement {
 pub(crate) enum Argument {
     Text(Option<String>),
     Integer(i64),
-    Blob(Vec<u8>),
+    Blob(Bytes),
 }
 
 impl Statement {
@@ -59,6 +61,12 @@ impl From<i64> for Argument {
 
 impl From<Vec<u8>> for Argument {
     fn from(blob: Vec<u8>) -> Self {
+        Self::Blob(blob.into())
+    }
+}
+
+impl From<Bytes> for Argument {
+    fn from(blob: Bytes) -> Self {
         Self::Blob(blob)
     }
 }

@@ -162,7 +162,7 @@ impl<'a> DraftReader<'a> {
         let (request, mut responses);
         if stands_alone {
             if draft.store || self.is_from_socket {
-                to_keep.input = serde_json::to_vec(draft.items()).expect("it is JSON");
+                to_keep.input = draft.items_json();
             }
             (request, responses) = draft.complete(Vec::new())?;
         } else if keeps_earlier {

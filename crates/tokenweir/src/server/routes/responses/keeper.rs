@@ -2,6 +2,7 @@
 
 use std::future::pending;
 
+use bytes::Bytes;
 use tokenweir_api::ApiError;
 use tokenweir_store::{Error, NewResponse, Recording, StoredConversation};
 
@@ -19,7 +20,7 @@ pub(super) struct Keeper {
 /// A response's input, which joins the conversation only together with its output.
 struct ConversationAddition {
     conversation: StoredConversation,
-    input: Vec<u8>,
+    input: Bytes,
     _memory: MemoryShare,
 }
 
@@ -46,19 +47,20 @@ impl ToKeep {
         start: ResponseStart<'_>,
         memory: MemoryShare,
     ) -> Result<Keeper, ApiError> {
+        let input = Bytes::from(self.input);
         let mut recording = None;
         if let Some(store) = &self.store {
             let mut new = NewResponse::new(start.owner.id(), start.id, start.body);
-            new.input_json = Some(&self.input);
             new.previous = self.previous.as_deref();
             new.conversation = self.conversation.as_ref();
             new.unstored_history = &self.earlier;
             new.keeps_events = self.is_background && start.is_streamed;
-            recording = Some(store.begin(new).await.map_err(continuation_error)?);
+            let begun = store.begin_with_input(new, input.clone()).await;
+            recording = Some(begun.map_err(continuation_error)?);
         }
         let addition = self.conversation.map(|conversation| ConversationAddition {
             conversation,
-            input: self.input,
+            input,
             _memory: memory,
         });
         Ok(Keeper {
