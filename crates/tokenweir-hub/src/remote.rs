@@ -192,7 +192,9 @@ fn listed_commit(repository: &Repository, revision: &str) -> HFResult<Commit> {
         .siblings
         .map(|files| files.into_iter().map(|file| file.rfilename));
     Ok(Commit {
-        id: info.sha.unwrap_or_default(),
+        id: info
+            .sha
+            .ok_or_else(|| HFError::malformed_response("the commit"))?,
         file_names: names.map(Iterator::collect),
     })
 }

@@ -230,7 +230,12 @@ fn all_pieces(
 fn normalizers(spec: &NormalizerSpec) -> Result<Vec<NormalizerWrapper>, Cause> {
     let mut steps = Vec::new();
     if !spec.precompiled_charsmap.is_empty() {
-        steps.push(Precompiled::from(&spec.precompiled_charsmap)?.into());
+        let map = Precompiled::from(&spec.precompiled_charsmap)?;
+        // The library takes CRLF for one character, and would keep only what its CR becomes.
+        if let Some(carriage_return) = map.transform("\r") {
+            steps.push(Replace::new("\r\n", format!("{carriage_return}\n"))?.into());
+        }
+        steps.push(map.into());
     }
     if spec.remove_extra_whitespaces() {
         for (spaces, kept) in [(" {2,}", " "), (r"\A | \z", "")] {

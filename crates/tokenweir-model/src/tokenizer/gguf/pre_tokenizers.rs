@@ -106,7 +106,7 @@ static ALL: &[KnownPreTokenizer] = &[
         &[r"\p{N}", GPT2],
     ),
     KnownPreTokenizer::new(&["dbrx", "smaug-bpe", "chatglm-bpe"], &[LLAMA3]),
-    KnownPreTokenizer::new(&["glm4", "glm5"], &[LLAMA3]).taking_whole_words(),
+    KnownPreTokenizer::new(&["glm4"], &[LLAMA3]).taking_whole_words(),
     KnownPreTokenizer::new(
         &[
             "llama-bpe",
@@ -116,6 +116,7 @@ static ALL: &[KnownPreTokenizer] = &[
             "falcon-h1",
             "midm-2.0",
             "lfm2",
+            "pixtral",
         ],
         &[LLAMA3],
     )
@@ -145,7 +146,7 @@ static ALL: &[KnownPreTokenizer] = &[
         &["tiny_aya", "cohere2moe"],
         &[r"\d{1,3}(?=(?:\d{3})*\b)", O200K],
     ),
-    KnownPreTokenizer::new(&["tekken", "pixtral"], &[TEKKEN])
+    KnownPreTokenizer::new(&["tekken"], &[TEKKEN])
         .taking_whole_words()
         .adding_bos(),
     KnownPreTokenizer::new(

@@ -36,6 +36,9 @@ pub(super) fn respell(args: Vec<OsString>) -> Vec<OsString> {
                 respelled.extend(context_length(&length.to_string_lossy()));
                 respelled.extend_from_slice(others);
             }
+            // Left to clap, which says that the value is missing.
+            ("--max-model-len", []) => respelled.push("--context-length".into()),
+            ("--allowed-origins", []) => respelled.push("--allow-origin".into()),
             ("--allowed-origins", [origins, others @ ..]) => {
                 respelled.push(allowed_origins(&origins.to_string_lossy()));
                 respelled.extend_from_slice(others);
@@ -171,6 +174,7 @@ mod tests {
             ),
             ("--max-model-len=25.6k a/b", "--context-length=25600 a/b"),
             ("--max-model-len -1 --port 1", "--port 1"),
+            ("--max-model-len --port 1", "--context-length --port 1"),
             (
                 "--served-model-name x y --model a_b",
                 "a_b --served-model-name x y",
