@@ -56,7 +56,11 @@ impl TagReader {
             && self.is_sound_after_value(misnamed.after, schema)?
         {
             // Either this tag or the opener has the key wrong.
-            let is_opener_right = self.writer.in_array() || self.writer.knows(own_key, schema);
+            let is_opener_right = if self.writer.in_array() {
+                self.tags.item.as_deref() == Some(own_key)
+            } else {
+                self.writer.knows(own_key, schema)
+            };
             return Ok(if is_opener_right {
                 TagSlip::Mended(misnamed.after.at, Mend::MisspelledSyntax)
             } else {

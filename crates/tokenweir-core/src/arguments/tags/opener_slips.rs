@@ -18,6 +18,9 @@ impl TagReader {
         schema: &Value,
         out: &mut ArgumentDraft,
     ) -> MaybeEnd {
+        if out.mends_slips && self.is_call_marker(opener, *input, schema)? {
+            return Ok(Some(ArgumentsEnd::Broken { depth: 0 }));
+        }
         let is_out_of_place =
             self.writer.in_array() && self.tags.item.as_deref() != Some(opener.name);
         // The array's closer may have been left out.
@@ -63,6 +66,9 @@ impl TagReader {
                 Ok(None)
             }
             TagSlip::Unclear => Ok(Some(ArgumentsEnd::Broken { depth: 0 })),
+            TagSlip::None if self.is_early_closer(*input, schema)? => {
+                Ok(Some(ArgumentsEnd::Broken { depth: 0 }))
+            }
             TagSlip::None if input.is_at(Roles::CLOSER)? => self.meet_other(input, out),
             TagSlip::None => match self.slipped_call_end(*input)? {
                 Some(mend) => {
@@ -72,6 +78,35 @@ impl TagReader {
                 None => self.meet_other(input, out),
             },
         }
+    }
+
+    /// Where any tag may be a key: whether this one is a marker of calls in another's place, as no value follows it.
+    fn is_call_marker(
+        &self,
+        opener: &PatternMatch,
+        input: Cursor,
+        schema: &Value,
+    ) -> Result<bool, Wait> {
+        Ok(self.tags.item.is_some()
+            && input.is_at(Roles::OPENER)?
+            && !self.writer.knows(opener.name, schema)
+            && opener.after.past_gap()?.is_at(Roles::ENDS_CALL)?)
+    }
+
+    /// Whether a closer of the call is here, though a key that it lacks comes next, or after one more marker.
+    fn is_early_closer(&self, input: Cursor, schema: &Value) -> Result<bool, Wait> {
+        let Some(closer) = input.marker()?.filter(|hit| hit.roles.has(Roles::CLOSER)) else {
+            return Ok(false);
+        };
+        let mut next = input.moved_to(closer.end).past_gap()?;
+        if next.begins_any(&self.tags.openers)?.is_none()
+            && let Some(hit) = next.marker()?
+            && !hit.roles.has(Roles::ENDS_CALL)
+        {
+            next = next.moved_to(hit.end).past_gap()?;
+        }
+        let opener = next.begins_any(&self.tags.openers)?;
+        Ok(opener.is_some_and(|opener| !opener.is_cut && self.writer.lacks(opener.name, schema)))
     }
 
     /// Whether an opener that matches could also be one with a slip, as `<parameter=cmdls >` could.
