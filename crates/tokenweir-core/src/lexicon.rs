@@ -113,6 +113,16 @@ impl Lexicon {
         &self.0.end_ids
     }
 
+    /// The length of a token's bytes. It reads the table that decoding is about to, and so spares a cache miss.
+    #[doc(hidden)]
+    #[inline]
+    pub fn token_len(&self, id: u32) -> usize {
+        match self.0.inert.get(id as usize).map(|token| token.span()) {
+            Some(span) if !span.is_empty() => span.len(),
+            _ => self.0.vocabulary.bytes(id).len(),
+        }
+    }
+
     /// A token's text, and the places in which it is [`inert`].
     #[inline]
     pub(crate) fn inert(&self, id: u32) -> Option<(&str, u8)> {

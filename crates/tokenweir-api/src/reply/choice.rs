@@ -144,7 +144,7 @@ impl ChoiceDecoder {
             let own_bytes = if is_stop_token {
                 0
             } else {
-                vocabulary.bytes(id).len()
+                settings.lexicon.token_len(id)
             };
             merger.ledger.push(
                 lost_bytes.len() + own_bytes,

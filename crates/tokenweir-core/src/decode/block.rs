@@ -40,8 +40,8 @@ enum Origin {
     Slip,
     /// A call that others may follow with no opener of their own.
     Sibling(Siblings),
-    /// A message header, with the recipient that it names.
-    Header(Option<Found>),
+    /// A message header, with the recipient that it names. The box keeps the machine's states quick to move.
+    Header(Option<Box<Found>>),
 }
 
 /// Why a block gave no call.
@@ -90,7 +90,7 @@ impl CallBlock {
         let mend = recipient.as_ref().and_then(|found| found.mend);
         Self {
             mend,
-            ..Self::new(Origin::Header(recipient), at)
+            ..Self::new(Origin::Header(recipient.map(Box::new)), at)
         }
     }
 
@@ -270,7 +270,7 @@ impl CallBlock {
         if let Origin::Header(recipient) = &mut self.origin
             && let Some(found) = recipient.take()
         {
-            return self.call_recipient(found, machine);
+            return self.call_recipient(*found, machine);
         }
         if self.was_text(why) {
             return machine.refute(self.start);

@@ -69,7 +69,8 @@ impl CallEnvelope {
         if self.has_name && !self.has_arguments && head.name_keys.is_empty() {
             return Ok(self.arguments(input, head));
         }
-        loop {
+        // A key is read again as each of its tokens comes, so its quote gets a short way.
+        while input.peek()? != Some(b'"') || input.marker()?.is_some() {
             match next_outside_string(input, &mut ArgumentDraft::default())? {
                 Next::End(finish) => return Ok(EnvelopeMember::End(finish)),
                 Next::Byte(b']') => return Ok(EnvelopeMember::End(Finish::Stop)),

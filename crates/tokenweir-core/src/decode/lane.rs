@@ -69,8 +69,10 @@ impl Decoder {
 
     /// Passes a token that ends a line of prose. Its breaks would be held for what follows, so they wait unread.
     pub(super) fn pass_line_end(&mut self, id: u32, sink: &mut dyn Sink) -> bool {
-        let (inert::IN_PROSE, Some((text, _))) = (self.lane.places, self.context.lexicon.inert(id))
-        else {
+        if self.lane.places != inert::IN_PROSE {
+            return false;
+        }
+        let Some((text, _)) = self.context.lexicon.inert(id) else {
             return false;
         };
         let (line, breaks) = text.split_at(text.trim_end_matches(LINE_BREAKS).len());

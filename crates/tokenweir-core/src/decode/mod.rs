@@ -178,6 +178,15 @@ impl Decoder {
         if self.is_done() || self.pass_line_end(id, sink) || self.pass_line_start(id, sink) {
             return;
         }
+        match self.context.lexicon.inert(id) {
+            Some((text, _)) if !text.is_empty() => self.tape.push_str(text),
+            _ => self.put_unusual_token(id),
+        }
+        self.read(sink);
+    }
+
+    /// Puts a token on the tape that the lexicon has no text for, or ends the output at it.
+    fn put_unusual_token(&mut self, id: u32) {
         let vocabulary = self.context.lexicon.vocabulary();
         match (vocabulary.kind(id), vocabulary.text(id)) {
             (TokenKind::Ordinary, Some(text)) if !text.is_empty() => self.tape.push_str(text),
@@ -187,7 +196,6 @@ impl Decoder {
             (_, Some(text)) if !text.is_empty() => self.tape.push_special(text),
             _ => self.tape.push_bytes(vocabulary.bytes(id)),
         }
-        self.read(sink);
     }
 
     /// Runs the machine over the tape until it has to wait.

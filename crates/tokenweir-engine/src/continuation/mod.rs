@@ -166,6 +166,7 @@ impl Continuation {
         }
     }
 
+    #[inline]
     pub(crate) fn push(&mut self, token: &Token) {
         let lost = token.lost.as_ref().map_or(0, |lost| lost.count);
         self.generated = self.generated.saturating_add(lost).saturating_add(1);

@@ -4,7 +4,8 @@ use std::ops::Range;
 
 use regex_automata::hybrid::dfa::{Cache, DFA};
 use regex_automata::util::pool::Pool;
-use regex_automata::{Anchored, Input, PatternID};
+use regex_automata::util::start;
+use regex_automata::{Anchored, PatternID};
 use tokenizers::pre_tokenizers::split::{Split, SplitPattern};
 
 /// How the regexes end: a run of spaces leaves its last one to the next word. An automaton cannot look ahead.
@@ -61,14 +62,28 @@ impl WordFinder {
         })
     }
 
+    /// It walks the automaton itself, since a word is shorter than the set-up of a search.
     fn first_word_length(&self, cache: &mut Cache, text: &str) -> Option<usize> {
-        let found = self
-            .dfa
-            .try_search_fwd(cache, &Input::new(text).anchored(Anchored::Yes))
-            .ok()??;
-        let leaves_a_space =
-            found.pattern() != PatternID::ZERO && (2..text.len()).contains(&found.offset());
-        Some(found.offset() - usize::from(leaves_a_space))
+        let (dfa, bytes) = (&self.dfa, text.as_bytes());
+        let anchored = start::Config::new().anchored(Anchored::Yes);
+        let mut state = dfa.start_state(cache, &anchored).ok()?;
+        let mut length = None;
+        // A match shows one byte after its end.
+        for (end, &byte) in bytes.iter().enumerate() {
+            state = dfa.next_state(cache, state, byte).ok()?;
+            if state.is_match() {
+                let leaves_a_space = end >= 2
+                    && bytes[end - 1] <= b' '
+                    && dfa.match_pattern(cache, state, 0) != PatternID::ZERO;
+                length = Some(end - usize::from(leaves_a_space));
+            } else if state.is_dead() {
+                return length;
+            } else if state.is_quit() {
+                return None;
+            }
+        }
+        let state = dfa.next_eoi_state(cache, state).ok()?;
+        state.is_match().then_some(bytes.len()).or(length)
     }
 }
 
