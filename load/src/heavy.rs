@@ -1,13 +1,15 @@
 //! What one heavy client can cost the server, and the other clients.
 
 use std::path::Path;
+use std::thread;
 use std::time::Duration;
 
 use anyhow::{Result, ensure};
-use futures_util::future::join_all;
-use reqwest::{RequestBuilder, StatusCode};
+use futures_util::future::{join_all, try_join_all};
+use reqwest::{Client, RequestBuilder, StatusCode};
 use serde_json::{Value, json};
 use tokenweir_standin::Dialect;
+use tokio::runtime;
 use tokio::time::{Instant, sleep};
 
 use crate::server::{ServerProcess, eventually};
@@ -143,8 +145,17 @@ impl HeavyRun<'_> {
         name: &str,
         requests: Vec<RequestBuilder>,
     ) -> Result<()> {
-        let send = |request: RequestBuilder| tokio::spawn(request.send());
-        let heavy = tokio::spawn(join_all(requests.into_iter().map(send)));
+        // With its own thread and connections, or the light key would queue behind it in this process.
+        let heavy = thread::spawn(move || {
+            let runtime = runtime::Builder::new_current_thread()
+                .enable_all()
+                .build()?;
+            let client = Client::builder().no_proxy().build()?;
+            let status = async |request: RequestBuilder| {
+                anyhow::Ok(client.execute(request.build()?).await?.status())
+            };
+            runtime.block_on(try_join_all(requests.into_iter().map(status)))
+        });
         let (light, mut longest) = (json!({"input": "A word. ".repeat(750)}), Duration::ZERO);
         while !heavy.is_finished() {
             let sent = Instant::now();
@@ -152,10 +163,7 @@ impl HeavyRun<'_> {
             longest = longest.max(sent.elapsed());
             sleep(Duration::from_millis(20)).await;
         }
-        let mut statuses = Vec::new();
-        for reply in heavy.await? {
-            statuses.push(reply??.status());
-        }
+        let mut statuses = heavy.join().expect("sending does not panic")?;
         statuses.sort();
         let count = |same: &[StatusCode]| format!("{} × {}", same.len(), same[0].as_u16());
         let counts = Vec::from_iter(statuses.chunk_by(PartialEq::eq).map(count)).join(", ");

@@ -9,7 +9,7 @@ use anyhow::{Result, ensure};
 use rand::seq::IndexedRandom;
 use tokenweir_standin::{Asked, Config, Dialect, Fault, Script, StandIn};
 use tokio::net::TcpSocket;
-use tokio::time::sleep;
+use tokio::time::{Instant, sleep};
 
 use crate::sample::{OutputKind, ScriptedOutput, Speller};
 
@@ -45,6 +45,7 @@ pub(crate) struct MockWorker {
     illness: Arc<Mutex<Option<Fault>>>,
     /// `None` while it is dead.
     mock: Mutex<Option<StandIn>>,
+    last_death: Mutex<Option<Instant>>,
     /// Bound but not listening, so that the port stays ours meanwhile.
     _port: TcpSocket,
 }
@@ -87,6 +88,7 @@ impl MockWorkers {
                 address,
                 illness,
                 mock: Some(mock).into(),
+                last_death: Mutex::default(),
                 _port: port,
             });
         }
@@ -115,6 +117,15 @@ impl MockWorkers {
         deliveries.remove(&sample.seed).unwrap_or_default()
     }
 
+    /// The ports of the workers that have died since then. Each may have been sent a request that it never read.
+    pub(crate) fn deaths_since(&self, start: Instant) -> impl Iterator<Item = u16> {
+        let has_died = move |worker: &&MockWorker| *worker.last_death.lock().unwrap() > Some(start);
+        self.all
+            .iter()
+            .filter(has_died)
+            .map(|worker| worker.config.port)
+    }
+
     /// The value of `--engine`.
     pub(crate) fn addresses(&self) -> String {
         Vec::from_iter(self.all.iter().map(|worker| worker.address.as_str())).join(",")
@@ -126,6 +137,7 @@ impl MockWorkers {
             return;
         };
         mock.kill().await;
+        *worker.last_death.lock().unwrap() = Some(Instant::now());
         sleep(time).await;
         let mock = self.launch(&worker.config, &worker.illness).await;
         *worker.mock.lock().unwrap() = Some(mock);

@@ -73,6 +73,8 @@ pub(crate) async fn run(binary: &Path, args: MixedArgs) -> Result<RunVerdict> {
         &args.store,
         "--client-timeout",
         &client_timeout,
+        "--first-token-timeout",
+        "20",
         "--next-token-timeout",
         "5",
         "--stall-timeout",

@@ -188,15 +188,21 @@ impl<'a> Visit<'a> {
             Ok(outcome)
         } else if outcome == VisitOutcome::Error && self.is_excused() {
             Ok(VisitOutcome::Outage)
-        } else if outcome == VisitOutcome::Error && ports.len() == MAX_WORKERS {
+        } else if outcome == VisitOutcome::Error && self.may_have_reached(&ports) >= MAX_WORKERS {
             Ok(VisitOutcome::Exhausted)
         } else {
             bail!(
-                "it ended as {:?} after {} events",
+                "it ended as {:?} after {} events, and went to the workers at {ports:?}",
                 self.heard.ending,
                 self.heard.events
             )
         }
+    }
+
+    /// How many workers the server must take to have had the request, given those that read it.
+    fn may_have_reached(&self, readers: &[u16]) -> usize {
+        let deaths = self.run.workers.deaths_since(self.start);
+        readers.len() + deaths.filter(|port| !readers.contains(port)).count()
     }
 
     fn is_excused(&self) -> bool {
