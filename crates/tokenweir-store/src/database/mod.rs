@@ -185,12 +185,12 @@ impl Database {
         if self.migrated.initialized() {
             return Ok(());
         }
-        within(TIMEOUT, async {
+        let first_use = Box::pin(async {
             self.readers.probe().await.map_err(Error::database)?;
             let migrated = self.migrated.get_or_try_init(|| schema::migrate(self));
             migrated.await.copied()
-        })
-        .await
+        });
+        within(TIMEOUT, first_use).await
     }
 
     pub(crate) async fn close(&self) {

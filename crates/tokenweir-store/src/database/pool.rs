@@ -95,11 +95,14 @@ impl ConnectionPool {
     }
 
     pub(super) async fn begin(&self, begin: &'static str) -> Result<Transaction> {
-        match self {
-            Self::Sqlite(pool) => pool.begin_with(begin).await.map(Transaction::Sqlite),
-            Self::Postgres(pool) => pool.begin_with(begin).await.map(Transaction::Postgres),
-        }
-        .map_err(Error::database)
+        let transaction = async {
+            match self {
+                Self::Sqlite(pool) => pool.begin_with(begin).await.map(Transaction::Sqlite),
+                Self::Postgres(pool) => pool.begin_with(begin).await.map(Transaction::Postgres),
+            }
+        };
+        // It has room for making a connection, which would swell the future of every request.
+        Box::pin(transaction).await.map_err(Error::database)
     }
 
     pub(super) async fn rows<R: DatabaseRow>(&self, statement: &Statement) -> Result<Vec<R>> {

@@ -100,7 +100,8 @@ impl SocketSession {
         let request = socket.next_request().await?;
         self.stream_id = None;
         let memory = socket.empty_share();
-        let (mut response, history) = match socket.meanwhile(self.start(request, memory)).await? {
+        let start = Box::pin(self.start(request, memory));
+        let (mut response, history) = match socket.meanwhile(start).await? {
             Ok(started) => started,
             Err(error) => return self.refuse(&error.into(), socket).await,
         };
