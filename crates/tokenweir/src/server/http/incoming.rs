@@ -31,7 +31,7 @@ pub(crate) struct Caller {
     owner: Owner,
     trace: Option<TraceContext>,
     arrived: Instant,
-    /// A request that came on a WebSocket has no headers to be told in.
+    /// What the client is to be told in headers.
     notices: Option<Notices>,
     _images: Option<MemoryShare>,
     _place: OwnedSemaphorePermit,
