@@ -20,6 +20,8 @@ pub enum Capability {
     Images,
     /// It takes images in WebP too.
     WebP,
+    /// It takes the ids of a prompt with images as they are, and does not tokenize their text anew.
+    IdsBesideImages,
 }
 
 impl Capability {
@@ -33,6 +35,7 @@ impl Capability {
             Self::PromptLogprobs => "prompt_logprobs",
             Self::Images => "image",
             Self::WebP => "image/webp",
+            Self::IdsBesideImages => "ids beside images",
         }
     }
 }

@@ -67,6 +67,7 @@ pub struct Chat {
     tool_kinds: ToolKinds,
     sent: Vec<SentSoFar>,
     folded: Vec<FoldedChoice>,
+    last_call_id: String,
 }
 
 #[derive(Clone, Debug, Default)]
@@ -91,6 +92,7 @@ impl Chat {
             reasoning_field: settings.reasoning_field,
             has_logprobs: request.overrides.logprobs.is_some(),
             tool_kinds,
+            last_call_id: String::new(),
             sent: vec![SentSoFar::default(); request.choices],
             folded: vec![
                 FoldedChoice::new(request.shown.token_ids);
@@ -235,16 +237,18 @@ impl Encoder for Chat {
                 sent.calls += 1;
                 sent.shape = shape;
                 sent.custom_input = (shape == CallShape::Custom).then(InputReader::default);
+                let id = call_id();
                 self.send(
                     choice,
                     ChatChunk::Call {
                         index: calls,
-                        id: &call_id(),
+                        id: &id,
                         name,
                         shape,
                     },
                     out,
                 );
+                self.last_call_id = id;
             }
             ReplyPiece::Start(Block::Content) => sent.has_content = true,
             ReplyPiece::Start(_) => {}
@@ -279,6 +283,10 @@ impl Encoder for Chat {
 
     fn keep_alive(&mut self, out: &mut Vec<u8>) {
         self.envelope.keep_alive(out);
+    }
+
+    fn last_call_id(&self) -> &str {
+        &self.last_call_id
     }
 
     fn body(&self, out: &mut Vec<u8>) {

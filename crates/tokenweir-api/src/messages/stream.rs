@@ -55,6 +55,7 @@ pub struct Messages {
     /// That of the open block, or of the next.
     index: usize,
     stop: StopDetails,
+    last_call_id: String,
 }
 
 impl Messages {
@@ -67,6 +68,7 @@ impl Messages {
             has_delta: false,
             index: 0,
             stop: StopDetails::default(),
+            last_call_id: String::new(),
         }
     }
 
@@ -77,10 +79,13 @@ impl Messages {
                 self.hidden_thinking = Some(String::new());
                 BlockHead::Thinking
             }
-            Block::Call(name) => BlockHead::ToolUse {
-                id: &call_id(),
-                name,
-            },
+            Block::Call(name) => {
+                let id = call_id();
+                let head = BlockHead::ToolUse { id: &id, name };
+                self.send(MessageEvent::BlockStart(head), out);
+                self.last_call_id = id;
+                return;
+            }
             _ => BlockHead::Text,
         };
         self.send(MessageEvent::BlockStart(head), out);
@@ -225,6 +230,10 @@ impl Encoder for Messages {
 
     fn keep_alive(&mut self, out: &mut Vec<u8>) {
         self.send(MessageEvent::Ping, out);
+    }
+
+    fn last_call_id(&self) -> &str {
+        &self.last_call_id
     }
 
     fn body(&self, out: &mut Vec<u8>) {

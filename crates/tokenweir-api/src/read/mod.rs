@@ -64,6 +64,7 @@ pub(crate) fn read_request(
         further_inputs: Vec::new(),
         suffix: None,
         truncation: None,
+        stored_ids: Vec::new(),
         add_special_tokens: false,
         shape_field,
         options,

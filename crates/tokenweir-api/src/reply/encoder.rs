@@ -74,6 +74,11 @@ pub trait Encoder {
     /// Writes the fold of the wire events.
     fn body(&self, out: &mut Vec<u8>);
 
+    /// The id that it gave the latest call, of any choice.
+    fn last_call_id(&self) -> &str {
+        ""
+    }
+
     /// Whether clients expect this refusal as the end of a stream, and not as an HTTP status.
     fn streams_refusal(&self, _error: &ApiError) -> bool {
         false

@@ -1,6 +1,7 @@
 //! A reply in the making: an engine's steps in, an API's bytes out.
 
 mod choice;
+mod delivered;
 mod encoder;
 mod logprobs;
 mod raw;
@@ -9,11 +10,12 @@ mod tally;
 use std::sync::Arc;
 
 use choice::{ChoiceDecoder, ChoiceSettings};
+use delivered::DeliveredChoice;
 pub(crate) use encoder::{BlockDelta, DeltaField, Encoder, ReplyPiece};
 pub(crate) use logprobs::{ScoredToken, TokenLogprob};
 pub(crate) use raw::{PromptReport, Shown, TokenReport};
 pub use tally::Tally;
-use tokenweir_core::{Block, Finish, FinishReason, Lexicon};
+use tokenweir_core::{Block, Finish, FinishReason, Lexicon, Output};
 use tokenweir_types::{Logprobs, Token};
 
 use crate::{Api, ApiError, ErrorKind, Request, Result, ToolChoice};
@@ -48,6 +50,8 @@ pub struct Reply<A> {
     reports_tokens: bool,
     tool_choice: ToolChoice,
     broke_tool_choice: bool,
+    /// For each choice, if outputs are kept.
+    delivered: Vec<DeliveredChoice>,
 }
 
 #[derive(Default)]
@@ -87,6 +91,7 @@ impl<A: Api> Reply<A> {
             reports_tokens: request.shown.token_ids || has_all_logprobs,
             tool_choice: request.constraint.tool_choice.clone(),
             broke_tool_choice: false,
+            delivered: Vec::new(),
         };
         if reply.reports_tokens {
             reply.keep_tokens();
@@ -194,6 +199,9 @@ impl<A: Api> Reply<A> {
                 self.broke_tool_choice |= !self.tool_choice.allows(name);
             }
             self.api.piece(choice, piece, out);
+            if let Some(delivered) = self.delivered.get_mut(choice) {
+                delivered.add(piece, self.api.last_call_id());
+            }
         };
         let outcome = self.choices[choice].push(tokens, finish, &self.settings, send);
         if self.reports_tokens {
@@ -307,6 +315,19 @@ impl<A: Api> Reply<A> {
         let mut body = Vec::new();
         self.api.body(&mut body);
         body
+    }
+
+    /// Has each choice keep its [`output`](Self::output). Call it before the first [`push`](Self::push).
+    #[doc(hidden)]
+    pub fn keep_outputs(&mut self) {
+        self.delivered = vec![DeliveredChoice::default(); self.choices.len()];
+    }
+
+    /// What the client has been sent of a choice, with the ids of its calls, if that is [kept](Self::keep_outputs).
+    #[doc(hidden)]
+    pub fn output(&self, choice: usize) -> Option<(&Output, &[String])> {
+        let delivered = self.delivered.get(choice)?;
+        Some((&delivered.output, &delivered.call_ids))
     }
 
     /// The encoder.

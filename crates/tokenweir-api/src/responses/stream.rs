@@ -226,6 +226,13 @@ impl Encoder for Responses {
         }
     }
 
+    fn last_call_id(&self) -> &str {
+        match self.response.output.last().map(|item| &item.kind) {
+            Some(ItemKind::Call { call_id, .. }) => call_id,
+            _ => "",
+        }
+    }
+
     fn body(&self, out: &mut Vec<u8>) {
         out.json(ResponseObject::of(&self.response));
     }

@@ -84,7 +84,7 @@ impl Continuation {
     pub fn append(&mut self, ids: &[u32]) -> Step {
         self.has_appended = true;
         let fitting = ids.iter().take(self.tokens_left() as usize);
-        let tokens: Vec<_> = fitting.map(|&id| Token::from(id)).collect();
+        let tokens: Vec<_> = fitting.map(|&id| made_up(id)).collect();
         tokens.iter().for_each(|token| self.push(token));
         Step {
             tokens,
@@ -177,4 +177,11 @@ impl Continuation {
     pub(crate) fn pass_min_tokens(&mut self) {
         self.request.sampling.min_tokens = 0;
     }
+}
+
+/// A token that no engine reported.
+pub(crate) fn made_up(id: u32) -> Token {
+    let mut token = Token::from(id);
+    token.is_made_up = true;
+    token
 }

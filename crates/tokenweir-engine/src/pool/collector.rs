@@ -5,6 +5,7 @@ use std::sync::Arc;
 use tokenweir_core::{Finish, Vocabulary};
 use tokenweir_types::{Logprobs, Token};
 
+use crate::continuation::made_up;
 use crate::protocol::{ReportedEnd, WorkerReport};
 use crate::{Continuation, EngineAddress, Request, Step};
 
@@ -80,7 +81,7 @@ impl StepCollector {
                 let stop_ids = &self.output.request().sampling.stop_token_ids;
                 let id = id.or(stop_ids.first().copied());
                 if let Some(id) = id.filter(|&id| self.output.last_id() != Some(id)) {
-                    self.push(id.into());
+                    self.push(made_up(id));
                 }
                 Finish::Stop
             }

@@ -113,6 +113,7 @@ impl Protocol for Vllm {
                 Capability::BadWords,
                 Capability::PromptLogprobs,
                 Capability::WebP,
+                Capability::IdsBesideImages,
             ]
             .into(),
             images_problem: server.images_problem(release),

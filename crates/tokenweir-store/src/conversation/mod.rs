@@ -128,12 +128,12 @@ impl StoredConversation {
     }
 
     /// Adds the input, a JSON list, and the output of a `Response` object that is not itself stored. If the conversation
-    /// was deleted meanwhile, they are gone with it.
-    pub async fn add_response(&self, input: &[u8], body: &[u8]) -> Result<()> {
+    /// was deleted meanwhile, they are gone with it. `token_ids` are [those to keep](crate::Recording::keep_token_ids).
+    pub async fn add_response(&self, input: &[u8], body: &[u8], token_ids: &[u8]) -> Result<()> {
         let items = NewItems {
             batch: &random_name(),
             lists: &[input, output_of(body)?.as_bytes()],
-            token_ids: &[],
+            token_ids,
         };
         let shared = &self.store.shared;
         let write = || async {
@@ -141,7 +141,7 @@ impl StoredConversation {
             shared.database.write(&self.owner, statements).await
         };
         shared.retry(write).await?;
-        shared.note_growth(input.len() + body.len());
+        shared.note_growth(input.len() + body.len() + token_ids.len());
         Ok(())
     }
 
