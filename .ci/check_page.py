@@ -218,6 +218,21 @@ class PageTest(unittest.TestCase):
         self.say("Hello")
         expect(self.page.get_by_role("alert")).to_contain_text("Tools: ")
 
+    def test_a_recorded_turn_is_found_by_its_requests_id(self) -> None:
+        with self.page.expect_response("**/explain/chat") as answer:
+            self.say(f"<think>Hm.</think>{MARKUP}")
+        expect(self.at("#save")).to_be_enabled()
+        prompt = self.at("#prompt").text_content()
+        self.page.get_by_text("Recorded", exact=True).click()
+        expect(self.at("#prompt")).to_be_empty()
+        self.at("#request-id").fill("unknown")
+        self.press("Enter")
+        expect(self.page.get_by_role("alert")).to_contain_text("no turn of the request `unknown`")
+        self.at("#request-id").fill(answer.value.headers["x-request-id"])
+        self.press("Enter")
+        expect(self.at("#choices .content p")).to_have_text(MARKUP)
+        self.assertEqual((self.at("#prompt").text_content(), self.became("reasoning")), (prompt, "Hm."))
+
     def test_it_asks_for_the_key(self) -> None:
         self.page.goto(os.environ["LOCKED_PAGE_URL"])
         for title, key in [("needs an API key", "wrong"), ("refused that key", os.environ["PAGE_KEY"])]:

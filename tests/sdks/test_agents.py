@@ -35,10 +35,13 @@ def screenshot() -> bytes:
     return b"\x89PNG\r\n\x1a\n" + header + chunk(b"IDAT", zlib.compress(bytes(33 * 32))) + chunk(b"IEND", b"")
 
 
-class Agents(unittest.TestCase):
+class AgentCase(unittest.TestCase):
     def setUp(self) -> None:
-        self.url, self.engine = self.enterContext(serve("qwen3"))
         self.home = Path(self.enterContext(tempfile.TemporaryDirectory()))
+        self.url, self.engine = self.enterContext(serve("qwen3", *self.server_flags()))
+
+    def server_flags(self) -> list[str]:
+        return []
 
     def say(self, *turns: str) -> None:
         """Has the model take these turns, one for each prompt."""
@@ -88,6 +91,8 @@ class Agents(unittest.TestCase):
         (self.home / ".codex/config.toml").write_text(settings)
         return self.run_agent([os.environ["CODEX_PROGRAM"], "exec", "--skip-git-repo-check", *arguments], {})
 
+
+class Agents(AgentCase):
     def check_prompts(self, count: int) -> list[str]:
         """There were so many prompts, and each extends the one before."""
         self.assertEqual(len(self.engine.prompts), count)

@@ -6,5 +6,6 @@ mod case;
 mod cli;
 mod explain;
 mod server;
+mod turn_log;
 
 pub use cli::run;

@@ -1,18 +1,20 @@
 //! `tokenweir explain`.
 
 use std::io::Write;
+use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result, bail, ensure};
 use clap::builder::BoolishValueParser;
 use serde_json::{Map, Value};
-use tokenweir_model::Model;
+use tokenweir_model::{Model, Tokenizer};
 
 use super::cases::source_of;
 use super::files::read_stdin;
 use super::parse::Reading;
 use super::source::Loaded;
 use crate::case::Case;
-use crate::explain::{Explanation, harmless_json};
+use crate::explain::{Explanation, RecordedExplanation, harmless_json};
+use crate::turn_log::TurnLog;
 
 #[derive(clap::Args)]
 pub(super) struct ExplainArgs {
@@ -28,18 +30,39 @@ pub(super) struct ExplainArgs {
     #[arg(conflicts_with_all = ["ids", "tools", "prompt", "finish"])]
     case: bool,
 
+    /// Read no input, and explain the turn that was recorded for the request with this id
+    #[arg(
+        long,
+        env = "TOKENWEIR_REQUEST",
+        value_name = "ID",
+        requires = "record"
+    )]
+    #[arg(conflicts_with_all = ["ids", "case", "tools", "prompt", "finish"])]
+    request: Option<String>,
+
+    /// The folder in which --request looks: the one that `serve --record` wrote
+    #[arg(long, env = "TOKENWEIR_RECORD", value_name = "DIR")]
+    record: Option<PathBuf>,
+
     /// Write the explanation as one JSON object
     #[arg(long, env = "TOKENWEIR_JSON", value_parser = BoolishValueParser::new())]
     json: bool,
 }
 
 pub(super) fn run(args: ExplainArgs) -> Result<()> {
-    let explanation = args.explain()?;
     let mut text = Vec::new();
-    if args.json {
-        writeln!(text, "{}", harmless_json(&explanation)?)?;
+    if let (Some(id), Some(folder)) = (&args.request, &args.record) {
+        for recorded in args.explain_request(id, folder)? {
+            if args.json {
+                writeln!(text, "{}", harmless_json(&recorded)?)?;
+            } else {
+                recorded.write_table(&mut text)?;
+            }
+        }
+    } else if args.json {
+        writeln!(text, "{}", harmless_json(&args.explain()?)?)?;
     } else {
-        explanation.write_table(&mut text)?;
+        args.explain()?.write_table(&mut text)?;
     }
     // This stream drops the styles in a pipe, and under NO_COLOR.
     Ok(anstream::stdout().write_all(&text)?)
@@ -67,6 +90,26 @@ impl ExplainArgs {
                 ))
             }
         }
+    }
+
+    /// One for each choice. The turn names its model, unless the command does.
+    fn explain_request(&self, id: &str, folder: &Path) -> Result<Vec<RecordedExplanation>> {
+        let turns = TurnLog::find_request(folder, id, |_| true)?;
+        ensure!(
+            !turns.is_empty(),
+            "no turn of the request `{id}` is in {}",
+            folder.display()
+        );
+        let recorded_model = Path::new(&turns[0].decoding.checkpoint);
+        let model = self
+            .reading
+            .source
+            .model
+            .as_deref()
+            .unwrap_or(recorded_model);
+        let tokenizer = Tokenizer::load(&self.reading.source.overrides.checkpoint.open(model)?)?;
+        let explain = |turn| RecordedExplanation::new(turn, tokenizer.vocabulary());
+        turns.into_iter().map(explain).collect()
     }
 
     fn explain_tokens(&self, model: &Model) -> Result<Explanation> {

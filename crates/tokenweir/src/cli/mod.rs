@@ -13,6 +13,7 @@ mod parse;
 mod render;
 mod serve;
 mod source;
+mod trajectories;
 mod vllm_flags;
 
 use std::ffi::OsString;
@@ -43,6 +44,8 @@ enum Command {
     Render(render::RenderArgs),
     /// Say which format a model writes and why, and print it as a file to edit and pass to --format
     Inspect(inspect::InspectArgs),
+    /// Write a JSON line of ids, mask and logprobs for each conversation that `serve --record` recorded
+    Trajectories(trajectories::TrajectoriesArgs),
     /// List the built-in formats, with the names that other servers have for them
     Formats,
     /// Print the script that completes tokenweir's commands and flags in a shell
@@ -81,6 +84,7 @@ impl Command {
             Self::Explain(args) => explain::run(args),
             Self::Render(args) => render::run(args),
             Self::Inspect(args) => inspect::run(args),
+            Self::Trajectories(args) => trajectories::run(args),
             Self::Formats => formats::run(),
             Self::Completions { shell } => {
                 let mut script = Vec::new();

@@ -89,17 +89,18 @@ pub(super) fn run(args: ServeArgs) -> Result<()> {
             .engine
             .start(&checkpoint, &model, context_length)
             .await?;
+        let source = checkpoint.name().to_owned();
         drop(checkpoint);
         let listener = socket.listen(BACKLOG).with_context(cannot_listen)?;
         let address = listener.local_addr()?;
-        let served = ServedModel::new(args.model_config, names, model, backend);
+        let served = ServedModel::new(args.model_config, source, names, model, backend);
         let server = Server::new(
             args.config,
             Catalog::of_one(served),
             store.clone(),
             address,
             log.dropped_lines(),
-        );
+        )?;
         let signals = server::Signals::new()?;
         // Loading a tokenizer leaves several times its size in freed memory.
         mimalloc::collect(true);

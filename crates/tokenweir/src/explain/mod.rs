@@ -2,7 +2,9 @@
 
 mod explainer;
 mod pieces;
+mod prompt;
 mod record;
+mod recorded;
 mod report;
 mod terminal;
 #[cfg(test)]
@@ -14,6 +16,8 @@ use tokenweir_core::Lexicon;
 use tokenweir_model::{Model, PromptError};
 
 pub(crate) use self::explainer::Explainer;
+pub(crate) use self::prompt::prompt_parts;
+pub(crate) use self::recorded::RecordedExplanation;
 pub(crate) use self::terminal::{harmless, harmless_json};
 use crate::case::Case;
 

@@ -7,7 +7,7 @@
 //! | `media` | The images of a request: fetched, checked and converted |
 //! | `catalog` | The served models, each with its names, defaults, prompts and engine |
 //! | `http` | Connections, access, admission, errors and shutdown |
-//! | `telemetry` | Metrics and log lines |
+//! | `telemetry` | Metrics, log lines and recorded turns |
 
 mod catalog;
 mod generate;
@@ -65,8 +65,8 @@ impl Server {
         store: Option<Store>,
         address: SocketAddr,
         dropped_log_lines: ErrorCounter,
-    ) -> Self {
-        let telemetry = Arc::new(Telemetry::new(&config.telemetry, dropped_log_lines));
+    ) -> anyhow::Result<Self> {
+        let telemetry = Arc::new(Telemetry::new(&config.telemetry, dropped_log_lines)?);
         let sockets = SocketBudget::of_process(&config.limits);
         let cut_off = CancellationToken::new();
         let state = AppState {
@@ -78,12 +78,12 @@ impl Server {
             store,
             cut_off,
         };
-        Self {
+        Ok(Self {
             state: Arc::new(state),
             access: Access::new(&config.access, address.ip()),
             limits: config.limits,
             sockets,
-        }
+        })
     }
 
     pub(crate) fn catalog(&self) -> &Catalog {
@@ -113,5 +113,6 @@ impl Server {
         let drained = http::drain(signals, &state.admission, &limits, &state.cut_off);
         tokio::spawn(http::return_freed_memory());
         http::serve(listener, router, limits.client_timeout, sockets, drained).await;
+        state.telemetry.flush().await;
     }
 }

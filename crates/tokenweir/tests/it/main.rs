@@ -8,6 +8,7 @@ mod compaction;
 mod completions;
 mod constraints;
 mod engines;
+mod exact;
 mod explain;
 mod faults;
 mod fields;

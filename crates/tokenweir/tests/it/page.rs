@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use tempfile::TempDir;
 use tokenweir_standin::{Config, Dialect, Fault, Script, StandIn};
 use tokio::process::Command;
 
@@ -41,8 +42,10 @@ async fn the_page_works_in_chromium() {
         "--engine",
         &engine.address(),
     ];
+    let recorded = TempDir::new().unwrap();
+    let recording = ["--record", recorded.path().to_str().unwrap()];
     let (open, locked) = (
-        Server::start(&args).await,
+        Server::start(&[&args[..], &recording].concat()).await,
         Server::start(&[&args[..], &["--api-key", KEY]].concat()).await,
     );
     for server in [&open, &locked] {

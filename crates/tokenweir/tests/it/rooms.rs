@@ -16,7 +16,7 @@ const ROOMS: [&str; 6] = [
 ];
 
 /// The crate's modules that know nothing of the server.
-const BELOW_THE_SERVER: [&str; 2] = ["case", "explain"];
+const BELOW_THE_SERVER: [&str; 3] = ["case", "explain", "turn_log"];
 
 /// The paths in a module's source that lead up from its room. `module` starts with the room.
 ///

@@ -5,6 +5,8 @@ use clap::value_parser;
 use serde_json::{Map, Value};
 use tokenweir_api::ReasoningField;
 
+use crate::server::http::HistoryMode;
+
 #[derive(clap::Args)]
 pub(crate) struct ModelConfig {
     /// The model's name in the APIs, and then any aliases [default: MODEL]
@@ -26,6 +28,19 @@ pub(crate) struct ModelConfig {
     /// Hold every tool call to the format's syntax and the tool's schema, unless its request says otherwise
     #[arg(long, env = "TOKENWEIR_ENFORCE_CALLS", value_parser = BoolishValueParser::new())]
     pub(super) enforce_calls: bool,
+
+    /// How a conversation's earlier turns get into its prompt, unless the header `x-tokenweir-history` says otherwise
+    #[arg(
+        long,
+        env = "TOKENWEIR_HISTORY",
+        value_name = "MODE",
+        default_value = "template"
+    )]
+    pub(super) history: HistoryMode,
+
+    /// The most memory for the ids of earlier turns. A conversation that is forgotten falls back to the template
+    #[arg(long, env = "TOKENWEIR_HISTORY_BYTES", value_name = "BYTES", default_value_t = 256 << 20)]
+    pub(super) history_bytes: u64,
 
     /// The name that reasoning goes out under in Chat Completions
     #[arg(

@@ -6,7 +6,7 @@ use tokenweir_api::{ApiError, Input, Request};
 use tokenweir_model::{Conversation, Message, Role};
 
 use super::{PromptUse, ServedModel, ServedPrompt};
-use crate::server::http::Owner;
+use crate::server::http::Caller;
 
 /// How the families of code models lay out a gap. The prefix and the suffix stand between the markers.
 #[rustfmt::skip]
@@ -37,17 +37,17 @@ impl ServedModel {
     /// The prompts to answer, at least one, which uses the request's inputs up.
     pub(crate) fn prompts(
         &self,
-        owner: &Owner,
+        caller: &Caller,
         request: &mut Request,
     ) -> Result<Vec<ServedPrompt<'_>>, ApiError> {
         if let Input::Conversation(conversation) = &request.input {
             self.check_documents(conversation)?;
         }
         self.lay_out_infill(request)?;
-        let mut prompts = vec![self.truncated_prompt(owner, request)?];
+        let mut prompts = vec![self.truncated_prompt(caller, request)?];
         for input in mem::take(&mut request.further_inputs) {
             request.input = input;
-            prompts.push(self.truncated_prompt(owner, request)?);
+            prompts.push(self.truncated_prompt(caller, request)?);
         }
         if let Some(field) = request.prompt_logprobs_field() {
             check_has_no_images(&prompts[0], field)?;
@@ -57,18 +57,21 @@ impl ServedModel {
 
     fn truncated_prompt(
         &self,
-        owner: &Owner,
+        caller: &Caller,
         request: &mut Request,
     ) -> Result<ServedPrompt<'_>, ApiError> {
         let Some(truncation) = request.truncation else {
-            return self.prompt(owner, request, PromptUse::Answering);
+            return self.prompt(caller, request, PromptUse::Answering);
         };
-        let mut prompt = self.prompt(owner, request, PromptUse::Counting)?;
+        let mut prompt = self.prompt(caller, request, PromptUse::Counting)?;
         check_has_no_images(&prompt, "truncate_prompt_tokens")?;
         let kept = truncation.kept(&prompt.ids, request.max_tokens, self.context_length());
         if kept.len() < prompt.ids.len() {
             prompt.text = self.model().tokenizer().decode(kept);
             prompt.ids = kept.into();
+            if let Some(lineage) = &mut prompt.lineage {
+                lineage.note_cut();
+            }
         }
         Ok(prompt)
     }

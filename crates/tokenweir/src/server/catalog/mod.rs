@@ -2,6 +2,7 @@
 
 mod backend;
 mod config;
+mod history;
 mod inputs;
 mod prompt;
 mod reasoning_end;
@@ -14,8 +15,10 @@ use tokenweir_engine::WorkerStatus;
 
 pub(crate) use self::backend::Backend;
 pub(crate) use self::config::ModelConfig;
+pub(crate) use self::history::{FinishedAnswer, IdSpan, Lineage};
 pub(crate) use self::prompt::{PromptUse, ServedPrompt, prompt_error};
 pub(crate) use self::served::ServedModel;
+use crate::server::http::{HistoryMode, RequestLabels};
 
 pub(crate) struct Catalog {
     /// The first is the default.
@@ -63,6 +66,12 @@ impl Catalog {
         name: Option<&str>,
     ) -> Result<&Arc<ServedModel>, ApiError> {
         name.map_or(Ok(self.default_model()), |name| self.find(name))
+    }
+
+    /// Whether some model would extend the ids of a request's earlier turns.
+    pub(super) fn keeps_ids(&self, labels: &RequestLabels) -> bool {
+        let mut modes = self.models.iter().map(|model| model.history().mode(labels));
+        modes.any(|mode| mode != HistoryMode::Template)
     }
 
     /// Whether some model could start a generation now.

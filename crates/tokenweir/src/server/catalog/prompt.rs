@@ -6,19 +6,23 @@ use std::sync::Arc;
 use tokenweir_api::{ApiError, ErrorKind, Input, Request};
 use tokenweir_model::{Conversation, HistoryMend, PlacedImage, PromptError};
 
+use super::history::{HistoryRequest, Lineage};
 use super::served::{OutputFormat, ServedModel};
-use crate::server::http::Owner;
+use crate::server::http::Caller;
 
 /// A conversation that is truncated leaves its answer this share of the context, or less if it asks for less.
 const ANSWER_SHARE: u32 = 8;
 
 /// A prompt, and the format of what follows it.
 pub(crate) struct ServedPrompt<'a> {
+    /// In a prompt that extends an earlier turn, only that of its end.
     pub(crate) text: String,
     pub(crate) ids: Arc<[u32]>,
     pub(crate) images: Vec<PlacedImage>,
     pub(crate) mends: Vec<HistoryMend>,
     pub(crate) format: &'a OutputFormat,
+    /// Its place among its conversation's prompts, if it has a conversation.
+    pub(crate) lineage: Option<Lineage>,
     /// Why it has no text or ids. Some clients expect this error in a stream, which needs a prompt to begin.
     pub(crate) too_long: Option<ApiError>,
 }
@@ -35,7 +39,7 @@ impl ServedModel {
     /// Checks that this model can take a request, and makes its prompt, which uses its input up.
     pub(crate) fn prompt(
         &self,
-        owner: &Owner,
+        caller: &Caller,
         request: &mut Request,
         purpose: PromptUse,
     ) -> Result<ServedPrompt<'_>, ApiError> {
@@ -46,12 +50,13 @@ impl ServedModel {
             images: Vec::new(),
             mends: Vec::new(),
             format: &self.plain_format,
+            lineage: None,
             too_long: None,
         };
         let prompt = match mem::replace(&mut request.input, Input::Ids(Vec::new())) {
             Input::Conversation(conversation) => {
                 self.check_tools(request)?;
-                self.render(owner, conversation, request.max_tokens, purpose)
+                self.render(caller, conversation, request, purpose)
             }
             Input::Text(text) => {
                 if purpose == PromptUse::Answering {
@@ -76,9 +81,9 @@ impl ServedModel {
 
     pub(crate) fn render(
         &self,
-        owner: &Owner,
+        caller: &Caller,
         mut conversation: Conversation,
-        max_output_tokens: Option<u32>,
+        request: &mut Request,
         purpose: PromptUse,
     ) -> Result<ServedPrompt<'_>, ApiError> {
         conversation.template_defaults = self
@@ -87,23 +92,44 @@ impl ServedModel {
             .clone()
             .unwrap_or_default();
         let context = self.context_length();
-        let for_answer = max_output_tokens
+        let for_answer = request
+            .max_tokens
             .unwrap_or(u32::MAX)
             .min(context / ANSWER_SHARE);
         let max_tokens = context.saturating_sub(for_answer.max(1)) as usize;
-        let (model, owner) = (self.model(), owner.id());
-        let prompt = if purpose == PromptUse::Answering && !conversation.may_truncate {
-            model.prompt_for_context(owner, &conversation, context as usize)
-        } else {
-            model.prompt_within(owner, &conversation, max_tokens)
+        let (model, owner) = (self.model(), caller.owner());
+        let by_template = || {
+            if purpose == PromptUse::Answering && !conversation.may_truncate {
+                model.prompt_for_context(owner.id(), &conversation, context as usize)
+            } else {
+                model.prompt_within(owner.id(), &conversation, max_tokens)
+            }
         };
-        let prompt = prompt.map_err(prompt_error)?;
+        let asked = HistoryRequest {
+            model,
+            owner,
+            labels: caller.labels(),
+            cache_salt: request.cache_salt.as_deref(),
+            conversation: &conversation,
+            tools: &request.options.tools,
+            stored_ids: mem::take(&mut request.stored_ids),
+            max_tokens: if conversation.may_truncate {
+                max_tokens
+            } else {
+                context.saturating_sub(1) as usize
+            },
+            engine: self.engine(),
+            purpose,
+        };
+        let prompt = self.history().prompt(&asked, by_template);
+        let (prompt, lineage) = prompt.map_err(prompt_error)?;
         Ok(ServedPrompt {
             text: prompt.text,
             ids: prompt.ids.into(),
             images: prompt.images,
             mends: prompt.mends,
             format: &self.chat_format,
+            lineage: Some(lineage),
             too_long: None,
         })
     }

@@ -1,5 +1,7 @@
 //! One model, with all that serving it takes.
 
+use std::sync::OnceLock;
+
 use jiff::Timestamp;
 use tokenweir_api::Settings;
 use tokenweir_core::{Format, Lexicon, Vocabulary};
@@ -7,8 +9,10 @@ use tokenweir_engine::Engine;
 use tokenweir_grammar::Grammars;
 use tokenweir_model::Model;
 
+use super::history::ModelHistory;
 use super::reasoning_end::ReasoningEnd;
 use super::{Backend, ModelConfig};
+use crate::turn_log::digest_vocabulary;
 
 /// The context length if neither the engine, the model's files nor a flag gives one.
 const FALLBACK_CONTEXT_LENGTH: u32 = 32_768;
@@ -24,6 +28,10 @@ pub(crate) struct ServedModel {
     /// For the output of any other prompt, which has no markers.
     pub(super) plain_format: OutputFormat,
     reasoning_end: Option<ReasoningEnd>,
+    history: ModelHistory,
+    /// Its name on the hub, or its folder.
+    source: String,
+    vocabulary_digest: OnceLock<String>,
     loaded_at: Timestamp,
 }
 
@@ -46,6 +54,7 @@ impl ServedModel {
     /// It has `default_names`, of which there is at least one, unless the config gives others.
     pub(crate) fn new(
         mut config: ModelConfig,
+        source: String,
         default_names: Vec<String>,
         model: Model,
         backend: Backend,
@@ -63,6 +72,9 @@ impl ServedModel {
             chat_format: OutputFormat::new(model.lexicon().clone()),
             plain_format: OutputFormat::new(Lexicon::new(Format::plain(), vocabulary)),
             reasoning_end: ReasoningEnd::of(model.lexicon()),
+            history: ModelHistory::new(config.history, config.history_bytes),
+            source,
+            vocabulary_digest: OnceLock::new(),
             loaded_at: Timestamp::now(),
             api_settings,
             config,
@@ -109,6 +121,19 @@ impl ServedModel {
 
     pub(crate) fn reasoning_end(&self) -> Option<&ReasoningEnd> {
         self.reasoning_end.as_ref()
+    }
+
+    pub(crate) fn history(&self) -> &ModelHistory {
+        &self.history
+    }
+
+    pub(crate) fn source(&self) -> &str {
+        &self.source
+    }
+
+    pub(crate) fn vocabulary_digest(&self) -> &str {
+        self.vocabulary_digest
+            .get_or_init(|| digest_vocabulary(self.vocabulary()))
     }
 
     pub(crate) fn loaded_at(&self) -> Timestamp {

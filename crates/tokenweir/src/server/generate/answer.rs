@@ -16,10 +16,11 @@ use tracing::Span;
 use super::explanation::LiveExplanation;
 use super::generations::Generations;
 use super::interruption::Interruption;
+use super::keeper::TurnKeeper;
 use super::silence::Silence;
 use crate::server::catalog::ServedModel;
 use crate::server::http::Caller;
-use crate::server::telemetry::Meter;
+use crate::server::telemetry::{AnswerOutcome, Meter};
 
 /// How much of the buffer for events is kept between writes.
 const KEPT_BUFFER_BYTES: usize = 16 << 10;
@@ -32,18 +33,19 @@ pub(crate) struct Answer<A: Api> {
     phase: AnswerPhase,
     events: Vec<u8>,
     explanation: Option<Box<LiveExplanation>>,
+    keeper: Option<Box<TurnKeeper>>,
     silence: Silence,
     interruption: Interruption,
     meter: Meter,
     span: Span,
-    _caller: Caller,
+    caller: Caller,
 }
 
 enum AnswerPhase {
     Generating,
     /// Only the last events are left to write.
     Over(Result<(), ApiError>),
-    /// Nothing was generated, and the API's clients expect to be told why in a stream.
+    /// Nothing was generated. Some APIs' clients expect to be told why in a stream.
     Refused(ApiError),
 }
 
@@ -87,11 +89,12 @@ impl<A: Api> Answer<A> {
             phase: AnswerPhase::Generating,
             events: Vec::new(),
             explanation: None,
+            keeper: None,
             silence: Silence::new(keep_alive),
             interruption,
             meter,
             span: Span::current(),
-            _caller: caller,
+            caller,
         }
     }
 
@@ -99,18 +102,23 @@ impl<A: Api> Answer<A> {
         self.explanation = Some(Box::new(explanation));
     }
 
-    pub(super) fn generate(&mut self, generations: Generations) {
+    pub(super) fn generate(&mut self, generations: Generations, keeper: Option<TurnKeeper>) {
         self.generations = generations;
+        self.keeper = keeper.map(Box::new);
+        if let Some(keeper) = &self.keeper {
+            keeper.prepare(&mut self.reply);
+        }
     }
 
     /// Gives the error back to be an HTTP status, unless it is to end a stream.
     pub(super) fn refuse(&mut self, error: ApiError) -> Result<(), ApiError> {
-        if !self.reply.streams_refusal(&error) {
-            return Err(error);
-        }
         self.generations = Generations::default();
-        self.phase = AnswerPhase::Refused(error);
-        Ok(())
+        self.phase = AnswerPhase::Refused(error.clone());
+        if self.reply.streams_refusal(&error) {
+            Ok(())
+        } else {
+            Err(error)
+        }
     }
 
     /// Starts the generations, and waits up to `timeout` for the engine's refusal. A later one ends the reply as a
@@ -182,6 +190,11 @@ impl<A: Api> Answer<A> {
 
     pub(crate) fn take_explanation(&mut self) -> Option<Box<LiveExplanation>> {
         self.explanation.take()
+    }
+
+    /// Once it has ended: what a store needs for a later request to extend its ids, if it is to be extended.
+    pub(crate) fn ids_to_store(&self) -> Option<Vec<u8>> {
+        self.keeper.as_ref()?.ids_to_store()
     }
 
     pub(crate) fn reply(&self) -> &Reply<A> {
@@ -263,6 +276,9 @@ impl<A: Api> Answer<A> {
             .push(choice, step.tokens, step.finish, &mut self.events);
         if has_ended {
             self.generations.end(choice);
+            if let Some(keeper) = &mut self.keeper {
+                keeper.remember(choice, &self.reply);
+            }
             if self.reply.is_complete() {
                 self.phase = AnswerPhase::Over(Ok(()));
             }
@@ -272,6 +288,9 @@ impl<A: Api> Answer<A> {
 
     fn end(&mut self, result: Result<(), ApiError>) -> AnswerEnd {
         self.reply.break_off(&mut self.events);
+        if let Some(keeper) = &mut self.keeper {
+            keeper.remember_all(&self.reply);
+        }
         let closing = self.take_events();
         match &result {
             Ok(()) => self.reply.finish(&mut self.events),
@@ -297,8 +316,13 @@ impl<A: Api> Drop for Answer<A> {
     fn drop(&mut self) {
         let result = match &self.phase {
             AnswerPhase::Over(result) => Some(result),
-            AnswerPhase::Generating | AnswerPhase::Refused(_) => None,
+            AnswerPhase::Refused(error) => Some(&Err(error.clone())),
+            AnswerPhase::Generating => None,
         };
+        if let Some(keeper) = &mut self.keeper {
+            keeper.remember_all(&self.reply);
+            keeper.record(&self.caller, &self.reply, AnswerOutcome::of(result));
+        }
         self.span.in_scope(|| self.meter.end(&self.reply, result));
     }
 }

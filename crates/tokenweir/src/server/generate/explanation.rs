@@ -8,10 +8,10 @@ use bytes::Bytes;
 use serde::Serialize;
 use serde_json::json;
 use tokenweir_api::Request;
-use tokenweir_core::{Finish, TokenKind};
+use tokenweir_core::Finish;
 use tokenweir_model::{Sampling, Token};
 
-use crate::explain::Explainer;
+use crate::explain::{Explainer, prompt_parts};
 use crate::server::catalog::ServedPrompt;
 
 pub(crate) struct LiveExplanation {
@@ -28,10 +28,11 @@ impl LiveExplanation {
     pub(super) fn new(request: &Request, prompt: &ServedPrompt<'_>) -> Self {
         let mut events = Vec::new();
         let mends = Vec::from_iter(prompt.mends.iter().map(|mend| mend.as_str()));
+        let parts = prompt_parts(&prompt.ids, prompt.format.lexicon.vocabulary());
         write_event(
             &mut events,
             "prompt",
-            &json!({"tokens": prompt.ids.len(), "parts": prompt_parts(prompt), "mends": mends}),
+            &json!({"tokens": prompt.ids.len(), "parts": parts, "mends": mends}),
         );
         Self {
             explainer: Explainer::new(&prompt.format.lexicon, &request.options, &prompt.text),
@@ -77,30 +78,6 @@ impl LiveExplanation {
         );
         self.events.into()
     }
-}
-
-#[derive(Serialize)]
-struct PromptPart {
-    text: String,
-    is_control: bool,
-}
-
-/// The prompt as the engine gets it. Only its ids tell a control token from text that spells one.
-fn prompt_parts(prompt: &ServedPrompt<'_>) -> Vec<PromptPart> {
-    let vocabulary = prompt.format.lexicon.vocabulary();
-    let is_control = |&id: &u32| vocabulary.kind(id) != TokenKind::Ordinary;
-    let part = |ids: &[u32]| {
-        let bytes = Vec::from_iter(ids.iter().flat_map(|&id| vocabulary.bytes(id)).copied());
-        PromptPart {
-            text: String::from_utf8_lossy(&bytes).into_owned(),
-            is_control: is_control(&ids[0]),
-        }
-    };
-    prompt
-        .ids
-        .chunk_by(|a, b| !is_control(a) && !is_control(b))
-        .map(part)
-        .collect()
 }
 
 fn write_event(out: &mut Vec<u8>, name: &str, data: &impl Serialize) {

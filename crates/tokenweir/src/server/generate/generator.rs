@@ -10,6 +10,7 @@ use super::answer::Answer;
 use super::constraint;
 use super::explanation::LiveExplanation;
 use super::interruption::Interruption;
+use super::keeper::TurnKeeper;
 use super::plan::plan_generations;
 use crate::server::catalog::ServedModel;
 use crate::server::http::{Admitted, Caller};
@@ -82,13 +83,21 @@ impl Generator {
         api: A,
         options: AnswerOptions,
     ) -> Result<Answer<A>, ApiError> {
-        let prompts = model.prompts(caller.owner(), &mut request)?;
+        let prompts = model.prompts(&caller, &mut request)?;
         // The prompts of a batch have no markers, so the first stands for all in how the output is read.
         let prompt = &prompts[0];
         self.telemetry.metrics.count_history_mends(&prompt.mends);
         media::tell_of_prompt(&caller, prompt);
         let steering = constraint::steer(caller.owner(), &mut request, prompt)?;
-        let generations = plan_generations(model, &caller, &request, &prompts, &steering);
+        let records_logprobs = self.telemetry.records_logprobs();
+        let generations = plan_generations(
+            model,
+            &caller,
+            &request,
+            &prompts,
+            &steering,
+            records_logprobs,
+        );
         let mut reply = Reply::new(
             api,
             &request,
@@ -97,12 +106,15 @@ impl Generator {
             prompt.ids.len(),
         );
         reply.set_prompts(prompts.iter().map(|prompt| &prompt.ids));
-        let meter = Meter::new(
+        let mut meter = Meter::new(
             &self.telemetry,
             caller.arrived(),
             request.choices,
             &prompt.text,
         );
+        if let Some(lineage) = &prompt.lineage {
+            meter.note_history(lineage.report.clone());
+        }
         let interruption = Interruption::new(&self.cut_off);
         let mut answer = Answer::new(
             model.clone(),
@@ -116,7 +128,10 @@ impl Generator {
             answer.explain(LiveExplanation::new(&request, prompt));
         }
         match generations {
-            Ok(generations) => answer.generate(generations),
+            Ok(generations) => {
+                let keeper = TurnKeeper::new(model, &self.telemetry, request, prompts);
+                answer.generate(generations, keeper);
+            }
             Err(error) => answer.refuse(error)?,
         }
         Ok(answer)

@@ -10,7 +10,9 @@ mod explanation;
 mod generations;
 mod generator;
 mod interruption;
+mod keeper;
 mod plan;
+mod sampled;
 mod silence;
 
 pub(crate) use self::answer::{Answer, AnswerEnd, AnswerUpdate};

@@ -19,6 +19,7 @@ pub(super) fn plan_generations(
     request: &Request,
     prompts: &[ServedPrompt<'_>],
     steering: &Steering,
+    records_logprobs: bool,
 ) -> Result<Generations, ApiError> {
     let owner = caller.owner();
     let client_salt = request
@@ -39,6 +40,9 @@ pub(super) fn plan_generations(
             asked.trace = caller.trace().cloned();
             (asked.cache_salt, asked.client_salt) = (owner.cache_salt(), client_salt);
             asked.priority = request.priority;
+            if records_logprobs {
+                asked.sampling.logprobs.get_or_insert(0);
+            }
             constraint::apply(steering, &mut asked);
             check_capabilities(model.engine(), request, &asked)?;
             let budget = ThinkingBudget::of(model, request, prompt, &asked);

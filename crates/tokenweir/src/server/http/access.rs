@@ -24,7 +24,7 @@ pub(crate) struct Owner(Arc<str>);
 
 impl Owner {
     #[cfg(test)]
-    pub(super) fn named(id: &str) -> Self {
+    pub(crate) fn named(id: &str) -> Self {
         Self(id.into())
     }
 

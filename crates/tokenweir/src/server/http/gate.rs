@@ -13,6 +13,7 @@ use tracing::Instrument;
 use super::access::{self, Access};
 use super::admission::Admission;
 use super::error::{HttpResult, with_error_body};
+use super::labels::RequestId;
 use super::notices::Notices;
 use crate::server::telemetry::Telemetry;
 
@@ -31,10 +32,11 @@ pub(crate) struct Gate {
 impl Gate {
     pub(crate) async fn pass(
         State(gate): State<Arc<Self>>,
-        request: Request,
+        mut request: Request,
         next: Next,
     ) -> Response {
         let id = request_id(request.headers());
+        request.extensions_mut().insert(RequestId(id.clone()));
         // Unlike the path, the route is none of the client's text, and there are few of them.
         let route = request.extensions().get::<MatchedPath>().cloned();
         let route = route.as_ref().map_or("unknown", MatchedPath::as_str);

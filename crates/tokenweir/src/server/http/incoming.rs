@@ -12,6 +12,7 @@ use tokio::time::Instant;
 
 use super::access::Owner;
 use super::admission::{Admission, SHORT_INPUT_BYTES};
+use super::labels::RequestLabels;
 use super::memory::{MemoryShare, return_memory_before_step};
 use super::notices::Notices;
 use super::upload::{self, too_large};
@@ -29,6 +30,7 @@ pub(crate) struct Incoming(Admitted<Vec<u8>>);
 /// Who asks. The request counts as open, and a shutdown waits for it, until this is dropped.
 pub(crate) struct Caller {
     owner: Owner,
+    labels: RequestLabels,
     trace: Option<TraceContext>,
     arrived: Instant,
     /// What the client is to be told in headers.
@@ -55,11 +57,13 @@ impl Incoming {
         request: Request,
     ) -> Result<Self, ApiError> {
         let (mut head, body) = request.into_parts();
+        let id = head.extensions.remove().expect("the gate has given an id");
         let caller = Caller {
             owner: head
                 .extensions
                 .remove()
                 .expect("the gate has named the owner"),
+            labels: RequestLabels::read(id, &head.headers)?,
             trace: TraceContext::from_headers(&head.headers),
             arrived: Instant::now(),
             notices: head.extensions.remove(),
@@ -82,6 +86,10 @@ impl Incoming {
 
     pub(crate) fn owner(&self) -> &Owner {
         self.0.caller.owner()
+    }
+
+    pub(crate) fn labels(&self) -> &RequestLabels {
+        self.0.caller.labels()
     }
 
     /// Reads the body, and frees its bytes. A long one waits for its turn.
@@ -146,6 +154,10 @@ impl Incoming {
 impl Caller {
     pub(crate) fn owner(&self) -> &Owner {
         &self.owner
+    }
+
+    pub(crate) fn labels(&self) -> &RequestLabels {
+        &self.labels
     }
 
     pub(crate) fn trace(&self) -> Option<&TraceContext> {

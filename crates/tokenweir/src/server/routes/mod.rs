@@ -5,6 +5,7 @@ mod explain;
 mod models;
 mod operations;
 mod page;
+mod recorded;
 mod responses;
 mod state;
 mod tokens;
@@ -37,6 +38,7 @@ pub(crate) fn router(state: Arc<AppState>, access: Access) -> Router {
         .merge(operations::routes())
         .merge(page::routes())
         .merge(explain::routes())
+        .merge(recorded::routes())
         .fallback(no_route)
         .method_not_allowed_fallback(wrong_method)
         .layer(from_fn_with_state(Arc::new(gate), Gate::pass))

@@ -89,7 +89,7 @@ impl AppState {
         self.media
             .load(model, &mut caller, &mut permit, &mut request.input)
             .await?;
-        let make = || model.prompt(caller.owner(), &mut request, PromptUse::Counting);
+        let make = || model.prompt(&caller, &mut request, PromptUse::Counting);
         let prompt = permit.compute(make)?;
         media::tell_of_count(&caller, &prompt);
         Ok(prompt.ids.len())

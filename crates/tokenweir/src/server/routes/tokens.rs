@@ -1,5 +1,6 @@
 //! The routes that turn text into tokens and back. `/tokenize` and `/detokenize` have vLLM's shapes.
 
+use std::mem;
 use std::sync::Arc;
 
 use axum::extract::State;
@@ -8,7 +9,7 @@ use axum::routing::post;
 use axum::{Json, Router};
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
-use tokenweir_api::{Api, ApiError, Chat, Input, Messages, Settings};
+use tokenweir_api::{Api, ApiError, Chat, Input, Messages, Request, Settings};
 use tokenweir_core::Vocabulary;
 
 use super::AppState;
@@ -42,6 +43,11 @@ struct Detokenize {
     tokens: Vec<u32>,
 }
 
+enum TokenizeInput {
+    Text(String),
+    Chat(Box<Request>),
+}
+
 pub(super) fn routes() -> Router<Arc<AppState>> {
     Router::new()
         .route("/v1/messages/count_tokens", post(count_for_messages))
@@ -65,19 +71,21 @@ async fn tokenize(State(state): State<Arc<AppState>>, incoming: Incoming) -> Htt
         body: (asked, mut input),
     } = state.read(incoming, read_tokenize).await?;
     let model = state.catalog.find_or_default(asked.model.as_deref())?;
-    state
-        .media
-        .load(model, &mut caller, &mut permit, &mut input)
-        .await?;
+    if let TokenizeInput::Chat(request) = &mut input {
+        let loading = state
+            .media
+            .load(model, &mut caller, &mut permit, &mut request.input);
+        loading.await?;
+    }
     permit.compute(|| tokenized(model, &caller, &asked, input))
 }
 
 /// The body has a `prompt`, or else is that of a Chat Completions request.
-fn read_tokenize(body: &[u8], settings: &Settings) -> Result<(Tokenize, Input), ApiError> {
+fn read_tokenize(body: &[u8], settings: &Settings) -> Result<(Tokenize, TokenizeInput), ApiError> {
     let mut asked: Tokenize = read_json(body)?;
     let input = match asked.prompt.take() {
-        Some(text) => Input::Text(text),
-        None => Chat::read(body, settings)?.0.input,
+        Some(text) => TokenizeInput::Text(text),
+        None => TokenizeInput::Chat(Box::new(Chat::read(body, settings)?.0)),
     };
     Ok((asked, input))
 }
@@ -86,17 +94,22 @@ fn tokenized(
     model: &ServedModel,
     caller: &Caller,
     asked: &Tokenize,
-    input: Input,
+    input: TokenizeInput,
 ) -> HttpResult<Response> {
     let vocabulary = model.model().tokenizer().vocabulary();
     let tokens = match input {
-        Input::Conversation(conversation) => {
-            let prompt = model.render(caller.owner(), conversation, None, PromptUse::Counting)?;
+        TokenizeInput::Chat(mut request) => {
+            let input = mem::replace(&mut request.input, Input::Ids(Vec::new()));
+            let Input::Conversation(conversation) = input else {
+                unreachable!("a chat has messages")
+            };
+            let prompt = model.render(caller, conversation, &mut request, PromptUse::Counting)?;
             media::tell_of_count(caller, &prompt);
             prompt.ids.to_vec()
         }
-        Input::Text(text) => model.encode(&text, asked.add_special_tokens.unwrap_or(true))?,
-        Input::Ids(ids) => ids,
+        TokenizeInput::Text(text) => {
+            model.encode(&text, asked.add_special_tokens.unwrap_or(true))?
+        }
     };
     let spell = |&id| String::from_utf8_lossy(vocabulary.bytes(id)).into_owned();
     let spell_all =

@@ -5,15 +5,45 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use tokenweir_api::{Api, ApiError, ErrorKind, Reply, Tally};
-use tokenweir_core::{FinishReason, Vocabulary};
+use tokenweir_core::{FinishReason, Mend, Status, Vocabulary};
 use tokenweir_engine::EngineAddress;
 use tokenweir_model::Token;
 use tokio::time::Instant;
 
-use super::Telemetry;
+use super::{HistoryReport, PrefixReport, Telemetry};
 
 /// A model that loops can make any number of calls.
 const MOST_LOGGED_CALLS: usize = 64;
+
+/// How an answer ended.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum AnswerOutcome {
+    Completed,
+    Failed,
+    Cancelled,
+    Disconnected,
+}
+
+impl AnswerOutcome {
+    /// An answer without a result was left by its client.
+    pub(crate) fn of(result: Option<&Result<(), ApiError>>) -> Self {
+        match result {
+            Some(Ok(())) => Self::Completed,
+            Some(Err(error)) if error.kind() == ErrorKind::Cancelled => Self::Cancelled,
+            Some(Err(_)) => Self::Failed,
+            None => Self::Disconnected,
+        }
+    }
+
+    pub(crate) fn as_str(self) -> &'static str {
+        match self {
+            Self::Completed => "completed",
+            Self::Failed => "failed",
+            Self::Cancelled => "cancelled",
+            Self::Disconnected => "disconnected",
+        }
+    }
+}
 
 pub(crate) struct Meter {
     telemetry: Arc<Telemetry>,
@@ -25,6 +55,8 @@ pub(crate) struct Meter {
     workers: Vec<Arc<EngineAddress>>,
     /// Each choice's raw output, if that is to be logged.
     outputs: Vec<Vec<u8>>,
+    /// A prompt that is no conversation has none.
+    history: Option<HistoryReport>,
 }
 
 impl Meter {
@@ -46,11 +78,16 @@ impl Meter {
             first_token: None,
             workers: Vec::new(),
             outputs,
+            history: None,
         }
     }
 
     pub(crate) fn start(&mut self) {
         self.has_started = true;
+    }
+
+    pub(crate) fn note_history(&mut self, report: HistoryReport) {
+        self.history = Some(report);
     }
 
     pub(crate) fn note_worker(&mut self, worker: Arc<EngineAddress>) {
@@ -75,23 +112,20 @@ impl Meter {
         }
     }
 
-    /// An answer without a result was left by its client.
     pub(crate) fn end<A: Api>(&self, reply: &Reply<A>, result: Option<&Result<(), ApiError>>) {
         if !self.has_started {
             return;
         }
         let error = result.and_then(|result| result.as_ref().err());
-        let outcome = match error.map(ApiError::kind) {
-            Some(ErrorKind::Cancelled) => "cancelled",
-            Some(_) => "failed",
-            None if result.is_some() => "completed",
-            None => "disconnected",
-        };
+        let outcome = AnswerOutcome::of(result).as_str();
         let (usage, elapsed) = (reply.usage(), self.arrived.elapsed());
         self.telemetry.metrics.count_answer(outcome, usage, elapsed);
         reply
             .tallies()
             .for_each(|tally| self.telemetry.metrics.count_decoding(tally));
+        let history = self.history.as_ref();
+        history.inspect(|report| self.telemetry.metrics.count_history(report));
+        let prefix = history.and_then(|report| report.prefix.as_ref());
         for (choice, output) in self.outputs.iter().enumerate() {
             tracing::info!(choice, text = &*String::from_utf8_lossy(output), "output");
         }
@@ -113,6 +147,13 @@ impl Meter {
                 .map(ApiError::to_string),
             prompt_tokens = usage.prompt_tokens,
             cached_tokens = usage.cached_tokens,
+            kept_tokens = history.and_then(|report| report.kept_tokens),
+            fallback = history.and_then(|report| Some(report.fallback?.as_str())),
+            last_prompt_tokens = prefix.map(|prefix| prefix.last_tokens),
+            shared_tokens = prefix.map(|prefix| prefix.shared_tokens),
+            changed =
+                prefix.and_then(|prefix| list(prefix.changes.iter().map(|change| change.as_str()))),
+            changed_message = prefix.and_then(PrefixReport::changed_message),
             output_tokens = usage.output_tokens,
             first_token_ms = self.first_token.map(|waited| waited.as_millis() as u64),
             total_ms = elapsed.as_millis() as u64,
@@ -124,13 +165,14 @@ impl Meter {
 /// Each call's status and mends, such as `complete+trailing_comma,truncated`.
 fn describe_calls<'a>(tallies: impl Iterator<Item = &'a Tally>) -> Option<String> {
     let mut calls = tallies.flat_map(|tally| &tally.each_call);
-    let mut described = Vec::new();
-    for (status, mends) in calls.by_ref().take(MOST_LOGGED_CALLS) {
-        let mends = mends.iter().map(|mend| mend.as_str());
-        described.push(Vec::from_iter(iter::once(status.as_str()).chain(mends)).join("+"));
-    }
+    let mut described = Vec::from_iter(calls.by_ref().take(MOST_LOGGED_CALLS).map(describe_call));
     described.extend(calls.next().map(|_| "...".to_owned()));
     list(described.iter())
+}
+
+pub(crate) fn describe_call((status, mends): &(Status, Vec<Mend>)) -> String {
+    let mends = mends.iter().map(|mend| mend.as_str());
+    Vec::from_iter(iter::once(status.as_str()).chain(mends)).join("+")
 }
 
 fn list(entries: impl Iterator<Item = impl ToString>) -> Option<String> {

@@ -13,6 +13,8 @@ use tokenweir_engine::WorkerStatus;
 use tokenweir_model::HistoryMend;
 use tracing_appender::non_blocking::ErrorCounter;
 
+use super::HistoryReport;
+
 const PREFIX: &str = "tokenweir";
 
 type Counters = Family<[(&'static str, &'static str); 1], Counter>;
@@ -26,6 +28,11 @@ pub(crate) struct Metrics {
     calls: Counters,
     mends: Counters,
     history_mends: Counters,
+    history_fallbacks: Counters,
+    pub(crate) history_bytes: Gauge,
+    last_prompt_tokens: Counters,
+    prefix_breaks: Counters,
+    pub(super) unrecorded_turns: Counter,
     dropped_bytes: Counters,
     ignored_fields: Counters,
     pub(super) time_to_first_token: Histogram,
@@ -74,6 +81,36 @@ impl Metrics {
                 "history_mends",
                 "Requests whose conversation was changed for the chat template, by kind",
                 Family::default(),
+            ),
+            history_fallbacks: add(
+                to,
+                "history_fallbacks",
+                "Requests for exact history that had an answer rendered by the template, by cause",
+                Family::default(),
+            ),
+            history_bytes: add(
+                to,
+                "history_bytes",
+                "Memory that remembered turns take",
+                Gauge::default(),
+            ),
+            last_prompt_tokens: add(
+                to,
+                "last_prompt_tokens",
+                "Tokens of conversations' last prompts, by whether the next prompt shared them",
+                Family::default(),
+            ),
+            prefix_breaks: add(
+                to,
+                "prefix_breaks",
+                "Prompts that did not begin with their conversation's last, by what had changed",
+                Family::default(),
+            ),
+            unrecorded_turns: add(
+                to,
+                "unrecorded_turns",
+                "Turns that --record could not write",
+                Counter::default(),
             ),
             dropped_bytes: add(
                 to,
@@ -150,6 +187,19 @@ impl Metrics {
 
     pub(super) fn count_ignored_field(&self, reason: IgnoreReason) {
         count(&self.ignored_fields, ("reason", reason.as_str()), 1);
+    }
+
+    pub(super) fn count_history(&self, report: &HistoryReport) {
+        if let Some(cause) = report.fallback {
+            count(&self.history_fallbacks, ("cause", cause.as_str()), 1);
+        }
+        let Some(prefix) = &report.prefix else { return };
+        let (shared, all) = (prefix.shared_tokens as u64, prefix.last_tokens as u64);
+        count(&self.last_prompt_tokens, ("kind", "shared"), shared);
+        count(&self.last_prompt_tokens, ("kind", "unshared"), all - shared);
+        for change in &prefix.changes {
+            count(&self.prefix_breaks, ("changed", change.as_str()), 1);
+        }
     }
 
     pub(super) fn count_decoding(&self, tally: &Tally) {

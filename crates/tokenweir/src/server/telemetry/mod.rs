@@ -1,21 +1,29 @@
-//! What the operator sees: metrics and log lines. It knows nothing of the other rooms.
+//! What the operator sees: metrics, log lines and recorded turns. It knows nothing of the other rooms.
 
+mod history_report;
 mod ignored;
 mod meter;
 mod metrics;
+mod recorder;
 
 use clap::builder::BoolishValueParser;
 use tracing_appender::non_blocking::ErrorCounter;
 
+pub(crate) use self::history_report::{Fallback, HistoryReport, PrefixChange, PrefixReport};
 use self::ignored::LoggedFields;
-pub(crate) use self::meter::Meter;
+pub(crate) use self::meter::{AnswerOutcome, Meter, describe_call};
 use self::metrics::Metrics;
+pub(crate) use self::recorder::RecordedTurns;
+use self::recorder::{Recorder, RecorderConfig};
 
 #[derive(clap::Args)]
 pub(crate) struct TelemetryConfig {
     /// Write prompts and outputs to the log
     #[arg(long, env = "TOKENWEIR_LOG_CONTENT", value_parser = BoolishValueParser::new(), help_heading = "Logs")]
     log_content: bool,
+
+    #[command(flatten)]
+    recorder: RecorderConfig,
 }
 
 pub(crate) struct Telemetry {
@@ -23,14 +31,33 @@ pub(crate) struct Telemetry {
     /// Whether prompts and outputs may be logged, and the errors that can quote them.
     pub(crate) logs_content: bool,
     logged_fields: LoggedFields,
+    pub(crate) recorder: Option<Recorder>,
 }
 
 impl Telemetry {
-    pub(crate) fn new(config: &TelemetryConfig, dropped_log_lines: ErrorCounter) -> Self {
-        Self {
-            metrics: Metrics::new(dropped_log_lines),
+    pub(crate) fn new(
+        config: &TelemetryConfig,
+        dropped_log_lines: ErrorCounter,
+    ) -> anyhow::Result<Self> {
+        let metrics = Metrics::new(dropped_log_lines);
+        Ok(Self {
+            recorder: Recorder::start(&config.recorder, metrics.unrecorded_turns.clone())?,
             logs_content: config.log_content,
             logged_fields: LoggedFields::default(),
+            metrics,
+        })
+    }
+
+    /// Waits until the turns that were recorded so far are in their files.
+    pub(crate) async fn flush(&self) {
+        if let Some(recorder) = &self.recorder {
+            recorder.flush().await;
         }
+    }
+
+    /// Whether engines are asked for logprobs that no client has asked for.
+    pub(crate) fn records_logprobs(&self) -> bool {
+        let recorder = self.recorder.as_ref();
+        recorder.is_some_and(|recorder| recorder.turns == RecordedTurns::All)
     }
 }

@@ -1,5 +1,6 @@
 //! Images through the whole server, on mock engines.
 
+mod exact;
 mod fetching;
 mod limits;
 mod seeing;

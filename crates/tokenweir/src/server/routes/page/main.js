@@ -1,13 +1,15 @@
 import { showChat } from "./chat.js";
 import { byId, el, showError, showStatus } from "./dom.js";
 import { explainPasted, offerFormats } from "./paste.js";
+import { showRecorded } from "./recorded.js";
 import { request } from "./server.js";
 
 byId("modes").addEventListener("change", ({ target }) => {
   document.body.dataset.mode = target.value;
   showStatus("");
   if (target.value === "chat") showChat();
-  else explainPasted();
+  else if (target.value === "paste") explainPasted();
+  else showRecorded();
 });
 
 try {

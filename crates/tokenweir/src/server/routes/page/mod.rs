@@ -18,7 +18,7 @@ const POLICY: &str = "default-src 'none'; script-src 'self'; style-src 'self'; i
 const SCRIPT: &str = "text/javascript; charset=utf-8";
 
 /// Each file's path, type and text.
-const FILES: [(&str, &str, &str); 12] = [
+const FILES: [(&str, &str, &str); 13] = [
     ("/", "text/html; charset=utf-8", include_str!("index.html")),
     ("/page/icon.svg", "image/svg+xml", include_str!("icon.svg")),
     (
@@ -32,6 +32,7 @@ const FILES: [(&str, &str, &str); 12] = [
     ("/page/images.js", SCRIPT, include_str!("images.js")),
     ("/page/panes.js", SCRIPT, include_str!("panes.js")),
     ("/page/paste.js", SCRIPT, include_str!("paste.js")),
+    ("/page/recorded.js", SCRIPT, include_str!("recorded.js")),
     ("/page/server.js", SCRIPT, include_str!("server.js")),
     ("/page/tokens.js", SCRIPT, include_str!("tokens.js")),
     ("/page/words.js", SCRIPT, include_str!("words.js")),

@@ -9,7 +9,7 @@ use std::pin::pin;
 use futures_util::TryStreamExt;
 use tokenweir_api::responses::Draft;
 use tokenweir_api::{ApiError, Request, Responses, Settings};
-use tokenweir_store::{Store, StoredConversation};
+use tokenweir_store::{Store, StoredChain, StoredConversation};
 
 use super::{continuation_error, conversation_error, store_error};
 use crate::server::http::{Admitted, Incoming};
@@ -64,6 +64,8 @@ struct NamedItems {
     earlier: ItemLists,
     referenced: HashMap<String, Vec<u8>>,
     conversation: Option<StoredConversation>,
+    /// What the responses in `earlier` have kept, if the request may extend that.
+    token_ids: Vec<Vec<u8>>,
 }
 
 /// How one request is read.
@@ -92,7 +94,8 @@ pub(super) async fn read(
         FirstReading::Needs(ids) => {
             incoming.release_turn();
             if let Some(store) = &state.store {
-                named.fetch(store, &ids, &mut incoming).await?;
+                let wants_ids = state.catalog.keeps_ids(incoming.labels());
+                named.fetch(store, &ids, wants_ids, &mut incoming).await?;
             }
             incoming.parse(|body| reader.read_draft(body)).await?
         }
@@ -159,7 +162,7 @@ impl<'a> DraftReader<'a> {
         };
         let stands_alone = named.earlier.is_empty() && named.referenced.is_empty();
         let keeps_earlier = self.continues_from_memory || self.is_from_socket && !draft.store;
-        let (request, mut responses);
+        let (mut request, mut responses);
         if stands_alone {
             if draft.store || self.is_from_socket {
                 to_keep.input = draft.items_json();
@@ -173,6 +176,7 @@ impl<'a> DraftReader<'a> {
             (request, responses, to_keep.input) =
                 draft.complete_from_lists(named.earlier, named.referenced)?;
         }
+        request.stored_ids = named.token_ids;
         let model = self.state.catalog.find(&request.model)?;
         responses.use_model_defaults(model.model().sampling_defaults());
         Ok(((request, responses), to_keep))
@@ -184,6 +188,7 @@ impl NamedItems {
         &mut self,
         store: &Store,
         ids: &StoredIds,
+        wants_token_ids: bool,
         incoming: &mut Incoming,
     ) -> Result<(), ApiError> {
         let owner = incoming.owner().clone();
@@ -192,6 +197,9 @@ impl NamedItems {
             let chain = store.chain(owner.id(), previous).await;
             let chain = chain.map_err(continuation_error)?;
             incoming.count_input(chain.bytes())?;
+            if wants_token_ids {
+                self.token_ids = fetch_token_ids(&chain, incoming).await?;
+            }
             self.earlier = chain.load().await.map_err(continuation_error)?;
         }
         if let Some(id) = &ids.conversation {
@@ -199,11 +207,23 @@ impl NamedItems {
             let conversation = conversation.map_err(conversation_error)?;
             let history = conversation.history().await.map_err(conversation_error)?;
             incoming.count_input(history.bytes())?;
+            if wants_token_ids {
+                self.token_ids = fetch_token_ids(&history, incoming).await?;
+            }
             self.earlier = history.load().await.map_err(conversation_error)?;
             self.conversation = Some(conversation);
         }
         Ok(())
     }
+}
+
+async fn fetch_token_ids(
+    chain: &StoredChain<'_>,
+    incoming: &mut Incoming,
+) -> Result<Vec<Vec<u8>>, ApiError> {
+    let token_ids = chain.token_ids().await.map_err(store_error)?;
+    incoming.count_input(token_ids.iter().map(Vec::len).sum())?;
+    Ok(token_ids)
 }
 
 /// The JSON of those stored output items that have these ids.

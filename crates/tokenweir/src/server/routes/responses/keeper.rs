@@ -21,6 +21,8 @@ pub(super) struct Keeper {
 struct ConversationAddition {
     conversation: StoredConversation,
     input: Bytes,
+    /// Those of a response that is not itself stored.
+    token_ids: Vec<u8>,
     _memory: MemoryShare,
 }
 
@@ -61,6 +63,7 @@ impl ToKeep {
         let addition = self.conversation.map(|conversation| ConversationAddition {
             conversation,
             input,
+            token_ids: Vec::new(),
             _memory: memory,
         });
         Ok(Keeper {
@@ -94,11 +97,21 @@ impl Keeper {
         }
     }
 
+    /// Has the ending keep the token ids that the response adds.
+    pub(super) fn keep_token_ids(&mut self, encoded: Vec<u8>) {
+        if let Some(recording) = &mut self.recording {
+            recording.keep_token_ids(encoded);
+        } else if let Some(addition) = &mut self.addition {
+            addition.token_ids = encoded;
+        }
+    }
+
     /// Makes a response durable that is completed or incomplete.
     pub(super) async fn finish(&self, body: &[u8], terminal_event: &[u8]) -> Result<(), Error> {
         let Some(ConversationAddition {
             conversation,
             input,
+            token_ids,
             ..
         }) = &self.addition
         else {
@@ -109,7 +122,7 @@ impl Keeper {
                 let finish = recording.finish_in(conversation, input, body, terminal_event);
                 finish.await
             }
-            None => conversation.add_response(input, body).await,
+            None => conversation.add_response(input, body, token_ids).await,
         }
     }
 

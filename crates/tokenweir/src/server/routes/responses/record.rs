@@ -142,6 +142,9 @@ impl StoredAnswer {
     async fn store_and_send(mut self, mut end: AnswerEnd, client: Option<ClientChannel>) {
         self.keeper.append(&end.closing);
         let body = self.answer.reply().body();
+        if let Some(ids) = self.answer.ids_to_store() {
+            self.keeper.keep_token_ids(ids);
+        }
         let kept = match end.result {
             Ok(()) => self.keeper.finish(&body, &end.terminal).await,
             Err(_) => self.keeper.finish_alone(&body, &end.terminal).await,

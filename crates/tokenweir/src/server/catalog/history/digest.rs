@@ -1,0 +1,255 @@
+//! Digests that stay the same however a client spells what it sends back.
+//!
+//! An answer is its text, less the space around it, and its calls' names and the values of their arguments. Its reasoning
+//! and its calls' ids, which clients may drop or replace, only tell such answers apart.
+
+use std::collections::HashMap;
+
+use blake3::Hasher;
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+use tokenweir_core::{Output, Status, Tool};
+use tokenweir_model::{Message, Model, Role};
+
+use super::HistoryRequest;
+use super::feed::Feed;
+use crate::turn_log::digest_vocabulary;
+
+pub(super) type Digest = [u8; 16];
+
+/// The length of the ids that this server gives calls, `call_` included.
+const OWN_CALL_ID_BYTES: usize = 29;
+
+fn finish(hasher: &Hasher) -> Digest {
+    *hasher
+        .finalize()
+        .as_bytes()
+        .first_chunk()
+        .expect("it has 32 bytes")
+}
+
+fn finish_short(hasher: &Hasher) -> u64 {
+    u64::from_le_bytes(*finish(hasher).first_chunk().expect("it has 16 bytes"))
+}
+
+pub(super) fn short_digest(text: &str) -> u64 {
+    finish_short(Hasher::new().update(text.as_bytes()))
+}
+
+pub(super) fn digest_of(feed: impl FnOnce(&mut Hasher)) -> Digest {
+    let mut hasher = Hasher::new();
+    feed(&mut hasher);
+    finish(&hasher)
+}
+
+/// Stored ids are of use only to a model with the same vocabulary and template.
+pub(super) fn model_digest(model: &Model) -> Digest {
+    digest_of(|hasher| {
+        hasher.text(model.template().source());
+        hasher.text(&digest_vocabulary(model.lexicon().vocabulary()));
+    })
+}
+
+/// What an answer is known by.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(super) struct AnswerDigest {
+    text: Option<u64>,
+    calls: Vec<CallDigest>,
+    reasoning: Option<u64>,
+    /// That of its first call, if this server may have made it.
+    call_id: Option<u64>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+struct CallDigest {
+    name: u64,
+    /// There is none for a call that was cut off or malformed, which each API and client passes on in its own way.
+    arguments: Option<u64>,
+}
+
+impl AnswerDigest {
+    /// The digest of what a client was sent, after the `prefill` that it had asked to be continued.
+    pub(super) fn of_output(
+        prefill: Option<&Message>,
+        output: &Output,
+        first_call_id: Option<&str>,
+        schemas: &ToolSchemas<'_>,
+    ) -> Self {
+        let before = prefill.map(std::slice::from_ref).unwrap_or_default();
+        let calls = output.calls.iter().map(|call| CallDigest {
+            name: short_digest(&call.name),
+            arguments: (call.status == Status::Complete)
+                .then(|| schemas.digest_arguments(&call.name, &call.arguments)),
+        });
+        Self {
+            text: digest_joined(texts(before).chain([&output.content])),
+            calls: calls.collect(),
+            reasoning: digest_joined(reasonings(before).chain([&output.reasoning])),
+            call_id: first_call_id.map(short_digest),
+        }
+    }
+
+    /// The digest of the assistant's messages that a client sent back as one answer.
+    pub(super) fn of_messages(messages: &[Message], schemas: &ToolSchemas<'_>) -> Self {
+        let calls = || messages.iter().flat_map(|message| &message.calls);
+        let digests = calls().map(|call| CallDigest {
+            name: short_digest(&call.name),
+            arguments: Some(schemas.digest_arguments(&call.name, &call.arguments)),
+        });
+        let first_id = calls().next().map(|call| call.id.as_str());
+        let is_own = |id: &&str| id.len() == OWN_CALL_ID_BYTES && id.starts_with("call_");
+        Self {
+            text: digest_joined(texts(messages)),
+            calls: digests.collect(),
+            reasoning: digest_joined(reasonings(messages)),
+            call_id: first_id.filter(is_own).map(short_digest),
+        }
+    }
+
+    /// Whether a client could have made `replayed` of this answer without meaning to change it.
+    pub(super) fn is_replayed_as(&self, replayed: &Self) -> bool {
+        let Some((sent_back, left_out)) = self.calls.split_at_checked(replayed.calls.len()) else {
+            return false;
+        };
+        let is_same_call = |(own, replayed): (&CallDigest, &CallDigest)| {
+            own.name == replayed.name
+                && own
+                    .arguments
+                    .is_none_or(|_| own.arguments == replayed.arguments)
+        };
+        let lost_text_beside_calls = replayed.text.is_none() && !sent_back.is_empty();
+        (self.text == replayed.text || lost_text_beside_calls)
+            && sent_back.iter().zip(&replayed.calls).all(is_same_call)
+            && left_out.iter().all(|call| call.arguments.is_none())
+    }
+
+    /// How many signs `replayed` has that it is this very answer. There is no count if it has a sign that it is another.
+    pub(super) fn evidence_in(&self, replayed: &Self) -> Option<usize> {
+        let weigh = |own: Option<u64>, replayed: Option<u64>| match replayed {
+            None => Some(0),
+            Some(_) => (own == replayed).then_some(1),
+        };
+        Some(weigh(self.reasoning, replayed.reasoning)? + weigh(self.call_id, replayed.call_id)?)
+    }
+
+    pub(super) fn heap_bytes(&self) -> usize {
+        size_of_val(&*self.calls)
+    }
+}
+
+fn texts(messages: &[Message]) -> impl Iterator<Item = &String> {
+    messages.iter().flat_map(|message| &message.content)
+}
+
+fn reasonings(messages: &[Message]) -> impl Iterator<Item = &String> {
+    messages.iter().flat_map(|message| &message.reasoning)
+}
+
+fn digest_joined<'a>(pieces: impl Iterator<Item = &'a String>) -> Option<u64> {
+    let joined: String = pieces.map(String::as_str).collect();
+    let text = joined.trim();
+    (!text.is_empty()).then(|| short_digest(text))
+}
+
+/// The schemas of a request's tools, by name.
+pub(super) struct ToolSchemas<'a>(HashMap<&'a str, &'a Value>);
+
+impl<'a> ToolSchemas<'a> {
+    pub(super) fn new(tools: &'a [Tool]) -> Self {
+        let schemas = tools
+            .iter()
+            .map(|tool| (tool.name.as_str(), &tool.parameters));
+        Self(schemas.collect())
+    }
+
+    /// Clients parse arguments and write them again, and some fill in the schema's defaults on the way.
+    fn digest_arguments(&self, tool: &str, arguments: &str) -> u64 {
+        let Ok(Value::Object(mut members)) = serde_json::from_str(arguments) else {
+            return short_digest(arguments);
+        };
+        if let Some(schema) = self.0.get(tool) {
+            members.retain(|key, value| schema["properties"][key].get("default") != Some(&*value));
+        }
+        let mut hasher = Hasher::new();
+        hasher.json(&canonical(Value::Object(members)));
+        finish_short(&hasher)
+    }
+}
+
+/// The value with sorted keys, and with the numbers that JavaScript would have.
+fn canonical(value: Value) -> Value {
+    match value {
+        Value::Number(number) => number.as_f64().into(),
+        Value::Array(items) => items.into_iter().map(canonical).collect(),
+        Value::Object(mut members) => {
+            members.sort_keys();
+            let members = members.into_iter();
+            members
+                .map(|(key, value)| (key, canonical(value)))
+                .collect()
+        }
+        other => other,
+    }
+}
+
+/// The digests of a request's conversation, for each place where an answer may have been generated.
+pub(super) struct ConversationDigests<'a> {
+    /// For each of the assistant's messages: all that came before it, and the message itself.
+    answers: Vec<Option<(Digest, AnswerDigest)>>,
+    whole: Digest,
+    pub(super) schemas: ToolSchemas<'a>,
+}
+
+impl<'a> ConversationDigests<'a> {
+    pub(super) fn new(model: &Digest, request: &HistoryRequest<'a>) -> Self {
+        let (conversation, schemas) = (request.conversation, ToolSchemas::new(request.tools));
+        let mut hasher = Hasher::new();
+        hasher.raw(model);
+        hasher.text(request.cache_salt.unwrap_or_default());
+        hasher.settings(conversation);
+        hasher.list(&conversation.tools);
+
+        let mut answers = Vec::with_capacity(conversation.messages.len());
+        let (mut call_numbers, mut numbers) = (HashMap::new(), 1..);
+        for message in &conversation.messages {
+            if message.role != Role::Assistant {
+                let answered = message.call_id.as_ref().and_then(|id| call_numbers.get(id));
+                hasher.said(message);
+                hasher.number(answered.copied().unwrap_or(0));
+                answers.push(None);
+                continue;
+            }
+            let before = finish(&hasher);
+            let answer = AnswerDigest::of_messages(std::slice::from_ref(message), &schemas);
+            feed_answer(&mut hasher, &answer);
+            call_numbers.extend(message.calls.iter().map(|call| &call.id).zip(&mut numbers));
+            answers.push(Some((before, answer)));
+        }
+        Self {
+            answers,
+            whole: finish(&hasher),
+            schemas,
+        }
+    }
+
+    /// The digest of all before an assistant's message, or before the end.
+    pub(super) fn before(&self, position: usize) -> Digest {
+        let answer = self.answers.get(position).and_then(Option::as_ref);
+        answer.map_or(self.whole, |(before, _)| *before)
+    }
+
+    pub(super) fn answer(&self, position: usize) -> Option<&AnswerDigest> {
+        let (_, answer) = self.answers.get(position)?.as_ref()?;
+        Some(answer)
+    }
+}
+
+fn feed_answer(hasher: &mut Hasher, answer: &AnswerDigest) {
+    hasher.text(Role::Assistant.as_str());
+    hasher.number(answer.calls.len());
+    let calls = answer.calls.iter();
+    let calls = calls.flat_map(|call| [Some(call.name), call.arguments]);
+    for digest in calls.chain([answer.text]) {
+        hasher.raw(&digest.unwrap_or(0).to_le_bytes());
+    }
+}

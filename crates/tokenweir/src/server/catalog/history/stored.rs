@@ -1,0 +1,90 @@
+//! Spans as the response store keeps them: for each response, a JSON object with those that its chain did not have yet.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use serde::{Deserialize, Serialize};
+use serde_json::value::RawValue;
+
+use super::span::{IdSpan, ImageDigest, RememberedAnswer, SpanId};
+
+const VERSION: u32 = 1;
+
+#[derive(Serialize, Deserialize)]
+struct StoredSpans<Ids> {
+    version: u32,
+    /// The first last.
+    spans: Vec<StoredSpan<Ids>>,
+}
+
+#[derive(Serialize, Deserialize)]
+struct StoredSpan<Ids> {
+    id: SpanId,
+    parent: Option<SpanId>,
+    ids: Ids,
+    #[serde(default, skip_serializing_if = "<[_]>::is_empty")]
+    images: Box<[ImageDigest]>,
+    answer: Option<RememberedAnswer>,
+}
+
+/// `spans` go from an answer back.
+pub(super) fn encode<'a>(spans: impl Iterator<Item = &'a Arc<IdSpan>>) -> Vec<u8> {
+    let spans = spans.map(|span| StoredSpan {
+        id: span.id,
+        parent: span.parent.as_ref().map(|parent| parent.id),
+        ids: &span.ids,
+        images: span.images.clone(),
+        answer: span.answer.clone(),
+    });
+    let stored = StoredSpans {
+        version: VERSION,
+        spans: spans.collect(),
+    };
+    serde_json::to_vec(&stored).expect("it is JSON")
+}
+
+/// The spans of a chain's responses, the first first. Those that are `held` already are not read again, and those that
+/// cannot be read are as good as forgotten.
+pub(super) fn restore(
+    responses: &[Vec<u8>],
+    held: impl Fn(SpanId) -> Option<Arc<IdSpan>>,
+) -> Vec<Arc<IdSpan>> {
+    let responses = responses.iter();
+    let responses = responses.filter_map(|json| serde_json::from_slice(json).ok());
+    let readable = responses.filter(|stored: &StoredSpans<&RawValue>| stored.version == VERSION);
+    let (mut restored, mut by_id) = (Vec::new(), HashMap::<_, Arc<IdSpan>>::new());
+    for stored in readable.flat_map(|stored| stored.spans.into_iter().rev()) {
+        let span = held(stored.id).or_else(|| {
+            let parent = match stored.parent {
+                Some(id) => Some(by_id.get(&id)?.clone()),
+                None => None,
+            };
+            let ids = serde_json::from_str(stored.ids.get()).ok()?;
+            let span = IdSpan::new(stored.id, parent, ids, stored.answer);
+            Some(Arc::new(span.with_images(stored.images)))
+        });
+        if let Some(span) = span {
+            by_id.insert(span.id, span.clone());
+            restored.push(span);
+        }
+    }
+    restored
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn version_1_reads_back_and_a_later_one_is_passed_over() {
+        let answer = r#"{"context":[1,1,1,1,1,1,1,1,1,1,1,1,1,1,1,1],"position":1,"digest":{"text":7,"calls":[{"name":8,"arguments":null}],"reasoning":null,"call_id":9},"rollout":null}"#;
+        let first = format!(
+            r#"{{"version":1,"spans":[{{"id":2,"parent":1,"ids":[30],"answer":{answer}}},{{"id":1,"parent":null,"ids":[10,20],"answer":null}}]}}"#
+        );
+        let later = r#"{"version":2,"spans":[{"id":3,"parent":2,"ids":[40],"answer":null}]}"#;
+        let spans = restore(&[first.clone().into(), later.into()], |_| None);
+        let last = spans.last().unwrap();
+        assert_eq!(last.sequence(), [10, 20, 30]);
+        assert_eq!(encode(last.ancestry()), first.as_bytes());
+    }
+}
