@@ -3,6 +3,7 @@
 mod error;
 mod model;
 mod parser;
+mod prompt;
 mod results;
 mod stream;
 
@@ -20,8 +21,9 @@ mod _native {
     #[pymodule_export]
     use super::{
         error::{LoadError, RequestError},
-        model::{Format, Model, Prompt},
+        model::{Format, Model},
         parser::{Parser, parse_batch},
+        prompt::Prompt,
         run,
         stream::Stream,
     };

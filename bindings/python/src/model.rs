@@ -2,17 +2,21 @@
 
 use std::collections::BTreeMap;
 use std::path::PathBuf;
+use std::sync::OnceLock;
 
 use pyo3::exceptions::PyTypeError;
 use pyo3::prelude::*;
 use pyo3::types::PyDict;
 use tokenweir_api::{Api, Chat, Input, Settings};
-use tokenweir_core::Lexicon;
 use tokenweir_core::spec::Hole;
-use tokenweir_model::{ChatTemplate, Checkpoint, Detection, LoadOptions, load_format};
+use tokenweir_core::{Lexicon, Options};
+use tokenweir_model::{
+    ChatTemplate, Checkpoint, Conversation, Detection, Extender, LoadOptions, load_format,
+};
 
 use crate::error::{cannot_load, refusal};
-use crate::parser::{Parser, request_json};
+use crate::parser::request_json;
+use crate::prompt::Prompt;
 
 /// How a family of models writes reasoning, content and tool calls: a built-in format's name, or a TOML file.
 #[pyclass(frozen, module = "tokenweir")]
@@ -78,6 +82,28 @@ pub(crate) fn lexicon_of(format: &Bound<'_, PyAny>) -> PyResult<Lexicon> {
 pub(crate) struct Model {
     name: String,
     pub(crate) files: tokenweir_model::Model,
+    /// Made for the first prompt that is extended.
+    extender: OnceLock<Extender>,
+}
+
+impl Model {
+    /// Reads the JSON of a Chat Completions request.
+    pub(crate) fn read(&self, body: &str) -> PyResult<(Conversation, Options)> {
+        let (request, _) =
+            Chat::read(body.as_bytes(), &Settings::new(&self.name)).map_err(refusal)?;
+        let Input::Conversation(conversation) = request.input else {
+            unreachable!("a chat has messages")
+        };
+        if !conversation.tools.is_empty() && self.files.detection().tools_problem().is_some() {
+            let problem = "has no known way to call tools; load it with a `chat_template` or a `format` that has";
+            return Err(refusal(format_args!("tools: `{}` {problem}", self.name)));
+        }
+        Ok((conversation, request.options))
+    }
+
+    pub(crate) fn extender(&self) -> &Extender {
+        self.extender.get_or_init(|| Extender::new(&self.files))
+    }
 }
 
 #[pymethods]
@@ -103,6 +129,7 @@ impl Model {
             Ok(Self {
                 name: checkpoint.name().to_owned(),
                 files: tokenweir_model::Model::load(&checkpoint, &options)?,
+                extender: OnceLock::new(),
             })
         };
         py.detach(load).map_err(cannot_load)
@@ -123,30 +150,19 @@ impl Model {
     /// The prompt for Chat Completions messages, with the parser for what the model makes of it.
     #[pyo3(signature = (messages, **options))]
     fn render(
-        &self,
+        this: &Bound<'_, Self>,
         messages: &Bound<'_, PyAny>,
         options: Option<&Bound<'_, PyDict>>,
     ) -> PyResult<Prompt> {
         let py = messages.py();
         let body = request_json(py, "for_render", (options, messages))?;
-        let (prompt, options) = py.detach(|| {
-            let (request, _) = Chat::read(body.as_bytes(), &Settings::new(&self.name)).map_err(refusal)?;
-            let Input::Conversation(conversation) = &request.input else { unreachable!("a chat has messages") };
-            if !conversation.tools.is_empty() && self.files.detection().tools_problem().is_some() {
-                let problem = "has no known way to call tools; load it with a `chat_template` or a `format` that has";
-                return Err(refusal(format_args!("tools: `{}` {problem}", self.name)));
-            }
-            Ok((self.files.prompt(conversation).map_err(refusal)?, request.options))
+        let model = this.get();
+        let (prompt, conversation, options) = py.detach(|| -> PyResult<_> {
+            let (conversation, options) = model.read(&body)?;
+            let prompt = model.files.prompt(&conversation).map_err(refusal)?;
+            Ok((prompt, conversation, options))
         })?;
-        let parser = Parser {
-            lexicon: self.files.lexicon().clone(),
-            options,
-            prompt: prompt.text,
-        };
-        Ok(Prompt {
-            ids: prompt.ids,
-            parser: Py::new(py, parser)?,
-        })
+        Prompt::new(this, prompt, conversation, options)
     }
 
     /// The opener, which may be empty, and the closer of each block of reasoning that the model is expected to write.
@@ -171,29 +187,5 @@ impl Model {
             self.name,
             self.files.lexicon().format().name()
         )
-    }
-}
-
-/// What a model is to continue.
-#[pyclass(frozen, module = "tokenweir")]
-pub(crate) struct Prompt {
-    /// Its token ids, as a new list. Control tokens that a message spells are ordinary text in them.
-    #[pyo3(get)]
-    ids: Vec<u32>,
-    /// The parser for the outputs that follow it.
-    #[pyo3(get)]
-    parser: Py<Parser>,
-}
-
-#[pymethods]
-impl Prompt {
-    /// The text that the chat template rendered.
-    #[getter]
-    fn text(&self) -> &str {
-        &self.parser.get().prompt
-    }
-
-    fn __repr__(&self) -> String {
-        format!("<tokenweir.Prompt of {} tokens>", self.ids.len())
     }
 }
