@@ -112,6 +112,12 @@ class Agents(AgentCase):
         self.assertIn("The day of the booking.", second)
         self.assertIn("Room 7 on Friday.", third)
 
+    def test_claude_code_is_told_that_its_web_search_failed(self) -> None:
+        self.say(call("WebSearch", query="tides in Oslo"), "I could not search.")
+        self.assertIn("I could not search.", self.claude("--allowedTools", "WebSearch", stdin="When is high tide?"))
+        self.assertIn("which this server cannot run", self.engine.prompts[-1])
+        self.check_prompts(2)
+
     def test_claude_code_goes_on_after_a_screenshot(self) -> None:
         self.say("I cannot see it.", "Hello again.")
         source = {"type": "base64", "media_type": "image/png", "data": base64.b64encode(screenshot()).decode()}

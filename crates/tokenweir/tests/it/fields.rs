@@ -108,6 +108,26 @@ async fn each_name_for_a_shape_becomes_a_grammar_that_has_it() {
 }
 
 #[tokio::test]
+async fn a_choice_still_holds_after_a_thinking_budget() {
+    let rig = Rig::start(&[]).await;
+    rig.say("<think>On and on</think>Z");
+    let more = json!({"guided_choice": ["Z"], "thinking_token_budget": 2});
+    body(rig.post(CHAT, &request(CHAT, more)).await, 200).await;
+    assert!(rig.last_prompt().trim_end().ends_with("</think>"));
+    let grammar = sent(&rig)["sampling_params"]["structured_outputs"].to_string();
+    assert!(grammar.contains('Z'), "{grammar}");
+}
+
+#[tokio::test]
+async fn a_stop_sequence_ends_a_response() {
+    let rig = Rig::start(&[]).await;
+    let request = request(RESPONSES, json!({"stop": " wo"}));
+    let response = body(rig.post(RESPONSES, &request).await, 200).await;
+    assert_eq!(response["status"], "completed");
+    assert_eq!(response["output"][0]["content"][0]["text"], "Hello");
+}
+
+#[tokio::test]
 async fn an_engine_that_lacks_a_field_refuses_it_by_name() {
     let fields = json!({"priority": 3, "cache_salt": "a", "allowed_token_ids": [72], "bad_words": ["no"],
                         "prompt_logprobs": 0});

@@ -68,3 +68,14 @@ async fn the_oldest_images_give_way_to_the_limit_on_their_number() {
     assert!(omissions(&rig.show_in_history(&urls).await).contains("--max-images"));
     assert_eq!(rig.last_images(), [JPEG, GIF]);
 }
+
+#[tokio::test]
+async fn a_prompt_with_images_is_neither_cut_nor_scored() {
+    let rig = seeing_rig(&[]).await;
+    for field in ["truncate_prompt_tokens", "prompt_logprobs"] {
+        let mut request = history(CHAT, [showing(CHAT, &[&data_url(PNG)])]);
+        request[field] = json!(5);
+        let error = refusal(rig.post(CHAT, &request).await, 400).await;
+        assert!(error.starts_with(field) && error.contains("images"));
+    }
+}
