@@ -175,7 +175,7 @@ const LLAMA_CPP: &[FieldRow] = &[
     refused(ALL, "reasoning_format", &[r#""auto""#, r#""deepseek""#], ""),
     refused(ALL, "post_sampling_probs return_tokens grammar_lazy thinking_forced_open", UNLESS_FALSE, ""),
     refused(ALL, "parse_tool_calls", &["true"], ""),
-    refused(ALL, "samplers lora grammar_triggers preserved_tokens generation_prompt reasoning_budget_message", ALWAYS, ""),
+    refused(ALL, "samplers lora grammar_triggers preserved_tokens generation_prompt reasoning_budget_message reasoning_budget_start_tag reasoning_budget_end_tag", ALWAYS, ""),
     refused(&[Responses, Messages], "n_predict", &["-1"], ""),
 ];
 

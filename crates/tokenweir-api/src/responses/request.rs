@@ -92,6 +92,7 @@ impl Draft {
     }
 
     fn from_fields(mut body: Fields, body_bytes: usize, settings: &Settings) -> Result<Self> {
+        let ignored_fields = IgnoredFields::screen(&body, ApiName::Responses)?;
         spell_out_settings(&mut body);
         let echo = Echo::of(&body);
         body.with("metadata", check_metadata)?;
@@ -127,7 +128,7 @@ impl Draft {
             body_bytes,
             continues_from_memory: false,
             needs_message: true,
-            reader: read_preamble(&mut body)?,
+            reader: read_preamble(&mut body, ignored_fields)?,
             body,
             echo,
             settings: settings.clone(),
@@ -221,9 +222,9 @@ fn refuse_flags(body: &mut Fields, names: &[&str], place: &str) -> Result<()> {
 }
 
 /// Reads what comes before the input, and what the input can change.
-fn read_preamble(body: &mut Fields) -> Result<ItemReader> {
+fn read_preamble(body: &mut Fields, ignored_fields: IgnoredFields) -> Result<ItemReader> {
     let mut reader = ItemReader::default();
-    reader.demands.ignored_fields = IgnoredFields::screen(body, ApiName::Responses)?;
+    reader.demands.ignored_fields = ignored_fields;
     reader.demands.read_stop(body)?;
     reader.read_settings(body)?;
     let toolbox = &mut reader.demands.toolbox;
