@@ -156,6 +156,20 @@ async fn a_turns_first_event_has_what_http_tells_in_headers() {
 }
 
 #[tokio::test]
+async fn each_turn_has_a_request_id_of_its_own() {
+    let rig = Rig::start(&[]).await;
+    let socket = rig.socket_with(&[("x-request-id", "mine")]).await;
+    let mut socket = socket.unwrap();
+    socket.answer(json!({"input": "Hi"})).await;
+    socket.send(json!({"input": 7})).await;
+    let log = rig.log_with("refused").await;
+    for (id, message) in [("mine.1", "answered"), ("mine.2", "refused")] {
+        let tells_of_it = |line: &str| line.contains(id) && line.contains(message);
+        assert!(log.lines().any(tells_of_it), "{log}");
+    }
+}
+
+#[tokio::test]
 async fn a_socket_continues_its_last_response_with_no_store() {
     let rig = Rig::start(&["--store", "none"]).await;
     let mut socket = rig.socket().await;

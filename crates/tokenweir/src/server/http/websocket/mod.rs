@@ -31,6 +31,7 @@ use self::metered::MeteredStream;
 use super::access::Owner;
 use super::admission::Admission;
 use super::connection::discard_rest;
+use super::labels::RequestId;
 use super::memory::MemoryShare;
 use super::notices::Notices;
 use super::upgrade::{UpgradeSlot, Upgraded};
@@ -51,6 +52,7 @@ pub(crate) struct WebSocket {
     owner: Owner,
     /// The handshake's head, which each request has too.
     head: Parts,
+    requests_taken: u64,
     /// Those of the current request.
     notices: Notices,
     waiting: VecDeque<(Bytes, MemoryShare)>,
@@ -123,6 +125,7 @@ impl WebSocket {
                 Some(config),
             )
             .await,
+            requests_taken: 0,
             notices: Notices::default(),
             waiting: VecDeque::new(),
             buffer_memory: Some(admission.socket_memory.empty_share(&owner)),
@@ -174,6 +177,16 @@ impl WebSocket {
                 _ = self.checks.tick(), if has_room => self.check_arrival()?,
             }
         }
+    }
+
+    /// That of the current request: the handshake's, and its number on this socket.
+    pub(crate) fn request_id(&self) -> String {
+        let RequestId(id) = self
+            .head
+            .extensions
+            .get()
+            .expect("the gate has given an id");
+        format!("{id}.{}", self.requests_taken)
     }
 
     /// What the current request's response would tell in headers of our own, as a JSON object unless there are none.
@@ -231,7 +244,9 @@ impl WebSocket {
     }
 
     fn request(&mut self, body: Bytes) -> Request {
+        self.requests_taken += 1;
         let mut head = self.head.clone();
+        head.extensions.insert(RequestId(self.request_id()));
         self.notices = Notices::default();
         head.extensions.insert(self.notices.clone());
         Request::from_parts(head, body.into())

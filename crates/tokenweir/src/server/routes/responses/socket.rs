@@ -12,6 +12,7 @@ use serde_json::value::RawValue;
 use tokenweir_api::ApiError;
 use tokenweir_api::responses::unfinished::error_event;
 use tokenweir_store::Error;
+use tracing::Instrument;
 
 use super::chain::{self, ItemLists, RequestSource};
 use super::{continuation_error, create};
@@ -98,6 +99,12 @@ impl SocketSession {
 
     async fn take_turn(&mut self, socket: &mut WebSocket) -> Result<(), Closure> {
         let request = socket.next_request().await?;
+        let request_id = socket.request_id();
+        let span = tracing::info_span!(parent: None, "request", request_id, route = ROUTE);
+        self.answer(request, socket).instrument(span).await
+    }
+
+    async fn answer(&mut self, request: Request, socket: &mut WebSocket) -> Result<(), Closure> {
         self.stream_id = None;
         let memory = socket.empty_share();
         let start = Box::pin(self.start(request, memory));
