@@ -12,6 +12,9 @@ use super::generations::Generations;
 use crate::server::catalog::{ServedModel, ServedPrompt};
 use crate::server::http::{Caller, Owner};
 
+/// An engine is sent the images for each choice.
+const MAX_IMAGE_BYTES_IN_ALL: usize = 256 << 20;
+
 /// It is an error if a prompt leaves no room, or if the engine would ignore a field.
 pub(super) fn plan_generations(
     model: &Arc<ServedModel>,
@@ -32,6 +35,7 @@ pub(super) fn plan_generations(
             return Err(error.clone());
         }
         let max_tokens = request.output_limit(prompt.ids.len(), model.context_length())?;
+        check_image_bytes(prompt, request.choices)?;
         for choice in 0..request.choices / prompts.len() {
             let sampling = request.sampling(model.model().sampling_defaults(), choice);
             let mut asked =
@@ -61,6 +65,19 @@ fn mix_salt(owner: &Owner, salt: &str) -> u64 {
             .first_chunk()
             .expect("a digest has 32 bytes"),
     )
+}
+
+fn check_image_bytes(prompt: &ServedPrompt<'_>, choices: usize) -> Result<(), ApiError> {
+    let sizes = prompt
+        .images
+        .iter()
+        .map(|placed| placed.image.bytes().len());
+    if sizes.sum::<usize>().saturating_mul(choices) <= MAX_IMAGE_BYTES_IN_ALL {
+        return Ok(());
+    }
+    let problem =
+        format!("over the limit of {MAX_IMAGE_BYTES_IN_ALL} bytes of images for all choices");
+    Err(ApiError::invalid(problem).in_field("n"))
 }
 
 /// An engine that is not ready may yet turn out able, and says for itself that it is unavailable.

@@ -7,6 +7,7 @@ use quick_cache::{OptionsBuilder, Weighter};
 use tokenweir_model::Image;
 use tokio::time::Instant;
 
+use super::parts::MediaPart;
 use super::problem::MediaProblem;
 use crate::server::http::Owner;
 
@@ -20,24 +21,38 @@ pub(super) type Loaded = Result<Image, MediaProblem>;
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 pub(super) struct CacheKey(blake3::Hash);
 
-impl CacheKey {
-    /// A URL may show something else each time, as a camera's does. So each of its uses in a conversation, counted from
-    /// the first, has an entry.
-    pub(super) fn of_url(owner: &Owner, url: &str, earlier_uses: usize) -> Self {
-        Self(blake3::hash(
-            format!("{} {earlier_uses} {url}", owner.id()).as_bytes(),
-        ))
-    }
+/// A URL may show something else each time, as a camera's does. So each of its uses has an entry, by what came before.
+#[derive(Clone, Copy)]
+pub(super) struct UrlKeys {
+    exact: CacheKey,
+    /// It leads to the latest entry with the same dialogue, for a client that has rewritten the rest.
+    loose: CacheKey,
+}
 
+impl UrlKeys {
+    pub(super) fn new(owner: &Owner, part: &MediaPart, url: &str) -> Self {
+        let key = |kind: &str, history: blake3::Hash| {
+            let named = format!("{kind} {} {} {url}", owner.id(), part.number);
+            CacheKey(blake3::keyed_hash(history.as_bytes(), named.as_bytes()))
+        };
+        Self {
+            exact: key("exact", part.history.whole),
+            loose: key("loose", part.history.dialogue),
+        }
+    }
+}
+
+impl CacheKey {
     pub(super) fn of_conversion(owner: &Owner, original: &Image) -> Self {
         Self(blake3::keyed_hash(original.digest(), owner.id().as_bytes()))
     }
 }
 
 #[derive(Clone)]
-struct Entry {
-    loaded: Loaded,
-    at: Instant,
+enum Entry {
+    Image(Image),
+    Failure(MediaProblem, Instant),
+    SameAs(CacheKey),
 }
 
 #[derive(Clone)]
@@ -45,7 +60,10 @@ struct Footprint;
 
 impl Weighter<CacheKey, Entry> for Footprint {
     fn weight(&self, _: &CacheKey, entry: &Entry) -> u64 {
-        let file_bytes = entry.loaded.as_ref().map_or(0, |image| image.bytes().len());
+        let file_bytes = match entry {
+            Entry::Image(image) => image.bytes().len(),
+            _ => 0,
+        };
         (ENTRY_OVERHEAD + file_bytes) as u64
     }
 }
@@ -70,19 +88,44 @@ impl ImageCache {
     }
 
     pub(super) fn get(&self, key: CacheKey) -> Option<Loaded> {
-        let Entry { loaded, at } = self.0.get(&key)?;
-        (loaded.is_ok() || at.elapsed() < FAILURE_LIFETIME).then_some(loaded)
+        match self.0.get(&key)? {
+            Entry::Image(image) => Some(Ok(image)),
+            Entry::Failure(problem, at) => {
+                (at.elapsed() < FAILURE_LIFETIME).then_some(Err(problem))
+            }
+            Entry::SameAs(other) => self.get(other),
+        }
+    }
+
+    pub(super) fn get_fetched(&self, keys: UrlKeys) -> Option<Loaded> {
+        self.get(keys.exact).or_else(|| self.get(keys.loose))
     }
 
     pub(super) fn insert(&self, key: CacheKey, loaded: &Loaded) {
+        if self.is_to_keep(key, loaded) {
+            let entry = match loaded.clone() {
+                Ok(image) => Entry::Image(image),
+                Err(problem) => Entry::Failure(problem, Instant::now()),
+            };
+            self.0.insert(key, entry);
+        }
+    }
+
+    pub(super) fn insert_fetched(&self, keys: UrlKeys, loaded: &Loaded) {
+        self.insert(keys.exact, loaded);
+        if self.is_to_keep(keys.loose, loaded) {
+            self.0.insert(keys.loose, Entry::SameAs(keys.exact));
+        }
+    }
+
+    fn is_to_keep(&self, key: CacheKey, loaded: &Loaded) -> bool {
         use MediaProblem::{NoMemory, TooLargeInAll, TooMuchToConvert};
-        // These say nothing of the image.
-        if !matches!(
-            loaded,
-            Err(NoMemory(_) | TooLargeInAll(_) | TooMuchToConvert(_))
-        ) {
-            let (loaded, at) = (loaded.clone(), Instant::now());
-            self.0.insert(key, Entry { loaded, at });
+        match loaded {
+            Ok(_) => true,
+            // These say nothing of the image.
+            Err(NoMemory(_) | TooLargeInAll(_) | TooMuchToConvert(_)) => false,
+            // A picture that some conversation has seen stays.
+            Err(_) => !matches!(self.get(key), Some(Ok(_))),
         }
     }
 }

@@ -8,7 +8,7 @@ use tokenweir_model::{Image, ImageFormat, MediaSource};
 use tokio::time::{Instant, timeout_at};
 
 use super::budget::ImageBudget;
-use super::cache::{CacheKey, Loaded};
+use super::cache::{CacheKey, Loaded, UrlKeys};
 use super::parts::{MediaPart, PartAge};
 use super::problem::MediaProblem;
 use super::{MediaLoader, image_file, webp};
@@ -29,7 +29,7 @@ pub(super) enum ImageOrigin {
     Base64(String),
     Remote {
         url: String,
-        key: CacheKey,
+        keys: UrlKeys,
     },
     Known(Loaded),
 }
@@ -40,16 +40,14 @@ pub(super) type Downloads = HashMap<String, Loaded>;
 impl ImageLoading<'_> {
     /// Takes the sources out of the parts. A new part's URL is fetched even if it is cached, as its image may have changed.
     pub(super) fn take_origins(&self, parts: &mut [MediaPart]) -> Vec<ImageOrigin> {
-        let mut uses: HashMap<String, usize> = HashMap::new();
         let origin_of = |part: &mut MediaPart| match mem::take(&mut part.media.source) {
             MediaSource::Url(url) if !image_file::is_data_url(&url) => {
-                let earlier_uses = uses.entry(url.clone()).or_default();
-                let key = CacheKey::of_url(self.owner, &url, *earlier_uses);
-                *earlier_uses += 1;
-                let cached = (part.age == PartAge::Answered).then(|| self.loader.cache.get(key));
+                let keys = UrlKeys::new(self.owner, part, &url);
+                let cached =
+                    (part.age == PartAge::Answered).then(|| self.loader.cache.get_fetched(keys));
                 cached
                     .flatten()
-                    .map_or(ImageOrigin::Remote { url, key }, ImageOrigin::Known)
+                    .map_or(ImageOrigin::Remote { url, keys }, ImageOrigin::Known)
             }
             MediaSource::Url(text) | MediaSource::Base64(text) => ImageOrigin::Base64(text),
             _ => ImageOrigin::Known(Err(MediaProblem::NoData)),
@@ -98,8 +96,8 @@ impl ImageLoading<'_> {
                 &self.loader.config,
             )?)?,
             ImageOrigin::Known(loaded) => self.counted(loaded?)?,
-            ImageOrigin::Remote { url, key } => {
-                self.loader.cache.insert(key, &downloads[&url]);
+            ImageOrigin::Remote { url, keys } => {
+                self.loader.cache.insert_fetched(keys, &downloads[&url]);
                 downloads[&url].clone()?
             }
         };

@@ -8,6 +8,7 @@ mod budget;
 mod cache;
 mod config;
 mod fetch;
+mod history;
 mod hosts;
 mod image_file;
 mod loading;
@@ -84,11 +85,8 @@ impl MediaLoader {
     ) -> Result<(), ApiError> {
         let parsed_bytes = parsed_bytes(conversation);
         let mut omissions = Omissions::default();
-        let mut images = self.choose_images(
-            media_parts(&mut conversation.messages),
-            model,
-            &mut omissions,
-        )?;
+        let parts = permit.compute(|| media_parts(&mut *conversation));
+        let mut images = self.choose_images(parts, model, &mut omissions)?;
         let budget = ImageBudget::new(permit.empty_share());
         let loading = ImageLoading {
             loader: self,
@@ -156,7 +154,8 @@ fn settle(part: MediaPart, loaded: Loaded, omissions: &mut Omissions) -> Result<
     match (loaded, part.age) {
         (Ok(image), _) => part.media.source = MediaSource::Image(image),
         (Err(MediaProblem::NoMemory(error)), _) => return Err(error),
-        (Err(problem), PartAge::InLastUserMessage(number)) => {
+        (Err(problem), PartAge::InLastUserMessage) => {
+            let number = part.number;
             let problem =
                 format!("image {number} of the last user message cannot be used: {problem}");
             return Err(ApiError::invalid(problem));

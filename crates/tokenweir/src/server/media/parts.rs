@@ -1,7 +1,10 @@
 //! The media of a conversation, each with its place there.
 
 use serde_json::Value;
-use tokenweir_model::{Conversation, Media, Message, Role};
+use tokenweir_model::{Conversation, Media, MediaSource, Message, Role};
+
+use super::history::{HistoryDigests, HistoryHasher};
+use super::image_file::is_data_url;
 
 /// About what one parsed value takes, with the copies that a request keeps of it.
 const BYTES_PER_VALUE: usize = 256;
@@ -10,6 +13,10 @@ pub(super) struct MediaPart<'a> {
     pub(super) media: &'a mut Media,
     pub(super) role: Role,
     pub(super) age: PartAge,
+    /// Among the media of its message, from 1.
+    pub(super) number: usize,
+    /// It counts only for a URL that is to be fetched.
+    pub(super) history: HistoryDigests,
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -18,36 +25,56 @@ pub(super) enum PartAge {
     Answered,
     /// It came after the last answer.
     New,
-    /// It is new and in the user's last message, where the user can still put it right. It has this number there.
-    InLastUserMessage(usize),
+    /// It is new and in the user's last message, where the user can still put it right.
+    InLastUserMessage,
 }
 
 /// Oldest first.
-pub(super) fn media_parts(messages: &mut [Message]) -> Vec<MediaPart<'_>> {
-    let is_prefill = |last: &Message| last.role == Role::Assistant && last.calls.is_empty();
-    let finished = messages.len() - usize::from(messages.last().is_some_and(is_prefill));
+pub(super) fn media_parts(conversation: &mut Conversation) -> Vec<MediaPart<'_>> {
+    let prefills = usize::from(conversation.continue_last);
+    let messages = &mut conversation.messages;
+    let finished = messages.len().saturating_sub(prefills);
     let last_of = |role| {
         messages[..finished]
             .iter()
             .rposition(|message| message.role == role)
     };
     let (last_answer, last_of_user) = (last_of(Role::Assistant), last_of(Role::User));
+    let last_with_link = messages.iter().rposition(has_link);
 
-    let mut parts = Vec::new();
+    let (mut parts, mut hasher) = (Vec::new(), HistoryHasher::default());
     for (index, message) in messages.iter_mut().enumerate() {
+        if Some(index) <= last_with_link {
+            hasher.add(message);
+        }
+        if message.media.is_empty() {
+            continue;
+        }
+        let history = hasher.digests();
         for (number, media) in (1..).zip(&mut message.media) {
             let age = if Some(index) <= last_answer {
                 PartAge::Answered
             } else if Some(index) == last_of_user {
-                PartAge::InLastUserMessage(number)
+                PartAge::InLastUserMessage
             } else {
                 PartAge::New
             };
             let role = message.role;
-            parts.push(MediaPart { media, role, age });
+            parts.push(MediaPart {
+                media,
+                role,
+                age,
+                number,
+                history,
+            });
         }
     }
     parts
+}
+
+fn has_link(message: &Message) -> bool {
+    let mut sources = message.media.iter().map(|media| &media.source);
+    sources.any(|source| matches!(source, MediaSource::Url(url) if !is_data_url(url)))
 }
 
 /// About the memory that a conversation takes beyond its text.

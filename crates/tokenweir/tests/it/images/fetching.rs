@@ -13,7 +13,7 @@ use reqwest::Method;
 use tokio::net::TcpListener;
 
 use super::*;
-use crate::client::{APIS, refusal};
+use crate::client::{APIS, body, refusal};
 
 const OWN_HOST: [&str; 2] = ["--allowed-media-domains", "127.0.0.1"];
 
@@ -48,6 +48,7 @@ impl ImageHost {
         match request.uri().path() {
             "/river" => PNG.into_response(),
             "/camera" => [PNG, JPEG, GIF][(host.requests() - 1) % 3].into_response(),
+            "/once" if host.requests() == 1 => PNG.into_response(),
             "/moved" => Redirect::temporary(&query[0].1).into_response(),
             "/circle" => Redirect::temporary("circle").into_response(),
             "/page" => "<html>Please sign in</html>".into_response(),
@@ -149,18 +150,68 @@ async fn a_failed_fetch_is_told_and_not_repeated_for_a_history() {
     }
 }
 
+fn said(role: &str, text: &str) -> Value {
+    json!({"role": role, "content": text})
+}
+
 #[tokio::test]
 async fn a_history_keeps_the_picture_that_each_turn_saw() {
-    let (rig, host) = (seeing_rig(&OWN_HOST).await, ImageHost::start().await);
-    let [answer, _] = next_turn();
-    let mut turns = Vec::new();
-    for _ in 0..3 {
-        turns.push(showing(CHAT, &[&host.url("camera")]));
-        omissions(&rig.post(CHAT, &history(CHAT, turns.clone())).await);
-        turns.push(answer.clone());
+    let rig = seeing_rig(&[&OWN_HOST[..], &["--max-images", "2"]].concat()).await;
+    for tells_the_time in [false, true] {
+        let host = ImageHost::start().await;
+        let (mut turns, mut seen) = (vec![said("system", "Look.")], Vec::new());
+        for (minute, picture) in [PNG, JPEG, GIF, PNG, JPEG].into_iter().enumerate() {
+            if tells_the_time {
+                turns[0] = said("system", &format!("It is 12:0{minute}."));
+            }
+            turns.push(showing(CHAT, &[&host.url("camera")]));
+            omissions(&rig.post(CHAT, &history(CHAT, turns.clone())).await);
+            turns.push(said("assistant", "I see."));
+            seen.push(picture);
+            assert_eq!(rig.last_images(), seen[minute.saturating_sub(1)..]);
+        }
+        assert_eq!(host.requests(), 5);
     }
-    assert_eq!(rig.last_images(), [PNG, JPEG, GIF]);
-    assert_eq!(host.requests(), 3);
+}
+
+#[tokio::test]
+async fn each_conversation_keeps_its_own_picture() {
+    let (rig, host) = (seeing_rig(&OWN_HOST).await, ImageHost::start().await);
+    let openings = [("system", "One"), ("system", "Two"), ("user", "One")]
+        .map(|(role, text)| [said(role, text), showing(CHAT, &[&host.url("camera")])]);
+    for opening in &openings {
+        omissions(&rig.post(CHAT, &history(CHAT, opening.clone())).await);
+    }
+    for (opening, picture) in openings.into_iter().zip([PNG, JPEG, GIF]) {
+        let turns = opening.into_iter().chain(next_turn());
+        omissions(&rig.post(CHAT, &history(CHAT, turns)).await);
+        assert_eq!(rig.last_images(), [picture]);
+    }
+}
+
+#[tokio::test]
+async fn a_link_that_has_died_keeps_its_picture_where_it_was_answered() {
+    let (rig, host) = (seeing_rig(&OWN_HOST).await, ImageHost::start().await);
+    let opening = history(RESPONSES, [showing(RESPONSES, &[&host.url("once")])]);
+    let first = body(rig.post(RESPONSES, &opening).await, 200).await;
+    let mut next = json!({"previous_response_id": first["id"]});
+    assert_eq!(
+        omissions(&rig.post("/v1/responses/input_tokens", &next).await),
+        ""
+    );
+    assert_eq!(host.requests(), 1);
+
+    assert!(
+        refusal(rig.post(RESPONSES, &opening).await, 400)
+            .await
+            .contains("status 404")
+    );
+    next["input"] = json!("More");
+    for instructions in ["", "Be brief."] {
+        next["instructions"] = json!(instructions);
+        assert_eq!(omissions(&rig.post(RESPONSES, &next).await), "");
+        assert_eq!(rig.last_images(), [PNG]);
+    }
 }
 
 #[tokio::test]

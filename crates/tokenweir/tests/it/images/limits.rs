@@ -45,7 +45,7 @@ async fn only_what_the_user_can_still_put_right_is_an_error() {
     let call = json!({"role": "assistant", "tool_calls": [{"id": "a", "function": {"name": "f", "arguments": "{}"}}]});
     let result = |content: Value| json!({"role": "tool", "tool_call_id": "a", "content": content});
     for (turns, status) in [
-        (vec![bad(), answer], 400),
+        (vec![bad(), answer.clone()], 200),
         (vec![bad(), next.clone()], 200),
         (vec![bad(), call.clone(), result("Done".into())], 200),
         (vec![next, call, result(bad()["content"].take())], 200),
@@ -53,6 +53,13 @@ async fn only_what_the_user_can_still_put_right_is_an_error() {
         let asked = history(CHAT, turns);
         assert_eq!(rig.post(CHAT, &asked).await.status(), status, "{asked}");
     }
+    let mut prefilled = history(CHAT, [bad(), answer]);
+    prefilled["continue_final_message"] = json!(true);
+    assert!(
+        refusal(rig.post(CHAT, &prefilled).await, 400)
+            .await
+            .starts_with("image 1 of")
+    );
 }
 
 #[tokio::test]
@@ -78,4 +85,19 @@ async fn a_prompt_with_images_is_neither_cut_nor_scored() {
         let error = refusal(rig.post(CHAT, &request).await, 400).await;
         assert!(error.starts_with(field) && error.contains("images"));
     }
+}
+
+#[tokio::test]
+async fn the_images_count_once_for_each_choice() {
+    let rig = seeing_rig(&[]).await;
+    let large = [PNG, &vec![0; 2 << 20]].concat();
+    let mut request = history(CHAT, [showing(CHAT, &[&data_url(&large)])]);
+    request["n"] = json!(128);
+    let error = refusal(rig.post(CHAT, &request).await, 400).await;
+    assert!(
+        error.starts_with("n: ") && error.contains("bytes of images"),
+        "{error}"
+    );
+    request["n"] = json!(2);
+    assert_eq!(omissions(&rig.post(CHAT, &request).await), "");
 }
