@@ -57,7 +57,8 @@ enum Command {
 
 /// Runs the command that `args` spell, the program's name first, and returns its exit status.
 pub fn run(args: impl IntoIterator<Item = impl Into<OsString> + Clone>) -> u8 {
-    let args = vllm_flags::respell(args.into_iter().map(Into::into).collect());
+    let args = args.into_iter().map(Into::into).collect();
+    let (args, reading) = vllm_flags::respell(args, Command::command);
     let command = match Command::try_parse_from(&args) {
         Ok(command) => command,
         Err(usage) => {
@@ -68,6 +69,7 @@ pub fn run(args: impl IntoIterator<Item = impl Into<OsString> + Clone>) -> u8 {
     };
     match command.run() {
         Err(error) if !is_broken_pipe(&error) => {
+            let error = reading.explain(error);
             // It may quote the input.
             eprintln!("error: {}", harmless(&format!("{error:#}")));
             1

@@ -330,3 +330,22 @@ async fn no_flag_that_lowers_a_guard_is_suggested() {
             .contains("'--port'")
     );
 }
+
+#[tokio::test]
+async fn the_word_after_a_key_is_the_model_unless_the_line_has_another() {
+    for (line, has_hint) in [
+        ("--api-key k absent", true),
+        ("absent --api-key k l", false),
+    ] {
+        let (mut command, home) = (tokenweir(), TempDir::new().unwrap());
+        command
+            .env("HF_HUB_OFFLINE", "1")
+            .env("HF_HUB_CACHE", home.path());
+        command
+            .args(["serve", "--port", "0", "--store", "none"])
+            .args(line.split(' '));
+        let error = finish(&mut command, "").await.unwrap_err();
+        assert!(error.contains("`absent`"), "{error}");
+        assert_eq!(error.contains("name the model first"), has_hint, "{error}");
+    }
+}

@@ -3,17 +3,41 @@
 mod advice;
 
 use std::ffi::OsString;
-use std::path::Path;
 
 use clap::error::{ContextKind, ErrorKind};
+use clap::parser::ValueSource;
+use tokenweir_model::LoadError;
 
 /// The starts of the flags that lower a guard or raise a limit. Nobody is to set one on a guess of ours.
 const GUARD_FLAGS: [&str; 5] = ["--trust-", "--allow", "--max-", "--log-content", "--record"];
 
+/// How the line was read where it could have meant something else.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Reading {
+    Plain,
+    /// The last word after `--api-key` is the model, and not one more key.
+    ModelAfterKey,
+}
+
+impl Reading {
+    /// Adds the other reading to an error that this one may have caused.
+    pub(super) fn explain(self, error: anyhow::Error) -> anyhow::Error {
+        if self == Self::Plain || !error.chain().any(|cause| cause.is::<LoadError>()) {
+            return error;
+        }
+        anyhow::anyhow!(
+            "{error:#}; the last word after --api-key was taken for the model, so name the model first if that is a second key"
+        )
+    }
+}
+
 /// The arguments of `tokenweir serve` in our spelling. Those of other commands stay as they are.
-pub(super) fn respell(args: Vec<OsString>) -> Vec<OsString> {
+pub(super) fn respell(
+    args: Vec<OsString>,
+    program: fn() -> clap::Command,
+) -> (Vec<OsString>, Reading) {
     if args.get(1).is_none_or(|command| command != "serve") {
-        return args;
+        return (args, Reading::Plain);
     }
     let flag_count = args
         .iter()
@@ -22,7 +46,7 @@ pub(super) fn respell(args: Vec<OsString>) -> Vec<OsString> {
     let (flags, rest) = args.split_at(flag_count);
     let mut groups = flags.chunk_by(|_, next| !is_flag(next));
     let mut respelled = groups.next().unwrap_or_default().to_vec();
-    let has_model = respelled.len() > 2 || flags.iter().any(|arg| split_flag(arg).0 == "--model");
+    let mut last_further_key = None;
     for group in groups {
         let (name, attached) = split_flag(&group[0]);
         let values = Vec::from_iter(attached.iter().chain(&group[1..]).cloned());
@@ -44,10 +68,8 @@ pub(super) fn respell(args: Vec<OsString>) -> Vec<OsString> {
                 respelled.extend_from_slice(others);
             }
             ("--api-key", [_, .., last]) => {
-                let ends_with_model = !has_model && looks_like_model(last);
-                let (keys, model) = values.split_at(values.len() - usize::from(ends_with_model));
-                respelled.extend(keys.iter().map(|key| with_value("--api-key", key)));
-                respelled.extend_from_slice(model);
+                respelled.extend(values.iter().map(|key| with_value("--api-key", key)));
+                last_further_key = Some((respelled.len() - 1, last.clone()));
             }
             _ if group[0].to_str().is_none() => respelled.extend_from_slice(group),
             _ => {
@@ -59,7 +81,23 @@ pub(super) fn respell(args: Vec<OsString>) -> Vec<OsString> {
         }
     }
     respelled.extend_from_slice(rest);
-    respelled
+    match last_further_key {
+        Some((place, word)) if lacks_model(&respelled, program()) => {
+            respelled[place] = word;
+            (respelled, Reading::ModelAfterKey)
+        }
+        _ => (respelled, Reading::Plain),
+    }
+}
+
+/// Whether a line is valid, and names neither a model nor a file of them.
+fn lacks_model(args: &[OsString], program: clap::Command) -> bool {
+    let matches = program.try_get_matches_from(args).ok();
+    let Some((_, serve)) = matches.as_ref().and_then(clap::ArgMatches::subcommand) else {
+        return false;
+    };
+    let has_file = serve.ids().any(|id| id == "config");
+    !has_file && serve.value_source("model") != Some(ValueSource::CommandLine)
 }
 
 /// Says what to do with each of vLLM's flags among `args`, if one of them may be the cause of this error. In any case
@@ -155,15 +193,12 @@ fn allowed_origins(origins: &str) -> OsString {
     format!("--allow-origin={}", listed.as_deref().unwrap_or(origins)).into()
 }
 
-/// Tells the model in `--api-key KEY MODEL` from the second key in `--api-key KEY KEY`.
-fn looks_like_model(word: &OsString) -> bool {
-    let text = word.to_string_lossy();
-    text == "auto" || text.contains('/') || text.ends_with(".gguf") || Path::new(word).exists()
-}
-
 #[cfg(test)]
 mod tests {
+    use clap::CommandFactory;
+
     use super::*;
+    use crate::cli::Command;
 
     #[test]
     fn vllms_spellings_become_ours() {
@@ -180,7 +215,18 @@ mod tests {
                 "a_b --served-model-name x y",
             ),
             (r#"--allowed-origins ["a","b"]"#, "--allow-origin=a,b"),
-            ("--api-key a b", "--api-key=a --api-key=b"),
+            ("--api-key a gpt2", "--api-key=a gpt2"),
+            (
+                "--api-key=a gpt2 --api-key b",
+                "--api-key=a gpt2 --api-key b",
+            ),
+            ("--api-key a b gpt2", "--api-key=a --api-key=b gpt2"),
+            (
+                "--api-key a b --port 1 m",
+                "--api-key=a --api-key=b --port 1 m",
+            ),
+            ("--api-key a b --model m", "m --api-key=a --api-key=b"),
+            ("--api-key a b -- m", "--api-key=a --api-key=b -- m"),
             ("--api-key a owner/name", "--api-key=a owner/name"),
             ("m --api-key a b/c", "m --api-key=a --api-key=b/c"),
             (
@@ -195,7 +241,7 @@ mod tests {
                         .map(OsString::from),
                 )
             };
-            assert_eq!(respell(words(theirs)), words(ours));
+            assert_eq!(respell(words(theirs), Command::command).0, words(ours));
         }
     }
 }
