@@ -4,6 +4,7 @@
 //! code, which is large and only waits for the network, can be left unoptimised.
 
 mod cache;
+mod download;
 mod progress;
 mod remote;
 mod settings;

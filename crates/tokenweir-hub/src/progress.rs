@@ -1,7 +1,7 @@
 //! What shows that a download goes on.
 
-use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::{Arc, OnceLock};
 
 use hf_hub::progress::{DownloadEvent, ProgressEvent, ProgressHandler};
 use indicatif::{ProgressBar, ProgressDrawTarget, ProgressStyle};
@@ -11,6 +11,8 @@ pub(crate) struct DownloadProgress {
     bar: ProgressBar,
     /// Read by whoever waits for the download.
     received_bytes: Arc<AtomicU64>,
+    /// The size that the hub gave before the download, or 0 if it gave none. It is unset if nothing had to be asked.
+    pub(crate) stated_bytes: Arc<OnceLock<u64>>,
 }
 
 impl DownloadProgress {
@@ -21,6 +23,7 @@ impl DownloadProgress {
         Self {
             bar: bar.with_message(file.to_owned()),
             received_bytes,
+            stated_bytes: Arc::default(),
         }
     }
 
@@ -42,6 +45,7 @@ impl ProgressHandler for DownloadProgress {
                     bytes = total_bytes,
                     "downloading"
                 );
+                self.stated_bytes.get_or_init(|| *total_bytes);
                 self.bar.set_length(*total_bytes);
                 self.bar.set_draw_target(ProgressDrawTarget::stderr());
             }

@@ -12,13 +12,13 @@ use std::{io, iter, thread};
 use hf_hub::repository::RepoTreeEntry;
 use hf_hub::{HFClient, HFError, HFRepositorySync, HFResult, RepoTypeModel};
 
-use crate::progress::DownloadProgress;
+use crate::download::Download;
 use crate::{is_commit_id, settings};
 
 /// Every model but a GGUF has one of these.
 const LANDMARKS: [&str; 3] = ["tokenizer_config.json", "config.json", "params.json"];
 
-type Repository = HFRepositorySync<RepoTypeModel>;
+pub(crate) type Repository = HFRepositorySync<RepoTypeModel>;
 
 #[derive(Debug)]
 pub(crate) struct Commit {
@@ -149,12 +149,13 @@ impl Remote {
     ) -> Result<Option<PathBuf>, RemoteError> {
         let (commit, name) = (commit.to_owned(), name.to_owned());
         self.ask(timeout, move |repository, received_bytes| {
-            let progress = DownloadProgress::new(&name, received_bytes);
-            let download = repository.download_file().filename(name).revision(commit);
-            match download.progress(progress).send() {
-                Err(HFError::EntryNotFound { .. }) => Ok(None),
-                path => path.map(Some),
-            }
+            let download = Download {
+                repository,
+                commit,
+                name,
+                received_bytes,
+            };
+            download.to_cache()
         })
     }
 

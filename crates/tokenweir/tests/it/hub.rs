@@ -36,6 +36,8 @@ struct HubState {
     hangs_on: Option<&'static str>,
     /// One whose path has this in it gets a 500.
     fails_on: Option<&'static str>,
+    /// A GET of the template gets an error page with this status, although its HEAD succeeds.
+    error_page: Option<StatusCode>,
     /// Each as `METHOD PATH`.
     requests: Vec<String>,
 }
@@ -112,6 +114,12 @@ async fn answer(
     }
     if matches(state.fails_on) {
         return StatusCode::INTERNAL_SERVER_ERROR.into_response();
+    }
+    if let Some(status) = state.error_page
+        && method == Method::GET
+        && path.ends_with(".jinja")
+    {
+        return (status, "<html>Try again later</html>").into_response();
     }
     let found = match path.strip_prefix(&format!("/api/models/{MODEL}/")) {
         Some(route) => state.api_answer(route),
@@ -322,6 +330,7 @@ async fn the_cache_stands_in_for_a_hub_that_hangs_or_fails() {
         check(|hub| hub.hangs_on = Some("tokenizer.json")),
         check(|hub| hub.fails_on = Some("/")),
         check(|hub| hub.fails_on = Some("chat_template.jinja")),
+        check(|hub| hub.error_page = Some(StatusCode::FORBIDDEN)),
         check(|hub| hub.token = Some("lost")),
     );
 }
@@ -337,6 +346,22 @@ async fn a_file_that_exists_but_cannot_be_had_is_not_passed_over() {
         error.contains("generation_config.json: HTTP error: 500"),
         "{error}"
     );
+}
+
+#[tokio::test]
+async fn an_error_page_is_neither_loaded_nor_cached() {
+    for (status, cause) in [
+        (StatusCode::SERVICE_UNAVAILABLE, "503"),
+        (StatusCode::FORBIDDEN, "refused"),
+        (StatusCode::OK, "28 bytes came"),
+    ] {
+        let hub = MockHub::start().await;
+        hub.state().error_page = Some(status);
+        let error = hub.render().await.unwrap_err();
+        assert!(error.contains(cause), "{error}");
+        hub.state().error_page = None;
+        assert_eq!(hub.render().await.unwrap(), "first!");
+    }
 }
 
 /// Permissions would not hold for root, so it is shown that nothing is written, and a write is made to fail otherwise.
