@@ -25,6 +25,11 @@ pub(crate) fn rules(
     demand: &Demand,
     onset: Onset,
 ) -> Result<Vec<Rule>, ConstraintError> {
+    let pattern = demand.text_pattern().filter(|_| !demand.forces_call);
+    if let Some(problem) = pattern.and_then(|pattern| pattern.loss_in_decoding(markers)) {
+        let kind = "pattern";
+        return Err(ConstraintError::BadPattern { kind, problem });
+    }
     let mut builder = Builder {
         markers,
         rules: RuleSet::default(),

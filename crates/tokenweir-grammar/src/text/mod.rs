@@ -2,6 +2,7 @@
 
 mod ebnf;
 mod recursion;
+mod survival;
 
 use crate::rules::{Expr, RuleSet, choice, text};
 use crate::schema::whole_regex;

@@ -160,3 +160,37 @@ fn a_pattern_that_cannot_be_enforced_is_refused_with_its_cause() {
         assert!(error.to_string().contains(cause), "{error}");
     }
 }
+
+#[test]
+fn a_pattern_that_the_content_could_not_match_is_refused_where_there_is_reasoning() {
+    let (reasoning, plain) = (Toy::named("qwen3"), Toy::new(&Format::plain(), false));
+    for (format, cause) in [
+        (regex(r"\n  x\n"), Some("line break")),
+        (regex(r"\n+x"), Some("line break")),
+        (
+            ResponseFormat::Choice(vec!["a".into(), "\nb".into()]),
+            Some("line break"),
+        ),
+        (
+            regex(r"<think>[a-z]*</think><answer>\d</answer>"),
+            Some("`<think>`"),
+        ),
+        (
+            grammar(r#"root ::= [a-z]* "</think>" [0-9]"#),
+            Some("`</think>`"),
+        ),
+        (regex(r"(<think>[a-z]*</think>)?<answer>\d</answer>"), None),
+        (regex(r"\s*x\ny"), None),
+    ] {
+        let constraint = demanding(format);
+        let problem = |toy: &Toy| {
+            let steering = toy.grammars.steer(&constraint, &Options::default(), "");
+            steering.err().map(|error| error.to_string())
+        };
+        assert_eq!(problem(&plain), None);
+        match (problem(&reasoning), cause) {
+            (Some(problem), Some(cause)) => assert!(problem.contains(cause), "{problem}"),
+            (problem, _) => assert_eq!(problem.as_deref(), cause, "{constraint:?}"),
+        }
+    }
+}
