@@ -43,6 +43,8 @@ mod stamp;
 pub use chat::stream::{Chat, ReasoningField};
 pub use completions::Completions;
 pub use error::{ApiError, Dialect, ErrorKind};
+#[doc(hidden)]
+pub use known::unread_fields;
 pub use known::{IgnoreReason, IgnoredField};
 pub use messages::Messages;
 #[doc(hidden)]

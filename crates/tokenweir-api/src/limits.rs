@@ -106,6 +106,26 @@ pub(crate) const ITEMS_ADDED_AT_ONCE: Limit = Limit {
     max: 1_000,
     unit: "items to add to a conversation at once",
 };
+/// A conversation's `metadata`, which every request that continues it holds.
+pub(crate) const METADATA_PAIRS: Limit = Limit {
+    max: 16,
+    unit: "pairs",
+};
+/// The length of one of its keys.
+pub(crate) const METADATA_KEY_CHARACTERS: Limit = Limit {
+    max: 64,
+    unit: "characters in a key",
+};
+/// The length of one of its values.
+pub(crate) const METADATA_VALUE_CHARACTERS: Limit = Limit {
+    max: 512,
+    unit: "characters in a value",
+};
+/// Each `compaction` item is compared with all that comes before it.
+pub(crate) const COMPARED_HISTORY_BYTES: Limit = Limit {
+    max: 256 << 20,
+    unit: "bytes of history before all compaction items",
+};
 /// `n`, times the prompts of a batch.
 pub(crate) const CHOICES: Limit = Limit {
     max: 128,

@@ -3,6 +3,7 @@
 mod calls;
 mod fold;
 mod messages;
+mod reasoning;
 mod request;
 pub(crate) mod stream;
 

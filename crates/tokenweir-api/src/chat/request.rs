@@ -6,6 +6,7 @@ use tokenweir_types::{Conversation, Role};
 
 use super::calls::ToolKinds;
 use super::messages::{ChatTools, with_tool};
+use super::reasoning::ReasoningObject;
 use super::stream::Chat;
 use crate::known::{ApiName, IgnoredFields};
 use crate::read::{
@@ -21,19 +22,23 @@ impl Api for Chat {
         let mut body = parse_body(body)?;
         let ignored_fields = IgnoredFields::screen(&body, ApiName::Chat)?;
         let mut tools = ChatTools::read(&mut body)?;
-        let conversation = conversation(&mut body, &mut tools)?;
+        let reasoning = ReasoningObject::read(&mut body)?;
+        let conversation = conversation(&mut body, &mut tools, &reasoning)?;
         let mut demands = read_demands(&mut body, tools.toolbox, &tools.kinds)?;
         demands.ignored_fields = ignored_fields;
         if let Some(Value::Object(thinking)) = body.take("thinking")? {
             let budget = demands.read_budget_tokens(&mut Fields(thinking));
             budget.map_err(|error| error.in_field("thinking"))?;
         }
+        let budgets = [demands.thinking_budget, reasoning.budget];
+        demands.thinking_budget = budgets.into_iter().flatten().min();
         let mut request = read_request(
             &mut body,
             settings,
             Input::Conversation(conversation),
             demands,
         )?;
+        request.shown.hides_reasoning |= reasoning.is_hidden;
         request.max_tokens = body
             .take("max_completion_tokens")?
             .or(body.take("max_tokens")?);
@@ -60,10 +65,15 @@ pub fn read_options(request: Value) -> Result<Options> {
 pub fn read_conversation(request: Value) -> Result<Conversation> {
     let mut body = Fields::from_json(request)?;
     let mut tools = ChatTools::read(&mut body)?;
-    conversation(&mut body, &mut tools)
+    let reasoning = ReasoningObject::read(&mut body)?;
+    conversation(&mut body, &mut tools, &reasoning)
 }
 
-fn conversation(body: &mut Fields, tools: &mut ChatTools) -> Result<Conversation> {
+fn conversation(
+    body: &mut Fields,
+    tools: &mut ChatTools,
+    reasoning: &ReasoningObject,
+) -> Result<Conversation> {
     let mut conversation = Conversation::default();
     conversation.messages = body.each("messages", |message| tools.read_message(message))?;
     let Some(last) = conversation.messages.last() else {
@@ -75,11 +85,12 @@ fn conversation(body: &mut Fields, tools: &mut ChatTools) -> Result<Conversation
             .in_field("continue_final_message"));
     }
     tools.toolbox.list_in(&mut conversation);
-    conversation.effort = body.take("reasoning_effort")?;
+    conversation.effort = reasoning.effort.or(body.take("reasoning_effort")?);
     let thinking = body.peek("thinking").map(read_thinking).transpose();
     conversation.thinking = thinking
         .map_err(|error| error.in_field("thinking"))?
-        .flatten();
+        .flatten()
+        .or(reasoning.enabled);
     conversation.template_variables = body
         .take::<Fields>("chat_template_kwargs")?
         .unwrap_or_default()

@@ -10,7 +10,7 @@ use std::sync::LazyLock;
 use serde_json::{Map, Value};
 
 use self::table::{Handling, OBJECTS, SECTIONS};
-use crate::read::Fields;
+use crate::read::{Fields, parse_body};
 use crate::{ApiError, Result};
 
 /// The most fields that are reported of one request, and the most characters of a name.
@@ -151,6 +151,17 @@ impl IgnoredFields {
             self.0.push(IgnoredField { name: path, reason });
         }
     }
+}
+
+/// The fields of a body that its route does not read, for a route that is in none of the APIs.
+pub fn unread_fields(body: &[u8], read: &[&str]) -> Result<Vec<IgnoredField>> {
+    let mut ignored = IgnoredFields::default();
+    for (name, value) in &parse_body(body)?.0 {
+        if !value.is_null() && !read.contains(&name.as_str()) {
+            ignored.add("", name, IgnoreReason::Unknown);
+        }
+    }
+    Ok(ignored.0)
 }
 
 /// A field that is refused may have a value that asks for nothing. Clients send an empty list or string for none.

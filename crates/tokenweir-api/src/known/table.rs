@@ -145,6 +145,8 @@ const VLLM: &[FieldRow] = &[
 #[rustfmt::skip]
 const SGLANG: &[FieldRow] = &[
     works(ALL, "regex ebnf json_schema", "As `structured_outputs`."),
+    works(CHAT, "reasoning reasoning.effort reasoning.reasoning_effort reasoning.enabled reasoning.enable", "Its effort outranks `reasoning_effort`."),
+    works(CHAT, "reasoning.max_tokens reasoning.exclude", "OpenRouter's. As `thinking_token_budget`, and `include_reasoning: false`."),
     works(ALL, "extra_key", "As `cache_salt`."),
     works(OPENAI_APIS, "no_stop_trim", "As `include_stop_str_in_output`."),
     harmless(ALL, "rid custom_labels routed_dp_rank data_parallel_rank stream_reasoning return_cached_tokens_details return_spec_tokens_details", ""),

@@ -26,6 +26,7 @@ pub(crate) use parts::{
     is_encoded, note_unknown, omitted, part_text, push_image, push_part, readable, readable_fields,
 };
 pub(crate) use sampling::{SamplingOverrides, TopLogprobs};
+pub(crate) use structured::shape_fields;
 pub use surrogates::replace_lone_surrogates;
 pub(crate) use toolbox::Toolbox;
 pub(crate) use tools::{Function, Schema};

@@ -24,6 +24,12 @@ const SHAPE_FIELDS: [(&str, ShapeReader); 13] = [
     ("grammar", read_grammar),
 ];
 
+/// The fields of a body that can demand a shape, some more than once.
+pub(crate) fn shape_fields() -> impl Iterator<Item = &'static str> {
+    let paths = SHAPE_FIELDS.into_iter().map(|(path, _)| path);
+    paths.map(|path| path.split_once('.').map_or(path, |(object, _)| object))
+}
+
 /// Puts the shape that one of these fields demands in the place of `format`, and returns that field's path.
 pub(super) fn read_shape(
     body: &mut Fields,

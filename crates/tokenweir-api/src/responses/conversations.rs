@@ -6,7 +6,6 @@ use serde_json::Value;
 
 use super::history::ItemReader;
 use super::input::{read_items, referenced_id, unknown_item};
-use super::request::check_metadata;
 use crate::json::WriteJson;
 use crate::read::{Fields, FromJson, parse_body};
 use crate::{ApiError, Result, limits};
@@ -51,6 +50,14 @@ fn read_metadata(body: &mut Fields) -> Result<Vec<u8>> {
     let json = body.peek("metadata").map_or("{}".into(), Value::to_string);
     body.with("metadata", check_metadata)?;
     Ok(json.into())
+}
+
+fn check_metadata(Fields(metadata): Fields) -> Result<()> {
+    limits::METADATA_PAIRS.check(metadata.len())?;
+    metadata.into_iter().try_for_each(|(key, value)| {
+        limits::METADATA_KEY_CHARACTERS.check(key.chars().count())?;
+        limits::METADATA_VALUE_CHARACTERS.check(String::from_json(value)?.chars().count())
+    })
 }
 
 impl CheckedItems {

@@ -3,8 +3,9 @@
 use serde_json::Value;
 use tokenweir_types::{Conversation, Message, PastCall, Role};
 
-use super::compaction;
+use super::compaction::{self, Summary};
 use super::input::OTHER_ID_PREFIX;
+use super::summarized;
 use super::tools::ToolNames;
 use crate::read::{
     Demands, Fields, PiecewiseTurn, add_content, each_part, is_encoded, list, note_unknown,
@@ -12,7 +13,7 @@ use crate::read::{
     read_tool_result, readable, readable_fields,
 };
 use crate::seal::unseal;
-use crate::{ApiError, Result, custom};
+use crate::{ApiError, Result, custom, limits};
 
 const ROLES: [(&str, Role); 4] = [
     ("user", Role::User),
@@ -32,6 +33,9 @@ pub(super) struct ItemReader {
     pub(super) names: ToolNames,
     /// In a compaction, the items that stay beside the summary.
     pub(super) kept_items: Option<Vec<Value>>,
+    /// How often a summary has taken the place of earlier messages.
+    pub(super) replacements: usize,
+    pub(super) compared_bytes: usize,
 }
 
 impl ItemReader {
@@ -88,9 +92,10 @@ impl ItemReader {
                 self.add_tools(item, result)?;
             }
             "configuration_update" => self.update(item)?,
-            kind @ ("compaction" | "compaction_summary") => {
-                self.push(compaction::read_summary(kind, item)?);
-            }
+            kind @ ("compaction" | "compaction_summary") => match Summary::take_from(&mut item)? {
+                Some(summary) => self.add_summary(&summary)?,
+                None => self.push(Message::new(Role::User, vec![note_unknown(kind, item)])),
+            },
             "compaction_trigger" => {
                 let problem = "`compaction_trigger` items are not supported";
                 return Err(ApiError::invalid(problem).in_field("type"));
@@ -120,6 +125,19 @@ impl ItemReader {
         if role == Role::Assistant {
             message.join_text();
         }
+        Ok(())
+    }
+
+    fn add_summary(&mut self, summary: &Summary) -> Result<()> {
+        let messages = &mut self.conversation.messages;
+        self.compared_bytes += summarized::compared_bytes(messages);
+        limits::COMPARED_HISTORY_BYTES.check(self.compared_bytes)?;
+        if let Some(digest) = summary.summarized
+            && summarized::remove(messages, digest)
+        {
+            self.replacements += 1;
+        }
+        self.push(summary.message());
         Ok(())
     }
 

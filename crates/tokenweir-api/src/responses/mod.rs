@@ -16,6 +16,7 @@ mod request;
 mod shorthand;
 mod stored;
 pub(crate) mod stream;
+mod summarized;
 mod tools;
 #[doc(hidden)]
 pub mod unfinished;

@@ -11,10 +11,12 @@ use super::history::ItemReader;
 use super::input::{self, read_input};
 use super::shorthand::spell_out_settings;
 use super::stream::Responses;
+use super::summarized;
 use crate::known::{ApiName, IgnoredFields};
 use crate::read::{Fields, FromJson, TopLogprobs, not_one_of, parse_body, read_request};
 use crate::{
-    Api, ApiError, Dialect, Input, Request, ResponseFormat, Result, Settings, ToolChoice, limits,
+    Api, ApiError, Dialect, IgnoreReason, Input, Request, ResponseFormat, Result, Settings,
+    ToolChoice, limits,
 };
 
 /// A request whose conversation may still need stored items.
@@ -71,7 +73,12 @@ impl Draft {
         refuse_flags(&mut body, &["background", "stream"], "in a compaction")?;
         body.0.insert("store".into(), false.into());
         body.0.insert("tool_choice".into(), "none".into());
+        let answer_fields = compaction::remove_answer_fields(&mut body);
         let mut draft = Self::from_fields(body, bytes.len(), settings)?;
+        for name in answer_fields {
+            let ignored = &mut draft.reader.demands.ignored_fields;
+            ignored.add("", name, IgnoreReason::Harmless);
+        }
         draft.reader.kept_items = Some(Vec::new());
         Ok(draft)
     }
@@ -266,7 +273,12 @@ fn read_rest(
         mut demands,
         names,
         kept_items,
+        replacements,
+        ..
     } = reader;
+    let summarized = kept_items
+        .as_ref()
+        .and_then(|_| summarized::digest(&conversation.messages));
     demands.toolbox.list_in(&mut conversation);
     demands.read_tool_choice(&mut body, |choice, toolbox| {
         if choice.peek("mode").is_some_and(|mode| mode == "none") {
@@ -284,10 +296,14 @@ fn read_rest(
     let seals_reasoning = includes("reasoning.encrypted_content");
     let mut responses = Responses::new(&request, echo, names, seals_reasoning);
     responses.kept_items = kept_items.unwrap_or_default();
+    if replacements > 0 {
+        compaction::remove_repeats(&mut responses.kept_items);
+    }
+    responses.summarized = summarized;
     Ok((request, responses))
 }
 
-pub(super) fn check_metadata(Fields(metadata): Fields) -> Result<()> {
+fn check_metadata(Fields(metadata): Fields) -> Result<()> {
     metadata
         .into_iter()
         .try_for_each(|(_, value)| String::from_json(value).map(drop))

@@ -59,8 +59,9 @@ impl Draft {
                 added.map_err(|error| error.in_field(source))?;
             }
             let earlier_messages = reader.conversation.messages.len();
+            let replacements = reader.replacements;
             add_list(&input, reader, &mut counts).map_err(|error| error.in_field("input"))?;
-            if checks_results {
+            if checks_results && reader.replacements == replacements {
                 check_results(&reader.conversation.messages, earlier_messages)?;
             }
             Ok(())

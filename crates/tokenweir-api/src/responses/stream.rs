@@ -31,6 +31,8 @@ pub struct Responses {
     is_cut_off: bool,
     /// In a compaction, the items that stay beside the summary.
     pub(super) kept_items: Vec<Value>,
+    /// In a compaction, the digest of the messages that the summary stands for.
+    pub(super) summarized: Option<blake3::Hash>,
 }
 
 impl Responses {
@@ -48,6 +50,7 @@ impl Responses {
             custom_input: None,
             is_cut_off: false,
             kept_items: Vec::new(),
+            summarized: None,
         }
     }
 
@@ -74,7 +77,7 @@ impl Responses {
 
     /// The `response.compaction` object of a finished reply to [`Draft::read_compaction`](super::Draft::read_compaction).
     pub fn compacted(&self) -> Result<Vec<u8>> {
-        compaction::compacted(&self.response, &self.kept_items)
+        compaction::compacted(&self.response, &self.kept_items, self.summarized)
     }
 
     /// Writes all the events of a response that generates nothing, and gives its object.

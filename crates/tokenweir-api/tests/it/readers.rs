@@ -596,3 +596,31 @@ fn a_body_must_be_a_json_object_and_may_have_a_byte_order_mark() {
         assert_eq!(read(body).unwrap_err().status(), 400);
     }
 }
+
+#[test]
+fn chats_reasoning_object_means_what_the_other_fields_do() {
+    for (reasoning, same) in [
+        (
+            json!({"effort": "none"}),
+            json!({"reasoning_effort": "none"}),
+        ),
+        (
+            json!({"reasoning_effort": "low"}),
+            json!({"reasoning_effort": "low"}),
+        ),
+        (json!({"enabled": false}), json!({"thinking": false})),
+        (json!({"enable": true}), json!({"thinking": true})),
+        (json!(false), json!({"thinking": false})),
+        (
+            json!({"max_tokens": 9}),
+            json!({"thinking_token_budget": 9}),
+        ),
+        (
+            json!({"exclude": true}),
+            json!({"include_reasoning": false}),
+        ),
+    ] {
+        let read = |more| format!("{:?}", request::<Chat>(chat(more)));
+        assert_eq!(read(json!({"reasoning": reasoning})), read(same));
+    }
+}

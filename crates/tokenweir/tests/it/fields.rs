@@ -315,3 +315,21 @@ async fn documents_reach_a_template_that_shows_them_as_text_and_are_refused_by_a
     let as_text = Vec::from_iter("[Ships<|im_end|>]".bytes().map(u32::from));
     assert!(rig.last_exchange().asked.prompt.starts_with(&as_text));
 }
+
+#[tokio::test]
+async fn tokenize_treats_the_fields_of_a_prompt_as_chat_does() {
+    const TOKENIZE: &str = "/tokenize";
+    let rig = Rig::start(&[]).await;
+    let cut = request(CHAT, json!({"truncate_prompt_tokens": 3}));
+    rig.chat(&cut).await;
+    let tokens = body(rig.post(TOKENIZE, &cut).await, 200).await["tokens"].take();
+    assert_eq!(tokens, json!(rig.last_exchange().asked.prompt));
+
+    let documents = request(CHAT, json!({"documents": [{"text": "Ships"}]}));
+    assert_eq!(refused_field(&rig, TOKENIZE, &documents).await, "documents");
+
+    for asked in [request(CHAT, json!({})), json!({"prompt": "Hi"})] {
+        let asked = with(&asked, json!({"tone": "dry", "return_token_strs": true}));
+        assert_eq!(rig.post(TOKENIZE, &asked).await.headers()[IGNORED], "tone");
+    }
+}

@@ -55,16 +55,38 @@ impl ServedModel {
         Ok(prompts)
     }
 
+    /// The prompt that a conversation would be answered from, even beyond the context.
+    pub(crate) fn prompt_to_show(
+        &self,
+        caller: &Caller,
+        conversation: Conversation,
+        request: &mut Request,
+    ) -> Result<ServedPrompt<'_>, ApiError> {
+        self.check_documents(&conversation)?;
+        let mut prompt = self.render(caller, conversation, request, PromptUse::Counting)?;
+        self.truncate(&mut prompt, request)?;
+        Ok(prompt)
+    }
+
     fn truncated_prompt(
         &self,
         caller: &Caller,
         request: &mut Request,
     ) -> Result<ServedPrompt<'_>, ApiError> {
-        let Some(truncation) = request.truncation else {
-            return self.prompt(caller, request, PromptUse::Answering);
+        let purpose = match request.truncation {
+            Some(_) => PromptUse::Counting,
+            None => PromptUse::Answering,
         };
-        let mut prompt = self.prompt(caller, request, PromptUse::Counting)?;
-        check_has_no_images(&prompt, "truncate_prompt_tokens")?;
+        let mut prompt = self.prompt(caller, request, purpose)?;
+        self.truncate(&mut prompt, request)?;
+        Ok(prompt)
+    }
+
+    fn truncate(&self, prompt: &mut ServedPrompt<'_>, request: &Request) -> Result<(), ApiError> {
+        let Some(truncation) = request.truncation else {
+            return Ok(());
+        };
+        check_has_no_images(prompt, "truncate_prompt_tokens")?;
         let kept = truncation.kept(&prompt.ids, request.max_tokens, self.context_length());
         if kept.len() < prompt.ids.len() {
             prompt.text = self.model().tokenizer().decode(kept);
@@ -73,7 +95,7 @@ impl ServedModel {
                 lineage.note_cut();
             }
         }
-        Ok(prompt)
+        Ok(())
     }
 
     /// Most templates have no place for `documents`, and the model would answer without having seen them.

@@ -79,7 +79,7 @@ impl ServedModel {
         }
     }
 
-    pub(crate) fn render(
+    pub(super) fn render(
         &self,
         caller: &Caller,
         mut conversation: Conversation,

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use axum::extract::{FromRequest, Request as HttpRequest};
-use tokenweir_api::{Api, ApiError, Request, Settings};
+use tokenweir_api::{Api, ApiError, IgnoredField, Request, Settings};
 use tokenweir_store::Store;
 use tokio_util::sync::CancellationToken;
 
@@ -67,7 +67,7 @@ impl AppState {
             body: (request, _),
         } = &mut admitted;
         let model = self.catalog.find(&request.model)?;
-        self.report_ignored_fields(caller, request);
+        self.report_ignored_fields(caller, &request.ignored_fields);
         self.media
             .load(model, caller, permit, &mut request.input)
             .await?;
@@ -85,7 +85,7 @@ impl AppState {
             body: mut request,
         } = admitted;
         let model = self.catalog.find(&request.model)?;
-        self.report_ignored_fields(&caller, &request);
+        self.report_ignored_fields(&caller, &request.ignored_fields);
         self.media
             .load(model, &mut caller, &mut permit, &mut request.input)
             .await?;
@@ -96,8 +96,7 @@ impl AppState {
     }
 
     /// Tells the client and the operator of the fields that have no effect.
-    fn report_ignored_fields(&self, caller: &Caller, request: &Request) {
-        let fields = &request.ignored_fields;
+    pub(super) fn report_ignored_fields(&self, caller: &Caller, fields: &[IgnoredField]) {
         if !fields.is_empty() {
             let names = Vec::from_iter(fields.iter().map(|field| field.name.as_str()));
             caller.tell("x-tokenweir-ignored-fields", &names.join(", "));

@@ -9,11 +9,13 @@ use axum::routing::post;
 use axum::{Json, Router};
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
-use tokenweir_api::{Api, ApiError, Chat, Input, Messages, Request, Settings};
+use tokenweir_api::{
+    Api, ApiError, Chat, IgnoredField, Input, Messages, Request, Settings, unread_fields,
+};
 use tokenweir_core::Vocabulary;
 
 use super::AppState;
-use crate::server::catalog::{PromptUse, ServedModel};
+use crate::server::catalog::ServedModel;
 use crate::server::http::{Admitted, Caller, HttpResult, Incoming, json, read_json};
 use crate::server::media;
 
@@ -27,7 +29,11 @@ struct Tokenize {
     prompt: Option<String>,
     add_special_tokens: Option<bool>,
     return_token_strs: Option<bool>,
+    #[serde(skip)]
+    ignored_fields: Vec<IgnoredField>,
 }
+
+const TOKENIZE_FIELDS: [&str; 4] = ["model", "prompt", "add_special_tokens", "return_token_strs"];
 
 #[derive(Serialize)]
 struct Tokenized {
@@ -77,6 +83,7 @@ async fn tokenize(State(state): State<Arc<AppState>>, incoming: Incoming) -> Htt
             .load(model, &mut caller, &mut permit, &mut request.input);
         loading.await?;
     }
+    state.report_ignored_fields(&caller, &asked.ignored_fields);
     permit.compute(|| tokenized(model, &caller, &asked, input))
 }
 
@@ -84,8 +91,18 @@ async fn tokenize(State(state): State<Arc<AppState>>, incoming: Incoming) -> Htt
 fn read_tokenize(body: &[u8], settings: &Settings) -> Result<(Tokenize, TokenizeInput), ApiError> {
     let mut asked: Tokenize = read_json(body)?;
     let input = match asked.prompt.take() {
-        Some(text) => TokenizeInput::Text(text),
-        None => TokenizeInput::Chat(Box::new(Chat::read(body, settings)?.0)),
+        Some(text) => {
+            asked.ignored_fields = unread_fields(body, &TOKENIZE_FIELDS)?;
+            TokenizeInput::Text(text)
+        }
+        None => {
+            let (mut request, _) = Chat::read(body, settings)?;
+            asked.ignored_fields = mem::take(&mut request.ignored_fields);
+            asked
+                .ignored_fields
+                .retain(|field| !TOKENIZE_FIELDS.contains(&field.name.as_str()));
+            TokenizeInput::Chat(Box::new(request))
+        }
     };
     Ok((asked, input))
 }
@@ -103,7 +120,7 @@ fn tokenized(
             let Input::Conversation(conversation) = input else {
                 unreachable!("a chat has messages")
             };
-            let prompt = model.render(caller, conversation, &mut request, PromptUse::Counting)?;
+            let prompt = model.prompt_to_show(caller, conversation, &mut request)?;
             media::tell_of_count(caller, &prompt);
             prompt.ids.to_vec()
         }

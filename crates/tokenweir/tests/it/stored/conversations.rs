@@ -201,3 +201,21 @@ async fn an_item_may_refer_to_a_stored_output_and_a_deleted_item_leaves_the_prom
     let prompt = rig.last_prompt();
     assert!(prompt.contains("Hello world") && !prompt.contains("A secret"));
 }
+
+#[tokio::test]
+async fn metadata_has_openais_limits() {
+    let rig = Rig::start(&[]).await;
+    let (_, conversation) = rig.start_conversation(json!([])).await;
+    for (pairs, key, value, status) in [
+        (16, 64, 512, 200),
+        (17, 64, 512, 400),
+        (1, 65, 1, 400),
+        (1, 1, 513, 400),
+    ] {
+        let pair = |number| (format!("{number:é>key$}"), "é".repeat(value));
+        let asked = json!({"metadata": Value::from_iter((0..pairs).map(pair))});
+        for route in [CONVERSATIONS, &conversation] {
+            body(rig.post(route, &asked).await, status).await;
+        }
+    }
+}
