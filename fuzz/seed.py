@@ -179,6 +179,10 @@ def main() -> None:
 
     write("gguf", gguf_files(), words("tokenweir-model/src/*/gguf/*.rs"))
 
+    keys = ['names = ["a", "${B}"]\npriority = -1', "port = 0x50\nenforce-calls = true", "format = '$${json}'"]
+    keys.append("default_chat_template_kwargs = { a = [1.5, '${C}'], b.c = 2020-01-01 }")
+    write("config", [f"model = 'm'\n{more}\n" for more in keys], words("../fuzz/fuzz_targets/config.rs") | {"${"})
+
 
 if __name__ == "__main__":
     main()

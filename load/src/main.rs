@@ -8,6 +8,7 @@ mod heavy;
 mod limits;
 mod mixed;
 mod process;
+mod reload;
 mod sample;
 mod server;
 mod streams;
@@ -46,6 +47,8 @@ enum Scenario {
     Limits(limits::LimitsArgs),
     /// Measures what one key's huge chains, prompts and crowds of requests cost the server and another key
     Heavy,
+    /// Streams while the file of --config changes every second, with keys and models that come and go
+    Reload(reload::ReloadArgs),
 }
 
 #[tokio::main]
@@ -57,6 +60,7 @@ async fn main() -> Result<ExitCode> {
         Scenario::Mixed(args) => mixed::run(&binary, args).await?,
         Scenario::Limits(args) => limits::run(&binary, args).await?,
         Scenario::Heavy => heavy::run(&binary).await?,
+        Scenario::Reload(args) => reload::run(&binary, args).await?,
     };
     Ok(verdict.announce())
 }

@@ -4,6 +4,7 @@ use std::path::Path;
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
+use reqwest::header::{AUTHORIZATION, HeaderMap};
 use reqwest::{Client, RequestBuilder};
 use serde_json::Value;
 use tokio::process::Command;
@@ -23,7 +24,6 @@ pub(crate) struct ServerProcess {
 }
 
 impl ServerProcess {
-    /// It logs to our standard error, but nothing unless `TOKENWEIR_LOG` says otherwise.
     pub(crate) async fn start(
         binary: &Path,
         workers: &MockWorkers,
@@ -41,6 +41,24 @@ impl ServerProcess {
             "0",
         ]);
         command.args(["--engine", &workers.addresses()]).args(flags);
+        Self::launch(command, HeaderMap::new()).await
+    }
+
+    /// Requests are sent with this secret, unless they have another.
+    pub(crate) async fn start_with_file(binary: &Path, file: &Path, secret: &str) -> Result<Self> {
+        let mut command = Command::new(binary);
+        command.args(["serve", "--host", "127.0.0.1", "--port", "0"]);
+        command.arg("--config").arg(file);
+        let authorization = format!("Bearer {secret}").parse()?;
+        Self::launch(
+            command,
+            HeaderMap::from_iter([(AUTHORIZATION, authorization)]),
+        )
+        .await
+    }
+
+    /// It logs to our standard error, but nothing unless `TOKENWEIR_LOG` says otherwise.
+    async fn launch(mut command: Command, headers: HeaderMap) -> Result<Self> {
         command.env(
             "TOKENWEIR_LOG",
             std::env::var("TOKENWEIR_LOG").as_deref().unwrap_or("off"),
@@ -50,6 +68,7 @@ impl ServerProcess {
         let url = greeting.rsplit(' ').next().unwrap_or_default().to_owned();
         let client = Client::builder()
             .no_proxy()
+            .default_headers(headers)
             .pool_idle_timeout(Duration::from_secs(2))
             .build()?;
         let server = Self {

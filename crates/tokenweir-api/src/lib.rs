@@ -67,7 +67,7 @@ pub trait Api: reply::Encoder + Send + Sync + Sized + 'static {
 }
 
 /// What the server decides for all requests.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, PartialEq)]
 #[non_exhaustive]
 pub struct Settings {
     /// The model of a request that names none.

@@ -1,6 +1,7 @@
 //! From a request to the cheapest means of enforcing it.
 
 use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use quick_cache::Weighter;
 use quick_cache::sync::Cache;
@@ -29,18 +30,45 @@ pub enum Steering {
 pub struct Grammars {
     lexicon: Lexicon,
     markers: Arc<Markers>,
-    cache: Cache<Vec<u8>, Arc<BuiltGrammar>, GrammarWeight>,
+    cache: GrammarCache,
+    /// Tells its grammars from those of other models in the cache.
+    model: u64,
+}
+
+/// Memory for recent grammars, which several models can share. A clone is the same cache.
+#[derive(Clone, Debug)]
+pub struct GrammarCache(Arc<Cache<GrammarKey, Arc<BuiltGrammar>, GrammarWeight>>);
+
+type GrammarKey = (u64, Vec<u8>);
+
+impl Default for GrammarCache {
+    fn default() -> Self {
+        // So few entries are expected that the cache has one shard, in which even a large grammar fits.
+        Self(Cache::with_weighter(32, limits::CACHE_BYTES, GrammarWeight).into())
+    }
+}
+
+impl Drop for Grammars {
+    /// A grammar holds its model's vocabulary.
+    fn drop(&mut self) {
+        self.cache.0.retain(|(model, _), _| *model != self.model);
+    }
 }
 
 impl Grammars {
     /// Looks through the vocabulary for the format's markers.
     pub fn new(lexicon: Lexicon) -> Self {
-        // So few entries are expected that the cache has one shard, in which even a large grammar fits.
-        let cache = Cache::with_weighter(32, limits::CACHE_BYTES, GrammarWeight);
+        Self::with_cache(lexicon, GrammarCache::default())
+    }
+
+    /// The same, with a cache that other models may have too.
+    pub fn with_cache(lexicon: Lexicon, cache: GrammarCache) -> Self {
+        static MODELS: AtomicU64 = AtomicU64::new(0);
         Self {
             markers: Arc::new(Markers::new(&lexicon)),
             lexicon,
             cache,
+            model: MODELS.fetch_add(1, Relaxed),
         }
     }
 
@@ -93,14 +121,14 @@ impl Grammars {
         }
         let preamble = Preamble::new(&self.lexicon, options, prompt);
         let onset = preamble.onset_after_prompt();
-        let key = key(owner, constraint, &options.tools, onset);
-        let built = match self.cache.get(&key) {
+        let key = (self.model, key(owner, constraint, &options.tools, onset));
+        let built = match self.cache.0.get(&key) {
             Some(built) => built,
             None => {
                 let demand =
                     Demand::read(constraint, if reads_calls { &options.tools } else { &[] })?;
                 let built = BuiltGrammar::new(self.markers.clone(), Arc::new(demand), onset)?;
-                self.cache.insert(key, built.clone());
+                self.cache.0.insert(key, built.clone());
                 built
             }
         };
@@ -122,8 +150,8 @@ fn key(owner: &str, constraint: &Constraint, tools: &[Tool], onset: Onset) -> Ve
 #[derive(Clone)]
 struct GrammarWeight;
 
-impl Weighter<Vec<u8>, Arc<BuiltGrammar>> for GrammarWeight {
-    fn weight(&self, key: &Vec<u8>, grammar: &Arc<BuiltGrammar>) -> u64 {
+impl Weighter<GrammarKey, Arc<BuiltGrammar>> for GrammarWeight {
+    fn weight(&self, (_, key): &GrammarKey, grammar: &Arc<BuiltGrammar>) -> u64 {
         (key.len() + grammar.footprint()) as u64
     }
 }

@@ -37,4 +37,4 @@ mod write;
 
 pub use constraint::{Constraint, ConstraintError, ResponseFormat, Subject, ToolChoice};
 pub use grammar::Grammar;
-pub use grammars::{Grammars, Steering};
+pub use grammars::{GrammarCache, Grammars, Steering};

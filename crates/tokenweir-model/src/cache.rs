@@ -1,6 +1,8 @@
 //! The ids of the sections of recent prompts, so that an agent's next turn has only its new part tokenized.
 
+use std::fmt;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use ahash::RandomState;
 use quick_cache::sync::Cache;
@@ -20,6 +22,7 @@ pub(crate) struct Section<'a> {
 }
 
 struct Entry {
+    model: u64,
     owner: Box<str>,
     text: Box<str>,
     has_breaks: bool,
@@ -45,14 +48,17 @@ impl Weighter<u64, Arc<Entry>> for Footprint {
     }
 }
 
-pub(crate) struct IdCache {
-    hasher: RandomState,
-    /// By the hash of their section, so that a long text is hashed once.
-    entries: Cache<u64, Arc<Entry>, Footprint>,
-}
+/// Memory for the ids of recent prompts, which several models can share; see
+/// [`LoadOptions::prompt_cache`](crate::LoadOptions::prompt_cache). A clone is the same cache.
+#[derive(Clone)]
+pub struct PromptCache(Arc<Entries>);
 
-impl IdCache {
-    pub(crate) fn new(max_bytes: u64) -> Self {
+/// By the hash of their section, so that a long text is hashed once.
+type Entries = Cache<u64, Arc<Entry>, Footprint>;
+
+impl PromptCache {
+    /// An empty cache, which will take no more than this.
+    pub fn new(max_bytes: u64) -> Self {
         // Half is for what has been sent only once, which must last until its conversation's next turn.
         let options = OptionsBuilder::new()
             .weight_capacity(max_bytes)
@@ -62,9 +68,41 @@ impl IdCache {
         let options = options.expect("it has a capacity");
         let entries =
             Cache::with_options(options, Footprint, Default::default(), Default::default());
+        Self(Arc::new(entries))
+    }
+}
+
+impl fmt::Debug for PromptCache {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "PromptCache({} bytes)", self.0.weight())
+    }
+}
+
+/// One model's part of a [`PromptCache`].
+pub(crate) struct IdCache {
+    model: u64,
+    /// Each model has its own, so the same text has an entry for each.
+    hasher: RandomState,
+    entries: Arc<Entries>,
+}
+
+impl Drop for IdCache {
+    fn drop(&mut self) {
+        self.entries.retain(|_, entry| entry.model != self.model);
+    }
+}
+
+impl IdCache {
+    pub(crate) fn new(max_bytes: u64) -> Self {
+        Self::within(&PromptCache::new(max_bytes))
+    }
+
+    pub(crate) fn within(cache: &PromptCache) -> Self {
+        static MODELS: AtomicU64 = AtomicU64::new(0);
         Self {
+            model: MODELS.fetch_add(1, Relaxed),
             hasher: RandomState::new(),
-            entries,
+            entries: cache.0.clone(),
         }
     }
 
@@ -79,7 +117,7 @@ impl IdCache {
         if let Some(entry) = self
             .entries
             .get(&hash)
-            .filter(|entry| entry.section() == section)
+            .filter(|entry| entry.model == self.model && entry.section() == section)
         {
             ids.extend_from_slice(&entry.ids);
             return Ok(());
@@ -92,6 +130,7 @@ impl IdCache {
             has_breaks,
         } = section;
         let entry = Entry {
+            model: self.model,
             owner: owner.into(),
             text: text.into(),
             has_breaks,
@@ -135,6 +174,22 @@ mod tests {
         assert!(misses(&cache, "ada", "secret"));
         assert!(!misses(&cache, "ada", "secret"));
         assert!(misses(&cache, "eve", "secret"));
+    }
+
+    #[test]
+    fn models_share_the_room_and_no_entry() {
+        let shared = PromptCache::new(1 << 16);
+        let [first, second] = [(); 2].map(|()| IdCache::within(&shared));
+        assert!(misses(&first, "", "text") && misses(&second, "", "text"));
+        assert!(!misses(&first, "", "text") && !misses(&second, "", "text"));
+        for text in (0..1000).map(|number| number.to_string()) {
+            assert!(misses(&first, "", &text) && misses(&second, "", &text));
+        }
+        assert!((1 << 15..=1 << 16).contains(&shared.0.weight()));
+        drop(first);
+        assert!(!misses(&second, "", "text"));
+        drop(second);
+        assert_eq!(shared.0.weight(), 0);
     }
 
     #[test]

@@ -19,6 +19,7 @@ mod tokenizer;
 mod truncate;
 mod vision;
 
+pub use cache::PromptCache;
 pub use checkpoint::Checkpoint;
 pub use detect::{Detection, ReasoningParser, ToolCallParser, UnknownParser};
 pub use error::{LoadError, PromptError};

@@ -6,7 +6,7 @@ use std::{fmt, mem};
 
 use tokenweir_core::{Format, Lexicon};
 
-use crate::cache::{IdCache, Section};
+use crate::cache::{IdCache, PromptCache, Section};
 use crate::control::{BREAK, ControlSpellings, Guard};
 use crate::detect::{ReasoningParser, ToolCallParser};
 use crate::template::Rendering;
@@ -42,6 +42,8 @@ pub struct LoadOptions {
     pub trust_control_text: bool,
     /// The most memory for the ids of recent prompts. 64 MiB by default.
     pub prompt_cache_bytes: Option<u64>,
+    /// A cache that is shared with other models, in place of one of `prompt_cache_bytes`.
+    pub prompt_cache: Option<PromptCache>,
 }
 
 /// What a model is to continue.
@@ -101,7 +103,10 @@ impl Model {
         Ok(Self {
             sampling_defaults: defaults::sampling(checkpoint)?,
             context_length: defaults::context_length(checkpoint)?,
-            cache: IdCache::new(options.prompt_cache_bytes.unwrap_or(PROMPT_CACHE_BYTES)),
+            cache: match &options.prompt_cache {
+                Some(shared) => IdCache::within(shared),
+                None => IdCache::new(options.prompt_cache_bytes.unwrap_or(PROMPT_CACHE_BYTES)),
+            },
             lexicon: Lexicon::new(format, tokenizer.vocabulary().clone()),
             tokenizer,
             template,

@@ -25,6 +25,7 @@ mod error;
 mod expiry;
 mod fair;
 mod follow;
+mod hand_over;
 mod location;
 mod packing;
 mod presence;

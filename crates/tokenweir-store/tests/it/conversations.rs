@@ -202,3 +202,25 @@ async fn a_history_that_was_never_stored_lives_as_long_as_the_response_after_it(
     store.delete(OWNER, "stored").await.unwrap();
     assert_eq!(database.size().await, 0);
 }
+
+on_each_database!(an_owner_hands_over_more_than_one_batch_and_nothing_of_anothers);
+async fn an_owner_hands_over_more_than_one_batch_and_nothing_of_anothers(database: Database) {
+    let store = database.open().await;
+    store.hand_over("alice", "team").await.unwrap();
+    let rows = (0..900).map(|n| {
+        format!(
+            "('c{n}', '{}', 0, {}, 0, '')",
+            ["alice", "bob"][n % 2],
+            i64::MAX
+        )
+    });
+    let rows = Vec::from_iter(rows).join(",");
+    database
+        .execute(&format!("INSERT INTO conversations VALUES {rows}"))
+        .await;
+    store.hand_over("alice", "team").await.unwrap();
+    for (owner, count) in [("alice", 0), ("team", 450), ("bob", 450)] {
+        let query = format!("SELECT count(*) FROM conversations WHERE owner = '{owner}'");
+        assert_eq!(database.number(&query).await, count);
+    }
+}

@@ -1,7 +1,9 @@
 //! The command line.
 
 mod cases;
+mod check;
 mod checkpoint;
+mod config;
 mod engine;
 mod explain;
 mod files;
@@ -20,7 +22,7 @@ use std::ffi::OsString;
 use std::io::{self, Write};
 
 use anyhow::Result;
-use clap::{CommandFactory, Parser};
+use clap::{ArgMatches, CommandFactory, FromArgMatches, Parser};
 use clap_complete::Shell;
 
 use crate::explain::harmless;
@@ -36,6 +38,8 @@ use crate::explain::harmless;
 enum Command {
     /// Serve a model through Chat Completions, Responses and Messages
     Serve(Box<serve::ServeArgs>),
+    /// Test a file for `serve --config`, and list its models and keys
+    Check(check::CheckArgs),
     /// Read a model's output on standard input, and show its reasoning, content and tool calls
     Parse(parse::ParseArgs),
     /// Read a model's output on standard input, and show what each token became and why
@@ -59,15 +63,18 @@ enum Command {
 pub fn run(args: impl IntoIterator<Item = impl Into<OsString> + Clone>) -> u8 {
     let args = args.into_iter().map(Into::into).collect();
     let (args, reading) = vllm_flags::respell(args, Command::command);
-    let command = match Command::try_parse_from(&args) {
-        Ok(command) => command,
+    let matches = Command::command().try_get_matches_from(&args);
+    let parsed = matches.and_then(|matches| Ok((Command::from_arg_matches(&matches)?, matches)));
+    let (command, matches) = match parsed {
+        Ok(parsed) => parsed,
         Err(usage) => {
             let usage = vllm_flags::improve(usage, &args, &Command::command());
             let _nobody_to_tell = usage.print();
             return if usage.use_stderr() { 2 } else { 0 };
         }
     };
-    match command.run() {
+    let (_, flags) = matches.subcommand().expect("every command has a name");
+    match command.run(flags) {
         Err(error) if !is_broken_pipe(&error) => {
             let error = reading.explain(error);
             // It may quote the input.
@@ -79,9 +86,10 @@ pub fn run(args: impl IntoIterator<Item = impl Into<OsString> + Clone>) -> u8 {
 }
 
 impl Command {
-    fn run(self) -> Result<()> {
+    fn run(self, flags: &ArgMatches) -> Result<()> {
         match self {
-            Self::Serve(args) => serve::run(*args),
+            Self::Serve(args) => serve::run(*args, flags),
+            Self::Check(args) => check::run(args),
             Self::Parse(args) => parse::run(args),
             Self::Explain(args) => explain::run(args),
             Self::Render(args) => render::run(args),

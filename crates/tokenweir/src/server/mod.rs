@@ -1,4 +1,4 @@
-//! The HTTP server, in six rooms. Each uses only those below it, and none uses this file.
+//! The HTTP server, in six rooms. Each uses only those below it, and none uses this file or `controls`.
 //!
 //! | Room | Job |
 //! | --- | --- |
@@ -10,6 +10,7 @@
 //! | `telemetry` | Metrics, log lines and recorded turns |
 
 mod catalog;
+mod controls;
 mod generate;
 mod http;
 mod media;
@@ -24,10 +25,13 @@ use tokio::net::TcpListener;
 use tokio_util::sync::CancellationToken;
 use tracing_appender::non_blocking::ErrorCounter;
 
-pub(crate) use self::catalog::{Backend, Catalog, ModelConfig, ServedModel};
+pub(crate) use self::catalog::{
+    Backend, CacheConfig, Caches, Catalog, Listing, ModelConfig, ServedModel,
+};
+pub(crate) use self::controls::ServerControls;
 use self::generate::Generator;
-use self::http::{Access, AccessConfig, Admission, Limits, SocketBudget};
-pub(crate) use self::http::{Signals, parse_seconds};
+use self::http::{Access, Admission, Limits, SocketBudget};
+pub(crate) use self::http::{AccessConfig, KeyConfig, NamePattern, Signals, parse_seconds};
 use self::media::{MediaConfig, MediaLoader};
 use self::routes::AppState;
 pub(crate) use self::routes::StoreConfig;
@@ -52,7 +56,7 @@ pub(crate) struct ServerConfig {
 /// A server that is ready to take connections.
 pub(crate) struct Server {
     state: Arc<AppState>,
-    access: Access,
+    address: SocketAddr,
     limits: Limits,
     sockets: SocketBudget,
 }
@@ -61,7 +65,8 @@ impl Server {
     /// A server that is to listen on `address`.
     pub(crate) fn new(
         config: ServerConfig,
-        catalog: Catalog,
+        keys: &[KeyConfig],
+        catalog: Arc<Catalog>,
         store: Option<Store>,
         address: SocketAddr,
         dropped_log_lines: ErrorCounter,
@@ -69,18 +74,19 @@ impl Server {
         let telemetry = Arc::new(Telemetry::new(&config.telemetry, dropped_log_lines)?);
         let sockets = SocketBudget::of_process(&config.limits);
         let cut_off = CancellationToken::new();
+        let access = Access::new(&config.access, keys, address.ip(), None);
         let state = AppState {
             catalog,
             media: MediaLoader::new(config.media),
             generator: Generator::new(telemetry.clone(), cut_off.clone(), config.limits.keep_alive),
-            admission: Arc::new(Admission::new(&config.limits, sockets)),
+            admission: Arc::new(Admission::new(&config.limits, sockets, access)),
             telemetry,
             store,
             cut_off,
         };
         Ok(Self {
             state: Arc::new(state),
-            access: Access::new(&config.access, address.ip()),
+            address,
             limits: config.limits,
             sockets,
         })
@@ -90,26 +96,28 @@ impl Server {
         &self.state.catalog
     }
 
-    /// Why the default model gets a note in the place of every image, if it does.
-    pub(crate) fn images_problem(&self) -> Option<&'static str> {
-        self.state
-            .media
-            .images_problem(self.catalog().default_model())
+    pub(crate) fn controls(&self) -> ServerControls {
+        ServerControls::new(self.state.clone(), self.address.ip())
+    }
+
+    /// Why a model gets a note in the place of every image, if it does.
+    pub(crate) fn images_problem(&self, model: &ServedModel) -> Option<&'static str> {
+        self.state.media.images_problem(model)
     }
 
     pub(crate) fn asks_for_key(&self) -> bool {
-        self.access.asks_for_key()
+        self.state.admission.access().asks_for_key()
     }
 
     /// Serves until a signal has come and the open requests have ended.
     pub(crate) async fn serve(self, listener: TcpListener, signals: Signals) {
         let Self {
             state,
-            access,
             limits,
             sockets,
+            ..
         } = self;
-        let router = routes::router(state.clone(), access);
+        let router = routes::router(state.clone());
         let drained = http::drain(signals, &state.admission, &limits, &state.cut_off);
         tokio::spawn(http::return_freed_memory());
         http::serve(listener, router, limits.client_timeout, sockets, drained).await;

@@ -12,6 +12,7 @@ mod exact;
 mod explain;
 mod faults;
 mod fields;
+mod fleet;
 #[path = "../../../tokenweir-model/tests/it/gguf_file.rs"]
 mod gguf_file;
 mod histories;

@@ -51,7 +51,7 @@ fn check_folder(folder: &Path, parent: &[&str]) -> usize {
         };
         if path.is_dir() {
             files += check_folder(&path, module);
-        } else if path.extension() == Some("rs".as_ref()) && !module.is_empty() {
+        } else if path.extension() == Some("rs".as_ref()) && !matches!(module, [] | ["controls"]) {
             let paths = paths_leading_up(module, &fs::read_to_string(&path).unwrap());
             assert!(paths.is_empty(), "{} uses {paths:?}", path.display());
             files += 1;

@@ -13,6 +13,7 @@ use tokio::process::Command;
 
 use crate::cli::{finish, run};
 use crate::client::*;
+use crate::fleet::Speaker;
 use crate::gguf_file::{gguf, small_model};
 use crate::model::TestModel;
 use crate::rig::{Rig, Server, eventually, tokenweir};
@@ -60,7 +61,10 @@ impl Laptop {
 
     /// Serves the GGUF, and gives the engine, its process id and its arguments too.
     async fn serve(&self, flags: &[&str]) -> (Server, StandIn, String, String) {
-        let args = [&["m-Q8_0.gguf"], flags].concat();
+        self.serve_with(&[&["m-Q8_0.gguf"], flags].concat()).await
+    }
+
+    async fn serve_with(&self, args: &[&str]) -> (Server, StandIn, String, String) {
         let engine = async {
             eventually(async || self.path("llama-server.started").exists()).await;
             let started = fs::read_to_string(self.path("llama-server.started")).unwrap();
@@ -75,7 +79,7 @@ impl Laptop {
             (engine, pid.to_owned(), args.to_owned())
         };
         let (server, (engine, pid, args)) =
-            tokio::join!(Server::start_as(self.tokenweir(), None, &args), engine);
+            tokio::join!(Server::start_as(self.tokenweir(), None, args), engine);
         (server, engine, pid, args)
     }
 }
@@ -116,6 +120,18 @@ async fn a_gguf_gets_a_llama_server_that_ends_with_us() {
         server.signal(signal).await;
         eventually(async || !is_running(&pid).await).await;
     }
+}
+
+#[tokio::test]
+async fn a_llama_server_ends_when_its_model_leaves_the_file() {
+    let (laptop, other) = (Laptop::new(LISTENING_LATER), Speaker::of("Hi").await);
+    let (file, stays) = (laptop.path("fleet.toml"), other.table(&["stays"]));
+    fs::write(&file, format!("{stays}[[models]]\nmodel = 'm-Q8_0.gguf'")).unwrap();
+    let (server, _engine, pid, _) = laptop.serve_with(&["--config", "fleet.toml"]).await;
+    assert!(is_running(&pid).await);
+    fs::write(&file, stays).unwrap();
+    eventually(async || !is_running(&pid).await).await;
+    eventually(async || server.get("/health").await.status() == 200).await;
 }
 
 #[tokio::test]

@@ -12,6 +12,7 @@ use tokio_tungstenite::tungstenite::{Error, Message};
 use tokio_tungstenite::{WebSocketStream, client_async};
 
 use crate::client::*;
+use crate::fleet::{Fleet, Speaker, key};
 use crate::rig::{PATIENCE, Rig, Server, eventually};
 
 struct Socket(WebSocketStream<TcpStream>);
@@ -377,4 +378,28 @@ async fn a_shutdown_waits_for_a_turn_and_not_for_an_idle_socket() {
     assert_eq!(busy.close_code().await, CloseCode::Away);
     assert_eq!(idle.close_code().await, CloseCode::Away);
     assert!(rig.server.exit_status().await.success());
+}
+
+#[tokio::test]
+async fn a_socket_follows_its_key_as_that_changes_and_goes() {
+    let speaker = Speaker::of("Hi").await;
+    let file = |keys: &str| speaker.table(&["m"]) + &key("other", "other") + keys;
+    let fleet = Fleet::start(&file(&key("team", "s")), &[]).await;
+    eventually(async || fleet.get("/health").await.status() == 200).await;
+    let mut socket = fleet.socket_with(&[("x-api-key", "s")]).await.unwrap();
+    let request = json!({"input": "a"});
+    socket.answer(request.clone()).await;
+
+    fleet.log_with(r#"key="team"}: answered"#).await;
+
+    let limited = key("team", "s") + "requests_per_minute = 1";
+    fleet.rewrite(&file(&limited)).await;
+    socket.answer(request.clone()).await;
+    socket.send(request.clone()).await;
+    assert_eq!(socket.error().await[0], 429);
+
+    fleet.rewrite(&file("")).await;
+    socket.send(request).await;
+    assert_eq!(socket.error().await[0], 401);
+    assert_eq!(socket.close_code().await, CloseCode::Policy);
 }

@@ -4,7 +4,7 @@ pub(super) const UNKNOWN: &str =
     "tokenweir has no such flag; if it is the engine's, give it to the engine";
 
 /// Each piece of advice, and the flags that it is for, without their `--` or `--no-`. A last `*` stands for any ending.
-const ADVICE: [(&str, &str); 15] = [
+const ADVICE: [(&str, &str); 14] = [
     (
         "this belongs on the engine; name the engine here with --engine vllm=URL",
         "tensor-parallel-size tp pipeline-parallel-size pp data-parallel-* dp dpl decode-context-parallel-size dcp \
@@ -53,10 +53,6 @@ const ADVICE: [(&str, &str); 15] = [
     ),
     ("not needed; set HF_TOKEN", "hf-token"),
     ("not needed; set HF_HUB_CACHE", "download-dir"),
-    (
-        "not needed, as every flag has a variable, such as TOKENWEIR_PORT",
-        "config",
-    ),
     (
         "not needed, as streams have keep-alives; --keep-alive sets how often",
         "sse-keep-alive-interval",

@@ -3,15 +3,15 @@
 use clap::builder::{BoolishValueParser, PossibleValuesParser, TypedValueParser};
 use clap::value_parser;
 use serde_json::{Map, Value};
-use tokenweir_api::ReasoningField;
+use tokenweir_api::{ReasoningField, Settings};
 
-use crate::server::http::HistoryMode;
+use crate::server::http::{HistoryMode, NamePattern};
 
-#[derive(clap::Args)]
+#[derive(Clone, clap::Args)]
 pub(crate) struct ModelConfig {
-    /// The model's name in the APIs, and then any aliases [default: MODEL]
+    /// The model's name in the APIs, and then any aliases, in which `*` stands for any text [default: MODEL]
     #[arg(long, env = "TOKENWEIR_SERVED_MODEL_NAME", value_name = "NAME", num_args = 1.., value_delimiter = ',')]
-    pub(super) served_model_name: Vec<String>,
+    pub(crate) served_model_name: Vec<String>,
 
     /// The most tokens in a prompt and its output together [default: the engine's; 8192 on the embedded engine]
     #[arg(long, env = "TOKENWEIR_CONTEXT_LENGTH", value_name = "TOKENS", value_parser = value_parser!(u32).range(1..))]
@@ -38,10 +38,6 @@ pub(crate) struct ModelConfig {
     )]
     pub(super) history: HistoryMode,
 
-    /// The most memory for the ids of earlier turns. A conversation that is forgotten falls back to the template
-    #[arg(long, env = "TOKENWEIR_HISTORY_BYTES", value_name = "BYTES", default_value_t = 256 << 20)]
-    pub(super) history_bytes: u64,
-
     /// The name that reasoning goes out under in Chat Completions
     #[arg(
         long,
@@ -51,6 +47,23 @@ pub(crate) struct ModelConfig {
     )]
     #[arg(value_parser = reasoning_field_parser())]
     pub(super) reasoning_field: ReasoningField,
+}
+
+impl ModelConfig {
+    /// The first of its names that is no pattern.
+    pub(crate) fn first_name(&self) -> Option<&str> {
+        let mut names = self.served_model_name.iter().map(String::as_str);
+        names.find(|name| NamePattern(name).is_plain())
+    }
+
+    pub(super) fn api_settings(&self, default_name: &str) -> Settings {
+        let mut settings = Settings::new(self.first_name().unwrap_or(default_name));
+        settings.reasoning_field = self.reasoning_field;
+        settings.thinking_budget = self.thinking_token_budget;
+        settings.enforce_calls = self.enforce_calls;
+        settings.full_completions = true;
+        settings
+    }
 }
 
 fn parse_object(text: &str) -> serde_json::Result<Map<String, Value>> {

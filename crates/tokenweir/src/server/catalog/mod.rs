@@ -1,87 +1,155 @@
 //! The models that are served. Flags make a catalog of one.
 
 mod backend;
+mod caches;
 mod config;
 mod history;
 mod inputs;
+mod listing;
 mod prompt;
 mod reasoning_end;
 mod served;
 
-use std::sync::Arc;
+use std::sync::{Arc, PoisonError, RwLock};
 
+use serde::Deserialize;
 use tokenweir_api::{ApiError, ErrorKind, Settings};
 use tokenweir_engine::WorkerStatus;
 
 pub(crate) use self::backend::Backend;
+pub(crate) use self::caches::{CacheConfig, Caches};
 pub(crate) use self::config::ModelConfig;
 pub(crate) use self::history::{FinishedAnswer, IdSpan, Lineage};
+pub(crate) use self::listing::Listing;
 pub(crate) use self::prompt::{PromptUse, ServedPrompt, prompt_error};
 pub(crate) use self::served::ServedModel;
-use crate::server::http::{HistoryMode, RequestLabels};
+use crate::server::http::{HistoryMode, Key, NamePattern, RequestLabels, read_json};
 
-pub(crate) struct Catalog {
-    /// The first is the default.
-    models: Vec<Arc<ServedModel>>,
+/// A key sees only the models that it may use. The first of those is its default.
+#[derive(Default)]
+pub(crate) struct Catalog(RwLock<Arc<Listings>>);
+
+#[derive(Default)]
+struct Listings {
+    all: Vec<Listing>,
+    /// Whether a request is read the same way whatever its model.
+    read_alike: bool,
 }
 
 impl Catalog {
-    pub(crate) fn of_one(model: ServedModel) -> Self {
-        Self {
-            models: vec![Arc::new(model)],
+    /// A request that has found its model keeps it.
+    pub(crate) fn replace(&self, listings: impl Iterator<Item = Listing>) {
+        let all = Vec::from_iter(listings);
+        let read_alike = all.windows(2).all(|pair| {
+            let mut renamed = Settings::clone(&pair[0].settings);
+            renamed.model.clone_from(&pair[1].settings.model);
+            renamed == *pair[1].settings
+        });
+        // The former ones may be the last to hold a model, which takes a while to free, so they outlast the lock.
+        let _former = self.listings();
+        let listings = Arc::new(Listings { all, read_alike });
+        *self.0.write().unwrap_or_else(PoisonError::into_inner) = listings;
+    }
+
+    fn listings(&self) -> Arc<Listings> {
+        let listings = self.0.read().unwrap_or_else(PoisonError::into_inner);
+        listings.clone()
+    }
+
+    /// Each model's first name, and the model if it is loaded.
+    pub(crate) fn models(&self) -> Vec<(String, Option<Arc<ServedModel>>)> {
+        let entry = |listing: &Listing| (listing.name().to_owned(), listing.model.clone());
+        self.listings().all.iter().map(entry).collect()
+    }
+
+    /// What a request with this body is to be read with.
+    pub(super) fn api_settings(&self, key: &Key, body: &[u8]) -> Result<Arc<Settings>, ApiError> {
+        #[derive(Deserialize)]
+        struct NamedModel {
+            model: Option<String>,
         }
+        let listings = self.listings();
+        let name = match listings.read_alike {
+            true => None,
+            false => read_json::<NamedModel>(body)?.model,
+        };
+        Ok(listings.find(key, name.as_deref())?.settings.clone())
     }
 
-    /// The model of a request that names none.
-    pub(crate) fn default_model(&self) -> &Arc<ServedModel> {
-        &self.models[0]
+    /// Every name and alias of the loaded models, with its model.
+    pub(super) fn names(&self, key: &Key) -> Vec<(String, Arc<ServedModel>)> {
+        let listings = self.listings();
+        let names = listings.open_to(key).flat_map(|listing| {
+            let names = listing.plain_names();
+            names.filter_map(|name| Some((name.to_owned(), listing.model.clone()?)))
+        });
+        names.collect()
     }
 
-    /// What a request is read with, before its model is known.
-    pub(super) fn api_settings(&self) -> &Settings {
-        self.default_model().api_settings()
-    }
-
-    /// Every name and alias, with its model.
-    pub(super) fn names(&self) -> impl Iterator<Item = (&str, &Arc<ServedModel>)> {
-        self.models
-            .iter()
-            .flat_map(|model| model.names().map(move |name| (name, model)))
-    }
-
-    pub(super) fn find(&self, name: &str) -> Result<&Arc<ServedModel>, ApiError> {
-        if let Some((_, model)) = self.names().find(|&(served, _)| served == name) {
-            return Ok(model);
-        }
-        let names: Vec<_> = self.names().map(|(served, _)| served).collect();
-        let problem = format!(
-            "`{name:.200}` is not served here; use `{}`",
-            names.join("` or `")
-        );
-        Err(ApiError::new(ErrorKind::ModelNotFound, problem).in_field("model"))
+    pub(super) fn find(&self, key: &Key, name: &str) -> Result<Arc<ServedModel>, ApiError> {
+        self.find_or_default(key, Some(name))
     }
 
     pub(super) fn find_or_default(
         &self,
+        key: &Key,
         name: Option<&str>,
-    ) -> Result<&Arc<ServedModel>, ApiError> {
-        name.map_or(Ok(self.default_model()), |name| self.find(name))
+    ) -> Result<Arc<ServedModel>, ApiError> {
+        self.listings().find(key, name)?.loaded()
     }
 
     /// Whether some model would extend the ids of a request's earlier turns.
     pub(super) fn keeps_ids(&self, labels: &RequestLabels) -> bool {
-        let mut modes = self.models.iter().map(|model| model.history().mode(labels));
+        let listings = self.listings();
+        let mut modes = listings.loaded().map(|model| model.history().mode(labels));
         modes.any(|mode| mode != HistoryMode::Template)
     }
 
     /// Whether some model could start a generation now.
     pub(super) fn is_ready(&self) -> bool {
-        self.models.iter().any(|model| model.engine().is_ready())
+        (self.listings().loaded()).any(|model| model.engine().is_ready())
     }
 
-    pub(super) fn workers(&self) -> impl Iterator<Item = WorkerStatus> {
-        self.models
-            .iter()
-            .flat_map(|model| model.backend().workers())
+    pub(super) fn workers(&self) -> Vec<WorkerStatus> {
+        let listings = self.listings();
+        let workers = listings.loaded().map(|model| model.backend().workers());
+        workers.flatten().collect()
+    }
+}
+
+impl Listings {
+    fn loaded(&self) -> impl Iterator<Item = &Arc<ServedModel>> {
+        self.all.iter().flat_map(|listing| &listing.model)
+    }
+
+    fn open_to(&self, key: &Key) -> impl Iterator<Item = &Listing> {
+        (self.all.iter()).filter(|listing| key.may_use(&listing.names))
+    }
+
+    fn find(&self, key: &Key, name: Option<&str>) -> Result<&Listing, ApiError> {
+        let found = match name {
+            Some(name) => self.named(name).filter(|it| key.may_use(&it.names)),
+            None => self.open_to(key).next(),
+        };
+        found.ok_or_else(|| {
+            let names = Vec::from_iter(self.open_to(key).flat_map(Listing::plain_names));
+            let problem = match name.filter(|_| !names.is_empty()) {
+                Some(name) => {
+                    let names = names.join("` or `");
+                    format!("`{name:.200}` is not served here; use `{names}`")
+                }
+                None => "none of this key's models is served here".to_owned(),
+            };
+            ApiError::new(ErrorKind::ModelNotFound, problem).in_field("model")
+        })
+    }
+
+    /// A name outranks any pattern, and a pattern those of later models.
+    fn named(&self, name: &str) -> Option<&Listing> {
+        let with = |fits: &dyn Fn(&str) -> bool| {
+            let mut listings = self.all.iter();
+            listings.find(|listing| listing.names.iter().any(|listed| fits(listed)))
+        };
+        with(&|listed| listed == name).or_else(|| with(&|listed| NamePattern(listed).matches(name)))
     }
 }

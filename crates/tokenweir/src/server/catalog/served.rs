@@ -1,6 +1,6 @@
 //! One model, with all that serving it takes.
 
-use std::sync::OnceLock;
+use std::sync::{Arc, OnceLock};
 
 use jiff::Timestamp;
 use tokenweir_api::Settings;
@@ -8,10 +8,11 @@ use tokenweir_core::{Format, Lexicon, Vocabulary};
 use tokenweir_engine::Engine;
 use tokenweir_grammar::Grammars;
 use tokenweir_model::Model;
+use tokio_util::sync::{CancellationToken, DropGuard};
 
 use super::history::ModelHistory;
 use super::reasoning_end::ReasoningEnd;
-use super::{Backend, ModelConfig};
+use super::{Backend, Caches, ModelConfig};
 use crate::turn_log::digest_vocabulary;
 
 /// The context length if neither the engine, the model's files nor a flag gives one.
@@ -22,7 +23,8 @@ pub(crate) struct ServedModel {
     model: Model,
     backend: Backend,
     pub(super) config: ModelConfig,
-    api_settings: Settings,
+    default_names: Vec<String>,
+    api_settings: Arc<Settings>,
     /// For the output of a prompt that the chat template made.
     pub(super) chat_format: OutputFormat,
     /// For the output of any other prompt, which has no markers.
@@ -33,6 +35,7 @@ pub(crate) struct ServedModel {
     source: String,
     vocabulary_digest: OnceLock<String>,
     loaded_at: Timestamp,
+    lifetime: DropGuard,
 }
 
 /// A format over the model's vocabulary: how to read an output, and how to constrain one.
@@ -42,9 +45,9 @@ pub(crate) struct OutputFormat {
 }
 
 impl OutputFormat {
-    fn new(lexicon: Lexicon) -> Self {
+    fn new(lexicon: Lexicon, caches: &Caches) -> Self {
         Self {
-            grammars: Grammars::new(lexicon.clone()),
+            grammars: Grammars::with_cache(lexicon.clone(), caches.grammars.clone()),
             lexicon,
         }
     }
@@ -53,30 +56,25 @@ impl OutputFormat {
 impl ServedModel {
     /// It has `default_names`, of which there is at least one, unless the config gives others.
     pub(crate) fn new(
-        mut config: ModelConfig,
+        config: ModelConfig,
         source: String,
         default_names: Vec<String>,
         model: Model,
         backend: Backend,
+        caches: &Caches,
     ) -> Self {
-        if config.served_model_name.is_empty() {
-            config.served_model_name = default_names;
-        }
-        let mut api_settings = Settings::new(&config.served_model_name[0]);
-        api_settings.reasoning_field = config.reasoning_field;
-        api_settings.thinking_budget = config.thinking_token_budget;
-        api_settings.enforce_calls = config.enforce_calls;
-        api_settings.full_completions = true;
         let vocabulary = model.lexicon().vocabulary().clone();
         Self {
-            chat_format: OutputFormat::new(model.lexicon().clone()),
-            plain_format: OutputFormat::new(Lexicon::new(Format::plain(), vocabulary)),
+            chat_format: OutputFormat::new(model.lexicon().clone(), caches),
+            plain_format: OutputFormat::new(Lexicon::new(Format::plain(), vocabulary), caches),
             reasoning_end: ReasoningEnd::of(model.lexicon()),
-            history: ModelHistory::new(config.history, config.history_bytes),
+            history: ModelHistory::new(config.history, &caches.history),
             source,
             vocabulary_digest: OnceLock::new(),
             loaded_at: Timestamp::now(),
-            api_settings,
+            lifetime: CancellationToken::new().drop_guard(),
+            api_settings: config.api_settings(&default_names[0]).into(),
+            default_names,
             config,
             model,
             backend,
@@ -88,12 +86,17 @@ impl ServedModel {
         &self.api_settings.model
     }
 
-    pub(super) fn names(&self) -> impl Iterator<Item = &str> {
-        self.config.served_model_name.iter().map(String::as_str)
+    pub(super) fn default_names(&self) -> &[String] {
+        &self.default_names
     }
 
-    pub(super) fn api_settings(&self) -> &Settings {
+    pub(super) fn api_settings(&self) -> &Arc<Settings> {
         &self.api_settings
+    }
+
+    /// A token that is cancelled once the catalog and the last request have let go of the model.
+    pub(crate) fn when_dropped(&self) -> CancellationToken {
+        self.lifetime.token().child_token()
     }
 
     pub(crate) fn model(&self) -> &Model {

@@ -280,6 +280,7 @@ impl<A: Api> Answer<A> {
                 keeper.remember(choice, &self.reply);
             }
             if self.reply.is_complete() {
+                self.meter.note_last_token();
                 self.phase = AnswerPhase::Over(Ok(()));
             }
         }
@@ -324,5 +325,10 @@ impl<A: Api> Drop for Answer<A> {
             keeper.record(&self.caller, &self.reply, AnswerOutcome::of(result));
         }
         self.span.in_scope(|| self.meter.end(&self.reply, result));
+        let usage = self.reply.usage();
+        let tokens = usage.prompt_tokens + usage.output_tokens;
+        let has_started = self.meter.has_started();
+        self.caller
+            .settle_tokens(if has_started { tokens } else { 0 });
     }
 }

@@ -78,7 +78,7 @@ impl Generator {
     fn assemble<A: Api>(
         &self,
         model: &Arc<ServedModel>,
-        caller: Caller,
+        mut caller: Caller,
         mut request: Request,
         api: A,
         options: AnswerOptions,
@@ -106,8 +106,14 @@ impl Generator {
             prompt.ids.len(),
         );
         reply.set_prompts(prompts.iter().map(|prompt| &prompt.ids));
+        let generations = generations.and_then(|generations| {
+            caller.reserve_tokens(reply.usage().prompt_tokens)?;
+            Ok(generations)
+        });
+        let usage = &self.telemetry.metrics.usage;
         let mut meter = Meter::new(
             &self.telemetry,
+            usage.series(model.name(), caller.key().name()),
             caller.arrived(),
             request.choices,
             &prompt.text,

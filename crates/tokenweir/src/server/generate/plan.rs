@@ -10,7 +10,7 @@ use super::budget::ThinkingBudget;
 use super::constraint;
 use super::generations::Generations;
 use crate::server::catalog::{ServedModel, ServedPrompt};
-use crate::server::http::{Caller, Owner};
+use crate::server::http::{Caller, Key, Owner};
 
 /// An engine is sent the images for each choice.
 const MAX_IMAGE_BYTES_IN_ALL: usize = 256 << 20;
@@ -29,6 +29,7 @@ pub(super) fn plan_generations(
         .cache_salt
         .as_ref()
         .map(|salt| mix_salt(owner, salt));
+    let priority = priority(model.engine(), caller.key(), request.priority)?;
     let mut generations = Generations::default();
     for prompt in prompts {
         if let Some(error) = &prompt.too_long {
@@ -43,7 +44,7 @@ pub(super) fn plan_generations(
             asked.images = prompt.images.clone();
             asked.trace = caller.trace().cloned();
             (asked.cache_salt, asked.client_salt) = (owner.cache_salt(), client_salt);
-            asked.priority = request.priority;
+            asked.priority = priority;
             if records_logprobs {
                 asked.sampling.logprobs.get_or_insert(0);
             }
@@ -54,6 +55,20 @@ pub(super) fn plan_generations(
         }
     }
     Ok(generations)
+}
+
+/// A request's priority counts from its key's, where the engine has priorities, and cannot come before that.
+fn priority(engine: &dyn Engine, key: &Key, asked: i32) -> Result<i32, ApiError> {
+    match key.priority() {
+        Some(_) if asked < 0 => {
+            let problem = "this key has a priority, which a request cannot raise; send 0 or more";
+            Err(ApiError::invalid(problem).in_field("priority"))
+        }
+        Some(own) if engine.capabilities().contains(Capability::Priority) => {
+            Ok(own.saturating_add(asked))
+        }
+        _ => Ok(asked),
+    }
 }
 
 /// No salt that a client chooses leads into the cache of another key.

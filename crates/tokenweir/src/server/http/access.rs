@@ -1,5 +1,6 @@
 //! Who may call the server: API keys, and the rules that keep a web page away from an open one.
 
+use std::collections::HashMap;
 use std::net::IpAddr;
 use std::sync::Arc;
 
@@ -16,13 +17,27 @@ use blake3::Hash;
 use tokenweir_api::{ApiError, ErrorKind};
 
 use super::config::AccessConfig;
+use super::keys::{Key, KeyConfig};
 
-/// Whom a request's cached prompts and stored responses belong to. It is a digest of the key, the same on every
-/// replica, and empty on a server without keys. The gate puts it in each request's extensions.
+/// Whom a request's cached prompts and stored responses belong to. It is a digest of the key's name or, if it has
+/// none, of its secret. It is the same on every replica, and empty on a server without keys. The gate puts it in each
+/// request's extensions.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
 pub(crate) struct Owner(Arc<str>);
 
 impl Owner {
+    pub(crate) fn of_secret(secret: &str) -> Self {
+        Self::of_digest(digest(secret.as_bytes()))
+    }
+
+    pub(crate) fn of_name(name: &str) -> Self {
+        Self::of_digest(blake3::derive_key("tokenweir key name", name.as_bytes()).into())
+    }
+
+    fn of_digest(digest: Hash) -> Self {
+        Self(digest.to_hex()[..32].into())
+    }
+
     #[cfg(test)]
     pub(crate) fn named(id: &str) -> Self {
         Self(id.into())
@@ -39,25 +54,48 @@ impl Owner {
 }
 
 pub(crate) struct Access {
-    keys: Vec<(Hash, Owner)>,
+    /// By the digest of each secret, so that the time of a search tells nothing of one.
+    keys: HashMap<Hash, Arc<Key>>,
+    named_keys: HashMap<String, Arc<Key>>,
+    /// Everyone's, on a server that asks for no key.
+    open_key: Option<Arc<Key>>,
     origins: Vec<String>,
     /// The names that the server answers to besides loopback's own, or `None` for any.
     hosts: Option<Vec<String>>,
 }
 
 impl Access {
-    pub(crate) fn new(config: &AccessConfig, address: IpAddr) -> Self {
-        let is_open = config.api_key.is_empty();
-        if is_open && !address.is_loopback() {
+    /// A server that has asked for a key goes on doing so, even if none is left.
+    pub(crate) fn new(
+        config: &AccessConfig,
+        named: &[KeyConfig],
+        address: IpAddr,
+        former: Option<&Self>,
+    ) -> Self {
+        let (mut keys, mut named_keys) = (HashMap::new(), HashMap::new());
+        for secret in &config.api_key {
+            let key = Key::unnamed(Owner::of_secret(secret));
+            keys.insert(digest(secret.as_bytes()), Arc::new(key));
+        }
+        for config in named {
+            let namesake = former.and_then(|former| former.named_keys.get(&config.name));
+            let key = Arc::new(Key::named(config, namesake.map(Arc::as_ref)));
+            for secret in &config.secrets {
+                keys.insert(digest(secret.as_bytes()), key.clone());
+            }
+            named_keys.insert(config.name.clone(), key);
+        }
+        let is_open = keys.is_empty() && !former.is_some_and(Self::asks_for_key);
+        if is_open && former.is_none() && !address.is_loopback() {
             tracing::warn!("anyone who can reach {address} can use this server; set --api-key");
         }
-        let with_owner = |digest: Hash| (digest, Owner(digest.to_hex()[..32].into()));
+        if keys.is_empty() && !is_open {
+            tracing::warn!("no key is left, so nobody is let in; only a restart opens the server");
+        }
         Self {
-            keys: config
-                .api_key
-                .iter()
-                .map(|key| with_owner(digest(key.as_bytes())))
-                .collect(),
+            keys,
+            named_keys,
+            open_key: is_open.then(Arc::default),
             origins: config
                 .allow_origin
                 .iter()
@@ -68,12 +106,16 @@ impl Access {
     }
 
     pub(crate) fn asks_for_key(&self) -> bool {
-        !self.keys.is_empty()
+        self.open_key.is_none()
     }
 
-    pub(super) fn authenticate(&self, headers: &HeaderMap) -> Result<Owner, ApiError> {
-        if self.keys.is_empty() {
-            return Ok(Owner::default());
+    pub(crate) fn has_key_named(&self, name: &str) -> bool {
+        self.named_keys.contains_key(name)
+    }
+
+    pub(super) fn authenticate(&self, headers: &HeaderMap) -> Result<Arc<Key>, ApiError> {
+        if let Some(key) = &self.open_key {
+            return Ok(key.clone());
         }
         let authorization = headers
             .get(AUTHORIZATION)
@@ -84,11 +126,8 @@ impl Access {
         let given = bearer
             .into_iter()
             .chain(headers.get("x-api-key").map(HeaderValue::as_bytes));
-        // Hashes are compared in constant time.
-        let known = given
-            .map(digest)
-            .find_map(|given| self.keys.iter().find(|(key, _)| *key == given));
-        known.map(|(_, owner)| owner.clone()).ok_or_else(|| {
+        let known = given.map(digest).find_map(|given| self.keys.get(&given));
+        known.cloned().ok_or_else(|| {
             ApiError::new(
                 ErrorKind::Unauthorized,
                 "send a valid API key, as a bearer token or in `x-api-key`",
@@ -111,7 +150,7 @@ impl Access {
                 "this server does not answer to the name in `Host`; see --allow-host",
             );
         }
-        let Some(origin) = headers.get(ORIGIN).filter(|_| self.keys.is_empty()) else {
+        let Some(origin) = headers.get(ORIGIN).filter(|_| !self.asks_for_key()) else {
             return Ok(());
         };
         let origin_host = origin
@@ -201,7 +240,7 @@ mod tests {
                 .with_writer(log.reopen().unwrap())
                 .finish();
             tracing::subscriber::with_default(logger, || {
-                Access::new(&config, address.parse().unwrap())
+                Access::new(&config, &[], address.parse().unwrap(), None)
             });
             assert_eq!(
                 std::fs::read_to_string(log)

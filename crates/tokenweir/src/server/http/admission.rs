@@ -1,8 +1,8 @@
 //! How much work the server takes on: open requests, their bodies, and the CPU that long ones need.
 
 use std::num::NonZero;
-use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::{Arc, PoisonError, RwLock};
 use std::thread::available_parallelism;
 use std::time::Duration;
 
@@ -12,7 +12,7 @@ use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 use tokio::task::block_in_place;
 use tokio::time::sleep;
 
-use super::access::Owner;
+use super::access::{Access, Owner};
 use super::config::Limits;
 use super::error::shutting_down;
 use super::memory::{InputMemory, MemoryShare};
@@ -26,6 +26,7 @@ const LONG_INPUT_BYTES: usize = 512 << 10;
 const LARGEST_BODIES_AT_ONCE: usize = 32;
 
 pub(crate) struct Admission {
+    access: RwLock<Arc<Access>>,
     is_leaving: AtomicBool,
     is_closed: AtomicBool,
     max_open: u32,
@@ -42,11 +43,12 @@ pub(crate) struct Admission {
 }
 
 impl Admission {
-    pub(crate) fn new(limits: &Limits, sockets: SocketBudget) -> Self {
+    pub(crate) fn new(limits: &Limits, sockets: SocketBudget, access: Access) -> Self {
         let max_body_bytes = limits.max_body_bytes as usize;
         let max_bytes_at_once = max_body_bytes.max(32 << 20) * LARGEST_BODIES_AT_ONCE;
         let turns = 2 * available_parallelism().map_or(1, NonZero::get) as u32;
         Self {
+            access: RwLock::new(access.into()),
             is_leaving: AtomicBool::new(false),
             is_closed: AtomicBool::new(false),
             max_open: sockets.requests,
@@ -59,6 +61,15 @@ impl Admission {
             long_turns: FairSemaphore::new(turns),
             huge_turns: FairSemaphore::new(turns),
         }
+    }
+
+    pub(crate) fn access(&self) -> Arc<Access> {
+        let access = self.access.read().unwrap_or_else(PoisonError::into_inner);
+        access.clone()
+    }
+
+    pub(crate) fn set_access(&self, access: Access) {
+        *self.access.write().unwrap_or_else(PoisonError::into_inner) = access.into();
     }
 
     /// Does work whose time grows with its input. If that is long, the thread's connections move to another meanwhile.
@@ -139,12 +150,16 @@ mod tests {
     use futures_util::FutureExt;
 
     use super::*;
+    use crate::server::http::AccessConfig;
 
     #[test]
     fn a_queue_of_huge_prompts_holds_up_neither_another_key_nor_an_ordinary_request() {
         let defaults = Limits::augment_args(Command::new("serve")).get_matches_from(["serve"]);
         let limits = Limits::from_arg_matches(&defaults).unwrap();
-        let admission = Admission::new(&limits, SocketBudget::within(1024, 10));
+        let defaults = AccessConfig::augment_args(Command::new("serve")).get_matches_from([""]);
+        let access = AccessConfig::from_arg_matches(&defaults).unwrap();
+        let access = Access::new(&access, &[], [127, 0, 0, 1].into(), None);
+        let admission = Admission::new(&limits, SocketBudget::within(1024, 10), access);
         let (heavy, light) = (Owner::named("heavy"), Owner::named("light"));
         let take = |owner, bytes| admission.take_turn(owner, bytes).now_or_never();
         let _all_it_can_get = Vec::from_iter(iter::from_fn(|| take(&heavy, 8 << 20)));

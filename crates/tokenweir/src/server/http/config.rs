@@ -125,7 +125,7 @@ fn parse_delay(text: &str) -> Result<Duration, &'static str> {
     }
 }
 
-fn parse_key(text: &str) -> Result<String, &'static str> {
+pub(super) fn parse_key(text: &str) -> Result<String, &'static str> {
     Some(text.trim())
         .filter(|key| !key.is_empty())
         .map(str::to_owned)

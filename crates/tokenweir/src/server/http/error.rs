@@ -40,6 +40,7 @@ pub(super) fn with_error_body(response: Response, error: &ApiError, dialect: Dia
     let (mut head, _) = response.into_parts();
     head.headers.remove(CONTENT_LENGTH);
     let advice = match error.kind() {
+        ErrorKind::RateLimited if head.headers.contains_key(RETRY_AFTER) => None,
         ErrorKind::RateLimited | ErrorKind::Unavailable => Some([(RETRY_AFTER, "1")]),
         ErrorKind::Unauthorized => Some([(WWW_AUTHENTICATE, "Bearer")]),
         ErrorKind::TooLarge | ErrorKind::RequestTimeout => Some([(CONNECTION, "close")]),

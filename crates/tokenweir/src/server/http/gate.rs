@@ -8,7 +8,7 @@ use axum::http::{HeaderMap, HeaderValue, StatusCode};
 use axum::middleware::Next;
 use axum::response::{IntoResponse, Response};
 use tokenweir_api::{ApiError, Dialect};
-use tracing::Instrument;
+use tracing::{Instrument, Span, field};
 
 use super::access::{self, Access};
 use super::admission::Admission;
@@ -20,7 +20,6 @@ use crate::server::telemetry::Telemetry;
 const MAX_REQUEST_ID_BYTES: usize = 128;
 
 pub(crate) struct Gate {
-    pub(crate) access: Access,
     pub(crate) admission: Arc<Admission>,
     pub(crate) telemetry: Arc<Telemetry>,
     /// Whether a path needs no key.
@@ -40,12 +39,13 @@ impl Gate {
         // Unlike the path, the route is none of the client's text, and there are few of them.
         let route = request.extensions().get::<MatchedPath>().cloned();
         let route = route.as_ref().map_or("unknown", MatchedPath::as_str);
-        let span = tracing::info_span!("request", request_id = id, route);
+        let span = tracing::info_span!("request", request_id = id, route, key = field::Empty);
         let dialect = (gate.dialect)(&request);
-        let origin = gate.access.allowed_origin(request.headers());
+        let access = gate.admission.access();
+        let origin = access.allowed_origin(request.headers());
 
         let mut response = gate
-            .admit(request, next)
+            .admit(access, request, next)
             .instrument(span.clone())
             .await
             .into_response();
@@ -73,19 +73,35 @@ impl Gate {
         response
     }
 
-    async fn admit(&self, mut request: Request, next: Next) -> HttpResult<Response> {
-        self.access.check_browser(request.headers())?;
+    async fn admit(
+        &self,
+        access: Arc<Access>,
+        mut request: Request,
+        next: Next,
+    ) -> HttpResult<Response> {
+        access.check_browser(request.headers())?;
         if let Some(preflight) = access::answer_preflight(&request) {
             return Ok(preflight);
         }
+        let mut limiter = None;
         if !(self.is_public)(request.uri().path()) {
-            let owner = self.access.authenticate(request.headers())?;
-            request.extensions_mut().insert(owner);
+            let key = access.authenticate(request.headers())?;
+            if !key.name().is_empty() {
+                Span::current().record("key", key.name());
+            }
+            let dialect = (self.dialect)(&request);
+            limiter = key.limiter.clone().map(|limiter| (limiter, dialect));
+            request.extensions_mut().insert(key.owner().clone());
+            request.extensions_mut().insert(key);
         }
+        drop(access);
         let notices = Notices::default();
         request.extensions_mut().insert(notices.clone());
         let mut response = next.run(request).await;
         notices.move_to(response.headers_mut());
+        if let Some((limiter, dialect)) = limiter {
+            limiter.tell(dialect, &mut response);
+        }
         Ok(response)
     }
 }

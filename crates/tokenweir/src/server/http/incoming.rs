@@ -12,9 +12,11 @@ use tokio::time::Instant;
 
 use super::access::Owner;
 use super::admission::{Admission, SHORT_INPUT_BYTES};
+use super::keys::Key;
 use super::labels::RequestLabels;
 use super::memory::{MemoryShare, return_memory_before_step};
 use super::notices::Notices;
+use super::rate_limit::Allowance;
 use super::upload::{self, too_large};
 
 /// A request that counts as open, with its body as bytes or as what was read from them.
@@ -29,7 +31,9 @@ pub(crate) struct Incoming(Admitted<Vec<u8>>);
 
 /// Who asks. The request counts as open, and a shutdown waits for it, until this is dropped.
 pub(crate) struct Caller {
-    owner: Owner,
+    key: Arc<Key>,
+    /// A key without limits has none.
+    allowance: Option<Allowance>,
     labels: RequestLabels,
     trace: Option<TraceContext>,
     arrived: Instant,
@@ -58,19 +62,21 @@ impl Incoming {
     ) -> Result<Self, ApiError> {
         let (mut head, body) = request.into_parts();
         let id = head.extensions.remove().expect("the gate has given an id");
+        let key: Arc<Key> = head
+            .extensions
+            .remove()
+            .expect("the gate has found the key");
         let caller = Caller {
-            owner: head
-                .extensions
-                .remove()
-                .expect("the gate has named the owner"),
             labels: RequestLabels::read(id, &head.headers)?,
             trace: TraceContext::from_headers(&head.headers),
             arrived: Instant::now(),
             notices: head.extensions.remove(),
             _images: None,
             _place: admission.take_place()?,
+            allowance: key.limiter.as_ref().map(|it| it.admit()).transpose()?,
+            key,
         };
-        let body = upload::receive(admission, &caller.owner, &head.headers, body).await?;
+        let body = upload::receive(admission, caller.owner(), &head.headers, body).await?;
         let permit = InputPermit {
             admission: admission.clone(),
             input_bytes: body.memory.bytes(),
@@ -86,6 +92,10 @@ impl Incoming {
 
     pub(crate) fn owner(&self) -> &Owner {
         self.0.caller.owner()
+    }
+
+    pub(crate) fn key(&self) -> &Arc<Key> {
+        self.0.caller.key()
     }
 
     pub(crate) fn labels(&self) -> &RequestLabels {
@@ -111,7 +121,7 @@ impl Incoming {
         } = &mut self.0;
         let turn = permit
             .admission
-            .take_turn(&caller.owner, permit.input_bytes);
+            .take_turn(caller.owner(), permit.input_bytes);
         permit.turn = turn.await;
         permit.compute(|| reader(body))
     }
@@ -153,7 +163,24 @@ impl Incoming {
 
 impl Caller {
     pub(crate) fn owner(&self) -> &Owner {
-        &self.owner
+        self.key.owner()
+    }
+
+    pub(crate) fn key(&self) -> &Arc<Key> {
+        &self.key
+    }
+
+    /// Counts a prompt against the key's limit on tokens, unless that has been reached.
+    pub(crate) fn reserve_tokens(&mut self, tokens: usize) -> Result<(), ApiError> {
+        let allowance = self.allowance.as_mut();
+        allowance.map_or(Ok(()), |allowance| allowance.reserve_tokens(tokens))
+    }
+
+    /// Counts all the tokens that the request has used, in place of those that were reserved.
+    pub(crate) fn settle_tokens(&mut self, tokens: usize) {
+        if let Some(allowance) = &mut self.allowance {
+            allowance.settle_tokens(tokens);
+        }
     }
 
     pub(crate) fn labels(&self) -> &RequestLabels {

@@ -23,8 +23,9 @@ pub(crate) struct Signals {
 
 #[cfg(unix)]
 impl Signals {
-    pub(crate) fn new() -> io::Result<Self> {
-        let hangup = ends_at_hangup().then(|| signal(SignalKind::hangup()));
+    /// A server that `reloads` has another use for SIGHUP.
+    pub(crate) fn new(reloads: bool) -> io::Result<Self> {
+        let hangup = (!reloads && ends_at_hangup()).then(|| signal(SignalKind::hangup()));
         Ok(Self {
             stops: [
                 signal(SignalKind::terminate())?,
@@ -58,7 +59,7 @@ fn ends_at_hangup() -> bool {
 
 #[cfg(not(unix))]
 impl Signals {
-    pub(crate) fn new() -> io::Result<Self> {
+    pub(crate) fn new(_reloads: bool) -> io::Result<Self> {
         Ok(Self {})
     }
 

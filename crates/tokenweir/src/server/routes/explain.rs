@@ -6,7 +6,7 @@ use async_stream::stream;
 use axum::extract::State;
 use axum::response::Response;
 use axum::routing::{get, post};
-use axum::{Json, Router};
+use axum::{Extension, Json, Router};
 use serde_json::{Value, json};
 use tokenweir_api::{Api, ApiError, Chat, ErrorKind};
 use tokenweir_core::{Call, Format, Output};
@@ -16,7 +16,7 @@ use crate::case::Case;
 use crate::explain::Explanation;
 use crate::server::catalog::{ServedModel, prompt_error};
 use crate::server::generate::{AnswerOptions, AnswerUpdate};
-use crate::server::http::{HttpResult, Incoming, event_stream, json, read_json};
+use crate::server::http::{HttpResult, Incoming, Key, event_stream, json, read_json};
 
 /// An explanation can be some hundred times as large as its output.
 const MAX_CASE_BYTES: usize = 256 << 10;
@@ -29,12 +29,17 @@ pub(super) fn routes() -> Router<Arc<AppState>> {
 }
 
 /// The served model's format and the built-in ones, each with an output to try.
-async fn formats(State(state): State<Arc<AppState>>) -> Json<Value> {
+async fn formats(
+    State(state): State<Arc<AppState>>,
+    Extension(key): Extension<Arc<Key>>,
+) -> HttpResult<Json<Value>> {
     let describe = |format: &Format| json!({"name": format.name(), "has_calls": format.has_calls(), "example": example(format)});
-    let model = state.catalog.default_model();
+    let model = state.catalog.find_or_default(&key, None)?;
     let served = describe(model.model().lexicon().format());
     let built_in = Vec::from_iter(Format::all().iter().map(describe));
-    Json(json!({"model": model.name(), "served": served, "built_in": built_in}))
+    Ok(Json(
+        json!({"model": model.name(), "served": served, "built_in": built_in}),
+    ))
 }
 
 fn example(format: &Format) -> String {
@@ -54,8 +59,9 @@ fn example(format: &Format) -> String {
 
 /// Explains a line of a case file.
 async fn output(State(state): State<Arc<AppState>>, incoming: Incoming) -> HttpResult<Response> {
+    let model = state.catalog.find_or_default(incoming.key(), None)?;
     let explain = |body: &[u8]| {
-        let explanation = explain_case(state.catalog.default_model(), body)?;
+        let explanation = explain_case(&model, body)?;
         Ok(serde_json::to_vec(&explanation).expect("it is JSON"))
     };
     Ok(json(incoming.read(explain).await?.body))

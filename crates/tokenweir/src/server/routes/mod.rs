@@ -20,11 +20,10 @@ use tokenweir_api::{ApiError, Dialect, ErrorKind};
 
 pub(crate) use self::responses::StoreConfig;
 pub(crate) use self::state::AppState;
-use crate::server::http::{Access, Gate, HttpError};
+use crate::server::http::{Gate, HttpError};
 
-pub(crate) fn router(state: Arc<AppState>, access: Access) -> Router {
+pub(crate) fn router(state: Arc<AppState>) -> Router {
     let gate = Gate {
-        access,
         admission: state.admission.clone(),
         telemetry: state.telemetry.clone(),
         is_public,

@@ -4,12 +4,12 @@ use std::sync::Arc;
 
 use axum::extract::{Path, State};
 use axum::routing::get;
-use axum::{Json, Router};
+use axum::{Extension, Json, Router};
 use serde_json::{Value, json};
 
 use super::AppState;
 use crate::server::catalog::ServedModel;
-use crate::server::http::HttpResult;
+use crate::server::http::{HttpResult, Key};
 
 pub(super) fn routes() -> Router<Arc<AppState>> {
     Router::new()
@@ -17,11 +17,15 @@ pub(super) fn routes() -> Router<Arc<AppState>> {
         .route("/v1/models/{*name}", get(retrieve))
 }
 
-async fn list(State(state): State<Arc<AppState>>) -> Json<Value> {
+async fn list(
+    State(state): State<Arc<AppState>>,
+    Extension(key): Extension<Arc<Key>>,
+) -> Json<Value> {
     let (names, data): (Vec<_>, Vec<_>) = state
         .catalog
-        .names()
-        .map(|(name, model)| (name, describe(model, name)))
+        .names(&key)
+        .into_iter()
+        .map(|(name, model)| (name.clone(), describe(&model, &name)))
         .unzip();
     Json(json!({
         "object": "list",
@@ -34,9 +38,11 @@ async fn list(State(state): State<Arc<AppState>>) -> Json<Value> {
 
 async fn retrieve(
     State(state): State<Arc<AppState>>,
+    Extension(key): Extension<Arc<Key>>,
     Path(name): Path<String>,
 ) -> HttpResult<Json<Value>> {
-    Ok(Json(describe(state.catalog.find(&name)?, &name)))
+    let model = state.catalog.find(&key, &name)?;
+    Ok(Json(describe(&model, &name)))
 }
 
 fn describe(model: &ServedModel, name: &str) -> Value {

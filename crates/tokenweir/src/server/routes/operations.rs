@@ -37,9 +37,11 @@ async fn readiness(State(state): State<Arc<AppState>>) -> HttpResult<StatusCode>
 
 async fn metrics(State(state): State<Arc<AppState>>) -> impl IntoResponse {
     let open_requests = state.admission.open_requests();
-    let text = state
-        .telemetry
-        .metrics
-        .encode(open_requests, state.catalog.workers());
+    let workers = state.catalog.workers().into_iter();
+    let readiness = state.catalog.models().into_iter().map(|(name, model)| {
+        let is_ready = model.is_some_and(|model| model.engine().is_ready());
+        (name, is_ready)
+    });
+    let text = (state.telemetry.metrics).encode(open_requests, workers, readiness);
     ([(CONTENT_TYPE, OPEN_METRICS)], text)
 }

@@ -10,7 +10,7 @@ use tokenweir_api::{ApiError, ErrorKind};
 
 use super::AppState;
 use crate::explain::RecordedExplanation;
-use crate::server::http::{HttpResult, Owner, json};
+use crate::server::http::{HttpResult, Key, json};
 use crate::turn_log::TurnLog;
 
 pub(super) fn routes() -> Router<Arc<AppState>> {
@@ -20,19 +20,20 @@ pub(super) fn routes() -> Router<Arc<AppState>> {
 /// A list with an explanation for each choice. A key is shown only its own requests.
 async fn recorded_request(
     State(state): State<Arc<AppState>>,
-    Extension(owner): Extension<Owner>,
+    Extension(key): Extension<Arc<Key>>,
     Path(id): Path<String>,
 ) -> HttpResult<Response> {
     let Some(recorder) = &state.telemetry.recorder else {
         return Err(not_found("this server records nothing; start it with --record DIR").into());
     };
     recorder.flush().await;
+    let owner = key.owner();
     let explain = || {
         let turns = TurnLog::find_request(recorder.folder(), &id, |turn| turn.owner == owner.id());
         let mut explanations = Vec::new();
         for turn in turns.map_err(unreadable)? {
-            let model = state.catalog.find(&turn.line.model)?.model();
-            let explanation = RecordedExplanation::new(turn, model.lexicon().vocabulary());
+            let model = state.catalog.find(&key, &turn.line.model)?;
+            let explanation = RecordedExplanation::new(turn, model.model().lexicon().vocabulary());
             explanations.push(explanation.map_err(unreadable)?);
         }
         if explanations.is_empty() {
@@ -44,7 +45,7 @@ async fn recorded_request(
     };
     // It may read all of the folder, so it waits as the longest inputs do.
     Ok(json(
-        state.admission.compute(&owner, usize::MAX, explain).await?,
+        state.admission.compute(owner, usize::MAX, explain).await?,
     ))
 }
 

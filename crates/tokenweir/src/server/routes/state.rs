@@ -14,7 +14,7 @@ use crate::server::media::{self, MediaLoader};
 use crate::server::telemetry::Telemetry;
 
 pub(crate) struct AppState {
-    pub(crate) catalog: Catalog,
+    pub(crate) catalog: Arc<Catalog>,
     pub(crate) media: MediaLoader,
     pub(crate) generator: Generator,
     pub(crate) admission: Arc<Admission>,
@@ -39,9 +39,9 @@ impl AppState {
         incoming: Incoming,
         reader: impl FnOnce(&[u8], &Settings) -> Result<T, ApiError>,
     ) -> Result<Admitted<T>, ApiError> {
-        incoming
-            .read(|body| reader(body, self.catalog.api_settings()))
-            .await
+        let key = incoming.key().clone();
+        let read = |body: &[u8]| reader(body, &*self.catalog.api_settings(&key, body)?);
+        incoming.read(read).await
     }
 
     /// Starts an answer from the model that the request names.
@@ -66,7 +66,7 @@ impl AppState {
             permit,
             body: (request, _),
         } = &mut admitted;
-        let model = self.catalog.find(&request.model)?;
+        let model = &self.catalog.find(caller.key(), &request.model)?;
         self.report_ignored_fields(caller, &request.ignored_fields);
         self.media
             .load(model, caller, permit, &mut request.input)
@@ -84,7 +84,7 @@ impl AppState {
             mut permit,
             body: mut request,
         } = admitted;
-        let model = self.catalog.find(&request.model)?;
+        let model = &self.catalog.find(caller.key(), &request.model)?;
         self.report_ignored_fields(&caller, &request.ignored_fields);
         self.media
             .load(model, &mut caller, &mut permit, &mut request.input)

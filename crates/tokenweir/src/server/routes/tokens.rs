@@ -76,7 +76,9 @@ async fn tokenize(State(state): State<Arc<AppState>>, incoming: Incoming) -> Htt
         mut permit,
         body: (asked, mut input),
     } = state.read(incoming, read_tokenize).await?;
-    let model = state.catalog.find_or_default(asked.model.as_deref())?;
+    let model = &state
+        .catalog
+        .find_or_default(caller.key(), asked.model.as_deref())?;
     if let TokenizeInput::Chat(request) = &mut input {
         let loading = state
             .media
@@ -151,11 +153,9 @@ async fn detokenize(
 ) -> HttpResult<Json<Value>> {
     let admitted = incoming.read(read_json).await?;
     let Detokenize { model, tokens } = &admitted.body;
-    let tokenizer = state
-        .catalog
-        .find_or_default(model.as_deref())?
-        .model()
-        .tokenizer();
+    let key = admitted.caller.key();
+    let model = state.catalog.find_or_default(key, model.as_deref())?;
+    let tokenizer = model.model().tokenizer();
     check_spelling(tokenizer.vocabulary(), tokens).map_err(|error| error.in_field("tokens"))?;
     let text = admitted.permit.compute(|| tokenizer.decode(tokens));
     Ok(Json(json!({"prompt": text})))

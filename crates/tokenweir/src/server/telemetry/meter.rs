@@ -10,7 +10,7 @@ use tokenweir_engine::EngineAddress;
 use tokenweir_model::Token;
 use tokio::time::Instant;
 
-use super::{HistoryReport, PrefixReport, Telemetry};
+use super::{HistoryReport, PrefixReport, Telemetry, UsageSeries};
 
 /// A model that loops can make any number of calls.
 const MOST_LOGGED_CALLS: usize = 64;
@@ -47,10 +47,12 @@ impl AnswerOutcome {
 
 pub(crate) struct Meter {
     telemetry: Arc<Telemetry>,
+    series: Arc<UsageSeries>,
     arrived: Instant,
     /// Until then, the request can only end in a refusal.
     has_started: bool,
     first_token: Option<Duration>,
+    last_token: Option<Duration>,
     /// Those that made its tokens, in the order of their first.
     workers: Vec<Arc<EngineAddress>>,
     /// Each choice's raw output, if that is to be logged.
@@ -62,6 +64,7 @@ pub(crate) struct Meter {
 impl Meter {
     pub(crate) fn new(
         telemetry: &Arc<Telemetry>,
+        series: Arc<UsageSeries>,
         arrived: Instant,
         choices: usize,
         prompt: &str,
@@ -73,9 +76,11 @@ impl Meter {
         }
         Self {
             telemetry: telemetry.clone(),
+            series,
             arrived,
             has_started: false,
             first_token: None,
+            last_token: None,
             workers: Vec::new(),
             outputs,
             history: None,
@@ -84,6 +89,14 @@ impl Meter {
 
     pub(crate) fn start(&mut self) {
         self.has_started = true;
+    }
+
+    pub(crate) fn has_started(&self) -> bool {
+        self.has_started
+    }
+
+    pub(crate) fn note_last_token(&mut self) {
+        self.last_token = Some(self.arrived.elapsed());
     }
 
     pub(crate) fn note_history(&mut self, report: HistoryReport) {
@@ -103,6 +116,7 @@ impl Meter {
                 .metrics
                 .time_to_first_token
                 .observe(waited.as_secs_f64());
+            (self.series.time_to_first_token).observe(waited.as_secs_f64());
         }
         if let Some(output) = self.outputs.get_mut(choice) {
             for token in tokens {
@@ -120,6 +134,10 @@ impl Meter {
         let outcome = AnswerOutcome::of(result).as_str();
         let (usage, elapsed) = (reply.usage(), self.arrived.elapsed());
         self.telemetry.metrics.count_answer(outcome, usage, elapsed);
+        self.series.count(AnswerOutcome::of(result), usage);
+        let choices = reply.tallies().count().max(1);
+        let between_tokens = self.seconds_between_tokens(usage.output_tokens / choices);
+        between_tokens.inspect(|&seconds| self.series.time_between_tokens.observe(seconds));
         reply
             .tallies()
             .for_each(|tally| self.telemetry.metrics.count_decoding(tally));
@@ -131,6 +149,7 @@ impl Meter {
         }
         tracing::info!(
             outcome,
+            model = self.series.model,
             finish = list(
                 reply
                     .tallies()
@@ -156,9 +175,16 @@ impl Meter {
             changed_message = prefix.and_then(PrefixReport::changed_message),
             output_tokens = usage.output_tokens,
             first_token_ms = self.first_token.map(|waited| waited.as_millis() as u64),
+            between_tokens_ms = between_tokens.map(|seconds| (seconds * 1e4).round() / 10.0),
             total_ms = elapsed.as_millis() as u64,
             "answered"
         );
+    }
+
+    /// The mean of an answer that ran to its end, so that no token has to be timed.
+    fn seconds_between_tokens(&self, tokens: usize) -> Option<f64> {
+        let time = self.last_token?.saturating_sub(self.first_token?);
+        (tokens > 1).then(|| time.as_secs_f64() / (tokens - 1) as f64)
     }
 }
 

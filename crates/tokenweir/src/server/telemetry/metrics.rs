@@ -14,11 +14,14 @@ use tokenweir_model::HistoryMend;
 use tracing_appender::non_blocking::ErrorCounter;
 
 use super::HistoryReport;
+use super::usage::UsageMetrics;
 
 const PREFIX: &str = "tokenweir";
 
+pub(super) const TOKEN_KINDS: [&str; 4] = ["prompt", "cached", "output", "reasoning"];
+
 type Counters = Family<[(&'static str, &'static str); 1], Counter>;
-type Labelled<const LABELS: usize, M> = Family<[(&'static str, String); LABELS], M>;
+pub(super) type Labelled<const LABELS: usize, M> = Family<[(&'static str, String); LABELS], M>;
 
 pub(crate) struct Metrics {
     registry: Registry,
@@ -37,6 +40,8 @@ pub(crate) struct Metrics {
     ignored_fields: Counters,
     pub(super) time_to_first_token: Histogram,
     answer_duration: Histogram,
+    pub(crate) usage: UsageMetrics,
+    reloads: Counters,
     dropped_log_lines: ErrorCounter,
 }
 
@@ -136,6 +141,13 @@ impl Metrics {
                 "From request to the end of its answer",
                 seconds(),
             ),
+            usage: UsageMetrics::new(to),
+            reloads: add(
+                to,
+                "config_reloads",
+                "Times that the file of --config was read again, by outcome",
+                Family::default(),
+            ),
             registry,
             dropped_log_lines,
         }
@@ -146,8 +158,19 @@ impl Metrics {
         &self,
         open_requests: usize,
         workers: impl Iterator<Item = WorkerStatus>,
+        readiness: impl Iterator<Item = (String, bool)>,
     ) -> String {
         let mut current = current(open_requests, workers);
+        let ready: Labelled<1, Gauge> = add(
+            &mut current,
+            "model_ready",
+            "1 for a model that is loaded and has an engine that is up",
+            Family::default(),
+        );
+        for (model, is_ready) in readiness {
+            let model = [("model", model)];
+            ready.get_or_create(&model).set(is_ready.into());
+        }
         current.register(
             "dropped_log_lines",
             "Lines that the log's reader was too slow for",
@@ -160,6 +183,10 @@ impl Metrics {
         text
     }
 
+    pub(crate) fn count_reload(&self, outcome: &'static str) {
+        count(&self.reloads, ("outcome", outcome), 1);
+    }
+
     pub(crate) fn count_request(&self, route: &str, status: u16) {
         self.requests
             .get_or_create(&[("route", route.to_owned()), ("status", status.to_string())])
@@ -169,12 +196,7 @@ impl Metrics {
     pub(super) fn count_answer(&self, outcome: &'static str, usage: Usage, duration: Duration) {
         count(&self.answers, ("outcome", outcome), 1);
         self.answer_duration.observe(duration.as_secs_f64());
-        for (kind, tokens) in [
-            ("prompt", usage.prompt_tokens),
-            ("cached", usage.cached_tokens),
-            ("output", usage.output_tokens),
-            ("reasoning", usage.reasoning_tokens),
-        ] {
+        for (kind, tokens) in TOKEN_KINDS.into_iter().zip(tokens_by_kind(usage)) {
             count(&self.tokens, ("kind", kind), tokens as u64);
         }
     }
@@ -213,6 +235,16 @@ impl Metrics {
             count(&self.dropped_bytes, ("reason", reason.as_str()), bytes);
         }
     }
+}
+
+/// In the order of [`TOKEN_KINDS`].
+pub(super) fn tokens_by_kind(usage: Usage) -> [usize; 4] {
+    [
+        usage.prompt_tokens,
+        usage.cached_tokens,
+        usage.output_tokens,
+        usage.reasoning_tokens,
+    ]
 }
 
 fn count(counters: &Counters, label: (&'static str, &'static str), amount: u64) {
@@ -257,14 +289,19 @@ fn current(open_requests: usize, workers: impl Iterator<Item = WorkerStatus>) ->
         states
             .get_or_create(&[worker[0].clone(), ("state", status.state.name().to_owned())])
             .set(1);
-        running.get_or_create(&worker).set(status.running as i64);
+        running.get_or_create(&worker).inc_by(status.running as i64);
         started.get_or_create(&worker).inc_by(status.started);
         failed.get_or_create(&worker).inc_by(status.failed);
     }
     registry
 }
 
-fn add<M: Metric + Clone>(registry: &mut Registry, name: &str, help: &str, metric: M) -> M {
+pub(super) fn add<M: Metric + Clone>(
+    registry: &mut Registry,
+    name: &str,
+    help: &str,
+    metric: M,
+) -> M {
     registry.register(name, help, metric.clone());
     metric
 }

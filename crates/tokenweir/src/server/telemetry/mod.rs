@@ -5,6 +5,7 @@ mod ignored;
 mod meter;
 mod metrics;
 mod recorder;
+mod usage;
 
 use clap::builder::BoolishValueParser;
 use tracing_appender::non_blocking::ErrorCounter;
@@ -15,6 +16,7 @@ pub(crate) use self::meter::{AnswerOutcome, Meter, describe_call};
 use self::metrics::Metrics;
 pub(crate) use self::recorder::RecordedTurns;
 use self::recorder::{Recorder, RecorderConfig};
+use self::usage::UsageSeries;
 
 #[derive(clap::Args)]
 pub(crate) struct TelemetryConfig {

@@ -3,6 +3,7 @@
 use std::fs;
 
 use super::*;
+use crate::fleet::{Fleet, Speaker, key};
 
 const FIXTURES: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/fixtures/store-1");
 const KEY: &str = "first-release";
@@ -72,4 +73,18 @@ async fn what_the_first_release_stored_reads_back_byte_for_byte_and_goes_on(data
     }
     let rows = "SELECT (SELECT count(*) FROM turns) + (SELECT count(*) FROM echoes)";
     assert_eq!(database.number(rows).await, 0);
+}
+
+on_each_database!(a_name_takes_over_what_the_first_release_stored_under_its_secret);
+async fn a_name_takes_over_what_the_first_release_stored_under_its_secret(database: Database) {
+    let answers = restore(&database).await;
+    let speaker = Speaker::of("Hi").await;
+    let file = |secret| speaker.table(&["m"]) + &key("team", secret) + &key("other", "other");
+    let fleet = Fleet::start(&file(KEY), &["--store", &database.url]).await;
+    fleet.rewrite(&file("replaced")).await;
+    for (path, expected) in &answers {
+        let answer = fleet.send("replaced", path, &Value::Null).await;
+        assert_eq!(&answer.text().await.unwrap(), expected, "{path}");
+        assert_eq!(fleet.send("other", path, &Value::Null).await.status(), 404);
+    }
 }

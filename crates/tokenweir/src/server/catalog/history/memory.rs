@@ -80,6 +80,8 @@ impl SpanMemory {
             let largest = owners.values_mut().max_by_key(|owned| owned.bytes);
             bytes -= largest.expect("the bytes are someone's").forget_oldest();
         }
+        // Keys come and go.
+        owners.retain(|_, owned| !owned.spans.is_empty());
     }
 
     fn lock(&self) -> MutexGuard<'_, HashMap<Owner, OwnedSpans>> {

@@ -36,10 +36,26 @@ use crate::server::telemetry::Fallback;
 /// Outlines take one part in this many of the memory, and spans the rest.
 const OUTLINE_SHARE: u64 = 16;
 
+/// The memory for conversations that all models share. A span is found only by a model with the same template and vocabulary.
+pub(super) struct HistoryCache {
+    memory: Arc<SpanMemory>,
+    outlines: Outlines,
+}
+
+impl HistoryCache {
+    pub(super) fn new(max_bytes: u64) -> Self {
+        let for_outlines = max_bytes / OUTLINE_SHARE;
+        Self {
+            memory: Arc::new(SpanMemory::new((max_bytes - for_outlines) as usize)),
+            outlines: Outlines::new(for_outlines),
+        }
+    }
+}
+
 /// One model's memory of conversations.
 pub(crate) struct ModelHistory {
     default_mode: HistoryMode,
-    memory: SpanMemory,
+    memory: Arc<SpanMemory>,
     outlines: Outlines,
     /// Made for the first request that needs them.
     extender: OnceLock<Extender>,
@@ -93,12 +109,11 @@ impl HistoryRequest<'_> {
 }
 
 impl ModelHistory {
-    pub(super) fn new(default_mode: HistoryMode, max_bytes: u64) -> Self {
-        let for_outlines = max_bytes / OUTLINE_SHARE;
+    pub(super) fn new(default_mode: HistoryMode, cache: &HistoryCache) -> Self {
         Self {
             default_mode,
-            memory: SpanMemory::new((max_bytes - for_outlines) as usize),
-            outlines: Outlines::new(for_outlines),
+            memory: cache.memory.clone(),
+            outlines: cache.outlines.for_another_model(),
             extender: OnceLock::new(),
             model_digest: OnceLock::new(),
         }

@@ -52,7 +52,7 @@ pub(super) struct Outlines {
     hashes: RandomState,
     /// By the anchor of their last answer or, if they have none, of their first message. So a conversation is found again
     /// whatever else in it has changed.
-    by_anchor: Cache<u64, Arc<Outline>, OutlineBytes>,
+    by_anchor: Arc<Cache<u64, Arc<Outline>, OutlineBytes>>,
 }
 
 impl Outlines {
@@ -64,14 +64,23 @@ impl Outlines {
             .shards(1)
             .build();
         let options = options.expect("it has a capacity");
+        let by_anchor = Cache::with_options(
+            options,
+            OutlineBytes,
+            Default::default(),
+            Default::default(),
+        );
         Self {
             hashes: RandomState::new(),
-            by_anchor: Cache::with_options(
-                options,
-                OutlineBytes,
-                Default::default(),
-                Default::default(),
-            ),
+            by_anchor: Arc::new(by_anchor),
+        }
+    }
+
+    /// They share the room. Their hashes differ, so neither finds the other's.
+    pub(super) fn for_another_model(&self) -> Self {
+        Self {
+            hashes: RandomState::new(),
+            by_anchor: self.by_anchor.clone(),
         }
     }
 

@@ -149,6 +149,7 @@ impl WebSocket {
                 return Err(self.expired());
             }
             if let Some((body, _memory)) = self.waiting.pop_front() {
+                self.renew_key()?;
                 return Ok(self.request(body));
             }
             tokio::select! {
@@ -161,6 +162,17 @@ impl WebSocket {
                 () = closing.cancelled() => return Err(Closure::GoingAway),
             }
         }
+    }
+
+    /// The key may have changed since the handshake, or be gone.
+    fn renew_key(&mut self) -> Result<(), Closure> {
+        let key = self.admission.access().authenticate(&self.head.headers);
+        let key = key.map_err(Closure::Error)?;
+        if *key.owner() != self.owner {
+            return Err(Closure::GoingAway);
+        }
+        self.head.extensions.insert(key);
+        Ok(())
     }
 
     /// Waits for `work`, and meanwhile answers pings and takes further requests. If the client leaves, `work` is dropped.

@@ -12,7 +12,7 @@ use tokenweir_api::{ApiError, Request, Responses, Settings};
 use tokenweir_store::{Store, StoredChain, StoredConversation};
 
 use super::{continuation_error, conversation_error, store_error};
-use crate::server::http::{Admitted, Incoming};
+use crate::server::http::{Admitted, Incoming, Key};
 use crate::server::routes::AppState;
 
 /// Where a request came from.
@@ -72,6 +72,7 @@ struct NamedItems {
 #[derive(Clone, Copy)]
 struct DraftReader<'a> {
     state: &'a AppState,
+    key: &'a Key,
     read: fn(&[u8], &Settings) -> Result<Draft, ApiError>,
     is_from_socket: bool,
     continues_from_memory: bool,
@@ -82,7 +83,8 @@ pub(super) async fn read(
     mut incoming: Incoming,
     source: RequestSource,
 ) -> Result<WholeRequest, ApiError> {
-    let reader = DraftReader::new(state, &source);
+    let key = incoming.key().clone();
+    let reader = DraftReader::new(state, &key, &source);
     let mut named = NamedItems::default();
     if let RequestSource::Socket(Some(remembered)) = source {
         incoming.count_input(remembered.iter().map(Vec::len).sum())?;
@@ -111,9 +113,10 @@ pub(super) async fn read(
 }
 
 impl<'a> DraftReader<'a> {
-    fn new(state: &'a AppState, source: &RequestSource) -> Self {
+    fn new(state: &'a AppState, key: &'a Key, source: &RequestSource) -> Self {
         Self {
             state,
+            key,
             read: match source {
                 RequestSource::Post => Draft::read,
                 RequestSource::Compaction => Draft::read_compaction,
@@ -125,7 +128,8 @@ impl<'a> DraftReader<'a> {
     }
 
     fn read_draft(self, body: &[u8]) -> Result<Draft, ApiError> {
-        let mut draft = (self.read)(body, self.state.catalog.api_settings())?;
+        let settings = self.state.catalog.api_settings(self.key, body)?;
+        let mut draft = (self.read)(body, &settings)?;
         if self.continues_from_memory {
             draft.continue_from_memory();
         }
@@ -177,7 +181,7 @@ impl<'a> DraftReader<'a> {
                 draft.complete_from_lists(named.earlier, named.referenced)?;
         }
         request.stored_ids = named.token_ids;
-        let model = self.state.catalog.find(&request.model)?;
+        let model = self.state.catalog.find(self.key, &request.model)?;
         responses.use_model_defaults(model.model().sampling_defaults());
         Ok(((request, responses), to_keep))
     }

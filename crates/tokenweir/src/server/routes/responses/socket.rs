@@ -17,7 +17,7 @@ use tracing::Instrument;
 use super::chain::{self, ItemLists, RequestSource};
 use super::{continuation_error, create};
 use crate::server::http::{
-    Closure, HttpResult, Incoming, MemoryShare, WebSocket, log_refusal, read_json,
+    Closure, HttpResult, Incoming, Key, MemoryShare, WebSocket, log_refusal, read_json,
 };
 use crate::server::routes::AppState;
 
@@ -100,7 +100,9 @@ impl SocketSession {
     async fn take_turn(&mut self, socket: &mut WebSocket) -> Result<(), Closure> {
         let request = socket.next_request().await?;
         let request_id = socket.request_id();
-        let span = tracing::info_span!(parent: None, "request", request_id, route = ROUTE);
+        let key = request.extensions().get::<Arc<Key>>().map(|key| key.name());
+        let key = key.filter(|name| !name.is_empty());
+        let span = tracing::info_span!(parent: None, "request", request_id, route = ROUTE, key);
         self.answer(request, socket).instrument(span).await
     }
 
