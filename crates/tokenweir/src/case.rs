@@ -6,6 +6,7 @@ use serde_json::Value;
 use tokenweir_api::chat::read_options;
 use tokenweir_core::{Decoder, Finish, Lexicon, Options, Outcome, Output};
 
+#[derive(Clone)]
 pub(crate) struct Case {
     pub(crate) options: Options,
     /// The prompt, or its end.

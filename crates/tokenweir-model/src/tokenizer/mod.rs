@@ -134,6 +134,12 @@ impl Tokenizer {
         &self.vocabulary
     }
 
+    /// Whether text in a request that spells this token is kept from becoming it. That holds for special tokens, and
+    /// for added ones that start with punctuation, such as `<tool_call>`.
+    pub fn is_control(&self, id: u32) -> bool {
+        self.added.is_control(id)
+    }
+
     /// The tokens that a template knows by name, such as `bos_token`.
     pub(crate) fn special_tokens(&self) -> &BTreeMap<String, String> {
         &self.special_tokens

@@ -61,6 +61,7 @@ struct Sources {
 #[derive(Deserialize)]
 struct SourceKeys {
     format: Option<String>,
+    format_toml: Option<String>,
     template: Option<PathBuf>,
     special_tokens: Option<BTreeMap<String, Option<String>>>,
 }
@@ -69,6 +70,7 @@ struct SourceKeys {
 pub(super) fn source_of(case: &Value, default: &Source) -> Result<Source> {
     let SourceKeys {
         format,
+        format_toml,
         template,
         special_tokens,
     } = read_keys(case)?;
@@ -83,6 +85,7 @@ pub(super) fn source_of(case: &Value, default: &Source) -> Result<Source> {
             ..Source::default()
         },
     };
+    source.fallback_format_toml = format_toml;
     let special_tokens = special_tokens.into_iter().flatten();
     source.special_tokens = special_tokens
         .filter_map(|(name, token)| Some((name, token?)))

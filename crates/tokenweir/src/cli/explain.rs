@@ -108,7 +108,7 @@ impl ExplainArgs {
             .as_deref()
             .unwrap_or(recorded_model);
         let tokenizer = Tokenizer::load(&self.reading.source.overrides.checkpoint.open(model)?)?;
-        let explain = |turn| RecordedExplanation::new(turn, tokenizer.vocabulary());
+        let explain = |turn| RecordedExplanation::new(turn, &tokenizer);
         turns.into_iter().map(explain).collect()
     }
 

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, bail, ensure};
 use tokenweir_core::{Format, Lexicon};
 use tokenweir_model::{ChatTemplate, Checkpoint, Detection, LoadOptions, Model, load_format};
 
@@ -66,6 +66,10 @@ pub(super) struct Source {
     /// The tokens that a template without a model knows by name.
     #[arg(skip)]
     pub(super) special_tokens: BTreeMap<String, String>,
+
+    /// The format that a case carries. Whatever is named outranks it, so that a mended format can be tried on the case.
+    #[arg(skip)]
+    pub(super) fallback_format_toml: Option<String>,
 }
 
 /// A [`Source`], read.
@@ -107,9 +111,11 @@ impl Source {
         }
         let options = self.overrides.load_options()?;
         let Some(path) = options.chat_template.as_ref().or(self.model.as_ref()) else {
-            let format = options
-                .given_format()
-                .context("name a model, a chat template or a format")?;
+            let format = match (options.given_format(), &self.fallback_format_toml) {
+                (Some(format), _) => format,
+                (None, Some(toml)) => Format::parse(toml).context("format_toml")?,
+                (None, None) => bail!("name a model, a chat template or a format"),
+            };
             return Ok(Loaded {
                 lexicon: format.into(),
                 template: None,

@@ -3,6 +3,7 @@
 use tokenweir_core::{Decoder, Finish, Lexicon, Options};
 
 use super::record::Record;
+use super::unoffered::unoffered_tools;
 use super::{ExplainedAlternative, ExplainedCall, ExplainedToken, Explanation, HeldUntil, report};
 use crate::case::Case;
 
@@ -122,6 +123,7 @@ impl Explainer {
             format: format.name().to_owned(),
             tokens,
             calls: calls.collect(),
+            unoffered_tools: unoffered_tools(&self.lexicon, &case, &output),
             case_passes,
             case: line,
             reasoning: output.reasoning,

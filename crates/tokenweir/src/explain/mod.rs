@@ -9,6 +9,7 @@ mod report;
 mod terminal;
 #[cfg(test)]
 mod tests;
+mod unoffered;
 
 use serde::Serialize;
 use serde_json::Value;
@@ -30,6 +31,9 @@ pub(crate) struct Explanation {
     calls: Vec<ExplainedCall>,
     finish_reason: &'static str,
     matched_stop: Option<String>,
+    /// The tools that the output calls and the request lacks. A call to one may have been read as content.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    unoffered_tools: Vec<String>,
     /// A line for a case file, which expects the result above.
     case: Value,
     /// Whether `tokenweir parse` passes that line. A case is text, and ids can tell the decoder more.

@@ -2,6 +2,7 @@
 
 use serde::Serialize;
 use tokenweir_core::{TokenKind, Vocabulary};
+use tokenweir_model::Tokenizer;
 
 #[derive(Serialize)]
 pub(crate) struct PromptPart {
@@ -10,8 +11,10 @@ pub(crate) struct PromptPart {
 }
 
 /// Only a prompt's ids tell a control token from text that spells one.
-pub(crate) fn prompt_parts(prompt: &[u32], vocabulary: &Vocabulary) -> Vec<PromptPart> {
-    let is_control = |&id: &u32| vocabulary.kind(id) != TokenKind::Ordinary;
+pub(crate) fn prompt_parts(prompt: &[u32], tokenizer: &Tokenizer) -> Vec<PromptPart> {
+    let vocabulary = tokenizer.vocabulary();
+    let is_control =
+        |&id: &u32| vocabulary.kind(id) != TokenKind::Ordinary || tokenizer.is_control(id);
     let part = |ids: &[u32]| PromptPart {
         text: spell(ids, vocabulary),
         is_control: is_control(&ids[0]),

@@ -1,12 +1,11 @@
 //! A turn of `--record`, decoded again with all that it was decoded with.
 
 use std::io::{self, Write};
-use std::sync::Arc;
 
 use anyhow::{Context, Result, ensure};
 use serde::Serialize;
-use tokenweir_core::{Finish, FinishReason, Format, Lexicon, Vocabulary};
-use tokenweir_model::{Logprobs, Token};
+use tokenweir_core::{Finish, FinishReason, Format, Lexicon};
+use tokenweir_model::{Logprobs, Token, Tokenizer};
 
 use super::prompt::{PromptPart, prompt_parts, spell};
 use super::{Explainer, Explanation, harmless};
@@ -35,7 +34,8 @@ struct RecordedPrompt {
 }
 
 impl RecordedExplanation {
-    pub(crate) fn new(turn: WholeTurn, vocabulary: &Arc<Vocabulary>) -> Result<Self> {
+    pub(crate) fn new(turn: WholeTurn, tokenizer: &Tokenizer) -> Result<Self> {
+        let vocabulary = tokenizer.vocabulary();
         let WholeTurn {
             line,
             prompt,
@@ -72,7 +72,7 @@ impl RecordedExplanation {
             new_part: spell(&prompt[line.shared_tokens()..], vocabulary),
             prompt: RecordedPrompt {
                 tokens: prompt.len(),
-                parts: prompt_parts(&prompt, vocabulary),
+                parts: prompt_parts(&prompt, tokenizer),
             },
             request_id: line.request_id,
             choice: line.choice,

@@ -26,6 +26,8 @@ pub(super) fn case_line(
         line.as_object_mut()
             .expect("a line is an object")
             .shift_insert(1, "format".into(), format.name().into());
+    } else {
+        line["format_toml"] = format.source().into();
     }
     (line, passes)
 }

@@ -103,6 +103,14 @@ impl Explanation {
                 call.status
             )?;
         }
+        let is_unread = |name: &&String| self.calls.iter().all(|call| call.name != **name);
+        for name in self.unoffered_tools.iter().filter(is_unread) {
+            writeln!(
+                out,
+                "{NOTICE}hint:{NOTICE:#} the call to {} is content, since that tool was not offered",
+                harmless(name)
+            )?;
+        }
         if let Some(stop) = &self.matched_stop {
             writeln!(out, "{HEADING}matched_stop:{HEADING:#} {}", harmless(stop))?;
         }

@@ -2,6 +2,7 @@
 
 use reqwest::Method;
 use serde_json::{Value, json};
+use tokenweir_core::{Call, Format, Output};
 use tokenweir_standin::{Fault, Script, logprob};
 
 use crate::cli::{finish, results, run};
@@ -26,6 +27,33 @@ async fn the_table_needs_no_colour() {
         run(&["explain", "--case"], case.to_string()).await.unwrap(),
         expected
     );
+}
+
+#[tokio::test]
+async fn a_call_that_is_content_for_want_of_its_tool_gets_a_hint() {
+    let shown = run(
+        &["explain", "--format", "pythonic"],
+        "[get_tide(port='Oslo')]",
+    );
+    let shown = shown.await.unwrap();
+    assert!(
+        shown.contains("hint: the call to get_tide is content"),
+        "{shown}"
+    );
+}
+
+#[tokio::test]
+async fn a_case_carries_its_format_unless_the_command_names_one() {
+    let toml = Format::named("qwen3").unwrap().source().to_owned();
+    let case = json!({"format_toml": toml, "text": "<think>Hm.</think>So"}).to_string();
+    let shown = run(&["explain", "--case"], case.clone()).await.unwrap();
+    assert!(shown.contains("reasoning: Hm."), "{shown}");
+    let parsed = results(&["parse", "--jsonl", "--format", "pythonic"], case).await;
+    assert_eq!(parsed[0]["content"], "<think>Hm.</think>So");
+
+    let broken = json!({"format_toml": "name =", "text": "a"}).to_string();
+    let error = run(&["explain", "--case"], broken).await.unwrap_err();
+    assert!(error.contains("format_toml"), "{error}");
 }
 
 #[tokio::test]
@@ -200,6 +228,48 @@ async fn a_chat_that_breaks_off_is_explained_as_cut_off() {
 }
 
 #[tokio::test]
+async fn every_format_tells_which_tool_a_call_lacks() {
+    let rig = Rig::start(&[]).await;
+    let lacking = async |format: &str, text: &str, offered: &[&str]| {
+        let tool = |name| json!({"type": "function", "function": {"name": name}});
+        let tools = Vec::from_iter(offered.iter().map(tool));
+        let case = json!({"format": format, "text": text, "tools": tools});
+        body(rig.post(EXPLAIN_OUTPUT, &case).await, 200).await["unoffered_tools"].take()
+    };
+    let mut output = Output::default();
+    output
+        .calls
+        .push(Call::new("get_tide", r#"{"port": "Oslo"}"#));
+    for format in Format::all().iter().filter(|format| format.has_calls()) {
+        let (name, call) = (format.name(), format.write(&output));
+        assert_eq!(
+            lacking(name, &call, &[]).await,
+            json!(["get_tide"]),
+            "{name}"
+        );
+        assert_eq!(
+            lacking(name, &call, &["f"]).await,
+            json!(["get_tide"]),
+            "{name}"
+        );
+        assert_eq!(
+            lacking(name, &call, &["get_tide"]).await,
+            Value::Null,
+            "{name}"
+        );
+        let prose = r#"Use print(x), or {"name": "Ada"}."#;
+        assert_eq!(lacking(name, prose, &["f"]).await, Value::Null, "{name}");
+    }
+
+    let prose = String::from_iter((0..500).map(|n| format!("Call word{n} now. ")));
+    let unopened = format!("{prose}\n<function=get_tide>\n</function>");
+    assert_eq!(
+        lacking("qwen3_coder", &unopened, &["f"]).await,
+        json!(["get_tide"])
+    );
+}
+
+#[tokio::test]
 async fn what_cannot_be_explained_is_refused() {
     let rig = Rig::start(&[]).await;
     let file = rig.model.folder.path().join("tokenizer.json");
@@ -228,6 +298,18 @@ async fn what_cannot_be_explained_is_refused() {
             json!({"text": "a", "finish": "never"}),
             400,
             "finish",
+        ),
+        (
+            "/explain/output?model=other",
+            json!({"text": "a"}),
+            404,
+            "`other` is not served",
+        ),
+        (
+            "/explain/output?model=a&model=b",
+            json!({"text": "a"}),
+            400,
+            "duplicate",
         ),
         (EXPLAIN_OUTPUT, json!([]), 400, "expected a map"),
         (

@@ -9,7 +9,7 @@ use serde::Serialize;
 use serde_json::json;
 use tokenweir_api::Request;
 use tokenweir_core::Finish;
-use tokenweir_model::{Sampling, Token};
+use tokenweir_model::{Sampling, Token, Tokenizer};
 
 use crate::explain::{Explainer, prompt_parts};
 use crate::server::catalog::ServedPrompt;
@@ -25,14 +25,16 @@ pub(crate) struct LiveExplanation {
 }
 
 impl LiveExplanation {
-    pub(super) fn new(request: &Request, prompt: &ServedPrompt<'_>) -> Self {
+    pub(super) fn new(request: &Request, prompt: &ServedPrompt<'_>, tokenizer: &Tokenizer) -> Self {
         let mut events = Vec::new();
         let mends = Vec::from_iter(prompt.mends.iter().map(|mend| mend.as_str()));
-        let parts = prompt_parts(&prompt.ids, prompt.format.lexicon.vocabulary());
+        let parts = prompt_parts(&prompt.ids, tokenizer);
+        // With the format, the page can make a case of an output whose explanation never comes.
+        let format_toml = prompt.format.lexicon.format().source();
         write_event(
             &mut events,
             "prompt",
-            &json!({"tokens": prompt.ids.len(), "parts": parts, "mends": mends}),
+            &json!({"tokens": prompt.ids.len(), "parts": parts, "mends": mends, "format_toml": format_toml}),
         );
         Self {
             explainer: Explainer::new(&prompt.format.lexicon, &request.options, &prompt.text),

@@ -131,7 +131,11 @@ impl Generator {
             self.keep_alive,
         );
         if options.is_explained {
-            answer.explain(LiveExplanation::new(&request, prompt));
+            answer.explain(LiveExplanation::new(
+                &request,
+                prompt,
+                model.model().tokenizer(),
+            ));
         }
         match generations {
             Ok(generations) => {

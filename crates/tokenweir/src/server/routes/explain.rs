@@ -3,10 +3,12 @@
 use std::sync::Arc;
 
 use async_stream::stream;
-use axum::extract::State;
+use axum::extract::rejection::QueryRejection;
+use axum::extract::{Query, State};
 use axum::response::Response;
 use axum::routing::{get, post};
 use axum::{Extension, Json, Router};
+use serde::Deserialize;
 use serde_json::{Value, json};
 use tokenweir_api::{Api, ApiError, Chat, ErrorKind};
 use tokenweir_core::{Call, Format, Output};
@@ -28,13 +30,29 @@ pub(super) fn routes() -> Router<Arc<AppState>> {
         .route("/explain/chat", post(chat))
 }
 
+#[derive(Deserialize)]
+struct ModelQuery {
+    model: Option<String>,
+}
+
+/// The model that `?model=` names, or else the key's default.
+fn chosen_model(
+    state: &AppState,
+    key: &Key,
+    query: Result<Query<ModelQuery>, QueryRejection>,
+) -> Result<Arc<ServedModel>, ApiError> {
+    let query = query.map_err(|rejection| ApiError::invalid(rejection.body_text()))?;
+    state.catalog.find_or_default(key, query.model.as_deref())
+}
+
 /// The served model's format and the built-in ones, each with an output to try.
 async fn formats(
     State(state): State<Arc<AppState>>,
     Extension(key): Extension<Arc<Key>>,
+    query: Result<Query<ModelQuery>, QueryRejection>,
 ) -> HttpResult<Json<Value>> {
     let describe = |format: &Format| json!({"name": format.name(), "has_calls": format.has_calls(), "example": example(format)});
-    let model = state.catalog.find_or_default(&key, None)?;
+    let model = chosen_model(&state, &key, query)?;
     let served = describe(model.model().lexicon().format());
     let built_in = Vec::from_iter(Format::all().iter().map(describe));
     Ok(Json(
@@ -58,8 +76,12 @@ fn example(format: &Format) -> String {
 }
 
 /// Explains a line of a case file.
-async fn output(State(state): State<Arc<AppState>>, incoming: Incoming) -> HttpResult<Response> {
-    let model = state.catalog.find_or_default(incoming.key(), None)?;
+async fn output(
+    State(state): State<Arc<AppState>>,
+    query: Result<Query<ModelQuery>, QueryRejection>,
+    incoming: Incoming,
+) -> HttpResult<Response> {
+    let model = chosen_model(&state, incoming.key(), query)?;
     let explain = |body: &[u8]| {
         let explanation = explain_case(&model, body)?;
         Ok(serde_json::to_vec(&explanation).expect("it is JSON"))

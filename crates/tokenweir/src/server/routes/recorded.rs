@@ -33,7 +33,7 @@ async fn recorded_request(
         let mut explanations = Vec::new();
         for turn in turns.map_err(unreadable)? {
             let model = state.catalog.find(&key, &turn.line.model)?;
-            let explanation = RecordedExplanation::new(turn, model.model().lexicon().vocabulary());
+            let explanation = RecordedExplanation::new(turn, model.model().tokenizer());
             explanations.push(explanation.map_err(unreadable)?);
         }
         if explanations.is_empty() {
