@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::fs;
 use std::sync::Arc;
 
-use serde_json::json;
+use serde_json::{Value, json};
 use tempfile::TempDir;
 use tokenweir_core::Vocabulary;
 use tokenweir_model::{Checkpoint, Tokenizer};
@@ -15,6 +15,9 @@ const IMAGE: &str = "<|image|>";
 
 const SHOW_CONTENT: &str = r#"{%- macro shown(content) %}{% if content is string %}{{ content }}{% else %}
 {%- for part in content %}{{ "<|image|>" if part.type == "image" else part.text }}{% endfor %}{% endif %}{% endmacro %}"#;
+
+const REPLAY_REASONING: &str = r#"+ ("<think>\n" + message.reasoning_content + "\n</think>\n\n" if message.reasoning_content else "")
+    + (message.content or "")"#;
 
 pub(crate) const TEMPLATE: &str = r#"
 {%- if tools %}<|im_start|>system
@@ -67,6 +70,28 @@ impl TestModel {
         let write = |name, text: &str| fs::write(model.folder.path().join(name), text).unwrap();
         write("chat_template.jinja", &[SHOW_CONTENT, &template].concat());
         write("config.json", r#"{"vision_config": {}}"#);
+        model
+    }
+
+    /// The same ids as [`seeing`](Self::seeing). As in Qwen's tokenizers, its markers are added tokens that are not
+    /// special. Its template opens the reasoning, and replays that of earlier turns.
+    pub(crate) fn reasoning() -> Self {
+        let model = Self::tiny_with(&[END, "<|im_start|>", "<|pad|>", IMAGE, "<s>"]);
+        let path = model.folder.path().join("tokenizer.json");
+        let mut tokenizer: Value = serde_json::from_slice(&fs::read(&path).unwrap()).unwrap();
+        let added = tokenizer["added_tokens"].as_array_mut().unwrap();
+        for (id, marker) in (256..).zip(&WORDS[..4]) {
+            let mut token = added[0].clone();
+            token["id"] = id.into();
+            token["content"] = (*marker).into();
+            token["special"] = false.into();
+            added.push(token);
+        }
+        fs::write(path, tokenizer.to_string()).unwrap();
+        let template = TEMPLATE
+            .replace("if enable_thinking", "if enable_thinking is not false")
+            .replace(r#"+ (message.content or "")"#, REPLAY_REASONING);
+        fs::write(model.folder.path().join("chat_template.jinja"), template).unwrap();
         model
     }
 

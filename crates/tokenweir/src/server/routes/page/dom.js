@@ -24,19 +24,35 @@ export function visible(text) {
 /** The same on one line. */
 export const oneLine = (text) => visible(text).replaceAll("\n", "↵").replaceAll("\t", "␉");
 
+const isNearEnd = (box, height) => box.scrollHeight - box.scrollTop - height < 40;
+
 /** Adds to a scrolling box, and follows its end unless the reader has scrolled away. */
 export function appendFollowing(box, nodes) {
-  const wasAtEnd = box.scrollHeight - box.scrollTop - box.clientHeight < 40;
+  const wasAtEnd = isNearEnd(box, box.clientHeight);
   for (const node of nodes) box.append(node);
   if (wasAtEnd) box.scrollTop = box.scrollHeight;
 }
 
-export function showError(message) {
-  byId("status").textContent = "";
-  byId("error").textContent = visible(message);
+/** Keeps the end of a scrolling box in view when a message or an open setting takes some of its room. */
+export function followEndOnResize(box) {
+  let formerHeight = box.clientHeight;
+  new ResizeObserver(() => {
+    if (isNearEnd(box, formerHeight)) box.scrollTop = box.scrollHeight;
+    formerHeight = box.clientHeight;
+  }).observe(box);
 }
 
-export function showStatus(message) {
-  byId("error").textContent = "";
-  byId("status").textContent = message;
+/** A small button in a line of text. */
+export const action = (label, onclick) => el("button.action", { type: "button", onclick }, label);
+
+/** `remedy` is a button, which the error may bring. */
+export function showError(error, remedy = error.remedy) {
+  byId("status").replaceChildren();
+  byId("error").replaceChildren(visible(error.message), ...(remedy ? [" ", remedy] : []));
+}
+
+/** Takes texts and elements. */
+export function showStatus(...parts) {
+  byId("error").replaceChildren();
+  byId("status").replaceChildren(...parts.filter(Boolean));
 }

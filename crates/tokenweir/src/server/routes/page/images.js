@@ -15,18 +15,24 @@ export function takePastedImages(editor, tray) {
 
 function addImage(file, tray, editor) {
   const reader = new FileReader();
-  reader.onerror = () => showError(`${file.name} cannot be read.`);
-  reader.onload = () => {
-    const remove = () => (button.remove(), editor.focus());
-    const image = el("img", { src: reader.result, alt: "Remove this image" });
-    const button = el("button.quiet", { type: "button", title: image.alt, onclick: remove }, image);
-    tray.append(button);
-  };
+  reader.onerror = () => showError(new Error(`${file.name} cannot be read.`));
+  reader.onload = () => showImages([reader.result], tray, editor);
   reader.readAsDataURL(file);
 }
 
-/** A message's content: its text alone, or the images of `tray` and then its text. */
-export function contentOf(text, tray) {
-  const images = [...tray.querySelectorAll("img")].map(({ src }) => ({ type: "image_url", image_url: { url: src } }));
+export function showImages(urls, tray, editor) {
+  for (const src of urls) {
+    const remove = () => (button.remove(), editor.focus());
+    const image = el("img", { src, alt: "Remove this image" });
+    const button = el("button.quiet", { type: "button", title: image.alt, onclick: remove }, image);
+    tray.append(button);
+  }
+}
+
+export const imagesIn = (tray) => [...tray.querySelectorAll("img")].map(({ src }) => src);
+
+/** A message's content: its text alone, or its images and then its text. */
+export function contentOf(text, urls) {
+  const images = urls.map((url) => ({ type: "image_url", image_url: { url } }));
   return images.length ? [...images, ...(text ? [{ type: "text", text }] : [])] : text;
 }

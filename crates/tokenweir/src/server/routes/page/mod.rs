@@ -18,7 +18,7 @@ const POLICY: &str = "default-src 'none'; script-src 'self'; style-src 'self'; i
 const SCRIPT: &str = "text/javascript; charset=utf-8";
 
 /// Each file's path, type and text.
-const FILES: [(&str, &str, &str); 13] = [
+const FILES: [(&str, &str, &str); 20] = [
     ("/", "text/html; charset=utf-8", include_str!("index.html")),
     ("/page/icon.svg", "image/svg+xml", include_str!("icon.svg")),
     (
@@ -27,14 +27,21 @@ const FILES: [(&str, &str, &str); 13] = [
         include_str!("style.css"),
     ),
     ("/page/main.js", SCRIPT, include_str!("main.js")),
+    ("/page/answer.js", SCRIPT, include_str!("answer.js")),
+    ("/page/case.js", SCRIPT, include_str!("case.js")),
     ("/page/chat.js", SCRIPT, include_str!("chat.js")),
     ("/page/dom.js", SCRIPT, include_str!("dom.js")),
     ("/page/images.js", SCRIPT, include_str!("images.js")),
+    ("/page/models.js", SCRIPT, include_str!("models.js")),
     ("/page/panes.js", SCRIPT, include_str!("panes.js")),
     ("/page/paste.js", SCRIPT, include_str!("paste.js")),
     ("/page/recorded.js", SCRIPT, include_str!("recorded.js")),
     ("/page/server.js", SCRIPT, include_str!("server.js")),
+    ("/page/settings.js", SCRIPT, include_str!("settings.js")),
+    ("/page/storage.js", SCRIPT, include_str!("storage.js")),
     ("/page/tokens.js", SCRIPT, include_str!("tokens.js")),
+    ("/page/turns.js", SCRIPT, include_str!("turns.js")),
+    ("/page/undo.js", SCRIPT, include_str!("undo.js")),
     ("/page/words.js", SCRIPT, include_str!("words.js")),
 ];
 

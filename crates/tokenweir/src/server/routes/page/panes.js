@@ -1,18 +1,20 @@
 // The panes, which show one view: an explanation and, from a chat, its prompt and its API events.
 
-import { appendFollowing, byId, el, oneLine, showStatus, visible } from "./dom.js";
+import { appendFollowing, byId, el, oneLine, visible } from "./dom.js";
 import { addTokens, clearTokens, replaceTokens } from "./tokens.js";
 import { count, inWords } from "./words.js";
 
 let current = null;
 
-export const newView = () => ({ prompt: null, tokens: [], events: [], explanation: null });
+/** While a view `isOpen`, more is to come. */
+export const newView = () => ({ prompt: null, tokens: [], events: [], explanation: null, isOpen: false });
+
+export const shownView = () => current;
 
 export function show(view) {
   current = view;
   clearTokens();
   for (const id of ["prompt", "prompt-count", "events", "events-count"]) byId(id).replaceChildren();
-  byId("save").disabled = true;
   draw(view);
 }
 
@@ -22,7 +24,17 @@ export function extend(view, news) {
   view.explanation ??= news.explanation;
   for (const token of news.tokens) view.tokens.push(token);
   for (const event of news.events) view.events.push(event);
+  if (view.explanation) view.tokens = [];
   if (view === current) draw(news);
+}
+
+export function close(view) {
+  view.isOpen = false;
+  if (view === current) allowSaving();
+}
+
+function allowSaving() {
+  byId("save").disabled = current.isOpen || !(current.explanation || current.prompt);
 }
 
 function draw({ prompt, tokens, events, explanation }) {
@@ -37,12 +49,9 @@ function draw({ prompt, tokens, events, explanation }) {
     appendFollowing(byId("events"), events.map(eventElement));
     byId("events-count").textContent = count(current.events.length, "event");
   }
-  if (explanation) {
-    replaceTokens(explanation.tokens);
-    byId("save").disabled = false;
-  } else {
-    addTokens(tokens);
-  }
+  if (explanation) replaceTokens(explanation.tokens);
+  else addTokens(tokens);
+  allowSaving();
 }
 
 function eventElement(data) {
@@ -69,28 +78,15 @@ function gist({ choices, usage, error }) {
   return delta.role ? ["other", "role", delta.role] : ["other", "delta", JSON.stringify(delta)];
 }
 
-/** What a client gets of an output. */
+/** What a client gets of an output. One that broke off has no finish reason, and its calls have no status. */
 export function resultElements({ reasoning, content, calls, finish_reason, matched_stop }) {
   const field = (name, text) => text && el(`div.field.${name}`, {}, el("h3", {}, name), el("p", {}, visible(text)));
-  const call = ({ name, arguments: text, status, mends }) =>
+  const call = ({ name, arguments: text, status, mends = [] }) =>
     el("div.field.arguments", {},
-      el("h3", {}, el("code", {}, oneLine(name)), el(`span.status.${status}`, {}, status)),
+      el("h3", {}, el("code", {}, oneLine(name)), status && el(`span.status.${status}`, {}, status)),
       el("p.code", {}, visible(text)),
       mends.map((mend) => el("p.mend", { title: inWords(mend) }, `mended ${mend}`)));
   const stop = matched_stop ? `, at “${oneLine(matched_stop)}”` : "";
-  const ending = el("p.ending", {}, "finish_reason ", el("code", {}, finish_reason), stop);
+  const ending = finish_reason && el("p.ending", {}, "finish_reason ", el("code", {}, finish_reason), stop);
   return [field("reasoning", reasoning), field("content", content), ...calls.map(call), ending].filter(Boolean);
 }
-
-byId("save").addEventListener("click", () => {
-  const { case: line, case_passes } = current.explanation;
-  const href = URL.createObjectURL(new Blob([JSON.stringify(line), "\n"], { type: "application/jsonl" }));
-  el("a", { href, download: `${line.id}.jsonl` }).click();
-  URL.revokeObjectURL(href);
-  const notes = [
-    `Saved ${line.id}.jsonl.`,
-    !line.format && "No built-in format reads it alike, so name the model when you run the case.",
-    !case_passes && "A case is text, and this result depends on token ids, so the case does not give it.",
-  ];
-  showStatus(notes.filter(Boolean).join(" "));
-});

@@ -1,8 +1,11 @@
 // An output from elsewhere, explained as it is typed.
 
 import { byId, el, showError, showStatus } from "./dom.js";
+import { withModel } from "./models.js";
 import { newView, resultElements, show } from "./panes.js";
-import { request, requestFields } from "./server.js";
+import { request } from "./server.js";
+import { requestFields, toolHints } from "./settings.js";
+import { undoable } from "./undo.js";
 
 const TYPING_PAUSE_MS = 150;
 
@@ -11,19 +14,24 @@ const examples = new Map();
 let timer;
 let asking = null;
 
-export function offerFormats({ served, built_in }) {
+const remember = undoable("paste", () => byId("output").value, (text) => {
+  byId("output").value = text;
+  explainPasted();
+});
+
+export function offerFormats({ served, built_in }, wanted) {
   examples.set("", served.example);
   for (const { name, example } of built_in) examples.set(name, example);
   byId("format").replaceChildren(
     el("option", { value: "" }, `this model (${served.name})`),
-    ...built_in.map(({ name }) => el("option", { value: name }, name)));
+    ...built_in.map(({ name }) => el("option", { value: name, selected: name === wanted }, name)));
 }
 
 const isActive = () => document.body.dataset.mode === "paste";
 
 function showExplanation(explanation) {
   show({ ...newView(), explanation });
-  byId("result").replaceChildren(...(explanation ? resultElements(explanation) : []));
+  byId("result").replaceChildren(...(explanation ? [...toolHints(explanation), ...resultElements(explanation)] : []));
 }
 
 export async function explainPasted() {
@@ -36,22 +44,24 @@ export async function explainPasted() {
   if (!text) return showExplanation(null);
   try {
     const [format, prompt, finish] = ["format", "prompt-end", "finish"].map((id) => byId(id).value || undefined);
-    const response = await request("explain/output", { ...requestFields(), format, prompt, finish, text }, signal);
+    const line = { ...requestFields(), format, prompt, finish, text };
+    const response = await request(withModel("explain/output"), line, signal);
     const explanation = await response.json();
     if (isActive()) showExplanation(explanation);
   } catch (error) {
     if (signal.aborted || !isActive()) return;
     showExplanation(null);
-    showError(error.message);
+    showError(error);
   }
 }
 
 byId("input").addEventListener("input", () => {
   clearTimeout(timer);
-  timer = setTimeout(explainPasted, TYPING_PAUSE_MS);
+  if (isActive()) timer = setTimeout(explainPasted, TYPING_PAUSE_MS);
 });
 
 byId("example").addEventListener("click", () => {
+  if (byId("output").value) remember("loading an example");
   byId("output").value = examples.get(byId("format").value) ?? "";
   byId("tools").value ||= byId("tools").defaultValue;
   explainPasted();

@@ -6,7 +6,8 @@ import { request } from "./server.js";
 
 let inspected = newView();
 
-export const showRecorded = () => show(inspected);
+/** After a reload there is only the id. */
+export const showRecorded = () => (byId("request-id").value.trim() && !inspected.explanation ? lookUp() : show(inspected));
 
 function inspect(view) {
   inspected = view;
@@ -25,8 +26,7 @@ function choiceElement(turn) {
     el("p.ending", {}, `${turn.outcome} at ${turn.time}, history ${turn.history}${fallback}`));
 }
 
-byId("lookup").addEventListener("submit", async (event) => {
-  event.preventDefault();
+async function lookUp() {
   showStatus("");
   byId("choices").replaceChildren();
   inspect(newView());
@@ -36,6 +36,11 @@ byId("lookup").addEventListener("submit", async (event) => {
     byId("choices").replaceChildren(...turns.map(choiceElement));
     inspect(viewOf(turns[0]));
   } catch (error) {
-    showError(error.message);
+    showError(error);
   }
+}
+
+byId("lookup").addEventListener("submit", (event) => {
+  event.preventDefault();
+  lookUp();
 });

@@ -36,7 +36,7 @@ export function replaceTokens(tokens) {
 }
 
 const noun = (token) => (token.id === undefined ? "piece" : "token");
-const textOf = (token) => token.parts.map((part) => part.text).join("");
+export const textOf = (token) => token.parts.map((part) => part.text).join("");
 const hex = (bytes) => bytes.map((byte) => byte.toString(16).padStart(2, "0")).join(" ");
 
 function tokenElement(token, index) {
