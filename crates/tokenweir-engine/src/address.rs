@@ -1,6 +1,7 @@
 //! Where an engine is and what it speaks: `KIND=URL`.
 
 use std::fmt;
+use std::net::{IpAddr, SocketAddr};
 use std::str::FromStr;
 
 use hyper::Uri;
@@ -45,6 +46,8 @@ impl EngineKind {
 pub struct EngineAddress {
     kind: EngineKind,
     url: String,
+    /// Which of the host's addresses is meant, where each is a worker of its own.
+    ip: Option<IpAddr>,
 }
 
 impl EngineAddress {
@@ -62,6 +65,36 @@ impl EngineAddress {
         self.url
             .parse()
             .expect("the URL was checked when the address was parsed")
+    }
+
+    /// The URL's host, without the brackets of an IPv6 address.
+    pub(crate) fn host(&self) -> String {
+        let uri = self.uri();
+        let host = uri.host().expect("an address has a host");
+        host.trim_matches(['[', ']']).to_owned()
+    }
+
+    /// The server at one of the host's addresses. `Host` and TLS still use the name.
+    pub(crate) fn at(&self, ip: IpAddr) -> Self {
+        Self {
+            ip: Some(ip),
+            ..self.clone()
+        }
+    }
+
+    /// Where to connect to.
+    pub(crate) fn socket_uri(&self) -> Uri {
+        let uri = self.uri();
+        let Some(ip) = self.ip else {
+            return uri;
+        };
+        let (scheme, default_port) = match self.uses_tls() {
+            true => ("https", 443),
+            false => ("http", 80),
+        };
+        let socket = SocketAddr::new(ip, uri.port_u16().unwrap_or(default_port));
+        let url = format!("{scheme}://{socket}");
+        url.parse().expect("a socket's address is an authority")
     }
 
     pub(crate) fn uses_tls(&self) -> bool {
@@ -95,6 +128,7 @@ impl FromStr for EngineAddress {
         Ok(Self {
             kind: kind.ok_or(AddressError::Kind)?,
             url: root_url(url.trim()).map_err(AddressError::Url)?,
+            ip: None,
         })
     }
 }
@@ -125,7 +159,8 @@ fn root_url(url: &str) -> Result<String, &'static str> {
 
 impl fmt::Display for EngineAddress {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(formatter, "{}={}", self.kind.name(), self.url)
+        write!(formatter, "{}={}", self.kind.name(), self.url)?;
+        self.ip.map_or(Ok(()), |ip| write!(formatter, " at {ip}"))
     }
 }
 

@@ -22,6 +22,8 @@ pub enum Capability {
     WebP,
     /// It takes the ids of a prompt with images as they are, and does not tokenize their text anew.
     IdsBesideImages,
+    /// It generates with the [`Request::adapter`].
+    Adapters,
 }
 
 impl Capability {
@@ -36,6 +38,7 @@ impl Capability {
             Self::Images => "image",
             Self::WebP => "image/webp",
             Self::IdsBesideImages => "ids beside images",
+            Self::Adapters => "model",
         }
     }
 }

@@ -55,6 +55,27 @@ pub struct Request {
     pub client_salt: Option<u64>,
     /// Lower goes first. The default is 0.
     pub priority: i32,
+    /// The LoRA adapter to generate with, by the name that the engine has for it.
+    pub adapter: Option<Arc<str>>,
+    /// Lets pools that share no state choose the same worker for all the turns of a conversation.
+    pub conversation: Option<ConversationPlace>,
+}
+
+/// Which conversation a request belongs to, and how far that has come.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct ConversationPlace {
+    /// The same for all its turns, in every process. Conversations may share one.
+    pub key: u64,
+    /// How many answers it has had.
+    pub answers: u32,
+}
+
+impl ConversationPlace {
+    /// The place after so many answers.
+    pub fn new(key: u64, answers: u32) -> Self {
+        Self { key, answers }
+    }
 }
 
 impl Request {
@@ -70,6 +91,8 @@ impl Request {
             cache_salt: None,
             client_salt: None,
             priority: 0,
+            adapter: None,
+            conversation: None,
         }
     }
 
@@ -85,6 +108,7 @@ impl Request {
         [
             (Capability::Images, !self.images.is_empty()),
             (Capability::WebP, self.images.iter().any(is_webp)),
+            (Capability::Adapters, self.adapter.is_some()),
             (Capability::Priority, self.priority != 0),
             (Capability::CacheSalt, self.client_salt.is_some()),
             (

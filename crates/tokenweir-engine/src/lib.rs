@@ -15,6 +15,7 @@ mod continuation;
 mod engine;
 mod failure;
 mod pool;
+mod pooling;
 mod protocol;
 mod trace;
 mod transport;
@@ -22,8 +23,10 @@ mod transport;
 pub use address::{AddressError, EngineAddress, EngineKind};
 pub use capabilities::{Capabilities, Capability};
 pub use continuation::Continuation;
-pub use engine::{Engine, EngineError, Generation, Request, Step};
+pub use engine::{ConversationPlace, Engine, EngineError, Generation, Request, Step};
 #[cfg(fuzzing)]
 pub use pool::fuzzing::check_reply;
 pub use pool::{Pool, PoolError, PoolOptions, WorkerModel, WorkerState, WorkerStatus};
+#[doc(hidden)]
+pub use pooling::{PoolingReply, PoolingRequest, PoolingTask};
 pub use trace::TraceContext;

@@ -29,7 +29,8 @@ impl TraceContext {
         })
     }
 
-    pub(crate) fn add_to(&self, headers: &mut HeaderMap) {
+    /// Writes its headers.
+    pub fn add_to(&self, headers: &mut HeaderMap) {
         headers.insert("traceparent", self.parent.clone());
         if let Some(state) = &self.state {
             headers.insert("tracestate", state.clone());

@@ -14,8 +14,10 @@ use tokenweir_core::Vocabulary;
 
 use crate::server::{MockState, Routes};
 
-/// `/health`, `/v1/models` with this entry, and a `/detokenize` that answers under this key.
-pub(crate) fn common_routes(model: Value, text_key: &'static str) -> Routes {
+/// `/health`, `/v1/models` with this entry and these adapters, and a `/detokenize` that answers under this key.
+pub(crate) fn common_routes(model: Value, adapters: &[String], text_key: &'static str) -> Routes {
+    let card = |name| json!({ "id": name, "root": format!("/adapters/{name}"), "parent": "mock" });
+    let models = Vec::from_iter([model].into_iter().chain(adapters.iter().map(card)));
     let health = async |State(shared): State<Arc<MockState>>| {
         if shared.is_healthy.load(SeqCst) {
             StatusCode::OK
@@ -32,7 +34,7 @@ pub(crate) fn common_routes(model: Value, text_key: &'static str) -> Routes {
         .route("/health", get(health))
         .route(
             "/v1/models",
-            constant(json!({ "object": "list", "data": [model] })),
+            constant(json!({ "object": "list", "data": models })),
         )
         .route("/detokenize", post(detokenize))
 }

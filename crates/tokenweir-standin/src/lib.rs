@@ -16,6 +16,7 @@ mod images;
 mod json;
 mod llama_cpp;
 mod play;
+mod pooling;
 mod script;
 mod server;
 mod sglang;

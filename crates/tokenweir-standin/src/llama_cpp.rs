@@ -22,10 +22,16 @@ const MEDIA_MARKER: &str = "<__media_mock__>";
 
 pub(crate) fn routes(config: &Config) -> (Routes, Routes) {
     let added = json!({ "tokens": Vec::from_iter(config.added_bos) });
+    let adapters = config.adapters.iter().enumerate();
+    let adapters = adapters.map(
+        |(id, name)| json!({ "id": id, "path": format!("/adapters/{name}.gguf"), "scale": 1.0 }),
+    );
     let about = common_routes(
         json!({ "id": "mock", "meta": { "n_vocab": config.vocabulary.len() } }),
+        &[],
         "content",
     )
+    .route("/lora-adapters", constant(adapters.collect()))
     .route(
         "/props",
         constant(json!({
@@ -60,6 +66,7 @@ async fn generate(
         top_k: field(&request, "top_k"),
         settings: settings(&request, "repeat_penalty"),
         prompt_logprobs: None,
+        adapters: adapters_on(&request, &shared.config),
         ..Asked::default()
     };
     let writer = LlamaCppWriter {
@@ -69,6 +76,22 @@ async fn generate(
         objection: has_webp.then_some("Failed to load image or audio file"),
     };
     respond(shared, Exchange::new(asked, headers, &body), writer).await
+}
+
+/// A request that lists none gets all.
+fn adapters_on(request: &Value, config: &Config) -> Vec<String> {
+    let listed: Vec<Value> = field(request, "lora");
+    let is_on = |id: usize| {
+        listed.is_empty()
+            || listed
+                .iter()
+                .any(|lora| lora["id"] == id && lora["scale"] != 0.0)
+    };
+    let loaded = config.adapters.iter().enumerate();
+    loaded
+        .filter(|&(id, _)| is_on(id))
+        .map(|(_, name)| name.clone())
+        .collect()
 }
 
 /// Its ids and its images.

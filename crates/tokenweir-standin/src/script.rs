@@ -26,6 +26,8 @@ pub struct Asked {
     pub settings: [Option<f32>; 6],
     /// How many top logprobs for each token of the prompt, if any logprobs.
     pub prompt_logprobs: Option<u32>,
+    /// The LoRA adapters that are on. Only llama.cpp can have several.
+    pub adapters: Vec<String>,
 }
 
 /// What a mock generates for one request.

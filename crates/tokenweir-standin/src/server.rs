@@ -23,7 +23,7 @@ use tokio::net::{TcpListener, TcpStream};
 use tokio::sync::Notify;
 use tokio::task::JoinSet;
 
-use crate::{Asked, Script, llama_cpp, sglang, trtllm, vllm};
+use crate::{Asked, Script, llama_cpp, pooling, sglang, trtllm, vllm};
 
 /// An engine, and how it was launched.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -82,6 +82,10 @@ pub struct Config {
     pub release: Release,
     /// What it says that it has loaded. Its clients know that as `mock`.
     pub model_path: String,
+    /// The names of the LoRA adapters that it has loaded.
+    pub adapters: Vec<String>,
+    /// Its model makes embeddings and scores, and cannot generate.
+    pub is_pooling: bool,
     /// Its model's tokens.
     pub vocabulary: Arc<Vocabulary>,
     /// The one ending id that it knows by itself.
@@ -98,6 +102,8 @@ pub struct Config {
     pub tells_about_itself: bool,
     /// Whether it keeps its [`Exchange`]s, which a benchmark does not want.
     pub records: bool,
+    /// An address of loopback.
+    pub ip: Ipv4Addr,
     /// 0 takes a free one.
     pub port: u16,
 }
@@ -110,6 +116,8 @@ impl Config {
             dialect,
             release: Release::Latest,
             model_path: "mock".to_owned(),
+            adapters: Vec::new(),
+            is_pooling: false,
             vocabulary,
             end_id,
             image_token: None,
@@ -118,6 +126,7 @@ impl Config {
             api_key: None,
             tells_about_itself,
             records: true,
+            ip: Ipv4Addr::LOCALHOST,
             port: 0,
         }
     }
@@ -191,7 +200,7 @@ impl StandIn {
         config: Config,
         script: impl Fn(&Asked) -> Script + Send + Sync + 'static,
     ) -> Self {
-        let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, config.port))
+        let listener = TcpListener::bind((config.ip, config.port))
             .await
             .expect("a free port");
         let port = listener.local_addr().expect("a bound socket").port();
@@ -220,8 +229,9 @@ impl StandIn {
     /// Its `KIND=URL`.
     pub fn address(&self) -> String {
         format!(
-            "{}=http://127.0.0.1:{}",
+            "{}=http://{}:{}",
             self.shared.config.dialect.kind(),
+            self.shared.config.ip,
             self.port
         )
     }
@@ -290,6 +300,11 @@ async fn serve(listener: TcpListener, shared: Arc<MockState>) {
         Dialect::Sglang | Dialect::SglangCumulative => sglang::routes(&shared.config),
         Dialect::Trtllm => trtllm::routes(),
         Dialect::LlamaCpp => llama_cpp::routes(&shared.config),
+    };
+    let generating = if shared.config.is_pooling {
+        pooling::routes()
+    } else {
+        generating
     };
     let routes = if shared.config.tells_about_itself {
         generating.merge(about)

@@ -40,7 +40,7 @@ pub(crate) fn routes(config: &Config) -> (Routes, Routes) {
     let model =
         json!({ "id": "mock", "root": "mock", "max_model_len": config.context_length + MARGIN });
     let loaded = json!({ "model_path": config.model_path, "has_image_understanding": config.image_token.is_some() });
-    let about = common_routes(model, "text")
+    let about = common_routes(model, &config.adapters, "text")
         .route("/server_info", constant(info))
         .route("/model_info", constant(loaded));
     (
@@ -79,6 +79,7 @@ async fn generate(
         seed: field::<Option<i64>>(sampling, "sampling_seed").map(i64::cast_unsigned),
         top_k: top_k.try_into().unwrap_or(0),
         settings: settings(sampling, "repetition_penalty"),
+        adapters: Vec::from_iter(field::<Option<String>>(&request, "lora_path")),
     };
     let is_cumulative = shared.config.dialect == Dialect::SglangCumulative;
     let config = &shared.config;
@@ -88,6 +89,12 @@ async fn generate(
         Some("top_k must be -1 (disable) or at least 1, got 0.")
     } else if total_tokens >= (config.context_length + MARGIN) as usize {
         Some("Requested token count exceeds the model's maximum context length")
+    } else if asked
+        .adapters
+        .iter()
+        .any(|name| !config.adapters.contains(name))
+    {
+        Some("Got LoRA adapter that has never been loaded")
     } else if names_a_token && config.release == Release::Oldest {
         Some(NO_TOKEN_RULE)
     } else {

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use axum::extract::State;
 use axum::http::{HeaderMap, StatusCode, Uri};
-use axum::response::Response;
+use axum::response::{IntoResponse, Response};
 use axum::routing::post;
 use axum::{Json, Router};
 use bytes::Bytes;
@@ -38,8 +38,8 @@ pub(crate) fn routes(config: &Config) -> (Routes, Routes) {
     };
     let model =
         json!({ "id": "mock", "root": config.model_path, "max_model_len": config.context_length });
-    let about =
-        common_routes(model, "prompt").route("/version", constant(json!({ "version": version })));
+    let about = common_routes(model, &config.adapters, "prompt")
+        .route("/version", constant(json!({ "version": version })));
     (generating, about)
 }
 
@@ -56,6 +56,14 @@ async fn generate(
     } else {
         &request["sampling_params"]
     };
+    let adapter = field::<Option<String>>(&request, "model").filter(|model| model != "mock");
+    if let Some(name) = adapter
+        .as_ref()
+        .filter(|name| !shared.config.adapters.contains(name))
+    {
+        let error = error(404, &format!("The model `{name}` does not exist."));
+        return (StatusCode::NOT_FOUND, Json(error)).into_response();
+    }
     // The other route, and the oldest release, ignore them.
     let reads_images = !is_completions && shared.config.release == Release::Latest;
     let parts: Vec<Value> = field(&request, "content_parts");
@@ -83,6 +91,7 @@ async fn generate(
         top_k: field(sampling, "top_k"),
         settings: settings(sampling, "repetition_penalty"),
         prompt_logprobs: field(sampling, "prompt_logprobs"),
+        adapters: Vec::from_iter(adapter),
     };
     let includes_usage = field(&request["stream_options"], "include_usage");
     let streams: bool = field(&request, "stream");

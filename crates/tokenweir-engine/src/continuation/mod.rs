@@ -115,6 +115,8 @@ impl Continuation {
             cache_salt: self.request.cache_salt,
             client_salt: self.request.client_salt,
             priority: self.request.priority,
+            adapter: self.request.adapter.clone(),
+            conversation: self.request.conversation,
         })
     }
 

@@ -1,10 +1,10 @@
-//! Remembers which worker has seen which prefix.
+//! Which worker has a prompt's prefix: by what this pool remembers, or by a hash that all pools agree on.
 
 use std::borrow::Cow;
 use std::sync::LazyLock;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
-use crate::Request;
+use crate::{ConversationPlace, EngineAddress, Request};
 
 /// The table has 2 to this power slots, of 8 bytes.
 const SLOT_BITS: u32 = 18;
@@ -78,6 +78,21 @@ impl Affinity {
         )
     }
 
+    /// Whether this pool had the conversation's last turn. If another had, what it remembers may be out of date.
+    pub(super) fn had_last_turn(&self, place: ConversationPlace) -> bool {
+        let had = |answers| {
+            let (slot, entry) = place_entry(place.key, answers);
+            self.slots[slot].load(Relaxed) == entry
+        };
+        // A turn may be asked for again.
+        had(place.answers) || place.answers.checked_sub(1).is_some_and(had)
+    }
+
+    pub(super) fn remember_turn(&self, place: ConversationPlace) {
+        let (slot, entry) = place_entry(place.key, place.answers);
+        self.slots[slot].store(entry, Relaxed);
+    }
+
     pub(super) fn remember(&self, fingerprint: Fingerprint, worker: u16) {
         for (slot, entry) in fingerprint.0 {
             self.slots[slot].store(entry | u64::from(worker), Relaxed);
@@ -96,6 +111,28 @@ pub(super) fn cached_as(request: &Request) -> Cow<'_, [u32]> {
         }
     }
     ids
+}
+
+fn place_entry(key: u64, answers: u32) -> (usize, u64) {
+    let hash = mix(extend(key, answers));
+    ((hash >> (u64::BITS - SLOT_BITS)) as usize, hash)
+}
+
+/// How much a conversation prefers a worker. Each goes to the highest, so a worker that comes or goes moves only its own
+/// share: rendezvous hashing. Replicas of different releases must agree on it.
+pub(super) fn preference(conversation_key: u64, address_hash: u64) -> u64 {
+    mix(conversation_key ^ address_hash)
+}
+
+pub(super) fn address_hash(address: &EngineAddress) -> u64 {
+    mix(address.to_string().bytes().map(u32::from).fold(1, extend))
+}
+
+/// The finalizer of SplitMix64: each bit of the result depends on all that came in.
+fn mix(hash: u64) -> u64 {
+    let hash = (hash ^ hash >> 30).wrapping_mul(0xbf58_476d_1ce4_e5b9);
+    let hash = (hash ^ hash >> 27).wrapping_mul(0x94d0_49bb_1331_11eb);
+    hash ^ hash >> 31
 }
 
 /// A collision costs no more than a cache miss, so the hash only has to be quick.
@@ -132,6 +169,26 @@ mod tests {
         );
         assert_eq!(after(&seen, &system[..100]), None);
         assert_eq!(after(&seen, &a[1..]), None);
+    }
+
+    #[test]
+    fn conversations_are_shared_out_evenly_and_a_new_worker_takes_only_its_share() {
+        let address = |n| format!("vllm=http://10.0.0.{n}:8000").parse().unwrap();
+        let workers = Vec::from_iter((0..5).map(|n| address_hash(&address(n))));
+        let home = |key, count| {
+            (0..count)
+                .max_by_key(|&n: &usize| preference(key, workers[n]))
+                .unwrap()
+        };
+        let mut shares = [0; 5];
+        for key in 0..10_000 {
+            shares[home(key, 5)] += 1;
+            assert!([home(key, 4), 4].contains(&home(key, 5)));
+        }
+        assert!(
+            shares.iter().all(|share| (1850..2150).contains(share)),
+            "{shares:?}"
+        );
     }
 
     #[test]

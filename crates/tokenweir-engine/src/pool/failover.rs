@@ -12,7 +12,6 @@ use futures_util::Stream;
 use tracing::Span;
 
 use super::Roster;
-use super::affinity::cached_as;
 use super::attempt::{Attempt, AttemptStatus};
 use super::collector::StepCollector;
 use super::history::AttemptHistory;
@@ -22,7 +21,7 @@ use crate::failure::{FailureCause, WorkerFailure};
 use crate::{EngineError, Generation, Request, Step};
 
 /// A request may be what kills its workers, so no more than this many get it.
-const MAX_WORKERS: usize = 3;
+pub(super) const MAX_WORKERS: usize = 3;
 
 pub(super) struct Failover {
     roster: Arc<Roster>,
@@ -128,15 +127,14 @@ impl Failover {
             let is_running = |attempt: &Attempt| std::ptr::eq(&*attempt.worker, worker);
             !self.history.rules_out(worker, membership) && !self.attempts.iter().any(is_running)
         };
-        let prompt = cached_as(&request);
         let worker = if !self.attempts.is_empty() {
             self.roster
-                .choose_spare(&prompt, Standing::Untried, is_untried)
+                .choose_spare(&request, Standing::Untried, is_untried)
         } else if self.failure.is_some() || self.history.workers_reached() > 0 {
             self.roster
-                .choose_spare(&prompt, Standing::Ejected, is_untried)
+                .choose_spare(&request, Standing::Ejected, is_untried)
         } else {
-            self.roster.choose(&prompt)
+            self.roster.choose(&request)
         };
         let worker = worker.ok_or_else(|| self.error())?;
         self.attempts
@@ -163,7 +161,7 @@ impl Failover {
     fn error(&self) -> EngineError {
         match &self.failure {
             Some(failure) => failure.error.clone(),
-            None => self.roster.outage(),
+            None => self.roster.outage(self.collector.output.request()),
         }
     }
 }

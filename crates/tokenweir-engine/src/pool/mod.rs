@@ -3,11 +3,15 @@
 mod affinity;
 mod attempt;
 mod collector;
+mod dns;
 mod engines_file;
 mod failover;
+mod forwarding;
 #[cfg(any(test, fuzzing))]
 pub(crate) mod fuzzing;
 mod history;
+mod listing;
+mod model_check;
 mod monitor;
 mod record;
 mod roster;
@@ -16,6 +20,8 @@ mod tokenizer_check;
 mod worker;
 mod worker_model;
 
+use std::io;
+use std::net::IpAddr;
 use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
@@ -31,7 +37,10 @@ use self::failover::Failover;
 use self::roster::Roster;
 pub use self::worker::{WorkerState, WorkerStatus};
 pub use self::worker_model::WorkerModel;
-use crate::{AddressError, Capabilities, Engine, EngineAddress, EngineError, Generation, Request};
+use crate::{
+    AddressError, Capabilities, Engine, EngineAddress, EngineError, Generation, PoolingReply,
+    PoolingRequest, PoolingTask, Request,
+};
 
 /// How long a starting pool waits to hear from its workers. SGLang's health check takes a second.
 const START_TIMEOUT: Duration = Duration::from_secs(2);
@@ -53,14 +62,14 @@ const START_TIMEOUT: Duration = Duration::from_secs(2);
 /// ```
 pub struct Pool {
     roster: Arc<Roster>,
-    _file_watcher: JoinSet<()>,
+    _watchers: JoinSet<()>,
 }
 
 /// Which workers a [`Pool`] has, and how long it waits for them.
 #[derive(Clone)]
 #[non_exhaustive]
 pub struct PoolOptions {
-    /// The workers that never change.
+    /// The workers. A host name with several addresses is a worker for each, and is followed as they change.
     pub engines: Vec<EngineAddress>,
     /// A file of further workers, one `KIND=URL` a line, that is read again when it changes.
     pub engines_file: Option<PathBuf>,
@@ -75,6 +84,18 @@ pub struct PoolOptions {
     /// How long a worker with a request waiting may send no token at all, before another worker gets that request too.
     /// The first to answer keeps it. 10 seconds by default.
     pub stall_timeout: Duration,
+    /// The model's names. A worker is kept out if its own name for its model is plainly another model's.
+    pub model_names: Vec<String>,
+    /// What each worker must have loaded or call its model, in the place of that check. `*` lets any in.
+    pub worker_model: Option<String>,
+    /// The LoRA adapters that requests may name. A llama.cpp worker has them by the names of their files.
+    pub adapters: Vec<String>,
+    /// What the model does, if it does not generate.
+    #[doc(hidden)]
+    pub pooling_task: Option<PoolingTask>,
+    /// Finds the addresses of a host name. It may block.
+    #[doc(hidden)]
+    pub resolver: fn(&str) -> io::Result<Vec<IpAddr>>,
 }
 
 impl Default for PoolOptions {
@@ -87,6 +108,11 @@ impl Default for PoolOptions {
             first_token_timeout: Duration::from_secs(300),
             next_token_timeout: Duration::from_secs(60),
             stall_timeout: Duration::from_secs(10),
+            model_names: Vec::new(),
+            worker_model: None,
+            adapters: Vec::new(),
+            pooling_task: None,
+            resolver: dns::system_resolver,
         }
     }
 }
@@ -116,7 +142,7 @@ pub enum PoolError {
         /// The file.
         path: PathBuf,
         /// Why not.
-        cause: std::io::Error,
+        cause: io::Error,
     },
     /// A line of the engines file is not an engine.
     #[error("{}, line {line}: {cause}", path.display())]
@@ -135,6 +161,9 @@ pub enum PoolError {
     /// No worker has told which model it serves. This says what each did instead.
     #[error("no worker tells which model it serves ({0})")]
     UnknownModel(String),
+    /// The worker's engine has no route for the model's task.
+    #[error("{0} cannot serve embeddings or reranking")]
+    NoPooling(EngineAddress),
     /// TLS cannot be set up, as on a system without root certificates.
     #[error("cannot set up TLS for {0}")]
     Tls(
@@ -153,20 +182,41 @@ impl Pool {
         options: PoolOptions,
     ) -> Result<Self, PoolError> {
         let roster = Arc::new(Roster::new(vocabulary, end_ids.to_vec(), options)?);
-        let mut file_watcher = JoinSet::new();
-        match roster.options.engines_file.clone() {
-            Some(path) => {
-                let listed = engines_file::read(&path).await?;
-                roster.enrol(&listed)?;
-                file_watcher.spawn(engines_file::watch(path, listed, roster.clone()));
-            }
-            None => roster.enrol(&[])?,
+        let mut watchers = JoinSet::new();
+        let file = roster.options.engines_file.clone();
+        let listed = match &file {
+            Some(path) => engines_file::read(path).await?,
+            None => Vec::new(),
+        };
+        roster.list(&listed);
+        let _slow_names_are_followed_later = timeout(START_TIMEOUT, dns::look_up(&roster)).await;
+        roster.add_newcomers()?;
+        watchers.spawn(dns::watch(roster.clone()));
+        if let Some(path) = file {
+            watchers.spawn(engines_file::watch(path, listed, roster.clone()));
         }
         let _slow_workers_join_later = timeout(START_TIMEOUT, roster.first_checks()).await;
         Ok(Self {
             roster,
-            _file_watcher: file_watcher,
+            _watchers: watchers,
         })
+    }
+
+    /// Has a worker answer a request for embeddings or reranking.
+    #[doc(hidden)]
+    pub async fn forward(&self, request: &PoolingRequest) -> Result<PoolingReply, EngineError> {
+        forwarding::forward(&self.roster, request).await
+    }
+
+    /// Keeps out the workers that call their model by one of these names, which are other models'.
+    #[doc(hidden)]
+    pub fn set_other_models(&self, names: &[String]) {
+        self.roster.set_other_models(names);
+    }
+
+    /// Whether it has several workers, and so a use for [`Request::conversation`].
+    pub fn has_choice(&self) -> bool {
+        self.roster.has_choice()
     }
 
     /// How each worker is doing now.

@@ -6,10 +6,11 @@ use std::time::Duration;
 
 use tokio::time::{Instant, sleep, timeout};
 
+use super::model_check::ModelCheck;
 use super::tokenizer_check::TokenizerCheck;
 use super::worker::{Health, Membership, Worker};
-use crate::Capability;
 use crate::failure::{FailureCause, WorkerFailure};
+use crate::{Capability, PoolOptions, PoolingTask};
 
 /// A worker that is up goes down at this many failed checks in a row.
 const MAX_MISSES: u32 = 3;
@@ -26,7 +27,9 @@ const ROUTE_TIMEOUT: Duration = Duration::from_secs(1);
 pub(super) struct Monitor {
     worker: Arc<Worker>,
     tokenizer: Arc<TokenizerCheck>,
+    model: Arc<ModelCheck>,
     interval: Duration,
+    pooling_task: Option<PoolingTask>,
     misses: u32,
     /// The checks that it has passed since it was last in doubt. At 0 all is asked anew.
     passes: u64,
@@ -38,12 +41,15 @@ impl Monitor {
     pub(super) fn new(
         worker: Arc<Worker>,
         tokenizer: Arc<TokenizerCheck>,
-        interval: Duration,
+        model: Arc<ModelCheck>,
+        options: &PoolOptions,
     ) -> Self {
         Self {
             worker,
             tokenizer,
-            interval,
+            model,
+            interval: options.health_interval,
+            pooling_task: options.pooling_task,
             misses: 0,
             passes: 0,
             has_tokenizer: false,
@@ -65,7 +71,7 @@ impl Monitor {
     }
 
     async fn check(&mut self) {
-        if self.worker.lost_its_route.swap(false, Relaxed) {
+        if self.worker.is_in_doubt.swap(false, Relaxed) {
             self.passes = 0;
         }
         let start = Instant::now();
@@ -119,7 +125,8 @@ impl Monitor {
         match answer {
             Ok(Err(failure)) if failure.cause.is_missing_route() => {
                 let kind = self.worker.address.kind().name();
-                let problem = format!("it lacks {kind}'s route to generate ({})", failure.cause);
+                let route = self.pooling_task.map_or("to generate", PoolingTask::route);
+                let problem = format!("it lacks {kind}'s route {route} ({})", failure.cause);
                 Err(failure.cause.failure(problem))
             }
             Ok(Err(failure)) if failure.cause.is_bad_key() => Err(failure),
@@ -132,6 +139,12 @@ impl Monitor {
 
         let worker = &self.worker;
         let description = worker.protocol.describe(self.tokenizer.sample()).await?;
+        if let Some(problem) = self.model.mismatch(&description.models) {
+            self.has_tokenizer = false;
+            worker.set_health(Health::Mismatched(problem));
+            return Ok(());
+        }
+        worker.set_models(description.models.clone());
         if self.has_tokenizer && description.sample_text.is_none() {
             // The verdict on its tokenizer stands until it gives a new answer.
             return Ok(());
@@ -144,6 +157,8 @@ impl Monitor {
         let context_length = description.context_length.filter(|&length| length > 0);
         let (mut capabilities, images_problem) =
             (description.capabilities, description.images_problem);
+        // A request for an adapter goes only to the workers that have it.
+        capabilities = capabilities.with(Capability::Adapters);
         if images_problem.is_none() {
             capabilities = capabilities.with(Capability::Images);
         }

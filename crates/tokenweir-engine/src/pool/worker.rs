@@ -1,14 +1,15 @@
 //! One engine server: its health and its load.
 
 use std::ops::Deref;
-use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize, Ordering::Relaxed};
+use std::sync::{Arc, RwLock};
 
 use tokio::sync::{Notify, watch};
 
+use super::affinity::address_hash;
 use super::record::{Strike, TrackRecord};
 use crate::failure::FailureCause;
-use crate::protocol::Protocol;
+use crate::protocol::{Protocol, WorkerModels};
 use crate::{Capabilities, EngineAddress};
 
 /// Whether a worker gets requests.
@@ -21,7 +22,7 @@ pub enum WorkerState {
     Up,
     /// It fails its health check, refuses our API key, or has no route to generate.
     Down,
-    /// It is healthy, but its tokenizer is not the model's.
+    /// It is healthy, but it serves another model, or has another tokenizer.
     Mismatched,
     /// It is healthy, but fails generations that others manage. It gets one now and then as a trial, and any that no
     /// other worker can take.
@@ -76,13 +77,16 @@ pub(super) enum Health {
 
 pub(super) struct Worker {
     pub(super) address: Arc<EngineAddress>,
+    /// The same in every process.
+    pub(super) address_hash: u64,
     pub(super) protocol: Box<dyn Protocol>,
+    models: RwLock<WorkerModels>,
     health: watch::Sender<Health>,
     pub(super) record: TrackRecord,
     /// Wakes its monitor.
     pub(super) check_now: Notify,
-    /// A generation has found its route missing since the last check began.
-    pub(super) lost_its_route: AtomicBool,
+    /// What is known of it may be out of date, as when a generation has found its route missing.
+    pub(super) is_in_doubt: AtomicBool,
     running: AtomicUsize,
     started: AtomicU64,
     failed: AtomicU64,
@@ -91,12 +95,14 @@ pub(super) struct Worker {
 impl Worker {
     pub(super) fn new(address: EngineAddress, protocol: Box<dyn Protocol>) -> Self {
         Self {
+            address_hash: address_hash(&address),
             address: address.into(),
+            models: RwLock::default(),
             protocol,
             health: watch::Sender::new(Health::Joining),
             check_now: Notify::new(),
             record: TrackRecord::new(),
-            lost_its_route: false.into(),
+            is_in_doubt: false.into(),
             running: 0.into(),
             started: 0.into(),
             failed: 0.into(),
@@ -117,6 +123,22 @@ impl Worker {
             Health::Down(problem) | Health::Mismatched(problem) => Some(problem.clone()),
             Health::Joining | Health::Up(_) => None,
         }
+    }
+
+    pub(super) fn set_models(&self, models: WorkerModels) {
+        *self.models.write().unwrap() = models;
+    }
+
+    /// Its own name for its base model.
+    pub(super) fn model_name(&self) -> Option<String> {
+        self.models.read().unwrap().name.clone()
+    }
+
+    pub(super) fn may_have_adapter(&self, name: &str) -> bool {
+        let adapters = &self.models.read().unwrap().adapters;
+        adapters
+            .as_ref()
+            .is_none_or(|loaded| loaded.iter().any(|loaded| loaded == name))
     }
 
     pub(super) fn running(&self) -> usize {
@@ -145,8 +167,7 @@ impl Worker {
     pub(super) fn note_failure(&self, cause: FailureCause) {
         self.failed.fetch_add(1, Relaxed);
         self.record.note_failure();
-        self.lost_its_route
-            .fetch_or(cause.is_missing_route(), Relaxed);
+        self.is_in_doubt.fetch_or(cause.is_missing_route(), Relaxed);
         self.check_now.notify_one();
     }
 

@@ -10,10 +10,11 @@ use tokenweir_core::Vocabulary;
 use tokenweir_grammar::Grammar;
 use tokenweir_types::{Logprobs, LostTokens};
 
+use super::llama_cpp_adapters::{AdapterScale, Adapters};
 use super::text_prompt::{SEPARATOR, TextPrompts};
 use super::{
-    MessageReader, Protocol, ReportedEnd, WorkerDescription, WorkerReply, WorkerReport, finite,
-    models,
+    MessageReader, Protocol, ReportedEnd, WorkerDescription, WorkerModels, WorkerReply,
+    WorkerReport, finite, models,
 };
 use crate::failure::WorkerFailure;
 use crate::transport::{Http, base64_slot, error_from_json, unreadable};
@@ -41,6 +42,7 @@ pub(super) struct LlamaCpp {
     vocabulary: Arc<Vocabulary>,
     text_prompts: TextPrompts,
     text_rules: Mutex<TextRules>,
+    adapters: Adapters,
 }
 
 /// How the server reads the text of a prompt with images.
@@ -53,12 +55,17 @@ struct TextRules {
 }
 
 impl LlamaCpp {
-    pub(super) fn new(http: Http, vocabulary: Arc<Vocabulary>) -> Self {
+    pub(super) fn new(
+        http: Http,
+        vocabulary: Arc<Vocabulary>,
+        named_adapters: Vec<String>,
+    ) -> Self {
         Self {
             streaming: http.without_keep_alive(),
             http,
             text_prompts: TextPrompts::new(vocabulary.clone()),
             text_rules: Mutex::default(),
+            adapters: Adapters::new(named_adapters),
             vocabulary,
         }
     }
@@ -130,6 +137,7 @@ impl Protocol for LlamaCpp {
             #[serde(default)]
             modalities: Value,
             media_marker: Option<String>,
+            model_path: Option<String>,
         }
         #[derive(Deserialize)]
         struct SlotSettings {
@@ -144,20 +152,30 @@ impl Protocol for LlamaCpp {
             self.learn_text_rules(props.media_marker.clone()).await?;
         }
         let no_projector = "llama-server has no projector for images; start it with --mmproj";
+        let listed = models::ModelList::of(&self.http).await?;
         Ok(WorkerDescription {
+            models: WorkerModels {
+                name: listed.models().name,
+                source: props.as_ref().and_then(|props| props.model_path.clone()),
+                adapters: Some(self.adapters.learn(&self.http).await?),
+            },
             images_problem: seeing.is_none().then_some(no_projector),
             context_length: props.map(|props| props.default_generation_settings.n_ctx),
-            vocabulary_size: models::base_model(&self.http)
-                .await?
-                .meta
-                .and_then(|meta| meta.n_vocab),
+            vocabulary_size: listed.vocabulary_size(),
             sample_text: models::detokenize(&self.http, sample).await?,
             ..WorkerDescription::default()
         })
     }
 
     fn generate(&self, request: &Request) -> WorkerReply {
-        let body = LlamaCppRequest::new(self.prompt(request), request);
+        let Some(lora) = self.adapters.scales(request.adapter.as_deref()) else {
+            return WorkerReply::refusal("it no longer has the adapter");
+        };
+        let body = LlamaCppRequest {
+            lora,
+            cache_prompt: !self.adapters.differ_between_requests(),
+            ..LlamaCppRequest::new(self.prompt(request), request)
+        };
         WorkerReply {
             messages: self.streaming.stream("/completion", &body, request),
             reader: Box::new(LlamaCppReader {
@@ -169,6 +187,10 @@ impl Protocol for LlamaCpp {
 
     fn counts_min_tokens(&self) -> bool {
         false
+    }
+
+    fn pooling_server(&self) -> Option<&Http> {
+        Some(&self.http)
     }
 }
 
@@ -206,6 +228,8 @@ struct LlamaCppRequest<'a> {
     n_probs: u32,
     #[serde(skip_serializing_if = "Option::is_none")]
     grammar: Option<&'a str>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    lora: Vec<AdapterScale>,
 }
 
 impl<'a> LlamaCppRequest<'a> {
@@ -244,6 +268,7 @@ impl<'a> LlamaCppRequest<'a> {
             ignore_eos: sampling.ignore_eos || must_go_on,
             n_probs: sampling.logprobs.map_or(0, |top| top.max(1)),
             grammar: grammar.as_ref().map(Grammar::gbnf),
+            lora: Vec::new(),
         }
     }
 }

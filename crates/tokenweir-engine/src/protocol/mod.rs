@@ -1,7 +1,9 @@
 //! What each engine calls things. A module here writes requests and reads messages, and decides nothing.
 
 mod llama_cpp;
+mod llama_cpp_adapters;
 mod models;
+pub(crate) mod pooling;
 mod sglang;
 mod text_prompt;
 mod trtllm;
@@ -18,7 +20,7 @@ use tokenweir_types::{Logprobs, Token};
 
 use crate::failure::{FailureCause, WorkerFailure};
 use crate::transport::{Grpc, Http, MessageStream, deferred, error_from_status};
-use crate::{Capabilities, EngineAddress, EngineError, EngineKind, Request};
+use crate::{Capabilities, EngineAddress, EngineError, EngineKind, PoolOptions, Request};
 
 /// A client of one engine server.
 #[async_trait]
@@ -46,6 +48,9 @@ pub(crate) trait Protocol: Send + Sync {
         true
     }
 
+    /// The server, if it may have routes for embeddings and reranking.
+    fn pooling_server(&self) -> Option<&Http>;
+
     /// The server has stopped answering.
     fn forget_connections(&self) {}
 }
@@ -54,7 +59,12 @@ pub(crate) fn client(
     address: &EngineAddress,
     headers: HeaderMap,
     vocabulary: &Arc<Vocabulary>,
+    options: &PoolOptions,
 ) -> Result<Box<dyn Protocol>, tonic::transport::Error> {
+    if let Some(task) = options.pooling_task {
+        let http = Http::new(address, headers);
+        return Ok(Box::new(pooling::PoolingServer::new(http, task)));
+    }
     Ok(match address.kind() {
         EngineKind::Vllm => Box::new(vllm::Vllm::new(Http::new(address, headers))),
         EngineKind::Sglang => Box::new(sglang::Sglang::new(
@@ -68,6 +78,7 @@ pub(crate) fn client(
         EngineKind::LlamaCpp => Box::new(llama_cpp::LlamaCpp::new(
             Http::new(address, headers),
             vocabulary.clone(),
+            options.adapters.clone(),
         )),
     })
 }
@@ -95,6 +106,18 @@ pub(crate) struct WorkerDescription {
     /// Why it takes no images, and what would help. Without such a reason it takes them.
     pub(crate) images_problem: Option<&'static str>,
     pub(crate) capabilities: Capabilities,
+    pub(crate) models: WorkerModels,
+}
+
+/// What a server says that it serves.
+#[derive(Clone, Default)]
+pub(crate) struct WorkerModels {
+    /// The name by which its clients know the base model.
+    pub(crate) name: Option<String>,
+    /// What it loaded: a name on the hub, or a path on its own machine.
+    pub(crate) source: Option<String>,
+    /// `None` if it does not tell. It then refuses an adapter that it lacks.
+    pub(crate) adapters: Option<Vec<String>>,
 }
 
 /// An engine's reply to one request. Dropping it aborts the request.

@@ -6,6 +6,7 @@ use serde::Deserialize;
 use serde_json::json;
 use tokio::time::sleep;
 
+use super::WorkerModels;
 use crate::failure::{FailureCause, WorkerFailure};
 use crate::transport::Http;
 
@@ -42,32 +43,56 @@ pub(super) fn release(version: &str) -> Option<[u32; 3]> {
     Some([next()?, next()?, next()?])
 }
 
-/// An entry of `/v1/models`.
+/// The answer of `/v1/models`. A server lists its base model first.
 #[derive(Default, Deserialize)]
-pub(super) struct ModelCard {
-    pub(super) id: Option<String>,
-    /// vLLM's and SGLang's.
-    pub(super) max_model_len: Option<u32>,
-    /// llama.cpp's.
-    pub(super) meta: Option<Meta>,
+pub(super) struct ModelList {
+    data: Vec<ModelCard>,
 }
 
 #[derive(Deserialize)]
-pub(super) struct Meta {
-    pub(super) n_vocab: Option<usize>,
+struct ModelCard {
+    id: Option<String>,
+    /// What vLLM loaded.
+    root: Option<String>,
+    /// An adapter's base model.
+    parent: Option<String>,
+    /// vLLM's and SGLang's.
+    max_model_len: Option<u32>,
+    /// llama.cpp's.
+    meta: Option<Meta>,
 }
 
-/// The server's base model, which it lists before any adapters.
-pub(super) async fn base_model(http: &Http) -> Result<ModelCard, WorkerFailure> {
-    #[derive(Deserialize)]
-    struct Models {
-        data: Vec<ModelCard>,
+#[derive(Deserialize)]
+struct Meta {
+    n_vocab: Option<usize>,
+}
+
+impl ModelList {
+    /// It is empty if the server does not tell.
+    pub(super) async fn of(http: &Http) -> Result<Self, WorkerFailure> {
+        let list = optional(|| http.get_json("/v1/models")).await?;
+        Ok(list.unwrap_or_default())
     }
 
-    let models = optional(|| http.get_json::<Models>("/v1/models")).await?;
-    Ok(models
-        .and_then(|models| models.data.into_iter().next())
-        .unwrap_or_default())
+    pub(super) fn context_length(&self) -> Option<u32> {
+        self.data.first()?.max_model_len
+    }
+
+    pub(super) fn vocabulary_size(&self) -> Option<usize> {
+        self.data.first()?.meta.as_ref()?.n_vocab
+    }
+
+    pub(super) fn models(&self) -> WorkerModels {
+        let Some(base) = self.data.first() else {
+            return WorkerModels::default();
+        };
+        let adapters = self.data.iter().filter(|card| card.parent.is_some());
+        WorkerModels {
+            name: base.id.clone(),
+            source: base.root.clone(),
+            adapters: Some(adapters.filter_map(|card| card.id.clone()).collect()),
+        }
+    }
 }
 
 /// What the server's tokenizer makes of some ids, if it has one and says.

@@ -1,4 +1,4 @@
-//! SGLang: `/generate`.
+//! SGLang: `/generate`, on a server or on `sglang-router`.
 
 use std::borrow::Cow;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
@@ -15,8 +15,8 @@ use tokio::time::{Duration, timeout};
 
 use super::text_prompt::TextPrompts;
 use super::{
-    MessageReader, Protocol, ReportedEnd, WorkerDescription, WorkerReply, WorkerReport, as_map,
-    finite, models, request_id, stop_id,
+    MessageReader, Protocol, ReportedEnd, WorkerDescription, WorkerModels, WorkerReply,
+    WorkerReport, as_map, finite, models, request_id, stop_id,
 };
 use crate::failure::{FailureCause, WorkerFailure};
 use crate::transport::{Http, data_url_slot, error_from_json, error_from_status, unreadable};
@@ -25,7 +25,7 @@ use crate::{Capabilities, Capability, Request};
 const ABORT_TIMEOUT: Duration = Duration::from_secs(5);
 
 /// `/health` waits up to 20 seconds for a step of the scheduler.
-const HEALTH_TIMEOUT: Duration = Duration::from_secs(25);
+pub(super) const HEALTH_TIMEOUT: Duration = Duration::from_secs(25);
 
 /// The first release that keeps the caches of different salts apart.
 const FIRST_WITH_SALTED_CACHE: [u32; 3] = [0, 5, 11];
@@ -39,6 +39,7 @@ pub(super) struct Sglang {
     has_token_rule: AtomicBool,
     /// It was started without a tokenizer, and so takes no text.
     needs_ids: AtomicBool,
+    is_router: AtomicBool,
     text_prompts: TextPrompts,
     priorities: Mutex<PriorityScale>,
 }
@@ -70,21 +71,15 @@ impl Sglang {
             http,
             has_token_rule: false.into(),
             needs_ids: false.into(),
+            is_router: false.into(),
             text_prompts: TextPrompts::new(vocabulary),
             priorities: Mutex::default(),
         }
     }
 
-    async fn images_problem(&self) -> Result<Option<&'static str>, WorkerFailure> {
-        #[derive(Deserialize)]
-        struct SglangModelInfo {
-            has_image_understanding: bool,
-        }
-
-        let ask = || self.http.get_json::<SglangModelInfo>("/model_info");
-        let info = models::optional(ask).await?;
-        let is_blind = info.is_some_and(|info| !info.has_image_understanding);
-        Ok(is_blind.then_some("SGLang serves this model without images; try --enable-multimodal"))
+    async fn answers_as_router(&self) -> Result<bool, WorkerFailure> {
+        let info = models::optional(|| self.http.get_json::<Value>("/get_server_info")).await?;
+        Ok(info.is_some_and(|info| info["router_manager"] == true))
     }
 
     /// Its own chat route sends text with images, and some of its processors refuse ids or expand them wrongly.
@@ -115,15 +110,23 @@ impl Protocol for Sglang {
 
     async fn describe(&self, sample: &[u32]) -> Result<WorkerDescription, WorkerFailure> {
         let info = models::optional(|| self.http.get_json::<ServerInfo>("/server_info")).await?;
+        let is_router = info.is_none() && self.answers_as_router().await?;
+        self.is_router.store(is_router, Relaxed);
         let info = info.unwrap_or_default();
         let has_token_rule = info.release() >= Some(FIRST_WITH_TOKEN_RULE);
         self.has_token_rule.store(has_token_rule, Relaxed);
         let needs_ids = info.skip_tokenizer_init == Some(true);
         self.needs_ids.store(needs_ids, Relaxed);
         *self.priorities.lock().unwrap() = info.priorities;
+        let listed = models::ModelList::of(&self.http).await?;
+        if is_router {
+            return Ok(describe_router(listed.models()));
+        }
+        let loaded = models::optional(|| self.http.get_json::<ModelInfo>("/model_info")).await?;
+        let loaded = loaded.unwrap_or_default();
         let context_length = match info.max_req_input_len {
             Some(length) => Some(length.saturating_sub(info.uncounted_draft_tokens())),
-            None => models::base_model(&self.http).await?.max_model_len,
+            None => listed.context_length(),
         };
         Ok(WorkerDescription {
             context_length,
@@ -131,11 +134,20 @@ impl Protocol for Sglang {
             sample_text: models::detokenize(&self.http, sample).await?,
             shortcomings: info.shortcomings(),
             capabilities: info.capabilities(),
-            images_problem: self.images_problem().await?,
+            images_problem: loaded.images_problem(),
+            models: WorkerModels {
+                source: loaded.model_path,
+                ..listed.models()
+            },
         })
     }
 
     fn generate(&self, request: &Request) -> WorkerReply {
+        if self.is_router.load(Relaxed)
+            && let Some(dropped) = dropped_by_router(request)
+        {
+            return WorkerReply::refusal(&format!("sglang-router does not pass on {dropped}"));
+        }
         let rid = request_id();
         let structural_tag = request.grammar.as_ref().map(|grammar| {
             if self.has_token_rule.load(Relaxed) {
@@ -155,6 +167,58 @@ impl Protocol for Sglang {
                 seen: 0,
             }),
         }
+    }
+
+    fn pooling_server(&self) -> Option<&Http> {
+        Some(&self.http)
+    }
+}
+
+/// The router has none of the routes that tell more. It lists no adapters, but its workers refuse unknown ones.
+fn describe_router(listed: WorkerModels) -> WorkerDescription {
+    WorkerDescription {
+        shortcomings: vec![
+            "sglang-router does not tell the context length; set --context-length to its workers' max_req_input_len",
+            "sglang-router drops grammars and logit_bias, so requests that need them are refused",
+        ],
+        capabilities: [Capability::PromptLogprobs].into(),
+        // It drops the null that asks for as many tokens as fit beside them.
+        images_problem: Some("images cannot go through sglang-router"),
+        models: WorkerModels {
+            adapters: None,
+            ..listed
+        },
+        ..WorkerDescription::default()
+    }
+}
+
+/// The router reads a request into a type of its own, and forgets the fields that this lacks.
+fn dropped_by_router(request: &Request) -> Option<&'static str> {
+    if request.grammar.is_some() {
+        Some("the grammar of a forced call or a structured answer")
+    } else if !request.sampling.logit_bias.is_empty() {
+        Some("`logit_bias`")
+    } else if request
+        .sampling
+        .seed
+        .is_some_and(|seed| seed.cast_signed() < 0)
+    {
+        Some("a negative `seed`")
+    } else {
+        None
+    }
+}
+
+#[derive(Default, Deserialize)]
+struct ModelInfo {
+    model_path: Option<String>,
+    has_image_understanding: Option<bool>,
+}
+
+impl ModelInfo {
+    fn images_problem(&self) -> Option<&'static str> {
+        let is_blind = self.has_image_understanding == Some(false);
+        is_blind.then_some("SGLang serves this model without images; try --enable-multimodal")
     }
 }
 
@@ -230,6 +294,8 @@ struct SglangRequest<'a> {
     #[serde(skip_serializing_if = "Option::is_none")]
     priority: Option<i64>,
     #[serde(skip_serializing_if = "Option::is_none")]
+    lora_path: Option<&'a str>,
+    #[serde(skip_serializing_if = "Option::is_none")]
     cache_salt: Option<String>,
     /// The salt again, for the releases without `cache_salt`.
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -291,6 +357,7 @@ impl<'a> SglangRequest<'a> {
             top_logprobs_num: top_logprobs.unwrap_or(0),
             logprob_start_len: sampling.prompt_logprobs.and(Some(0)),
             priority: None,
+            lora_path: request.adapter.as_deref(),
             cache_salt: cache_salt.map(|salt| salt.to_string()),
             extra_key: cache_salt.map(|salt| salt.to_string()),
             sampling_params: SglangSampling {

@@ -97,14 +97,15 @@ impl Protocol for Vllm {
         server
             .token_route_misses
             .fetch_min(MAX_TOKEN_ROUTE_MISSES - 1, Relaxed);
-        let model = models::base_model(&server.http).await?;
-        *server.model.lock().unwrap() = model.id;
+        let listed = models::ModelList::of(&server.http).await?;
+        *server.model.lock().unwrap() = listed.models().name;
         let version = models::optional(|| server.http.get_json::<VllmVersion>("/version")).await?;
         let release = version.and_then(|answer| models::release(&answer.version));
         let is_old = release.is_some_and(|release| release < FIRST_WITH_ALL_TOP_LOGPROBS);
         server.drops_last_top_logprob.store(is_old, Relaxed);
         Ok(WorkerDescription {
-            context_length: model.max_model_len,
+            context_length: listed.context_length(),
+            models: listed.models(),
             sample_text: models::detokenize(&server.http, sample).await?,
             capabilities: [
                 Capability::Priority,
@@ -126,6 +127,10 @@ impl Protocol for Vllm {
             messages: deferred(self.0.clone().stream(request.clone())),
             reader: Box::new(VllmReader),
         }
+    }
+
+    fn pooling_server(&self) -> Option<&Http> {
+        Some(&self.0.http)
     }
 }
 
@@ -191,6 +196,7 @@ impl VllmServer {
         let images = request.images.iter();
         let part = |url: String| serde_json::json!({ "type": "image_url", "url": url });
         let body = VllmRequest {
+            model: request.adapter.as_deref(),
             token_ids: &request.prompt,
             content_parts: images.map(data_url_slot).map(part).collect(),
             reasoning_ended: request.grammar.is_some().then_some(true),
@@ -202,8 +208,9 @@ impl VllmServer {
     }
 
     async fn stream_completions(&self, request: &Request) -> Result<MessageStream, WorkerFailure> {
+        let adapter = request.adapter.as_deref().map(str::to_owned);
         let body = CompletionsRequest {
-            model: self.model.lock().unwrap().clone(),
+            model: adapter.or_else(|| self.model.lock().unwrap().clone()),
             prompt: &request.prompt,
             return_token_ids: true,
             return_tokens_as_token_ids: true,
@@ -217,6 +224,9 @@ impl VllmServer {
 
 #[derive(Serialize)]
 struct VllmRequest<'a> {
+    /// None is the base model.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    model: Option<&'a str>,
     token_ids: &'a [u32],
     #[serde(skip_serializing_if = "Vec::is_empty")]
     content_parts: Vec<Value>,

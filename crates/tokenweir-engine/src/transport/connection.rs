@@ -16,9 +16,12 @@ use futures_util::task::AtomicWaker;
 use hyper::body::{Body as _, Incoming};
 use hyper::client::conn::{TrySendError, http1};
 use hyper::{Request, Response, Uri};
-use hyper_rustls::{HttpsConnector, MaybeHttpsStream};
+use hyper_rustls::{
+    FixedServerNameResolver, HttpsConnector, HttpsConnectorBuilder, MaybeHttpsStream,
+};
 use hyper_util::client::legacy::connect::HttpConnector;
 use hyper_util::rt::TokioIo;
+use rustls::pki_types::ServerName;
 use rustls::{ClientConfig, RootCertStore};
 use tokio::net::TcpStream;
 use tokio::time::timeout;
@@ -58,9 +61,15 @@ impl Connections {
         .expect("the default provider has the default versions")
         .with_root_certificates(roots)
         .with_no_client_auth();
+        let mut connector = HttpsConnectorBuilder::new()
+            .with_tls_config(tls)
+            .https_or_http();
+        if let Ok(name) = ServerName::try_from(address.host()) {
+            connector = connector.with_server_name_resolver(FixedServerNameResolver::new(name));
+        }
         Self {
-            server: address.uri(),
-            connector: (tcp, tls).into(),
+            server: address.socket_uri(),
+            connector: connector.enable_http1().wrap_connector(tcp),
             idle: Mutex::default(),
         }
     }

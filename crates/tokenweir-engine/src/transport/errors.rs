@@ -13,12 +13,13 @@ use crate::EngineError;
 use crate::failure::{FailureCause, WorkerFailure};
 
 /// How each engine says that a prompt does not fit. Their statuses do not tell.
-const TOO_LONG: [&str; 5] = [
+const TOO_LONG: [&str; 6] = [
     "maximum model length",             // vLLM
     "maximum context length",           // vLLM's completions, SGLang
     "maximum allowed length",           // SGLang
     "should not exceed max_num_tokens", // TensorRT-LLM
     "available context size",           // llama.cpp
+    "is too large to process",          // llama.cpp's embeddings and reranking
 ];
 
 /// An engine's validation error can quote the whole request.
@@ -89,9 +90,13 @@ pub(crate) fn unreadable(cause: impl Display) -> WorkerFailure {
 }
 
 pub(super) fn oversized() -> WorkerFailure {
+    larger_than(MAX_MESSAGE_BYTES)
+}
+
+pub(super) fn larger_than(max_bytes: usize) -> WorkerFailure {
     FailureCause::Unreadable.failure(format!(
         "it sent a message of more than {} MiB",
-        MAX_MESSAGE_BYTES >> 20
+        max_bytes >> 20
     ))
 }
 

@@ -43,7 +43,8 @@ impl Grpc {
         address: &EngineAddress,
         headers: HeaderMap,
     ) -> Result<Self, tonic::transport::Error> {
-        let mut endpoint = Endpoint::from(address.uri())
+        let mut endpoint = Endpoint::from(address.socket_uri())
+            .origin(address.uri())
             .connect_timeout(CONNECT_TIMEOUT)
             .tcp_nodelay(true)
             .initial_stream_window_size(CALL_WINDOW_BYTES)
@@ -51,6 +52,7 @@ impl Grpc {
         if address.uses_tls() {
             endpoint = endpoint.tls_config(
                 ClientTlsConfig::new()
+                    .domain_name(address.host())
                     .with_native_roots()
                     .timeout(CONNECT_TIMEOUT),
             )?;

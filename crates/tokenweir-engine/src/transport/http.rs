@@ -144,6 +144,11 @@ impl HttpResponse {
         serde_json::from_slice(&self.successful().await?.bytes().await?).map_err(errors::unreadable)
     }
 
+    /// The whole body, under a limit of its own.
+    pub(crate) async fn body(self, max_bytes: usize) -> Result<Vec<u8>, WorkerFailure> {
+        self.successful().await?.bytes_up_to(max_bytes).await
+    }
+
     async fn successful(self) -> Result<Self, WorkerFailure> {
         if self.0.status().is_success() {
             Ok(self)
@@ -160,11 +165,15 @@ impl HttpResponse {
     }
 
     async fn bytes(self) -> Result<Vec<u8>, WorkerFailure> {
+        self.bytes_up_to(MAX_MESSAGE_BYTES).await
+    }
+
+    async fn bytes_up_to(self, max_bytes: usize) -> Result<Vec<u8>, WorkerFailure> {
         let (mut body, mut bytes) = (self.0.into_body(), Vec::new());
         while let Some(chunk) = body.try_next().await? {
             bytes.extend_from_slice(&chunk);
-            if bytes.len() > MAX_MESSAGE_BYTES {
-                return Err(errors::oversized());
+            if bytes.len() > max_bytes {
+                return Err(errors::larger_than(max_bytes));
             }
         }
         Ok(bytes)

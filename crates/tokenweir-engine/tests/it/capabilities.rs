@@ -85,7 +85,11 @@ async fn a_pool_can_do_what_all_of_its_workers_can() {
     let pool = pool([&vllm, &old_sglang]).await;
     assert_eq!(
         pool.capabilities(),
-        Capabilities::from([Capability::PromptLogprobs, Capability::WebP])
+        Capabilities::from([
+            Capability::PromptLogprobs,
+            Capability::WebP,
+            Capability::Adapters
+        ])
     );
     old_sglang.kill().await;
     eventually("only vLLM counts", || {

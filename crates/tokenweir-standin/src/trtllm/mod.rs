@@ -90,6 +90,7 @@ async fn generate(
         request_id: request.request_id,
         prompt,
         images,
+        adapters: Vec::new(),
         max_tokens: request.max_tokens,
         min_tokens: sampling.min_tokens(),
         stop_token_ids: request.stop_token_ids,

@@ -1,6 +1,6 @@
 //! The flags that choose the engine, and its start.
 
-use std::path::PathBuf;
+use std::path::{self, PathBuf};
 use std::time::Duration;
 
 use anyhow::{Result, ensure};
@@ -10,7 +10,7 @@ use tokenweir_model::{Checkpoint, Model};
 use tokio::task::block_in_place;
 
 use super::llama_server::{self, LlamaServer, LlamaServerFiles};
-use crate::server::{Backend, parse_seconds};
+use crate::server::{Backend, ModelConfig, parse_seconds};
 
 #[derive(clap::Args)]
 #[group(id = "engines")]
@@ -38,6 +38,10 @@ pub(super) struct EngineArgs {
         hide_env_values = true
     )]
     engine_api_key: Option<String>,
+
+    /// What each worker must have loaded or call its model; `*` lets any in [default: any but plainly another model]
+    #[arg(long, env = "TOKENWEIR_ENGINE_MODEL", value_name = "NAME")]
+    engine_model: Option<String>,
 
     /// How long a worker may take to its first token, queue included
     #[arg(
@@ -94,11 +98,15 @@ impl EngineArgs {
         &self,
         checkpoint: &Checkpoint,
         model: &Model,
-        context_length: Option<u32>,
+        config: &ModelConfig,
     ) -> Result<StartedEngine> {
+        let context_length = config.context_length;
         let mut llama_server = None;
         let backend = if self.names_workers() {
-            Backend::Pool(pool(model.lexicon(), self.pool_options()).await?)
+            let sources = [checkpoint.name()]
+                .into_iter()
+                .chain(checkpoint.stated_name());
+            Backend::Pool(pool(model.lexicon(), self.options_for(config, sources)).await?)
         } else if checkpoint.is_gguf() {
             let context_length =
                 context_length.or_else(|| llama_server::default_context_length(model));
@@ -115,6 +123,36 @@ impl EngineArgs {
             backend,
             llama_server,
         })
+    }
+
+    /// The workers of a model that embeds or reranks.
+    pub(super) async fn start_pooling(&self, source: &str, config: &ModelConfig) -> Result<Pool> {
+        Ok(Pool::start(Default::default(), &[], self.options_for(config, [source])).await?)
+    }
+
+    /// The options for workers that others have started, and that may serve anything.
+    fn options_for<'a>(
+        &self,
+        config: &ModelConfig,
+        sources: impl IntoIterator<Item = &'a str>,
+    ) -> PoolOptions {
+        let mut options = self.pool_options();
+        // Neither a relative path nor an alias is to pass for a name on the hub.
+        let sources = sources
+            .into_iter()
+            .map(|source| match path::absolute(source) {
+                Ok(folder) if folder.exists() => folder.display().to_string(),
+                _ => source.to_owned(),
+            });
+        let aliases = config
+            .served_model_name
+            .iter()
+            .map(|name| format!("/{name}"));
+        options.model_names = sources.chain(aliases).collect();
+        options.worker_model = self.engine_model.clone();
+        options.adapters = config.adapter.clone();
+        options.pooling_task = config.pooling_task();
+        options
     }
 
     /// A pool of this one server, once that has loaded its model.

@@ -7,7 +7,7 @@
 //! | `media` | The images of a request: fetched, checked and converted |
 //! | `catalog` | The served models, each with its names, defaults, prompts and engine |
 //! | `http` | Connections, access, admission, errors and shutdown |
-//! | `telemetry` | Metrics, log lines and recorded turns |
+//! | `telemetry` | Metrics, log lines, spans and recorded turns |
 
 mod catalog;
 mod controls;
@@ -26,11 +26,11 @@ use tokio_util::sync::CancellationToken;
 use tracing_appender::non_blocking::ErrorCounter;
 
 pub(crate) use self::catalog::{
-    Backend, CacheConfig, Caches, Catalog, Listing, ModelConfig, ServedModel,
+    Backend, CacheConfig, Caches, Catalog, ListedModel, Listing, ModelConfig, ServedModel,
 };
 pub(crate) use self::controls::ServerControls;
 use self::generate::Generator;
-use self::http::{Access, Admission, Limits, SocketBudget};
+use self::http::{Access, Admission, Limits, SocketBudget, Tls, TlsConfig};
 pub(crate) use self::http::{AccessConfig, KeyConfig, NamePattern, Signals, parse_seconds};
 use self::media::{MediaConfig, MediaLoader};
 use self::routes::AppState;
@@ -47,6 +47,9 @@ pub(crate) struct ServerConfig {
     access: AccessConfig,
 
     #[command(flatten)]
+    tls: TlsConfig,
+
+    #[command(flatten)]
     limits: Limits,
 
     #[command(flatten)]
@@ -59,6 +62,7 @@ pub(crate) struct Server {
     address: SocketAddr,
     limits: Limits,
     sockets: SocketBudget,
+    tls: Option<Arc<Tls>>,
 }
 
 impl Server {
@@ -87,6 +91,7 @@ impl Server {
         Ok(Self {
             state: Arc::new(state),
             address,
+            tls: Tls::start(&config.tls)?,
             limits: config.limits,
             sockets,
         })
@@ -109,18 +114,31 @@ impl Server {
         self.state.admission.access().asks_for_key()
     }
 
+    pub(crate) fn scheme(&self) -> &'static str {
+        if self.tls.is_some() { "https" } else { "http" }
+    }
+
     /// Serves until a signal has come and the open requests have ended.
     pub(crate) async fn serve(self, listener: TcpListener, signals: Signals) {
         let Self {
             state,
             limits,
             sockets,
+            tls,
             ..
         } = self;
         let router = routes::router(state.clone());
         let drained = http::drain(signals, &state.admission, &limits, &state.cut_off);
         tokio::spawn(http::return_freed_memory());
-        http::serve(listener, router, limits.client_timeout, sockets, drained).await;
-        state.telemetry.flush().await;
+        http::serve(
+            listener,
+            tls,
+            router,
+            limits.client_timeout,
+            sockets,
+            drained,
+        )
+        .await;
+        state.telemetry.close().await;
     }
 }

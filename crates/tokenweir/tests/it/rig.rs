@@ -34,10 +34,11 @@ pub(crate) fn tokenweir_after(line: &str) -> Command {
 }
 
 fn without_settings(mut command: Command) -> Command {
-    for (name, _) in
-        std::env::vars_os().filter(|(name, _)| name.to_string_lossy().starts_with("TOKENWEIR_"))
-    {
-        command.env_remove(name);
+    for (name, _) in std::env::vars_os() {
+        let text = name.to_string_lossy();
+        if text.starts_with("TOKENWEIR_") || text.starts_with("OTEL_") {
+            command.env_remove(&name);
+        }
     }
     command.kill_on_drop(true);
     command
@@ -95,7 +96,7 @@ impl Server {
             .lines()
             .next()
             .unwrap()
-            .split_once("http://")
+            .split_once("://")
             .unwrap()
             .1
             .to_owned();

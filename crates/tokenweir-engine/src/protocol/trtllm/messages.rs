@@ -182,6 +182,8 @@ pub(super) struct HealthCheckResponse {
 /// A value that the server does not know is 0.
 #[derive(Message)]
 pub(super) struct GetModelInfoResponse {
+    #[prost(string, tag = "1")]
+    pub model_id: String,
     #[prost(int32, tag = "2")]
     pub max_input_len: i32,
     #[prost(int32, tag = "3")]

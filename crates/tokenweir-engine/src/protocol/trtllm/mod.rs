@@ -19,11 +19,11 @@ use self::messages::{
 };
 use super::text_prompt::TextPrompts;
 use super::{
-    MessageReader, Protocol, ReportedEnd, WorkerDescription, WorkerReply, WorkerReport, finite,
-    models, request_id,
+    MessageReader, Protocol, ReportedEnd, WorkerDescription, WorkerModels, WorkerReply,
+    WorkerReport, finite, models, request_id,
 };
 use crate::failure::WorkerFailure;
-use crate::transport::{Grpc, deferred, error_from_status, unreadable};
+use crate::transport::{Grpc, Http, deferred, error_from_status, unreadable};
 use crate::{Capability, Request};
 
 const GENERATE: &str = "/trtllm.TrtllmService/Generate";
@@ -150,6 +150,12 @@ impl Protocol for Trtllm {
             shortcomings: vec!["TensorRT-LLM shares its prefix cache among all API keys"],
             capabilities: [Capability::BadWords, Capability::WebP].into(),
             images_problem: None,
+            models: WorkerModels {
+                name: None,
+                source: Some(info.model_id).filter(|source| !source.is_empty()),
+                // This route cannot load one.
+                adapters: Some(Vec::new()),
+            },
         })
     }
 
@@ -166,6 +172,10 @@ impl Protocol for Trtllm {
     /// Its `min_tokens` holds back only the tokenizer's own end id.
     fn counts_min_tokens(&self) -> bool {
         false
+    }
+
+    fn pooling_server(&self) -> Option<&Http> {
+        None
     }
 
     fn forget_connections(&self) {

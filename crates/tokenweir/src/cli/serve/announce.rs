@@ -3,10 +3,11 @@
 use std::io::{self, Write};
 use std::net::{Ipv4Addr, SocketAddr};
 
-use serde_json::json;
+use serde_json::{Value, json};
+use tokenweir_engine::PoolingTask;
 use tokenweir_model::PromptError;
 
-use crate::server::{ServedModel, Server};
+use crate::server::{ListedModel, ServedModel, Server};
 
 pub(super) fn announce(server: &Server, address: SocketAddr) -> io::Result<()> {
     let local = if address.ip().is_unspecified() {
@@ -22,33 +23,55 @@ pub(super) fn announce(server: &Server, address: SocketAddr) -> io::Result<()> {
     let models = server.catalog().models();
     let mut loaded = models.iter().flat_map(|(_, model)| model);
     let served = loaded.next().expect("a server starts with a model");
-    let is_base_model = served.model().is_base_model();
-    let (route, request) = if is_base_model {
-        let request = json!({"model": served.name(), "prompt": "Once upon a time"});
-        ("completions", request)
-    } else {
-        let messages = json!([{"role": "user", "content": "Hello!"}]);
-        (
-            "chat/completions",
-            json!({"model": served.name(), "messages": messages}),
-        )
-    };
+    let (route, request) = example(served);
+    let scheme = server.scheme();
     let mut out = io::stdout().lock();
     for served in [served].into_iter().chain(loaded) {
-        writeln!(out, "Serving {} at http://{address}", served.name())?;
-        describe(server, served, &mut out)?;
+        writeln!(out, "Serving {} at {scheme}://{address}", served.name())?;
+        match served {
+            ListedModel::Generating(model) if model.adapter().is_some() => {
+                writeln!(out, "  adapter: on the workers above")?
+            }
+            ListedModel::Generating(model) => describe(server, model, &mut out)?,
+            ListedModel::Pooling(_) => writeln!(out, "  engine:  {}", served.backend())?,
+        }
     }
-    writeln!(out, "  page:    http://{local}/")?;
+    writeln!(out, "  page:    {scheme}://{local}/")?;
     writeln!(out, "Try it:")?;
     writeln!(
         out,
-        "  curl http://{local}/v1/{route} -H 'Content-Type: application/json'{key} \\"
+        "  curl {scheme}://{local}/v1/{route} -H 'Content-Type: application/json'{key} \\"
     )?;
     writeln!(
         out,
         "    -d '{}'",
         request.to_string().replace('\'', r"'\''")
     )
+}
+
+/// A route that the model serves, and a request for it.
+fn example(served: &ListedModel) -> (&'static str, Value) {
+    let name = served.name();
+    match served {
+        ListedModel::Generating(model) if model.model().is_base_model() => (
+            "completions",
+            json!({"model": name, "prompt": "Once upon a time"}),
+        ),
+        ListedModel::Generating(_) => {
+            let messages = json!([{"role": "user", "content": "Hello!"}]);
+            (
+                "chat/completions",
+                json!({"model": name, "messages": messages}),
+            )
+        }
+        ListedModel::Pooling(model) if model.task == PoolingTask::Embed => {
+            ("embeddings", json!({"model": name, "input": "Hello!"}))
+        }
+        ListedModel::Pooling(_) => (
+            "rerank",
+            json!({"model": name, "query": "A pet", "documents": ["A car", "A cat"]}),
+        ),
+    }
 }
 
 fn describe(server: &Server, served: &ServedModel, out: &mut impl Write) -> io::Result<()> {

@@ -2,7 +2,7 @@
 
 use std::path::PathBuf;
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use clap::builder::BoolishValueParser;
 
 use crate::cli::engine::EngineArgs;
@@ -82,13 +82,41 @@ impl ModelArgs {
         let given = self.config.served_model_name.iter().map(String::as_str);
         let has_only_patterns = given.clone().all(|name| !NamePattern(name).is_plain());
         let default = has_only_patterns.then_some(self.model.as_str());
-        default.into_iter().chain(given)
+        let adapters = self.config.adapter.iter().map(String::as_str);
+        default.into_iter().chain(given).chain(adapters)
     }
 
     /// Finds the faults that show without the model's files and its workers.
     pub(in crate::cli) fn check(&self) -> Result<()> {
+        self.check_workers()?;
         if let Some(template) = self.overrides.load_options()?.chat_template {
             read_file(&template)?;
+        }
+        Ok(())
+    }
+
+    /// Adapters and the tasks that do not generate are the workers' doing.
+    pub(super) fn check_workers(&self) -> Result<()> {
+        let (adapters, is_pooling) = (&self.config.adapter, self.config.pooling_task().is_some());
+        let has_workers = self.engine.names_workers();
+        ensure!(
+            has_workers || !is_pooling,
+            "a model that embeds or reranks needs a worker; name one with --engine KIND=URL"
+        );
+        ensure!(
+            has_workers || adapters.is_empty(),
+            "an adapter needs a worker that has loaded it; name one with --engine KIND=URL"
+        );
+        ensure!(
+            !is_pooling || adapters.is_empty(),
+            "only a model that generates can have adapters"
+        );
+        for adapter in adapters {
+            let namesakes = self.known_names().filter(|name| name == adapter);
+            ensure!(
+                namesakes.count() == 1,
+                "`{adapter}` is given twice, as an adapter and as another name"
+            );
         }
         Ok(())
     }

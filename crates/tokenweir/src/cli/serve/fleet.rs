@@ -1,10 +1,10 @@
 //! Keeps the catalog in step with the models that are wanted. Each loads on its own, so none holds up another.
 
 use std::future::poll_fn;
-use std::mem;
 use std::sync::Arc;
 use std::task::Poll;
 use std::time::Duration;
+use std::{iter, mem};
 
 use anyhow::{Error, Result, bail};
 use tokio::task::JoinSet;
@@ -13,7 +13,7 @@ use tracing::Instrument;
 
 use super::load::{LoadedModel, load};
 use crate::cli::config::ModelEntry;
-use crate::server::{Caches, Catalog, Listing, ServedModel};
+use crate::server::{Caches, Catalog, ListedModel, Listing};
 
 const RETRY_PAUSE: Duration = Duration::from_secs(30);
 
@@ -30,7 +30,9 @@ pub(super) struct Fleet {
 struct Slot {
     entry: ModelEntry,
     /// Until the entry has loaded, this is what its name served before.
-    model: Option<Arc<ServedModel>>,
+    model: Option<ListedModel>,
+    /// Those of that model.
+    adapters: Vec<ListedModel>,
     state: SlotState,
     /// At most one, which ends with the slot.
     task: JoinSet<SlotEvent>,
@@ -116,9 +118,12 @@ impl Fleet {
             let slot = match namesake.map(|index| former.swap_remove(index)) {
                 Some(slot) if slot.will_do_for(&entry) => Slot { entry, ..slot },
                 namesake => {
+                    let served = namesake.map(|slot| (slot.model, slot.adapters));
+                    let (model, adapters) = served.unwrap_or_default();
                     let mut slot = Slot {
                         entry,
-                        model: namesake.and_then(|slot| slot.model),
+                        model,
+                        adapters,
                         state: SlotState::Loading,
                         task: JoinSet::new(),
                     };
@@ -158,14 +163,35 @@ impl Fleet {
     }
 
     fn publish(&self) {
-        let listing = |Slot { entry, model, .. }: &Slot| {
-            Listing::new(&entry.args.config, &entry.args.model, model.clone())
-        };
-        self.catalog.replace(self.slots.iter().map(listing));
+        for slot in &self.slots {
+            if let Some(pool) = slot.model.as_ref().and_then(|model| model.backend().pool()) {
+                pool.set_other_models(&self.names_of_others(slot));
+            }
+        }
+        self.catalog
+            .replace(self.slots.iter().flat_map(Slot::listings));
+    }
+
+    /// One model may be served twice, with other settings.
+    fn names_of_others(&self, slot: &Slot) -> Vec<String> {
+        let all = self.slots.iter().map(|other| &other.entry.args);
+        let others = all.filter(|other| other.model != slot.entry.args.model);
+        let names = others.flat_map(|other| other.known_names().chain([other.model.as_str()]));
+        names.map(str::to_owned).collect()
     }
 }
 
 impl Slot {
+    /// The model's, and then those of its adapters.
+    fn listings(&self) -> impl Iterator<Item = Listing> {
+        let args = &self.entry.args;
+        let adapters = args.config.adapter.iter().map(|name| {
+            let loaded = self.adapters.iter().find(|adapter| adapter.name() == name);
+            Listing::of_adapter(&args.config, name, loaded.cloned())
+        });
+        iter::once(Listing::new(&args.config, &args.model, self.model.clone())).chain(adapters)
+    }
+
     fn will_do_for(&self, entry: &ModelEntry) -> bool {
         self.entry.loads_like(entry) && self.state != SlotState::WaitingToRetry
     }
@@ -191,7 +217,8 @@ impl Slot {
                 return None;
             }
             SlotEvent::Loaded(loaded) => {
-                (self.model, self.state) = (Some(Arc::new(loaded.model)), SlotState::Loaded);
+                (self.model, self.state) = (Some(loaded.model), SlotState::Loaded);
+                self.adapters = loaded.adapters;
                 if let Some(failure) = loaded.failure {
                     let ended = async { failure.await.unwrap_or_else(Error::from) };
                     (self.task).spawn(async { SlotEvent::EngineEnded(ended.await) });

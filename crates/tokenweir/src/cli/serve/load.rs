@@ -1,8 +1,10 @@
 //! From a model's flags to a model that can be served.
 
 use std::path::Path;
+use std::sync::Arc;
 
 use anyhow::{Error, Result};
+use tokenweir_engine::PoolingTask;
 use tokenweir_model::{Checkpoint, Model};
 use tokio::sync::oneshot;
 use tokio::task::block_in_place;
@@ -10,15 +12,20 @@ use tokio::task::block_in_place;
 use super::ModelArgs;
 use crate::cli::engine::StartedEngine;
 use crate::cli::llama_server::{self, LlamaServer};
-use crate::server::{Caches, ServedModel};
+use crate::server::{Caches, ListedModel, ServedModel};
 
 pub(super) struct LoadedModel {
-    pub(super) model: ServedModel,
+    pub(super) model: ListedModel,
+    pub(super) adapters: Vec<ListedModel>,
     /// Tells if the process that runs it has ended, if it has one of its own.
     pub(super) failure: Option<oneshot::Receiver<Error>>,
 }
 
 pub(super) async fn load(args: &ModelArgs, caches: &Caches) -> Result<LoadedModel> {
+    args.check_workers()?;
+    if let Some(task) = args.config.pooling_task() {
+        return load_pooling(args, task).await;
+    }
     let mut options = args.overrides.load_options()?;
     options.trust_control_text = args.trust_control_text;
     options.prompt_cache = Some(caches.prompts.clone());
@@ -32,7 +39,7 @@ pub(super) async fn load(args: &ModelArgs, caches: &Caches) -> Result<LoadedMode
     for note in model.detection().notes() {
         tracing::warn!("{note}");
     }
-    let starting = (args.engine).start(&checkpoint, &model, args.config.context_length);
+    let starting = (args.engine).start(&checkpoint, &model, &args.config);
     let StartedEngine {
         backend,
         llama_server,
@@ -45,7 +52,30 @@ pub(super) async fn load(args: &ModelArgs, caches: &Caches) -> Result<LoadedMode
         model
     });
     let failure = llama_server.map(|server| keep_running(server, &model));
-    Ok(LoadedModel { model, failure })
+    let listed = |model| ListedModel::Generating(Arc::new(model));
+    let adapters = args.config.adapter.iter();
+    Ok(LoadedModel {
+        adapters: adapters
+            .map(|name| listed(model.with_adapter(name, caches)))
+            .collect(),
+        model: listed(model),
+        failure,
+    })
+}
+
+async fn load_pooling(args: &ModelArgs, task: PoolingTask) -> Result<LoadedModel> {
+    let (source, name) = if args.model == "auto" {
+        let worker = args.engine.ask_model().await?;
+        (worker.source.clone(), worker.name.unwrap_or(worker.source))
+    } else {
+        (args.model.clone(), args.model.clone())
+    };
+    let pool = args.engine.start_pooling(&source, &args.config).await?;
+    Ok(LoadedModel {
+        model: ListedModel::pooling(&args.config, task, name, pool),
+        adapters: Vec::new(),
+        failure: None,
+    })
 }
 
 /// The model's files, and its names in the APIs unless a flag gives others.

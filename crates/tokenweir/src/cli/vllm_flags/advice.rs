@@ -4,7 +4,7 @@ pub(super) const UNKNOWN: &str =
     "tokenweir has no such flag; if it is the engine's, give it to the engine";
 
 /// Each piece of advice, and the flags that it is for, without their `--` or `--no-`. A last `*` stands for any ending.
-const ADVICE: [(&str, &str); 14] = [
+const ADVICE: [(&str, &str); 16] = [
     (
         "this belongs on the engine; name the engine here with --engine vllm=URL",
         "tensor-parallel-size tp pipeline-parallel-size pp data-parallel-* dp dpl decode-context-parallel-size dcp \
@@ -14,13 +14,13 @@ const ADVICE: [(&str, &str); 14] = [
          enable-prefix-caching prefix-* enable-chunked-prefill long-prefill-* max-num-* scheduling-policy \
          async-scheduling stream-interval disable-sliding-window disable-hybrid-kv-cache-manager mamba-* \
          dtype quantization* q load-format safetensors-* config-format model-loader-extra-config model-impl \
-         hf-overrides hf-config-path code-revision rope-* runner task convert additional-config \
+         hf-overrides hf-config-path code-revision rope-* runner convert additional-config \
          enforce-eager compilation-config cc O0 O1 O2 O3 optimization-level performance-mode attention-* moe-backend \
          all2all-backend cudagraph-* cuda-graph-sizes max-cudagraph-capture-size max-seq-len-to-capture \
          speculative-* spec-* sc seed max-logprobs logprobs-mode logits-processors enable-sleep-mode \
          enable-lora* lora-* max-lora* max-cpu-loras limit-mm-per-prompt mm-* media-io-kwargs skip-mm-profiling \
          language-model-only structured-outputs-config guided-decoding-* skip-tokenizer-init tokens-only \
-         enable-scale-out enable-prompt-tokens-details disable-log-stats otlp-traces-endpoint",
+         enable-scale-out enable-prompt-tokens-details disable-log-stats",
     ),
     (
         "not needed, as tokenweir runs no code of a model's; keep it on the engine if that needs it",
@@ -51,6 +51,10 @@ const ADVICE: [(&str, &str); 14] = [
         "not needed, as the defaults are those of the model's generation_config.json; give others there or in a request",
         "generation-config override-generation-config",
     ),
+    (
+        "not needed; set OTEL_EXPORTER_OTLP_ENDPOINT",
+        "otlp-traces-endpoint",
+    ),
     ("not needed; set HF_TOKEN", "hf-token"),
     ("not needed; set HF_HUB_CACHE", "download-dir"),
     (
@@ -58,8 +62,12 @@ const ADVICE: [(&str, &str); 14] = [
         "sse-keep-alive-interval",
     ),
     (
+        "not needed, as a certificate is read again when it changes",
+        "enable-ssl-refresh",
+    ),
+    (
         "this belongs on a proxy in front of tokenweir",
-        "ssl-* enable-ssl-refresh uds root-path middleware allow-credentials allowed-methods allowed-headers",
+        "ssl-* uds root-path middleware allow-credentials allowed-methods allowed-headers",
     ),
     (
         "tokenweir reads no local file for a request",

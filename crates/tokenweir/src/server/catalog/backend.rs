@@ -24,6 +24,17 @@ impl Backend {
         }
     }
 
+    pub(crate) fn pool(&self) -> Option<&Pool> {
+        match self {
+            Self::Embedded(_) => None,
+            Self::Pool(pool) => Some(pool),
+        }
+    }
+
+    pub(super) fn has_choice(&self) -> bool {
+        self.pool().is_some_and(Pool::has_choice)
+    }
+
     pub(super) fn workers(&self) -> Vec<WorkerStatus> {
         match self {
             Self::Embedded(_) => Vec::new(),

@@ -4,6 +4,7 @@ use clap::builder::{BoolishValueParser, PossibleValuesParser, TypedValueParser};
 use clap::value_parser;
 use serde_json::{Map, Value};
 use tokenweir_api::{ReasoningField, Settings};
+use tokenweir_engine::PoolingTask;
 
 use crate::server::http::{HistoryMode, NamePattern};
 
@@ -12,6 +13,19 @@ pub(crate) struct ModelConfig {
     /// The model's name in the APIs, and then any aliases, in which `*` stands for any text [default: MODEL]
     #[arg(long, env = "TOKENWEIR_SERVED_MODEL_NAME", value_name = "NAME", num_args = 1.., value_delimiter = ',')]
     pub(crate) served_model_name: Vec<String>,
+
+    /// A LoRA adapter that the workers have loaded, to be served as a model of that name. Repeat it for more
+    #[arg(long, env = "TOKENWEIR_ADAPTER", value_name = "NAME", value_delimiter = ',', value_parser = parse_adapter)]
+    pub(crate) adapter: Vec<String>,
+
+    /// What the model does. One that embeds or reranks needs workers, and none of its files here
+    #[arg(
+        long,
+        env = "TOKENWEIR_TASK",
+        value_name = "TASK",
+        default_value = "generate"
+    )]
+    task: Task,
 
     /// The most tokens in a prompt and its output together [default: the engine's; 8192 on the embedded engine]
     #[arg(long, env = "TOKENWEIR_CONTEXT_LENGTH", value_name = "TOKENS", value_parser = value_parser!(u32).range(1..))]
@@ -49,7 +63,33 @@ pub(crate) struct ModelConfig {
     pub(super) reasoning_field: ReasoningField,
 }
 
+#[derive(Clone, Copy, clap::ValueEnum)]
+enum Task {
+    Generate,
+    Embed,
+    #[value(alias = "score")]
+    Rerank,
+}
+
 impl ModelConfig {
+    /// `None` for a model that generates.
+    pub(crate) fn pooling_task(&self) -> Option<PoolingTask> {
+        match self.task {
+            Task::Generate => None,
+            Task::Embed => Some(PoolingTask::Embed),
+            Task::Rerank => Some(PoolingTask::Rerank),
+        }
+    }
+
+    /// The same settings under an adapter's name.
+    pub(super) fn for_adapter(&self, name: &str) -> Self {
+        Self {
+            served_model_name: vec![name.to_owned()],
+            adapter: Vec::new(),
+            ..self.clone()
+        }
+    }
+
     /// The first of its names that is no pattern.
     pub(crate) fn first_name(&self) -> Option<&str> {
         let mut names = self.served_model_name.iter().map(String::as_str);
@@ -64,6 +104,13 @@ impl ModelConfig {
         settings.full_completions = true;
         settings
     }
+}
+
+fn parse_adapter(name: &str) -> Result<String, &'static str> {
+    let is_plain = !name.is_empty() && NamePattern(name).is_plain();
+    is_plain
+        .then(|| name.to_owned())
+        .ok_or("an adapter's name cannot be empty or have a `*`")
 }
 
 fn parse_object(text: &str) -> serde_json::Result<Map<String, Value>> {

@@ -3,8 +3,9 @@
 use std::sync::Arc;
 
 use tokenweir_api::{ApiError, ErrorKind, Settings};
+use tokenweir_engine::PoolingTask;
 
-use super::{ModelConfig, ServedModel};
+use super::{ListedModel, ModelConfig};
 use crate::server::http::NamePattern;
 
 /// Names can change while their model stays loaded.
@@ -12,13 +13,15 @@ pub(crate) struct Listing {
     /// With its patterns.
     pub(super) names: Vec<String>,
     pub(super) settings: Arc<Settings>,
+    /// `None` for a model that generates.
+    pub(super) task: Option<PoolingTask>,
     /// `None` while it loads, and if it has failed.
-    pub(super) model: Option<Arc<ServedModel>>,
+    pub(super) model: Option<ListedModel>,
 }
 
 impl Listing {
     /// Unless the config gives a name, it has the model's own or, until those are known, that of its `source`.
-    pub(crate) fn new(config: &ModelConfig, source: &str, model: Option<Arc<ServedModel>>) -> Self {
+    pub(crate) fn new(config: &ModelConfig, source: &str, model: Option<ListedModel>) -> Self {
         let mut names = match (config.first_name(), &model) {
             (Some(_), _) => Vec::new(),
             (None, Some(model)) => model.default_names().to_vec(),
@@ -32,8 +35,14 @@ impl Listing {
         Self {
             names,
             settings,
+            task: config.pooling_task(),
             model,
         }
+    }
+
+    /// That of an adapter of the model with this config.
+    pub(crate) fn of_adapter(config: &ModelConfig, name: &str, model: Option<ListedModel>) -> Self {
+        Self::new(&config.for_adapter(name), name, model)
     }
 
     pub(super) fn name(&self) -> &str {
@@ -46,7 +55,7 @@ impl Listing {
     }
 
     /// Why it is not loaded is for the operator, and is in the log.
-    pub(super) fn loaded(&self) -> Result<Arc<ServedModel>, ApiError> {
+    pub(super) fn loaded(&self) -> Result<ListedModel, ApiError> {
         self.model.clone().ok_or_else(|| {
             let problem = format!("the model `{}` is not loaded yet", self.name());
             ApiError::new(ErrorKind::Unavailable, problem)

@@ -5,6 +5,7 @@ mod caches;
 mod config;
 mod history;
 mod inputs;
+mod listed;
 mod listing;
 mod prompt;
 mod reasoning_end;
@@ -14,12 +15,13 @@ use std::sync::{Arc, PoisonError, RwLock};
 
 use serde::Deserialize;
 use tokenweir_api::{ApiError, ErrorKind, Settings};
-use tokenweir_engine::WorkerStatus;
+use tokenweir_engine::{PoolingTask, WorkerStatus};
 
 pub(crate) use self::backend::Backend;
 pub(crate) use self::caches::{CacheConfig, Caches};
 pub(crate) use self::config::ModelConfig;
 pub(crate) use self::history::{FinishedAnswer, IdSpan, Lineage};
+pub(crate) use self::listed::ListedModel;
 pub(crate) use self::listing::Listing;
 pub(crate) use self::prompt::{PromptUse, ServedPrompt, prompt_error};
 pub(crate) use self::served::ServedModel;
@@ -57,7 +59,7 @@ impl Catalog {
     }
 
     /// Each model's first name, and the model if it is loaded.
-    pub(crate) fn models(&self) -> Vec<(String, Option<Arc<ServedModel>>)> {
+    pub(crate) fn models(&self) -> Vec<(String, Option<ListedModel>)> {
         let entry = |listing: &Listing| (listing.name().to_owned(), listing.model.clone());
         self.listings().all.iter().map(entry).collect()
     }
@@ -73,11 +75,11 @@ impl Catalog {
             true => None,
             false => read_json::<NamedModel>(body)?.model,
         };
-        Ok(listings.find(key, name.as_deref())?.settings.clone())
+        Ok(listings.find(key, name.as_deref(), None)?.settings.clone())
     }
 
     /// Every name and alias of the loaded models, with its model.
-    pub(super) fn names(&self, key: &Key) -> Vec<(String, Arc<ServedModel>)> {
+    pub(super) fn names(&self, key: &Key) -> Vec<(String, ListedModel)> {
         let listings = self.listings();
         let names = listings.open_to(key).flat_map(|listing| {
             let names = listing.plain_names();
@@ -95,30 +97,43 @@ impl Catalog {
         key: &Key,
         name: Option<&str>,
     ) -> Result<Arc<ServedModel>, ApiError> {
-        self.listings().find(key, name)?.loaded()
+        self.find_for(key, name, None)?.generating().cloned()
+    }
+
+    /// A model of any kind. With no name, it is the key's first for this task.
+    pub(super) fn find_for(
+        &self,
+        key: &Key,
+        name: Option<&str>,
+        task: Option<PoolingTask>,
+    ) -> Result<ListedModel, ApiError> {
+        self.listings().find(key, name, task)?.loaded()
     }
 
     /// Whether some model would extend the ids of a request's earlier turns.
     pub(super) fn keeps_ids(&self, labels: &RequestLabels) -> bool {
         let listings = self.listings();
-        let mut modes = listings.loaded().map(|model| model.history().mode(labels));
+        let generating = listings
+            .loaded()
+            .filter_map(|model| model.generating().ok());
+        let mut modes = generating.map(|model| model.history().mode(labels));
         modes.any(|mode| mode != HistoryMode::Template)
     }
 
     /// Whether some model could start a generation now.
     pub(super) fn is_ready(&self) -> bool {
-        (self.listings().loaded()).any(|model| model.engine().is_ready())
+        self.listings().loaded().any(ListedModel::is_ready)
     }
 
     pub(super) fn workers(&self) -> Vec<WorkerStatus> {
         let listings = self.listings();
-        let workers = listings.loaded().map(|model| model.backend().workers());
-        workers.flatten().collect()
+        let bases = listings.loaded().filter(|model| model.adapter().is_none());
+        bases.flat_map(|model| model.backend().workers()).collect()
     }
 }
 
 impl Listings {
-    fn loaded(&self) -> impl Iterator<Item = &Arc<ServedModel>> {
+    fn loaded(&self) -> impl Iterator<Item = &ListedModel> {
         self.all.iter().flat_map(|listing| &listing.model)
     }
 
@@ -126,10 +141,15 @@ impl Listings {
         (self.all.iter()).filter(|listing| key.may_use(&listing.names))
     }
 
-    fn find(&self, key: &Key, name: Option<&str>) -> Result<&Listing, ApiError> {
+    fn find(
+        &self,
+        key: &Key,
+        name: Option<&str>,
+        task: Option<PoolingTask>,
+    ) -> Result<&Listing, ApiError> {
         let found = match name {
             Some(name) => self.named(name).filter(|it| key.may_use(&it.names)),
-            None => self.open_to(key).next(),
+            None => self.open_to(key).min_by_key(|listing| listing.task != task),
         };
         found.ok_or_else(|| {
             let names = Vec::from_iter(self.open_to(key).flat_map(Listing::plain_names));

@@ -4,9 +4,10 @@ use std::mem;
 use std::sync::Arc;
 
 use tokenweir_api::{ApiError, ErrorKind, Input, Request};
+use tokenweir_engine::ConversationPlace;
 use tokenweir_model::{Conversation, HistoryMend, PlacedImage, PromptError};
 
-use super::history::{HistoryRequest, Lineage};
+use super::history::{HistoryRequest, Lineage, place_of};
 use super::served::{OutputFormat, ServedModel};
 use crate::server::http::Caller;
 
@@ -23,6 +24,8 @@ pub(crate) struct ServedPrompt<'a> {
     pub(crate) format: &'a OutputFormat,
     /// Its place among its conversation's prompts, if it has a conversation.
     pub(crate) lineage: Option<Lineage>,
+    /// Only a conversation has one, and only where there are workers to choose among.
+    pub(crate) place: Option<ConversationPlace>,
     /// Why it has no text or ids. Some clients expect this error in a stream, which needs a prompt to begin.
     pub(crate) too_long: Option<ApiError>,
 }
@@ -51,6 +54,7 @@ impl ServedModel {
             mends: Vec::new(),
             format: &self.plain_format,
             lineage: None,
+            place: None,
             too_long: None,
         };
         let prompt = match mem::replace(&mut request.input, Input::Ids(Vec::new())) {
@@ -130,6 +134,10 @@ impl ServedModel {
             mends: prompt.mends,
             format: &self.chat_format,
             lineage: Some(lineage),
+            place: self
+                .backend()
+                .has_choice()
+                .then(|| place_of(owner, &conversation)),
             too_long: None,
         })
     }

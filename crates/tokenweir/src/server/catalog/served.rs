@@ -20,15 +20,17 @@ const FALLBACK_CONTEXT_LENGTH: u32 = 32_768;
 
 /// An answer holds its model, so it ends on what it began with.
 pub(crate) struct ServedModel {
-    model: Model,
-    backend: Backend,
+    model: Arc<Model>,
+    backend: Arc<Backend>,
+    /// The LoRA adapter that it is, on the model and the workers of its base.
+    adapter: Option<Arc<str>>,
     pub(super) config: ModelConfig,
     default_names: Vec<String>,
     api_settings: Arc<Settings>,
     /// For the output of a prompt that the chat template made.
-    pub(super) chat_format: OutputFormat,
+    pub(super) chat_format: Arc<OutputFormat>,
     /// For the output of any other prompt, which has no markers.
-    pub(super) plain_format: OutputFormat,
+    pub(super) plain_format: Arc<OutputFormat>,
     reasoning_end: Option<ReasoningEnd>,
     history: ModelHistory,
     /// Its name on the hub, or its folder.
@@ -65,8 +67,9 @@ impl ServedModel {
     ) -> Self {
         let vocabulary = model.lexicon().vocabulary().clone();
         Self {
-            chat_format: OutputFormat::new(model.lexicon().clone(), caches),
-            plain_format: OutputFormat::new(Lexicon::new(Format::plain(), vocabulary), caches),
+            chat_format: OutputFormat::new(model.lexicon().clone(), caches).into(),
+            plain_format: OutputFormat::new(Lexicon::new(Format::plain(), vocabulary), caches)
+                .into(),
             reasoning_end: ReasoningEnd::of(model.lexicon()),
             history: ModelHistory::new(config.history, &caches.history),
             source,
@@ -76,9 +79,35 @@ impl ServedModel {
             api_settings: config.api_settings(&default_names[0]).into(),
             default_names,
             config,
-            model,
-            backend,
+            model: model.into(),
+            backend: backend.into(),
+            adapter: None,
         }
+    }
+
+    /// One of its adapters, as a model of its own.
+    pub(crate) fn with_adapter(&self, name: &str, caches: &Caches) -> Self {
+        let config = self.config.for_adapter(name);
+        Self {
+            model: self.model.clone(),
+            backend: self.backend.clone(),
+            adapter: Some(name.into()),
+            default_names: Vec::new(),
+            api_settings: config.api_settings(name).into(),
+            chat_format: self.chat_format.clone(),
+            plain_format: self.plain_format.clone(),
+            reasoning_end: ReasoningEnd::of(self.model.lexicon()),
+            history: ModelHistory::new(config.history, &caches.history),
+            source: self.source.clone(),
+            vocabulary_digest: OnceLock::new(),
+            loaded_at: self.loaded_at,
+            lifetime: CancellationToken::new().drop_guard(),
+            config,
+        }
+    }
+
+    pub(crate) fn adapter(&self) -> Option<&Arc<str>> {
+        self.adapter.as_ref()
     }
 
     /// Its first name.

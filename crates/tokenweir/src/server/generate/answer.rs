@@ -114,6 +114,7 @@ impl<A: Api> Answer<A> {
     pub(super) fn refuse(&mut self, error: ApiError) -> Result<(), ApiError> {
         self.generations = Generations::default();
         self.phase = AnswerPhase::Refused(error.clone());
+        self.meter.note_refusal(&error);
         if self.reply.streams_refusal(&error) {
             Ok(())
         } else {

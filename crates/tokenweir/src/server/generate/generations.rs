@@ -52,7 +52,11 @@ impl Generations {
             Poll::Pending
         };
         for generation in &mut self.0 {
-            if generation.poll_started(cx).map_err(api_error)?.is_ready() {
+            if generation
+                .poll_started(cx)
+                .map_err(engine_error)?
+                .is_ready()
+            {
                 accepted = Poll::Ready(Ok(()));
             }
         }
@@ -64,7 +68,7 @@ impl Generations {
         choice: usize,
         cx: &mut Context<'_>,
     ) -> Poll<Result<Step, ApiError>> {
-        self.0[choice].poll_step(cx).map_err(api_error)
+        self.0[choice].poll_step(cx).map_err(engine_error)
     }
 
     /// Frees the engine of a choice, which then has no more steps.
@@ -93,7 +97,7 @@ impl ChoiceGeneration {
     }
 }
 
-fn api_error(error: EngineError) -> ApiError {
+pub(crate) fn engine_error(error: EngineError) -> ApiError {
     let kind = match &error {
         // Claude Code compacts its history on these words.
         EngineError::PromptTooLong(cause) => {

@@ -12,10 +12,10 @@ use super::explanation::LiveExplanation;
 use super::interruption::Interruption;
 use super::keeper::TurnKeeper;
 use super::plan::plan_generations;
-use crate::server::catalog::ServedModel;
+use crate::server::catalog::{ServedModel, ServedPrompt};
 use crate::server::http::{Admitted, Caller};
 use crate::server::media;
-use crate::server::telemetry::{Meter, Telemetry};
+use crate::server::telemetry::{Meter, ModelSpan, Telemetry};
 
 /// What all answers share, whatever their model.
 pub(crate) struct Generator {
@@ -75,6 +75,26 @@ impl Generator {
         answer.open(timeout).await
     }
 
+    /// If spans are exported, the engine's are to lie under this one.
+    fn start_span(
+        &self,
+        model: &ServedModel,
+        caller: &mut Caller,
+        request: &Request,
+        prompt: &ServedPrompt<'_>,
+    ) -> Option<ModelSpan> {
+        let spans = self.telemetry.spans.as_ref()?;
+        let is_chat = prompt.lineage.is_some();
+        let operation = if is_chat { "chat" } else { "text_completion" };
+        let mut span = spans.start_model(operation, model.name(), caller.trace());
+        span.note_request(
+            request,
+            &request.sampling(model.model().sampling_defaults(), 0),
+        );
+        caller.set_trace(span.context());
+        Some(span)
+    }
+
     fn assemble<A: Api>(
         &self,
         model: &Arc<ServedModel>,
@@ -89,6 +109,7 @@ impl Generator {
         self.telemetry.metrics.count_history_mends(&prompt.mends);
         media::tell_of_prompt(&caller, prompt);
         let steering = constraint::steer(caller.owner(), &mut request, prompt)?;
+        let span = self.start_span(model, &mut caller, &request, prompt);
         let records_logprobs = self.telemetry.records_logprobs();
         let generations = plan_generations(
             model,
@@ -120,6 +141,9 @@ impl Generator {
         );
         if let Some(lineage) = &prompt.lineage {
             meter.note_history(lineage.report.clone());
+        }
+        if let Some(span) = span {
+            meter.fill_span(span);
         }
         let interruption = Interruption::new(&self.cut_off);
         let mut answer = Answer::new(

@@ -16,4 +16,5 @@ mod sampled;
 mod silence;
 
 pub(crate) use self::answer::{Answer, AnswerEnd, AnswerUpdate};
+pub(crate) use self::generations::engine_error;
 pub(crate) use self::generator::{AnswerOptions, Generator};

@@ -41,6 +41,8 @@ pub(super) fn plan_generations(
             let sampling = request.sampling(model.model().sampling_defaults(), choice);
             let mut asked =
                 tokenweir_engine::Request::new(prompt.ids.clone(), max_tokens, sampling);
+            asked.adapter = model.adapter().cloned();
+            asked.conversation = prompt.place;
             asked.images = prompt.images.clone();
             asked.trace = caller.trace().cloned();
             (asked.cache_salt, asked.client_salt) = (owner.cache_salt(), client_salt);

@@ -1,6 +1,7 @@
 //! Accepts connections, and speaks HTTP/1.1 on each in a task of its own.
 
 use std::pin::{Pin, pin};
+use std::sync::Arc;
 use std::time::Duration;
 
 use axum::Router;
@@ -18,11 +19,13 @@ use tokio::net::{TcpListener, TcpStream};
 use tokio::task::JoinSet;
 use tokio::time::timeout;
 use tokio_io_timeout::TimeoutWriter;
+use tokio_util::either::Either;
 use tokio_util::sync::CancellationToken;
 
 use super::shutdown::LAST_WORDS;
 use super::sockets::SocketBudget;
-use super::upgrade::{ClientStream, UpgradeSlot, Upgraded};
+use super::tls::Tls;
+use super::upgrade::{ClientSocket, ClientStream, UpgradeSlot, Upgraded};
 
 /// Bounds a request's head, and what waits in memory for a client that has stopped reading.
 const BUFFER_BYTES: usize = 64 << 10;
@@ -36,6 +39,7 @@ struct ConnectionSettings {
 /// Serves until `drained` is ready, and then closes the connections.
 pub(crate) async fn serve(
     mut listener: TcpListener,
+    tls: Option<Arc<Tls>>,
     router: Router,
     client_timeout: Duration,
     sockets: SocketBudget,
@@ -50,7 +54,7 @@ pub(crate) async fn serve(
             (stream, _) = Listener::accept(&mut listener), if connections.len() < sockets.connections => {
                 let keeps_alive = connections.len() < sockets.kept_connections;
                 let settings = ConnectionSettings { client_timeout, keeps_alive };
-                connections.spawn(converse(stream, router.clone(), settings, closing.child_token()));
+                connections.spawn(converse(stream, tls.clone(), router.clone(), settings, closing.child_token()));
             }
             Some(_) = connections.join_next() => {}
             () = &mut drained => break,
@@ -66,13 +70,22 @@ pub(crate) async fn serve(
 
 async fn converse(
     stream: TcpStream,
+    tls: Option<Arc<Tls>>,
     router: Router,
     settings: ConnectionSettings,
     closing: CancellationToken,
 ) {
     let client_timeout = settings.client_timeout;
     let _only_fails_once_closed = stream.set_nodelay(true);
-    let mut stream = TimeoutWriter::new(stream);
+    let socket = match tls {
+        // Boxed, so that a plain connection's task has no room for a handshake.
+        Some(tls) => match Box::pin(shake_hands(stream, &tls, client_timeout, &closing)).await {
+            Ok(socket) => socket,
+            Err(error) => return tracing::debug!(%error, "TLS handshake failed"),
+        },
+        None => Either::Left(stream),
+    };
+    let mut stream = TimeoutWriter::new(socket);
     stream.set_timeout(Some(client_timeout));
     let slot = UpgradeSlot::default();
     let (stream, unread) = match exchange(Box::pin(stream), router, settings, &slot, &closing).await
@@ -89,6 +102,18 @@ async fn converse(
         closing,
     };
     next_protocol(upgraded).await;
+}
+
+async fn shake_hands(
+    stream: TcpStream,
+    tls: &Tls,
+    client_timeout: Duration,
+    closing: &CancellationToken,
+) -> io::Result<ClientSocket> {
+    let handshake = timeout(client_timeout, tls.acceptor().accept(stream));
+    let ended = closing.run_until_cancelled(handshake).await;
+    let secured = ended.ok_or(io::ErrorKind::Interrupted)???;
+    Ok(Either::Right(Box::new(secured)))
 }
 
 /// A client may still be sending a body that was refused. Closing on it would reset the connection, refusal and all.

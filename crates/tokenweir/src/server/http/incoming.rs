@@ -191,6 +191,10 @@ impl Caller {
         self.trace.as_ref()
     }
 
+    pub(crate) fn set_trace(&mut self, trace: Option<TraceContext>) {
+        self.trace = trace;
+    }
+
     pub(crate) fn arrived(&self) -> Instant {
         self.arrived
     }
@@ -232,6 +236,14 @@ impl InputPermit {
             let bytes = self.input_bytes.max(SHORT_INPUT_BYTES + 1);
             self.turn = self.admission.take_turn(owner, bytes).await;
         }
+    }
+
+    /// Takes a worker's reply for its input from now on: it counts as memory, and a long one waits for a turn.
+    pub(crate) async fn take_reply(&mut self, owner: &Owner, bytes: usize) -> Result<(), ApiError> {
+        self.memory.grow(bytes)?;
+        self.input_bytes = bytes;
+        self.turn = self.admission.take_turn(owner, bytes).await;
+        Ok(())
     }
 
     /// A further share of the same key's memory, to be grown.

@@ -10,9 +10,12 @@ use bytes::Bytes;
 use futures_util::future::BoxFuture;
 use tokio::net::TcpStream;
 use tokio_io_timeout::TimeoutWriter;
+use tokio_rustls::server::TlsStream;
+use tokio_util::either::Either;
 use tokio_util::sync::CancellationToken;
 
-pub(super) type ClientStream = Pin<Box<TimeoutWriter<TcpStream>>>;
+pub(super) type ClientSocket = Either<TcpStream, Box<TlsStream<TcpStream>>>;
+pub(super) type ClientStream = Pin<Box<TimeoutWriter<ClientSocket>>>;
 
 /// A connection on which a 101 was sent.
 pub(super) struct Upgraded {

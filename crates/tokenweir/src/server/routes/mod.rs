@@ -5,6 +5,7 @@ mod explain;
 mod models;
 mod operations;
 mod page;
+mod pooling;
 mod recorded;
 mod responses;
 mod state;
@@ -20,7 +21,7 @@ use tokenweir_api::{ApiError, Dialect, ErrorKind};
 
 pub(crate) use self::responses::StoreConfig;
 pub(crate) use self::state::AppState;
-use crate::server::http::{Gate, HttpError};
+use crate::server::http::{Gate, HttpError, in_span};
 
 pub(crate) fn router(state: Arc<AppState>) -> Router {
     let gate = Gate {
@@ -29,9 +30,10 @@ pub(crate) fn router(state: Arc<AppState>) -> Router {
         is_public,
         dialect,
     };
-    Router::new()
+    let mut router = Router::new()
         .merge(answers::routes())
         .merge(responses::routes())
+        .merge(pooling::routes())
         .merge(models::routes())
         .merge(tokens::routes())
         .merge(operations::routes())
@@ -40,8 +42,11 @@ pub(crate) fn router(state: Arc<AppState>) -> Router {
         .merge(recorded::routes())
         .fallback(no_route)
         .method_not_allowed_fallback(wrong_method)
-        .layer(from_fn_with_state(Arc::new(gate), Gate::pass))
-        .with_state(state)
+        .layer(from_fn_with_state(Arc::new(gate), Gate::pass));
+    if let Some(spans) = &state.telemetry.spans {
+        router = router.layer(from_fn_with_state(spans.clone(), in_span));
+    }
+    router.with_state(state)
 }
 
 fn is_public(path: &str) -> bool {

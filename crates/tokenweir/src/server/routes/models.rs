@@ -8,7 +8,7 @@ use axum::{Extension, Json, Router};
 use serde_json::{Value, json};
 
 use super::AppState;
-use crate::server::catalog::ServedModel;
+use crate::server::catalog::ListedModel;
 use crate::server::http::{HttpResult, Key};
 
 pub(super) fn routes() -> Router<Arc<AppState>> {
@@ -41,11 +41,11 @@ async fn retrieve(
     Extension(key): Extension<Arc<Key>>,
     Path(name): Path<String>,
 ) -> HttpResult<Json<Value>> {
-    let model = state.catalog.find(&key, &name)?;
+    let model = state.catalog.find_for(&key, Some(&name), None)?;
     Ok(Json(describe(&model, &name)))
 }
 
-fn describe(model: &ServedModel, name: &str) -> Value {
+fn describe(model: &ListedModel, name: &str) -> Value {
     json!({
         "id": name,
         "object": "model",

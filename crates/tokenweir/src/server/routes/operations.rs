@@ -39,7 +39,7 @@ async fn metrics(State(state): State<Arc<AppState>>) -> impl IntoResponse {
     let open_requests = state.admission.open_requests();
     let workers = state.catalog.workers().into_iter();
     let readiness = state.catalog.models().into_iter().map(|(name, model)| {
-        let is_ready = model.is_some_and(|model| model.engine().is_ready());
+        let is_ready = model.is_some_and(|model| model.is_ready());
         (name, is_ready)
     });
     let text = (state.telemetry.metrics).encode(open_requests, workers, readiness);

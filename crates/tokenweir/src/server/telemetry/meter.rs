@@ -10,7 +10,7 @@ use tokenweir_engine::EngineAddress;
 use tokenweir_model::Token;
 use tokio::time::Instant;
 
-use super::{HistoryReport, PrefixReport, Telemetry, UsageSeries};
+use super::{HistoryReport, ModelSpan, PrefixReport, Telemetry, UsageSeries};
 
 /// A model that loops can make any number of calls.
 const MOST_LOGGED_CALLS: usize = 64;
@@ -59,6 +59,7 @@ pub(crate) struct Meter {
     outputs: Vec<Vec<u8>>,
     /// A prompt that is no conversation has none.
     history: Option<HistoryReport>,
+    span: Option<Box<ModelSpan>>,
 }
 
 impl Meter {
@@ -84,6 +85,7 @@ impl Meter {
             workers: Vec::new(),
             outputs,
             history: None,
+            span: None,
         }
     }
 
@@ -101,6 +103,17 @@ impl Meter {
 
     pub(crate) fn note_history(&mut self, report: HistoryReport) {
         self.history = Some(report);
+    }
+
+    /// The span ends with the answer.
+    pub(crate) fn fill_span(&mut self, span: ModelSpan) {
+        self.span = Some(Box::new(span));
+    }
+
+    pub(crate) fn note_refusal(&mut self, error: &ApiError) {
+        if let Some(span) = &mut self.span {
+            span.note_error(error);
+        }
     }
 
     pub(crate) fn note_worker(&mut self, worker: Arc<EngineAddress>) {
@@ -126,7 +139,7 @@ impl Meter {
         }
     }
 
-    pub(crate) fn end<A: Api>(&self, reply: &Reply<A>, result: Option<&Result<(), ApiError>>) {
+    pub(crate) fn end<A: Api>(&mut self, reply: &Reply<A>, result: Option<&Result<(), ApiError>>) {
         if !self.has_started {
             return;
         }
@@ -141,6 +154,14 @@ impl Meter {
         reply
             .tallies()
             .for_each(|tally| self.telemetry.metrics.count_decoding(tally));
+        if let Some(mut span) = self.span.take() {
+            let finishes = reply.tallies().filter_map(|tally| tally.finish);
+            span.note_answer(outcome, usage, finishes.map(FinishReason::as_str));
+            span.note_workers(&self.workers);
+            self.first_token
+                .inspect(|&waited| span.note_first_token(waited));
+            error.inspect(|error| span.note_error(error));
+        }
         let history = self.history.as_ref();
         history.inspect(|report| self.telemetry.metrics.count_history(report));
         let prefix = history.and_then(|report| report.prefix.as_ref());

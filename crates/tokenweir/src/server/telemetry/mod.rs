@@ -1,11 +1,16 @@
-//! What the operator sees: metrics, log lines and recorded turns. It knows nothing of the other rooms.
+//! What the operator sees: metrics, log lines, spans and recorded turns. It knows nothing of the other rooms.
 
 mod history_report;
 mod ignored;
 mod meter;
 mod metrics;
+mod otlp;
+mod pooling_meter;
 mod recorder;
+mod spans;
 mod usage;
+
+use std::sync::Arc;
 
 use clap::builder::BoolishValueParser;
 use tracing_appender::non_blocking::ErrorCounter;
@@ -14,8 +19,10 @@ pub(crate) use self::history_report::{Fallback, HistoryReport, PrefixChange, Pre
 use self::ignored::LoggedFields;
 pub(crate) use self::meter::{AnswerOutcome, Meter, describe_call};
 use self::metrics::Metrics;
+pub(crate) use self::pooling_meter::PoolingMeter;
 pub(crate) use self::recorder::RecordedTurns;
 use self::recorder::{Recorder, RecorderConfig};
+pub(crate) use self::spans::{ModelSpan, Spans};
 use self::usage::UsageSeries;
 
 #[derive(clap::Args)]
@@ -34,6 +41,7 @@ pub(crate) struct Telemetry {
     pub(crate) logs_content: bool,
     logged_fields: LoggedFields,
     pub(crate) recorder: Option<Recorder>,
+    pub(crate) spans: Option<Arc<Spans>>,
 }
 
 impl Telemetry {
@@ -44,6 +52,7 @@ impl Telemetry {
         let metrics = Metrics::new(dropped_log_lines);
         Ok(Self {
             recorder: Recorder::start(&config.recorder, metrics.unrecorded_turns.clone())?,
+            spans: Spans::from_environment(),
             logs_content: config.log_content,
             logged_fields: LoggedFields::default(),
             metrics,
@@ -54,6 +63,14 @@ impl Telemetry {
     pub(crate) async fn flush(&self) {
         if let Some(recorder) = &self.recorder {
             recorder.flush().await;
+        }
+    }
+
+    /// Writes and exports all that is left, before the process ends.
+    pub(crate) async fn close(&self) {
+        self.flush().await;
+        if let Some(spans) = &self.spans {
+            spans.close().await;
         }
     }
 

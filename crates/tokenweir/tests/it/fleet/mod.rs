@@ -1,7 +1,9 @@
 //! `--config`: several models and named keys, which change while the server runs.
 
+mod adapters;
 mod keys;
 mod models;
+mod pooling;
 #[cfg(feature = "embedded")]
 mod real_models;
 
