@@ -15,7 +15,7 @@ from langchain.agents import create_agent
 from langchain_openai import ChatOpenAI
 from pydantic import SecretStr
 from rig import TOKENS
-from test_agents import AgentCase
+from test_agents import AgentCase, call
 
 NUMBERS = range(1, 6)
 
@@ -26,8 +26,8 @@ class Trajectories(AgentCase):
 
     def call_five_times(self, tool: str, arguments: str) -> None:
         """Has the model reason and call in a spelling that no template writes. `arguments` have `#` for a number."""
-        call = f'<tool_call>\n{{"name":  "{tool}", "arguments": {arguments}}}\n</tool_call>'
-        turn = f"<think>\nStep #.\n</think>\n\nOn it. \n{call}"
+        odd_call = f'<tool_call>\n{{"name":  "{tool}", "arguments": {arguments}}}\n</tool_call>'
+        turn = f"<think>\nStep #.\n</think>\n\nOn it. \n{odd_call}"
         self.turns = [*(turn.replace("#", str(number)) for number in NUMBERS), "All done."]
         self.say(*self.turns)
 
@@ -52,6 +52,20 @@ class Trajectories(AgentCase):
         self.call_five_times("Read", f'{{ "limit":5.0,  "file_path":"{self.home}/#\\u002etxt", }}')
         self.assertIn("All done.", self.claude("--allowedTools", "Read", stdin="Read the notes."))
         self.check_one_trajectory("Note # is here.")
+
+    def test_claude_code_when_it_tidies_arguments(self) -> None:
+        path = str(self.home / "notes.py")
+        self.turns = [
+            call("Bash", command=f"cd {self.home} && echo note $((1)) is here"),
+            call("Write", file_path=path, content="a = 1  \nb = 2\n"),
+            call("Read", file_path=path),
+            call("Edit", file_path=path, old_string="b = 2", new_string="b = 3  "),
+            call("Bash", command="for n in 2 3 4 5; do echo note $n is here; done", timeout="5000"),
+            "All done.",
+        ]
+        self.say(*self.turns)
+        self.assertIn("All done.", self.claude("--allowedTools", "Bash", "Write", "Edit", "Read", stdin="Take notes."))
+        self.check_one_trajectory("note # is here")
 
     def run_codex(self, *flags: str) -> None:
         self.call_five_times("exec_command", """{ "login":False,  'cmd':"echo note $((#)) is here" }""")

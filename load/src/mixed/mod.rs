@@ -79,6 +79,8 @@ pub(crate) async fn run(binary: &Path, args: MixedArgs) -> Result<RunVerdict> {
         "5",
         "--stall-timeout",
         "3",
+        "--history-bytes",
+        "1048576",
         "--prompt-cache-bytes",
         PROMPT_CACHE_BYTES,
     ];

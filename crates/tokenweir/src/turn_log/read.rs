@@ -69,7 +69,11 @@ impl TurnLog {
     }
 
     fn add_file(&mut self, path: &Path, contents: &[u8]) -> Result<()> {
-        for (line, number) in contents.split_inclusive(|&byte| byte == b'\n').zip(1..) {
+        let contents = contents
+            .strip_prefix("\u{feff}".as_bytes())
+            .unwrap_or(contents);
+        let lines = contents.split_inclusive(|&byte| byte == b'\n').zip(1..);
+        for (line, number) in lines.filter(|(line, _)| !line.trim_ascii().is_empty()) {
             let turn = serde_json::from_slice::<RecordedTurn>(line);
             let version = match &turn {
                 Ok(turn) => turn.version,

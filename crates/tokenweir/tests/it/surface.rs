@@ -119,6 +119,18 @@ async fn metrics() {
         json!({"messages": [rule, rule], "unknown": 1}),
     ))
     .await;
+    // A second turn, with a changed system text and an answer that is not remembered.
+    let [user, assistant] =
+        ["user", "assistant"].map(|role| json!({"role": role, "content": "Hi"}));
+    for messages in [json!([user]), json!([rule, user, assistant, user])] {
+        let post = rig
+            .request(Method::POST, CHAT)
+            .header("x-tokenweir-history", "exact");
+        post.json(&request(CHAT, json!({"messages": messages})))
+            .send()
+            .await
+            .unwrap();
+    }
     let scraped = rig.get("/metrics").await.text().await.unwrap();
     let samples = scraped.lines().filter(|line| !line.starts_with('#'));
     let without_values = Regex::new(r#"=".*?"| \S+$"#).unwrap();

@@ -388,3 +388,75 @@ async fn a_prompt_that_was_cut_to_size_is_not_extended() {
     let new_part = added(&rig, &first, &agent.next_prompt(&rig).await).unwrap();
     assert!(!new_part.contains("Two."), "{new_part}");
 }
+
+#[tokio::test]
+async fn arguments_that_a_client_has_tidied_are_known_and_edited_ones_are_not() {
+    let rig = Rig::start(&EXACT).await;
+    for (written, sent_back, is_known) in [
+        (json!({"text": "a  \nb "}), json!({"text": "a\nb"}), true),
+        (json!({"text": "a\n  b"}), json!({"text": "a\nb"}), false),
+        (
+            json!({"n": "5", "all": "true"}),
+            json!({"n": 5, "all": true}),
+            true,
+        ),
+        (json!({"n": "007"}), json!({"n": 7}), false),
+        (
+            json!({"command": "cd /a && ls"}),
+            json!({"command": "ls"}),
+            true,
+        ),
+        (
+            json!({"command": "cd /a && ls"}),
+            json!({"command": "cd /b && ls"}),
+            false,
+        ),
+        (
+            json!({"command": "ls"}),
+            json!({"command": "cd /a && ls"}),
+            false,
+        ),
+    ] {
+        let mut agent = Agent::new(CHAT);
+        let call = CALL.replace(r#"{"city": "Oslo"}"#, &written.to_string());
+        let output = rig.model.turn(&format!("<think>\nHm.\n</think>\n\n{call}"));
+        let sequence = agent.step(&rig, &output).await;
+        agent.messages[2].calls[0].1 = sent_back.to_string();
+        let prompt = agent.next_prompt(&rig).await;
+        assert_eq!(
+            prompt.starts_with(&sequence),
+            is_known,
+            "{written} {sent_back}"
+        );
+    }
+}
+
+#[tokio::test]
+async fn a_custom_tools_call_is_known_whatever_the_model_named_its_input() {
+    let rig = Rig::start(&EXACT).await;
+    let tools = json!([{"type": "custom", "name": "weather"}]);
+    let mut input = vec![json!({"role": "user", "content": "Hi"})];
+    let mut sequence = Vec::new();
+    for arguments in [
+        r#"{"input":  "a"}"#,
+        r#"{"patch": "a"}"#,
+        r#"{"why": "b", "input": "a"}"#,
+        "{}",
+    ] {
+        let output = rig
+            .model
+            .turn(&CALL.replace(r#"{"city": "Oslo"}"#, arguments));
+        rig.play(Script::new(output.clone()));
+        let reply = body(
+            rig.post(RESPONSES, &json!({"input": input, "tools": tools}))
+                .await,
+            200,
+        )
+        .await;
+        let (call, prompt) = (&reply["output"][0], rig.last_exchange().asked.prompt);
+        assert!(prompt.starts_with(&sequence), "before {arguments}");
+        let result = json!({"type": "custom_tool_call_output", "call_id": call["call_id"], "output": "Done."});
+        input.extend([call.clone(), result]);
+        sequence = [prompt, output].concat();
+    }
+}

@@ -356,6 +356,21 @@ async fn nothing_is_recorded_unless_asked_and_a_folder_that_cannot_be_made_stops
     assert!(run(&command, 1).await.1.contains("cannot record in"));
 }
 
+#[tokio::test]
+async fn each_choice_of_a_batch_has_its_own_prompt() {
+    let mut recording = RecordingRig::start(Dialect::Vllm, &[]).await;
+    let batch = json!({"prompt": [[1, 2], [3, 4, 5]], "n": 2});
+    body(recording.rig.post("/v1/completions", &batch).await, 200).await;
+    let output = recording.rig.model.turn("Hello world");
+    let sequences = [&[1, 2][..], &[1, 2], &[3, 4, 5], &[3, 4, 5]]
+        .map(|prompt| json!([prompt, &output].concat()));
+    let trajectories = recording.trajectories().await;
+    assert_eq!(
+        Vec::from_iter(trajectories.iter().map(|line| line["ids"].clone())),
+        sequences
+    );
+}
+
 /// Written by the release that brought version 1. It is never changed.
 const VERSION_1: &str = include_str!("turns-version-1.jsonl");
 
@@ -398,6 +413,13 @@ async fn version_1_is_read_a_torn_line_is_skipped_and_a_later_version_is_refused
         json_lines(&run(&command, 0).await.0)[0]["explanation"]["content"],
         "Hello world"
     );
+
+    fs::write(
+        &file,
+        ["\u{feff}", &VERSION_1.replace('\n', "\r\n\r\n")].concat(),
+    )
+    .unwrap();
+    assert_eq!(run(&["trajectories", name], 0).await, (out, String::new()));
 
     let other = TestModel::seeing();
     let command = [

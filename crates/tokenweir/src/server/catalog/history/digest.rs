@@ -7,11 +7,11 @@ use std::collections::HashMap;
 
 use blake3::Hasher;
 use serde::{Deserialize, Serialize};
-use serde_json::Value;
-use tokenweir_core::{Output, Status, Tool};
+use tokenweir_core::{Output, Status};
 use tokenweir_model::{Message, Model, Role};
 
 use super::HistoryRequest;
+use super::arguments::ToolSchemas;
 use super::feed::Feed;
 use crate::turn_log::digest_vocabulary;
 
@@ -28,7 +28,7 @@ fn finish(hasher: &Hasher) -> Digest {
         .expect("it has 32 bytes")
 }
 
-fn finish_short(hasher: &Hasher) -> u64 {
+pub(super) fn finish_short(hasher: &Hasher) -> u64 {
     u64::from_le_bytes(*finish(hasher).first_chunk().expect("it has 16 bytes"))
 }
 
@@ -65,6 +65,9 @@ struct CallDigest {
     name: u64,
     /// There is none for a call that was cut off or malformed, which each API and client passes on in its own way.
     arguments: Option<u64>,
+    /// Another form in which the arguments may come back.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    shortened: Option<u64>,
 }
 
 impl AnswerDigest {
@@ -79,7 +82,8 @@ impl AnswerDigest {
         let calls = output.calls.iter().map(|call| CallDigest {
             name: short_digest(&call.name),
             arguments: (call.status == Status::Complete)
-                .then(|| schemas.digest_arguments(&call.name, &call.arguments)),
+                .then(|| schemas.digest(&call.name, &call.arguments)),
+            shortened: schemas.digest_shortened(&call.name, &call.arguments),
         });
         Self {
             text: digest_joined(texts(before).chain([&output.content])),
@@ -94,7 +98,8 @@ impl AnswerDigest {
         let calls = || messages.iter().flat_map(|message| &message.calls);
         let digests = calls().map(|call| CallDigest {
             name: short_digest(&call.name),
-            arguments: Some(schemas.digest_arguments(&call.name, &call.arguments)),
+            arguments: Some(schemas.digest(&call.name, &call.arguments)),
+            shortened: None,
         });
         let first_id = calls().next().map(|call| call.id.as_str());
         let is_own = |id: &&str| id.len() == OWN_CALL_ID_BYTES && id.starts_with("call_");
@@ -112,10 +117,9 @@ impl AnswerDigest {
             return false;
         };
         let is_same_call = |(own, replayed): (&CallDigest, &CallDigest)| {
-            own.name == replayed.name
-                && own
-                    .arguments
-                    .is_none_or(|_| own.arguments == replayed.arguments)
+            let is_same = own.arguments.is_none()
+                || [own.arguments, own.shortened].contains(&replayed.arguments);
+            own.name == replayed.name && is_same
         };
         let lost_text_beside_calls = replayed.text.is_none() && !sent_back.is_empty();
         (self.text == replayed.text || lost_text_beside_calls)
@@ -149,47 +153,6 @@ fn digest_joined<'a>(pieces: impl Iterator<Item = &'a String>) -> Option<u64> {
     let joined: String = pieces.map(String::as_str).collect();
     let text = joined.trim();
     (!text.is_empty()).then(|| short_digest(text))
-}
-
-/// The schemas of a request's tools, by name.
-pub(super) struct ToolSchemas<'a>(HashMap<&'a str, &'a Value>);
-
-impl<'a> ToolSchemas<'a> {
-    pub(super) fn new(tools: &'a [Tool]) -> Self {
-        let schemas = tools
-            .iter()
-            .map(|tool| (tool.name.as_str(), &tool.parameters));
-        Self(schemas.collect())
-    }
-
-    /// Clients parse arguments and write them again, and some fill in the schema's defaults on the way.
-    fn digest_arguments(&self, tool: &str, arguments: &str) -> u64 {
-        let Ok(Value::Object(mut members)) = serde_json::from_str(arguments) else {
-            return short_digest(arguments);
-        };
-        if let Some(schema) = self.0.get(tool) {
-            members.retain(|key, value| schema["properties"][key].get("default") != Some(&*value));
-        }
-        let mut hasher = Hasher::new();
-        hasher.json(&canonical(Value::Object(members)));
-        finish_short(&hasher)
-    }
-}
-
-/// The value with sorted keys, and with the numbers that JavaScript would have.
-fn canonical(value: Value) -> Value {
-    match value {
-        Value::Number(number) => number.as_f64().into(),
-        Value::Array(items) => items.into_iter().map(canonical).collect(),
-        Value::Object(mut members) => {
-            members.sort_keys();
-            let members = members.into_iter();
-            members
-                .map(|(key, value)| (key, canonical(value)))
-                .collect()
-        }
-        other => other,
-    }
 }
 
 /// The digests of a request's conversation, for each place where an answer may have been generated.

@@ -6,7 +6,8 @@ use std::sync::Arc;
 use tokenweir_core::{Output, Tool};
 use tokenweir_model::Message;
 
-use super::digest::{AnswerDigest, Digest, ToolSchemas};
+use super::arguments::ToolSchemas;
+use super::digest::{AnswerDigest, Digest};
 use super::outline::LastPrompt;
 use super::span::{IdSpan, RememberedAnswer, SpanId};
 use super::{ModelHistory, stored};

@@ -4,6 +4,7 @@
 //! clients have no session id and send an answer back in their own spelling. In every mode, an `outline` of each prompt
 //! tells why the next one does not begin with it.
 
+mod arguments;
 mod digest;
 mod feed;
 mod lineage;

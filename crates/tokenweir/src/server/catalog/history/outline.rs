@@ -109,14 +109,17 @@ impl Outlines {
                 .collect(),
         };
 
-        let mut anchors = self.anchors(request, messages).peekable();
+        let mut anchors = self
+            .anchors(request, messages, &outline.messages)
+            .peekable();
         let own_anchor = *anchors.peek()?;
         // Many conversations begin alike, and one that has no answer yet has no earlier prompt.
         let has_answer = messages
             .iter()
             .any(|message| message.role == Role::Assistant);
-        let mut anchors = anchors.filter(|_| has_answer);
-        let last = anchors.find_map(|anchor| self.by_anchor.peek(&anchor));
+        let last = anchors
+            .take_while(|_| has_answer)
+            .find_map(|anchor| self.by_anchor.peek(&anchor));
         let last = last.map(|last| {
             let shared_tokens = self.shared_tokens(&last, &outline, ids);
             let is_broken = shared_tokens < last.tokens;
@@ -139,6 +142,7 @@ impl Outlines {
         &self,
         request: &HistoryRequest<'_>,
         messages: &[Message],
+        hashes: &[u64],
     ) -> impl Iterator<Item = u64> {
         let answers = (1..messages.len()).rev();
         let answers = answers.filter(|&index| messages[index].role == Role::Assistant);
@@ -147,11 +151,10 @@ impl Outlines {
             self.hash(|hasher| {
                 hasher.text(request.owner.id());
                 hasher.text(request.cache_salt.unwrap_or_default());
-                hasher.said(&messages[index]);
-                match messages[index].calls.first() {
-                    Some(call) if !call.id.is_empty() => hasher.text(&call.id),
-                    // Many conversations have an answer such as "Done."
-                    _ => hasher.said(&messages[index.saturating_sub(1)]),
+                hasher.write_u64(hashes[index]);
+                // Many conversations have an answer such as "Done.", where a call has an id of its own.
+                if messages[index].calls.is_empty() {
+                    hasher.write_u64(hashes[index.saturating_sub(1)]);
                 }
             })
         })
