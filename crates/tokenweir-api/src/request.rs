@@ -66,16 +66,21 @@ pub(crate) enum KeptEnd {
 }
 
 impl PromptTruncation {
-    /// The part of a prompt to keep. With no count of its own, it leaves room for `max_tokens`, up to half the context.
-    pub fn kept(self, prompt: &[u32], max_tokens: Option<u32>, context_length: u32) -> &[u32] {
+    /// The most tokens to keep. With no count of its own, it leaves room for `max_tokens`, up to half the context.
+    pub fn limit(self, max_tokens: Option<u32>, context_length: u32) -> u32 {
         let for_output = max_tokens
             .unwrap_or(u32::MAX)
             .min(context_length / 2)
             .max(1);
-        let limit = self
-            .tokens
-            .unwrap_or(context_length.saturating_sub(for_output));
-        let count = prompt.len().min(limit as usize);
+        self.tokens
+            .unwrap_or(context_length.saturating_sub(for_output))
+    }
+
+    /// The part of a prompt to keep.
+    pub fn kept(self, prompt: &[u32], max_tokens: Option<u32>, context_length: u32) -> &[u32] {
+        let count = prompt
+            .len()
+            .min(self.limit(max_tokens, context_length) as usize);
         match self.kept {
             KeptEnd::First => &prompt[..count],
             KeptEnd::Last => &prompt[prompt.len() - count..],

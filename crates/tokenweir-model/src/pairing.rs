@@ -4,6 +4,9 @@ use std::collections::{BTreeSet, HashMap};
 
 use crate::{Message, Role};
 
+/// What stands for the result of a call that has none.
+pub(crate) const NO_RESULT: &str = "[This call returned no result.]";
+
 /// What a result answers. Calls are numbered over the whole conversation, from 0.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Pairing {

@@ -19,6 +19,9 @@ pub(crate) const MAX_CONVERSATION_BYTES: i64 = 256 << 20;
 /// Only a damaged chain, which leads back to itself, has so many within the limit.
 const MAX_LINKS: i64 = 2_000_000;
 
+/// [Token ids](crate::Recording::keep_token_ids) that begin with this byte need none that were kept before them.
+pub const STANDALONE_IDS: u8 = b'!';
+
 /// What a response continues: a chain of responses, a conversation, or a chain that began in a conversation. Its size is
 /// known before it is loaded.
 pub struct StoredChain<'a> {
@@ -196,23 +199,28 @@ impl StoredChain<'_> {
         Ok(lists)
     }
 
-    /// What its responses [kept](crate::Recording::keep_token_ids), oldest first. Those that kept nothing are left out.
+    /// What its responses [kept](crate::Recording::keep_token_ids), oldest first. Those that kept nothing are left out,
+    /// and so are those before the last that [stands alone](STANDALONE_IDS).
     pub async fn token_ids(&self) -> Result<Vec<Vec<u8>>> {
         let Self { store, owner, .. } = *self;
-        let mut kept = match &self.start {
-            Some(start) => start.token_ids(store, owner).await?,
-            None => Vec::new(),
-        };
+        let mut kept = Vec::new();
         if let Some(last_turn) = self.last_turn {
             let query = sql!(
                 with_chain!(
-                    "SELECT depth, token_ids FROM chain JOIN turns USING (id) WHERE length(token_ids) > 0"
+                    "SELECT depth, token_ids FROM chain JOIN turns USING (id)
+                     WHERE length(token_ids) > 0 AND depth >= coalesce(
+                         (SELECT max(depth) FROM chain JOIN turns USING (id) WHERE substr(token_ids, 1, 1) = $2), depth)"
                 ),
                 last_turn,
+                vec![STANDALONE_IDS],
             );
             let mut turns: Vec<(i64, Vec<u8>)> = store.shared.database.rows(owner, query).await?;
             turns.sort_by_key(|&(depth, _)| depth);
             kept.extend(turns.into_iter().map(|(_, ids)| ids));
+        }
+        let stands_alone = kept.first().is_some_and(|ids| ids[0] == STANDALONE_IDS);
+        if let Some(start) = self.start.as_ref().filter(|_| !stands_alone) {
+            kept.splice(..0, start.token_ids(store, owner).await?);
         }
         Ok(kept)
     }

@@ -38,7 +38,7 @@ use std::sync::atomic::AtomicU64;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
-pub use chain::StoredChain;
+pub use chain::{STANDALONE_IDS, StoredChain};
 pub use conversation::{ItemOrder, ItemPage, StoredConversation};
 use database::Database;
 pub use error::Error;

@@ -5,8 +5,8 @@ use std::ops::Range;
 use serde_json::json;
 use tokenweir_core::Format;
 
-use crate::pairing::{Pairing, pair_results};
-use crate::{Conversation, Message, PastCall, Role};
+use crate::pairing::{NO_RESULT, Pairing, pair_results};
+use crate::{Conversation, HistoryMend, Message, PastCall, Role};
 
 /// What stands before the marker word in the arguments of each of the turn's calls.
 pub(super) const MARKED_ARGUMENTS_KEY: &str = r#"{"value":""#;
@@ -63,6 +63,41 @@ impl<'a> Excerpt<'a> {
     /// Whether a new result may answer a call from before the turn.
     pub(super) fn has_stray_result(&self) -> bool {
         pair_results(&self.messages).contains(&Some(Pairing::Orphan))
+    }
+
+    /// Puts the turn's results in the order of its calls, with a note for each that is missing. A template that shows ids
+    /// would not, but a model that wrote none has only the order to go by.
+    pub(super) fn order_results(&mut self) -> Vec<HistoryMend> {
+        let calls = self.calls().to_vec();
+        let pairings = pair_results(&self.messages);
+        let answered = |pairing: &Option<Pairing>| match *pairing {
+            Some(Pairing::Answers(number)) if number < calls.len() => Some(number),
+            _ => None,
+        };
+        let numbers = Vec::from_iter(pairings.iter().filter_map(answered));
+        let lacks_some = !numbers.is_empty() && numbers.len() < calls.len();
+        let mends = [
+            (!numbers.is_sorted()).then_some(HistoryMend::ResultsOrdered),
+            lacks_some.then_some(HistoryMend::ResultAdded),
+        ];
+        let mends = Vec::from_iter(mends.into_iter().flatten());
+        if mends.is_empty() {
+            return mends;
+        }
+        let note = |call: &PastCall| {
+            let mut note = say(Role::Tool, NO_RESULT);
+            note.call_id = Some(call.id.clone());
+            note
+        };
+        let (mut results, mut others) = (Vec::from_iter(calls.iter().map(note)), Vec::new());
+        for (message, pairing) in self.messages.drain(1..).zip(&pairings[1..]) {
+            match answered(pairing) {
+                Some(number) => results[number] = message,
+                None => others.push(message),
+            }
+        }
+        self.messages.extend(results.into_iter().chain(others));
+        mends
     }
 
     /// Gives each call, and its result, the id that the model wrote for it, or else the one that it has in the whole

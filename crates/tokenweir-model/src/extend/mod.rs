@@ -18,7 +18,7 @@ use self::excerpt::{Excerpt, MARKED_ARGUMENTS_KEY};
 use self::reach::TemplateReach;
 use self::spelled::SpelledPrompt;
 use self::turn_end::{OutputEnd, TurnMarkers};
-use crate::{Conversation, HistoryMend, Model, Prompt, PromptError, Role};
+use crate::{Conversation, HistoryMend, Message, Model, Prompt, PromptError, Role};
 
 /// How much of a prompt is searched for the opener of its reasoning.
 const PROMPT_END_TOKENS: usize = 8192;
@@ -107,13 +107,24 @@ impl Extender {
             return Ok(None);
         }
         if conversation.continue_last && turn.messages.end == conversation.messages.len() {
-            return Ok(resume(model, turn));
+            return Ok(resume(
+                model,
+                turn,
+                &conversation.messages[turn.messages.clone()],
+            ));
         }
         let (word, format) = (&self.marker_word, model.lexicon().format());
         let mut excerpt = Excerpt::new(conversation, turn.messages.clone(), word);
-        if let Some(reader) = &self.call_ids {
-            let output = model.tokenizer().decode(turn.output);
-            excerpt.shape_call_ids(format, reader.read(&output, excerpt.calls()));
+        let read_ids = |reader: &CallIdReader| {
+            reader.read(&model.tokenizer().decode(turn.output), excerpt.calls())
+        };
+        let written_ids = self.call_ids.as_ref().map(read_ids).unwrap_or_default();
+        let mut mends = Vec::new();
+        if written_ids.is_empty() {
+            mends = excerpt.order_results();
+        }
+        if self.call_ids.is_some() {
+            excerpt.shape_call_ids(format, written_ids);
         }
         let output_end = OutputEnd::of(model, turn, excerpt.calls());
         let call_count = excerpt.calls().len();
@@ -128,7 +139,10 @@ impl Extender {
         };
         let kept = self.kept_text(&continued, finished.text(), call_count, &output_end);
         let Some(kept) = kept else { return Ok(None) };
-        continued.keep(&output_end, kept).map(Some)
+        let mut new_part = continued.keep(&output_end, kept)?;
+        mends.retain(|mend| !new_part.mends.contains(mend));
+        new_part.mends.append(&mut mends);
+        Ok(Some(new_part))
     }
 
     /// The stretches of an excerpt's text that are not the marked turn's, nor before it.
@@ -178,13 +192,20 @@ impl Extender {
     }
 }
 
-/// The empty new part of a turn that goes on where it was cut off. There is none if it had ended.
-fn resume(model: &Model, turn: &SampledTurn<'_>) -> Option<Prompt> {
-    let has_ended = turn.end_id(model).is_some();
-    (!has_ended).then(|| Prompt {
-        text: model
-            .tokenizer()
-            .decode(&[turn.prompt_end(), turn.output].concat()),
+/// The empty new part of a turn that goes on where it was cut off. There is none unless its ids end just where the messages do:
+/// a stop sequence, half a call or half a character may follow what the client got, and the client may have added to that.
+fn resume(model: &Model, turn: &SampledTurn<'_>, messages: &[Message]) -> Option<Prompt> {
+    let last = messages.last()?;
+    let content = Some(last.content.concat()).filter(|content| !content.is_empty());
+    let prefill = content.or_else(|| last.reasoning.clone())?;
+    let text = model
+        .tokenizer()
+        .decode(&[turn.prompt_end(), turn.output].concat());
+    let is_open =
+        turn.end_id(model).is_none() && messages.iter().all(|message| message.calls.is_empty());
+    let ends_alike = text.ends_with(&prefill) && !text.ends_with(char::REPLACEMENT_CHARACTER);
+    (is_open && ends_alike).then(|| Prompt {
+        text,
         ids: Vec::new(),
         images: Vec::new(),
         mends: Vec::new(),

@@ -177,10 +177,14 @@ impl ItemRange {
     pub(crate) async fn token_ids(&self, store: &Store, owner: &str) -> Result<Vec<Vec<u8>>> {
         let query = sql!(
             "SELECT token_ids FROM conversation_items
-             WHERE conversation = $1 AND ordinal BETWEEN $2 AND $3 AND length(token_ids) > 0 ORDER BY ordinal",
+             WHERE conversation = $1 AND ordinal BETWEEN $2 AND $3 AND length(token_ids) > 0 AND ordinal >= coalesce(
+                 (SELECT max(ordinal) FROM conversation_items
+                  WHERE conversation = $1 AND ordinal BETWEEN $2 AND $3 AND substr(token_ids, 1, 1) = $4), 0)
+             ORDER BY ordinal",
             &self.conversation,
             self.first,
             self.last,
+            vec![crate::STANDALONE_IDS],
         );
         let rows: Vec<(Vec<u8>,)> = store.shared.database.rows(owner, query).await?;
         Ok(rows.into_iter().map(|(ids,)| ids).collect())

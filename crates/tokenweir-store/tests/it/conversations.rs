@@ -224,3 +224,19 @@ async fn an_owner_hands_over_more_than_one_batch_and_nothing_of_anothers(databas
         assert_eq!(database.number(&query).await, count);
     }
 }
+
+on_each_database!(token_ids_are_loaded_from_the_last_that_stand_alone);
+async fn token_ids_are_loaded_from_the_last_that_stand_alone(database: Database) {
+    let store = database.open().await;
+    let alone = tokenweir_store::STANDALONE_IDS;
+    let kept = [vec![alone, 0], vec![1], vec![alone, 2], vec![3]];
+    let (names, mut previous) = (["a", "b", "c", "d"], None);
+    for (name, ids) in names.into_iter().zip(&kept) {
+        let sample = Sample::new(name, previous.replace(name));
+        let mut recording = sample.begin(&store).await;
+        recording.keep_token_ids(ids.clone());
+        sample.finish(&recording).await.unwrap();
+    }
+    let chain = store.chain(OWNER, "d").await.unwrap();
+    assert_eq!(chain.token_ids().await.unwrap(), kept[2..]);
+}

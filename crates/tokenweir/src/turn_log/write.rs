@@ -83,6 +83,11 @@ impl TurnLogWriter {
             return Err(io::Error::other("it is larger than --record-bytes"));
         };
         let mut files = files_in(&self.folder)?;
+        // A full disk leaves one for each turn, and a restart may leave one too.
+        let is_empty = |file: &mut PathBuf| fs::metadata(file).is_ok_and(|file| file.len() == 0);
+        files
+            .extract_if(.., is_empty)
+            .try_for_each(fs::remove_file)?;
         while let Some(newest) = files.last() {
             let Some(left) = room.checked_sub(fs::metadata(newest)?.len()) else {
                 break;
@@ -132,4 +137,18 @@ fn line_of(
     let mut line = serde_json::to_vec(&line).expect("it is JSON");
     line.push(b'\n');
     line
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn files_that_got_no_line_do_not_pile_up() {
+        let folder = tempfile::tempdir().unwrap();
+        let open = || TurnLogWriter::open(folder.path(), 1 << 20).unwrap();
+        open().append(WholeTurn::default()).unwrap();
+        (0..5).for_each(|_| drop(open()));
+        assert_eq!(files_in(folder.path()).unwrap().len(), 2);
+    }
 }

@@ -5,10 +5,8 @@ use std::{iter, mem};
 
 use super::{History, MendContext, PromptEnd, TemplateCall, TemplateMessage};
 use crate::control::Guard;
-use crate::pairing::Pairing;
+use crate::pairing::{NO_RESULT, Pairing};
 use crate::{HistoryMend, Role};
-
-const NO_RESULT: &str = "[This call returned no result.]";
 
 /// Turns a result that answers no waiting call into the user's text, where it would be refused, lost, or taken for the
 /// answer to another call.

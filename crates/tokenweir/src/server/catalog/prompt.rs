@@ -122,6 +122,9 @@ impl ServedModel {
             } else {
                 context.saturating_sub(1) as usize
             },
+            roomy_tokens: request.truncation.map_or(max_tokens, |truncation| {
+                max_tokens.min(truncation.limit(request.max_tokens, context) as usize)
+            }),
             engine: self.engine(),
             purpose,
         };

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use jiff::Timestamp;
 use tokenweir_api::{Api, Reply, Request, Tally};
-use tokenweir_core::{FinishReason, Status};
+use tokenweir_core::{DropReason, FinishReason, Status};
 use tokenweir_model::Sampling;
 
 use super::sampled::SampledIds;
@@ -80,6 +80,10 @@ impl TurnKeeper {
         let Some((output, call_ids)) = reply.output(choice).filter(|_| is_new) else {
             return;
         };
+        // The model would see a call that no result answers. The template shows only those that the client got.
+        if reply.tallies().nth(choice).is_some_and(has_withheld_call) {
+            return;
+        }
         let Some(sampled) = SampledIds::of(tokens, self.model.model().lexicon().vocabulary())
         else {
             return;
@@ -168,6 +172,11 @@ impl TurnKeeper {
     fn prompt_of(&self, choice: usize) -> &KeptPrompt {
         &self.prompts[choice * self.prompts.len() / self.spans.len()]
     }
+}
+
+fn has_withheld_call(tally: &Tally) -> bool {
+    let mut reasons = tally.dropped_bytes.iter();
+    reasons.any(|&(reason, _)| reason == DropReason::SuppressedCall)
 }
 
 /// Whether a choice was mended, malformed, cut off or failed.

@@ -1,6 +1,7 @@
 //! Exact history, why a prefix broke, and recorded turns.
 
 mod agent;
+mod faithful;
 mod law;
 mod prefixes;
 mod real_engines;

@@ -400,6 +400,16 @@ async fn arguments_that_a_client_has_tidied_are_known_and_edited_ones_are_not() 
             json!({"n": 5, "all": true}),
             true,
         ),
+        (
+            json!({"n": 1234567890123456789_u64}),
+            json!({"n": 1234567890123456800_u64}),
+            true,
+        ),
+        (
+            json!({"n": 1234567890123456789_u64}),
+            json!({"n": 1234567890123456700_u64}),
+            false,
+        ),
         (json!({"n": "007"}), json!({"n": 7}), false),
         (
             json!({"command": "cd /a && ls"}),

@@ -97,8 +97,8 @@ impl TemplateRig {
     pub(super) async fn start(template: &str) -> Self {
         let bytes = (0..=255).map(|byte| vec![byte]);
         let ordinary = (0..).zip(bytes.chain(ODD_TOKENS.map(Vec::from))).collect();
-        let spellings = [template, &sample_prompt(template)].concat();
-        let control = control_tokens(&spellings);
+        let sample = sample_prompt(template);
+        let control = control_tokens(template, &sample);
         let special = (256 + ODD_TOKENS.len() as u32..).zip(control);
         let tokens = TestModel::new(ordinary, &Vec::from_iter(special));
         let folder = tokens.folder.path();
@@ -178,10 +178,13 @@ fn sample_prompt(template: &str) -> String {
     template.render(&chat).unwrap_or_default()
 }
 
-/// `</s>`, what looks like a control token in the template or is one of a built-in format, and `<s>`.
-fn control_tokens(template: &str) -> Vec<&str> {
+/// `</s>`, what looks like a control token in the template or its sample, or is one of a built-in format, and `<s>`.
+fn control_tokens<'a>(template: &'a str, sample: &'a str) -> Vec<&'a str> {
     let bracketed = Regex::new(r"<\|\w+\|>|<｜[\w▁:]+｜>").unwrap();
-    let bracketed = bracketed.find_iter(template).map(|found| found.as_str());
+    let bracketed = bracketed
+        .find_iter(template)
+        .chain(bracketed.find_iter(sample));
+    let bracketed = bracketed.map(|found| found.as_str());
     let formats = Format::all().iter();
     let known = formats.flat_map(|format| format.end_tokens().iter().chain(format.turn_tokens()));
     let known = known

@@ -4,10 +4,12 @@
 //! of lines, and drops a `cd` to the folder that it is in.
 
 use std::collections::HashMap;
+use std::fmt;
 
 use blake3::Hasher;
-use serde_json::{Map, Value};
-use tokenweir_core::Tool;
+use serde::de::{Deserializer, MapAccess, Visitor};
+use serde_json::{Map, Number, Value};
+use tokenweir_core::{Call, Status, Tool};
 
 use super::digest::{finish_short, short_digest};
 use super::feed::Feed;
@@ -33,16 +35,22 @@ impl<'a> ToolSchemas<'a> {
         }
     }
 
-    /// The digest of a model's arguments as a client may have shortened them, if it may. It works one way only: a call that
-    /// comes back with another `cd` was edited.
-    pub(super) fn digest_shortened(&self, tool: &str, arguments: &str) -> Option<u64> {
-        let members: Map<_, _> = serde_json::from_str(arguments).ok()?;
-        let shortened = if self.takes_raw_input(tool) {
-            only_input(&members)
-        } else {
-            without_cd(members)
+    /// The digests of what a client may have made of a model's arguments. These work one way only: a call that comes back with
+    /// another `cd`, or with another long number, was edited.
+    pub(super) fn digest_other_forms(&self, call: &Call) -> Vec<u64> {
+        let takes_raw_input = self.takes_raw_input(&call.name);
+        let forms = match serde_json::from_str::<Map<_, _>>(&call.arguments) {
+            Ok(members) if takes_raw_input => [only_input(&members), None],
+            Ok(members) => [without_cd(members.clone()), rounded_members(&members)],
+            Err(_) => [
+                takes_raw_input.then(|| raw_input(call.arguments.as_str().into())),
+                (call.status == Status::Truncated).then(|| whole_members(&call.arguments)),
+            ],
         };
-        Some(self.digest_members(tool, shortened?))
+        let forms = forms.into_iter().flatten();
+        forms
+            .map(|members| self.digest_members(&call.name, members))
+            .collect()
     }
 
     fn digest_members(&self, tool: &str, members: Map<String, Value>) -> u64 {
@@ -67,7 +75,70 @@ impl<'a> ToolSchemas<'a> {
 fn only_input(members: &Map<String, Value>) -> Option<Map<String, Value>> {
     let only = || members.values().next().filter(|_| members.len() == 1);
     let input = members.get(RAW_INPUT).or_else(only)?;
-    Some(Map::from_iter([(RAW_INPUT.to_owned(), input.clone())]))
+    Some(raw_input(input.clone()))
+}
+
+fn raw_input(input: Value) -> Map<String, Value> {
+    Map::from_iter([(RAW_INPUT.to_owned(), input)])
+}
+
+/// Whether arguments that came back are an object that says something. If the model's were broken, the client has repaired them.
+pub(super) fn are_usable(arguments: &str) -> bool {
+    let members = serde_json::from_str::<Map<_, _>>(arguments);
+    members.is_ok_and(|members| members.keys().any(|key| key != "INVALID_JSON"))
+}
+
+/// What Messages delivers of arguments that were cut off.
+fn whole_members(arguments: &str) -> Map<String, Value> {
+    struct Collector<'a>(&'a mut Map<String, Value>);
+
+    impl<'de> Visitor<'de> for Collector<'_> {
+        type Value = ();
+
+        fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+            f.write_str("an object")
+        }
+
+        fn visit_map<A: MapAccess<'de>>(self, mut object: A) -> Result<(), A::Error> {
+            while let Some((key, value)) = object.next_entry()? {
+                self.0.insert(key, value);
+            }
+            Ok(())
+        }
+    }
+
+    let mut members = Map::new();
+    let mut reader = serde_json::Deserializer::from_str(arguments);
+    let _cut_off = reader.deserialize_map(Collector(&mut members));
+    members
+}
+
+/// The members as JavaScript writes them back, if that changes an integer.
+fn rounded_members(members: &Map<String, Value>) -> Option<Map<String, Value>> {
+    let pairs = members
+        .iter()
+        .map(|(key, value)| (key.clone(), rounded(value)));
+    Some(Map::from_iter(pairs)).filter(|rounded| rounded != members)
+}
+
+fn rounded(value: &Value) -> Value {
+    match value {
+        Value::Number(number) if is_long_integer(number) => {
+            let shortest = number.as_f64().unwrap_or_default().to_string();
+            shortest.parse().unwrap_or_default()
+        }
+        Value::Array(items) => items.iter().map(rounded).collect(),
+        Value::Object(members) => {
+            rounded_members(members).map_or_else(|| value.clone(), Value::from)
+        }
+        _ => value.clone(),
+    }
+}
+
+/// Whether a float might not hold it exactly.
+fn is_long_integer(number: &Number) -> bool {
+    let text = number.to_string();
+    text.len() > f64::DIGITS as usize && !text.contains(['.', 'e', 'E'])
 }
 
 fn without_cd(mut members: Map<String, Value>) -> Option<Map<String, Value>> {
@@ -77,9 +148,10 @@ fn without_cd(mut members: Map<String, Value>) -> Option<Map<String, Value>> {
     Some(members)
 }
 
-/// The value with sorted keys, the numbers that JavaScript would have, and no space at the end of a line.
+/// The value with sorted keys, `1` and `1.0` alike, and no space at the end of a line.
 fn canonical(value: Value) -> Value {
     match value {
+        Value::Number(number) if is_long_integer(&number) => number.into(),
         Value::Number(number) => number.as_f64().into(),
         Value::String(text) => canonical_string(&text),
         Value::Array(items) => items.into_iter().map(canonical).collect(),

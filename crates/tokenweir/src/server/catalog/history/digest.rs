@@ -4,6 +4,7 @@
 //! and its calls' ids, which clients may drop or replace, only tell such answers apart.
 
 use std::collections::HashMap;
+use std::ops::Range;
 
 use blake3::Hasher;
 use serde::{Deserialize, Serialize};
@@ -11,7 +12,7 @@ use tokenweir_core::{Output, Status};
 use tokenweir_model::{Message, Model, Role};
 
 use super::HistoryRequest;
-use super::arguments::ToolSchemas;
+use super::arguments::{ToolSchemas, are_usable};
 use super::feed::Feed;
 use crate::turn_log::digest_vocabulary;
 
@@ -50,6 +51,9 @@ pub(super) fn model_digest(model: &Model) -> Digest {
     })
 }
 
+/// The place of one of the assistant's messages, and the digest of its reasoning.
+pub(super) type RenderedReasoning = (usize, Option<u64>);
+
 /// What an answer is known by.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub(super) struct AnswerDigest {
@@ -65,9 +69,12 @@ struct CallDigest {
     name: u64,
     /// There is none for a call that was cut off or malformed, which each API and client passes on in its own way.
     arguments: Option<u64>,
-    /// Another form in which the arguments may come back.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    shortened: Option<u64>,
+    /// Other forms in which the arguments may come back.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    other_forms: Vec<u64>,
+    /// Of a call that came back: whether it has arguments that a tool could take.
+    #[serde(skip)]
+    is_usable: bool,
 }
 
 impl AnswerDigest {
@@ -83,7 +90,8 @@ impl AnswerDigest {
             name: short_digest(&call.name),
             arguments: (call.status == Status::Complete)
                 .then(|| schemas.digest(&call.name, &call.arguments)),
-            shortened: schemas.digest_shortened(&call.name, &call.arguments),
+            other_forms: schemas.digest_other_forms(call),
+            is_usable: false,
         });
         Self {
             text: digest_joined(texts(before).chain([&output.content])),
@@ -99,7 +107,8 @@ impl AnswerDigest {
         let digests = calls().map(|call| CallDigest {
             name: short_digest(&call.name),
             arguments: Some(schemas.digest(&call.name, &call.arguments)),
-            shortened: None,
+            other_forms: Vec::new(),
+            is_usable: are_usable(&call.arguments),
         });
         let first_id = calls().next().map(|call| call.id.as_str());
         let is_own = |id: &&str| id.len() == OWN_CALL_ID_BYTES && id.starts_with("call_");
@@ -117,8 +126,9 @@ impl AnswerDigest {
             return false;
         };
         let is_same_call = |(own, replayed): (&CallDigest, &CallDigest)| {
-            let is_same = own.arguments.is_none()
-                || [own.arguments, own.shortened].contains(&replayed.arguments);
+            let mut forms = own.arguments.iter().chain(&own.other_forms);
+            let is_same = forms.any(|&form| Some(form) == replayed.arguments)
+                || own.arguments.is_none() && !replayed.is_usable;
             own.name == replayed.name && is_same
         };
         let lost_text_beside_calls = replayed.text.is_none() && !sent_back.is_empty();
@@ -136,8 +146,16 @@ impl AnswerDigest {
         Some(weigh(self.reasoning, replayed.reasoning)? + weigh(self.call_id, replayed.call_id)?)
     }
 
+    pub(super) fn has_calls(&self) -> bool {
+        !self.calls.is_empty()
+    }
+
     pub(super) fn heap_bytes(&self) -> usize {
-        size_of_val(&*self.calls)
+        let other_forms = self
+            .calls
+            .iter()
+            .map(|call| size_of_val(&*call.other_forms));
+        size_of_val(&*self.calls) + other_forms.sum::<usize>()
     }
 }
 
@@ -199,6 +217,19 @@ impl<'a> ConversationDigests<'a> {
     pub(super) fn before(&self, position: usize) -> Digest {
         let answer = self.answers.get(position).and_then(Option::as_ref);
         answer.map_or(self.whole, |(before, _)| *before)
+    }
+
+    pub(super) fn reasonings(&self, positions: Range<usize>) -> Vec<RenderedReasoning> {
+        let reasoning = |position| Some((position, self.answer(position)?.reasoning));
+        positions.filter_map(reasoning).collect()
+    }
+
+    /// Whether each of these messages has the reasoning that it had, or has lost it.
+    pub(super) fn has_reasonings(&self, rendered: &[RenderedReasoning]) -> bool {
+        rendered.iter().all(|&(position, earlier)| {
+            let now = self.answer(position).and_then(|answer| answer.reasoning);
+            now.is_none() || now == earlier
+        })
     }
 
     pub(super) fn answer(&self, position: usize) -> Option<&AnswerDigest> {

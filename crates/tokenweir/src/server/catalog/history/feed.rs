@@ -53,7 +53,14 @@ pub(super) trait Feed {
     fn settings(&mut self, conversation: &Conversation) {
         self.number(conversation.thinking.map_or(0, |on| 1 + usize::from(on)));
         self.number(conversation.effort.map_or(0, |effort| 1 + effort as usize));
-        self.members(&conversation.template_variables);
+        self.number(conversation.may_truncate.into());
+        // This one sways only the prompt's end, and comes and goes with a prefill.
+        let variables = conversation.template_variables.iter();
+        for (name, value) in variables.filter(|(name, _)| *name != "add_generation_prompt") {
+            self.raw(b"k");
+            self.text(name);
+            self.json(value);
+        }
         self.members(&conversation.template_defaults);
     }
 

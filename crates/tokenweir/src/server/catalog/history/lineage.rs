@@ -7,7 +7,7 @@ use tokenweir_core::{Output, Tool};
 use tokenweir_model::Message;
 
 use super::arguments::ToolSchemas;
-use super::digest::{AnswerDigest, Digest};
+use super::digest::{AnswerDigest, Digest, RenderedReasoning};
 use super::outline::LastPrompt;
 use super::span::{IdSpan, RememberedAnswer, SpanId};
 use super::{ModelHistory, stored};
@@ -32,6 +32,9 @@ pub(super) struct PendingAnswer {
     pub(super) position: usize,
     /// The start of the answer, if the client gave one.
     pub(super) prefill: Option<Message>,
+    pub(super) rendered: Vec<RenderedReasoning>,
+    /// Whether a user's message after the answer has the conversation rendered afresh.
+    pub(super) ends_at_user: bool,
     pub(super) rollout: Option<u64>,
     /// The spans that the store has in the chain that the request continues.
     pub(super) stored: HashSet<SpanId>,
@@ -112,6 +115,7 @@ impl Lineage {
             position: pending.position,
             digest,
             rollout: pending.rollout,
+            rendered: pending.rendered.clone(),
         };
         let (id, prompt) = (self.turn_id(finished.choice), pending.prompt.clone());
         let span = IdSpan::new(id, Some(prompt), finished.ids.into(), Some(answer));
@@ -120,9 +124,13 @@ impl Lineage {
         Some(span)
     }
 
-    /// What a store needs, beside the chain that it has, to restore the sequence that ends with an answer.
+    /// What a store needs, beside the chain that it has, to restore the sequence that ends with an answer. It needs
+    /// nothing of one that ends a tool loop.
     pub(crate) fn to_stored(&self, answer: &Arc<IdSpan>) -> Option<Vec<u8>> {
         let pending = self.pending.as_ref()?;
+        if pending.ends_at_user && !answer.answer.as_ref()?.digest.has_calls() {
+            return None;
+        }
         let is_new = |span: &&Arc<IdSpan>| !pending.stored.contains(&span.id);
         Some(stored::encode(answer.ancestry().take_while(is_new)))
     }

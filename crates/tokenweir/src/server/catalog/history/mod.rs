@@ -78,6 +78,8 @@ pub(super) struct HistoryRequest<'a> {
     pub(super) stored_ids: Vec<Vec<u8>>,
     /// A longer sequence is given up for the template's prompt, which may be shorter.
     pub(super) max_tokens: usize,
+    /// A longer one crowds the answer, and is given up if the template's prompt is shorter.
+    pub(super) roomy_tokens: usize,
     pub(super) purpose: PromptUse,
 }
 
@@ -135,7 +137,7 @@ impl ModelHistory {
     pub(super) fn prompt(
         &self,
         request: &HistoryRequest<'_>,
-        by_template: impl FnOnce() -> Result<Prompt, PromptError>,
+        by_template: impl Fn() -> Result<Prompt, PromptError>,
     ) -> Result<(Prompt, Lineage), PromptError> {
         let mode = self.mode(request.labels);
         let mut lineage = Lineage::new(mode);
@@ -160,23 +162,29 @@ impl ModelHistory {
         &self,
         request: &HistoryRequest<'_>,
         lineage: &mut Lineage,
-        by_template: impl FnOnce() -> Result<Prompt, PromptError>,
+        by_template: impl Fn() -> Result<Prompt, PromptError>,
     ) -> Result<Prompt, PromptError> {
         let (model, conversation) = (request.model, request.conversation);
         let model_digest = self.model_digest.get_or_init(|| model_digest(model));
         let digests = ConversationDigests::new(model_digest, request);
         let stored = stored::restore(&request.stored_ids, |id| self.memory.get(request.owner, id));
         let recogniser = Recogniser::new(request, &digests, &self.memory, &stored);
-        let (recognised, mut fallback) = recogniser.find(self.first_usable_message(request));
-
-        let extended = recognised.and_then(|turn| {
-            let prompt = self.extend(request, &turn);
-            let prompt = prompt.inspect_err(|&cause| fallback = Some(cause)).ok()?;
-            Some((prompt, turn.span))
-        });
-        let (prompt, parent) = match extended {
-            Some((prompt, parent)) => (prompt, Some(parent)),
-            None => (by_template()?, None),
+        let (mut extended, mut fallback) = self.extend_latest(request, &recogniser);
+        let mut rendered = None;
+        if let Some((long, _)) = &extended
+            && long.ids.len() > request.roomy_tokens
+        {
+            rendered = by_template()
+                .ok()
+                .filter(|rendered| rendered.ids.len() < long.ids.len());
+        }
+        if rendered.is_some() {
+            (extended, fallback) = (None, Some(Fallback::TooLong));
+        }
+        let (prompt, parent, first_rendered) = match (extended, rendered) {
+            (Some((prompt, turn)), _) => (prompt, Some(turn.span), turn.messages.end),
+            (None, Some(rendered)) => (rendered, None, 0),
+            (None, None) => (by_template()?, None, 0),
         };
         lineage.note_parent(parent.as_deref(), fallback);
 
@@ -190,10 +198,36 @@ impl ModelHistory {
             context,
             position,
             prefill: prefill.cloned(),
+            rendered: digests.reasonings(first_rendered..position),
+            ends_at_user: self.mode(request.labels) == HistoryMode::ToolLoop,
             rollout: request.labels.rollout.as_deref().map(short_digest),
             stored: stored.iter().map(|span| span.id).collect(),
         }));
         Ok(prompt)
+    }
+
+    /// The prompt that extends the latest turn that is known, with that turn, and why the template has to render more.
+    fn extend_latest(
+        &self,
+        request: &HistoryRequest<'_>,
+        recogniser: &Recogniser<'_>,
+    ) -> (Option<(Prompt, RecognisedTurn)>, Option<Fallback>) {
+        let conversation = request.conversation;
+        let mut among = self.first_usable_message(request)..conversation.messages.len();
+        loop {
+            let (turn, fallback) = recogniser.find(among.clone());
+            let Some(turn) = turn else {
+                return (None, fallback);
+            };
+            let is_prefill =
+                conversation.continue_last && turn.messages.end == conversation.messages.len();
+            match self.extend(request, &turn) {
+                Ok(prompt) => return (Some((prompt, turn)), fallback),
+                // It only resembles an answer, and is the client's own text.
+                Err(Fallback::Template) if is_prefill => among.end = turn.messages.start,
+                Err(cause) => return (None, Some(cause)),
+            }
+        }
     }
 
     /// No turn before this message is extended.

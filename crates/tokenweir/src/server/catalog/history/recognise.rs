@@ -46,8 +46,8 @@ impl<'a> Recogniser<'a> {
         }
     }
 
-    /// The latest turn from message `first` on, and why the template has to render the assistant's later messages, if it has.
-    pub(super) fn find(&self, first: usize) -> (Option<RecognisedTurn>, Option<Fallback>) {
+    /// The latest turn among these messages, and why the template has to render the assistant's later messages, if it has.
+    pub(super) fn find(&self, among: Range<usize>) -> (Option<RecognisedTurn>, Option<Fallback>) {
         let conversation = self.request.conversation;
         let messages = &conversation.messages;
         let is_assistants = |index: &usize| messages[*index].role == Role::Assistant;
@@ -56,8 +56,8 @@ impl<'a> Recogniser<'a> {
         let last_answer = (0..settled).rfind(is_assistants);
 
         let mut cause = Fallback::Forgotten;
-        let mut run_end = messages.len();
-        for start in (first..messages.len()).rev() {
+        let mut run_end = among.end;
+        for start in among.clone().rev() {
             if !is_assistants(&start) {
                 run_end = start;
                 continue;
@@ -73,7 +73,7 @@ impl<'a> Recogniser<'a> {
             cause = Fallback::Changed;
         }
         let cause_for = |last| {
-            if last < first {
+            if last < among.start {
                 Fallback::UserMessage
             } else {
                 cause
@@ -124,6 +124,9 @@ impl<'a> Recogniser<'a> {
     fn evidence_before(&self, span: &Arc<IdSpan>, mut position: usize) -> Option<usize> {
         let mut evidence = 0;
         for answer in span.ancestry().filter_map(|span| span.answer.as_ref()) {
+            if !self.digests.has_reasonings(&answer.rendered) {
+                return None;
+            }
             // An answer that was cut off and continued has a span for each part, and the last stands for all.
             if answer.position < position {
                 position = answer.position;

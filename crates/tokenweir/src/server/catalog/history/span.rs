@@ -7,7 +7,7 @@ use std::{fmt, iter};
 use serde::{Deserialize, Serialize};
 use tokenweir_model::Prompt;
 
-use super::digest::{AnswerDigest, Digest, digest_of};
+use super::digest::{AnswerDigest, Digest, RenderedReasoning, digest_of};
 use super::feed::Feed;
 
 pub(super) type ImageDigest = [u8; 32];
@@ -60,6 +60,9 @@ pub(super) struct RememberedAnswer {
     pub(super) position: usize,
     pub(super) digest: AnswerDigest,
     pub(super) rollout: Option<u64>,
+    /// The assistant's messages that the template rendered into its prompt's span.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub(super) rendered: Vec<RenderedReasoning>,
 }
 
 impl IdSpan {
@@ -143,7 +146,9 @@ impl IdSpan {
 
     pub(super) fn bytes(&self) -> usize {
         let answer = self.answer.as_ref();
-        let digests = answer.map_or(0, |answer| answer.digest.heap_bytes());
+        let digests = answer.map_or(0, |answer| {
+            answer.digest.heap_bytes() + size_of_val(&*answer.rendered)
+        });
         SPAN_OVERHEAD + size_of_val(&*self.ids) + size_of_val(&*self.images) + digests
     }
 }

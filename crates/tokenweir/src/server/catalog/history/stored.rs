@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
+use tokenweir_store::STANDALONE_IDS;
 
 use super::span::{IdSpan, ImageDigest, RememberedAnswer, SpanId};
 
@@ -40,7 +41,13 @@ pub(super) fn encode<'a>(spans: impl Iterator<Item = &'a Arc<IdSpan>>) -> Vec<u8
         version: VERSION,
         spans: spans.collect(),
     };
-    serde_json::to_vec(&stored).expect("it is JSON")
+    let has_root = stored
+        .spans
+        .last()
+        .is_some_and(|span| span.parent.is_none());
+    let mut encoded = Vec::from_iter(has_root.then_some(STANDALONE_IDS));
+    serde_json::to_writer(&mut encoded, &stored).expect("it is JSON");
+    encoded
 }
 
 /// The spans of a chain's responses, the first first. Those that are `held` already are not read again, and those that
@@ -50,6 +57,7 @@ pub(super) fn restore(
     held: impl Fn(SpanId) -> Option<Arc<IdSpan>>,
 ) -> Vec<Arc<IdSpan>> {
     let responses = responses.iter();
+    let responses = responses.map(|json| json.strip_prefix(&[STANDALONE_IDS]).unwrap_or(json));
     let responses = responses.filter_map(|json| serde_json::from_slice(json).ok());
     let readable = responses.filter(|stored: &StoredSpans<&RawValue>| stored.version == VERSION);
     let (mut restored, mut by_id) = (Vec::new(), HashMap::<_, Arc<IdSpan>>::new());
@@ -79,7 +87,7 @@ mod tests {
     fn version_1_reads_back_and_a_later_one_is_passed_over() {
         let answer = r#"{"context":[1,1,1,1,1,1,1,1,1,1,1,1,1,1,1,1],"position":1,"digest":{"text":7,"calls":[{"name":8,"arguments":null}],"reasoning":null,"call_id":9},"rollout":null}"#;
         let first = format!(
-            r#"{{"version":1,"spans":[{{"id":2,"parent":1,"ids":[30],"answer":{answer}}},{{"id":1,"parent":null,"ids":[10,20],"answer":null}}]}}"#
+            r#"!{{"version":1,"spans":[{{"id":2,"parent":1,"ids":[30],"answer":{answer}}},{{"id":1,"parent":null,"ids":[10,20],"answer":null}}]}}"#
         );
         let later = r#"{"version":2,"spans":[{"id":3,"parent":2,"ids":[40],"answer":null}]}"#;
         let spans = restore(&[first.clone().into(), later.into()], |_| None);
