@@ -51,8 +51,20 @@ pub(super) async fn look_up(roster: &Roster) {
     join_all(lookups).await;
 }
 
-/// A server with both an IPv4 and an IPv6 address is one worker.
+/// A server with both an IPv4 and an IPv6 address is one worker. IPv6 is the likelier to have no route.
 fn one_family(ips: Vec<IpAddr>) -> BTreeSet<IpAddr> {
     let (v4, v6): (BTreeSet<_>, BTreeSet<_>) = ips.into_iter().partition(IpAddr::is_ipv4);
-    if v6.len() > v4.len() { v6 } else { v4 }
+    if v4.is_empty() { v6 } else { v4 }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn ipv6_counts_only_if_there_is_no_ipv4() {
+        let [v4, first, second] = ["127.0.0.1", "::1", "::2"].map(|ip| ip.parse().unwrap());
+        assert_eq!(one_family(vec![first, second, v4]), [v4].into());
+        assert_eq!(one_family(vec![first, second]), [first, second].into());
+    }
 }

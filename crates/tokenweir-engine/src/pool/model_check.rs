@@ -1,9 +1,9 @@
 //! Whether a worker serves our model. Models of one family share a tokenizer, so only their names tell them apart.
 //!
 //! Names are loose: `/models/current` says nothing, and `Qwen/Qwen3-8B-FP8` and `qwen3-8b-q4_k_m.gguf` are one model. So
-//! a worker is kept out only for a name that is plainly another model's.
+//! a worker is kept out only for a name that contradicts ours, or that another model here has.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::mem;
 use std::sync::RwLock;
 
@@ -20,6 +20,11 @@ const PACKING_DETAILS: &str = "# k l m nl of s xl xs xxs";
 /// Publishers whose names others put into those of their files.
 const PUBLISHERS: &str = "meta unsloth";
 
+const SIZES: &str = "#b #m #x#b";
+
+/// Words for a model that is tuned to chat.
+const TUNED: &str = "chat instruct it";
+
 /// The value of the options' `worker_model` that lets any worker in.
 const ANY: &str = "*";
 
@@ -34,11 +39,20 @@ pub(super) struct ModelCheck {
 #[derive(PartialEq)]
 struct ModelName {
     /// Those of its last part, but for its packing.
-    words: BTreeSet<String>,
+    words: Vec<String>,
     /// The words of its owner on the hub, which a file's name may repeat.
-    owner: BTreeSet<String>,
+    owner: Vec<String>,
     /// It is a name on the hub, or has a size such as `8b` in it.
     is_telling: bool,
+}
+
+/// What a worker's name for its model says.
+#[derive(PartialEq)]
+enum Verdict {
+    Ours,
+    /// It is none of our names, and does not contradict them.
+    Unlike,
+    Another,
 }
 
 impl ModelName {
@@ -58,7 +72,7 @@ impl ModelName {
         let on_hub = on_hub.filter(|(_, model)| !model.ends_with(".gguf"));
         let (owner, model) = on_hub.unwrap_or(("", parts[parts.len() - 1]));
         let words = telling_words(model);
-        let has_size = words.iter().any(|word| is_listed("#b #m #x#b", word));
+        let has_size = words.iter().any(|word| is_listed(SIZES, word));
         Self {
             is_telling: on_hub.is_some() || has_size,
             owner: telling_words(owner),
@@ -68,26 +82,89 @@ impl ModelName {
 
     fn is_among(&self, names: &[Self]) -> bool {
         names.iter().any(|other| {
-            let mut differing = self.words.symmetric_difference(&other.words);
+            let [ours, theirs] = [self, other].map(|name| BTreeSet::from_iter(&name.words));
+            let mut differing = ours.symmetric_difference(&theirs);
             differing.all(|word| self.owner.contains(word) || other.owner.contains(word))
         })
     }
+
+    fn contradicts(&self, other: &Self) -> bool {
+        // `qwen2-5-0-5b` is a spelling of `Qwen2.5-0.5B`.
+        let has_other_digits = !self.digits().eq(other.digits());
+        has_other_digits && (self.has_other_size(other) || self.has_other_version(other))
+            || self.has_other_tuning(other)
+    }
+
+    /// The words up to its size. Later ones may be anything, such as `tp2`.
+    fn head(&self) -> &[String] {
+        let size = self.words.iter().position(|word| is_listed(SIZES, word));
+        size.map_or(&self.words[..], |at| &self.words[..=at])
+    }
+
+    fn digits(&self) -> impl Iterator<Item = char> {
+        let letters = self.head().iter().flat_map(|word| word.chars());
+        letters.filter(char::is_ascii_digit)
+    }
+
+    fn has_other_size(&self, other: &Self) -> bool {
+        let [ours, theirs] = [self, other].map(|name| {
+            BTreeSet::from_iter(name.words.iter().filter(|word| is_listed(SIZES, word)))
+        });
+        !ours.is_subset(&theirs) && !theirs.is_subset(&ours)
+    }
+
+    fn has_other_version(&self, other: &Self) -> bool {
+        let theirs = other.versions();
+        let mut ours = self.versions().into_iter();
+        ours.any(|(family, number)| theirs.get(family).is_some_and(|&theirs| theirs != number))
+    }
+
+    /// Each number by what it follows, as in `qwen3` and `llama-3.1`.
+    fn versions(&self) -> BTreeMap<&str, &str> {
+        let (mut versions, mut previous) = (BTreeMap::new(), "");
+        for word in self.head() {
+            let letters = word.trim_end_matches(|c: char| c.is_ascii_digit() || c == '.');
+            let number = &word[letters.len()..];
+            if !number.is_empty() {
+                let family = if letters.is_empty() {
+                    previous
+                } else {
+                    letters
+                };
+                versions.insert(family, number.trim_end_matches(".0"));
+            }
+            previous = word;
+        }
+        versions
+    }
+
+    /// A name that says neither `base` nor `instruct` may be either, but one owner does not give a model two names.
+    fn has_other_tuning(&self, other: &Self) -> bool {
+        let has_same_owner = !self.owner.is_empty() && self.owner == other.owner;
+        let (ours, theirs) = (self.is_tuned(), other.is_tuned());
+        ours != theirs && (has_same_owner || ours.is_some() && theirs.is_some())
+    }
+
+    fn is_tuned(&self) -> Option<bool> {
+        let says = |listed| self.words.iter().any(|word| is_listed(listed, word));
+        (says(TUNED) != says("base")).then(|| says(TUNED))
+    }
 }
 
-fn telling_words(name: &str) -> BTreeSet<String> {
-    let mut words = BTreeSet::new();
+fn telling_words(name: &str) -> Vec<String> {
+    let mut words = Vec::new();
     let mut follows_packing = false;
     for word in split_words(name) {
         let is_detail = follows_packing && is_listed(PACKING_DETAILS, word);
         follows_packing = is_detail || is_listed(PACKING, word);
         if !follows_packing && !is_listed(PUBLISHERS, word) {
-            words.insert(word.to_owned());
+            words.push(word.replace('_', "."));
         }
     }
     words
 }
 
-/// Cuts at every sign but the point inside a number.
+/// Cuts at every sign but the point inside a number, which is `_` in `qwen2_5` but not in `qwen3_8b`.
 fn split_words(name: &str) -> impl Iterator<Item = &str> {
     let is_digit = |at: Option<usize>| {
         at.and_then(|at| name.as_bytes().get(at))
@@ -95,7 +172,15 @@ fn split_words(name: &str) -> impl Iterator<Item = &str> {
     };
     let is_in_number = move |at: usize| is_digit(at.checked_sub(1)) && is_digit(Some(at + 1));
     let signs = name.match_indices(|c: char| !c.is_alphanumeric());
-    let cuts = signs.filter(move |&(at, sign)| sign != "." || !is_in_number(at));
+    let is_point = move |at: usize, sign: &str| match sign {
+        "." => is_in_number(at),
+        "_" => {
+            let after_digits = name[at + 1..].trim_start_matches(|c: char| c.is_ascii_digit());
+            is_in_number(at) && !after_digits.starts_with(char::is_alphabetic)
+        }
+        _ => false,
+    };
+    let cuts = signs.filter(move |&(at, sign)| !is_point(at, sign));
     let mut start = 0;
     let words = cuts.chain([(name.len(), "")]).map(move |(at, sign)| {
         let word = &name[start..at];
@@ -132,34 +217,50 @@ impl ModelCheck {
         former != *known
     }
 
-    /// What the worker serves instead, if that is another model. What it loaded says more than what it calls that.
+    /// What the worker serves instead, if that is another model.
     pub(super) fn mismatch(&self, theirs: &WorkerModels) -> Option<String> {
         let mut said = [&theirs.source, &theirs.name].into_iter().flatten();
         let wrong = match self.required.as_deref() {
             Some(ANY) => None,
             Some(required) if said.clone().any(|name| name == required) => None,
             Some(_) => said.next(),
-            None => {
-                let mut verdicts = said.filter_map(|name| Some((name, self.is_ours(name)?)));
-                verdicts
-                    .next()
-                    .filter(|(_, is_ours)| !is_ours)
-                    .map(|(name, _)| name)
-            }
+            None => self.name_judged(theirs, &Verdict::Another),
         }?;
         Some(format!(
             "it serves another model, `{wrong:.200}`; if that is meant, name it with --engine-model"
         ))
     }
 
+    /// A warning about a worker that is let in under a name that is none of ours.
+    pub(super) fn doubt(&self, theirs: &WorkerModels) -> Option<String> {
+        let name = self.name_judged(theirs, &Verdict::Unlike)?;
+        self.required.is_none().then(|| {
+            format!("it has loaded `{name:.200}`, which may not be this model; if it is, name it with --engine-model")
+        })
+    }
+
+    /// The name that decides, if this is the verdict on it. What a worker loaded says more than what it calls that.
+    fn name_judged<'a>(&self, theirs: &'a WorkerModels, wanted: &Verdict) -> Option<&'a String> {
+        let mut said = [&theirs.source, &theirs.name].into_iter().flatten();
+        let (name, verdict) = said.find_map(|name| Some((name, self.verdict(name)?)))?;
+        (verdict == *wanted).then_some(name)
+    }
+
     /// `None` if the name does not tell.
-    fn is_ours(&self, name: &str) -> Option<bool> {
+    fn verdict(&self, name: &str) -> Option<Verdict> {
         let name = ModelName::new(name);
+        let telling = Vec::from_iter(self.ours.iter().filter(|ours| ours.is_telling));
         if name.is_among(&self.ours) {
-            return Some(true);
+            Some(Verdict::Ours)
+        } else if name.is_among(&self.others.read().unwrap()) {
+            Some(Verdict::Another)
+        } else if !name.is_telling || telling.is_empty() {
+            None
+        } else if telling.iter().all(|ours| name.contradicts(ours)) {
+            Some(Verdict::Another)
+        } else {
+            Some(Verdict::Unlike)
         }
-        let both_tell = name.is_telling && self.ours.iter().any(|ours| ours.is_telling);
-        (both_tell || name.is_among(&self.others.read().unwrap())).then_some(false)
     }
 }
 
@@ -227,6 +328,42 @@ mod tests {
     }
 
     #[test]
+    fn a_name_that_only_differs_is_let_in_with_a_warning() {
+        for (ours, source, is_doubted) in [
+            (
+                "openai/gpt-oss-20b",
+                "/c/ggml-org_gpt-oss-20b-GGUF_gpt-oss-20b-mxfp4.gguf",
+                true,
+            ),
+            (
+                "Qwen/Qwen2.5-7B-Instruct",
+                "/models/qwen2_5-7b-instruct",
+                false,
+            ),
+            (
+                "Qwen/Qwen2.5-7B-Instruct",
+                "/models/qwen2_5_7b_instruct",
+                false,
+            ),
+            ("Qwen/Qwen2.5-7B-Instruct", "/models/qwen25-7b", true),
+            ("Qwen/Qwen2.5-7B", "/models/qwen2.5-7b-base", true),
+            ("Qwen/Qwen3-0.6B", "/models/qwen3-0_6b", true),
+            ("Qwen/Qwen3-8B", "/models/qwen3_8b", false),
+            ("Qwen/Qwen3-8B", "/engines/qwen3-8b-tp2", true),
+            ("Qwen/Qwen3-8B", "checkpoints/final", true),
+            ("Qwen/Qwen3-8B", "checkpoints/step-500", true),
+        ] {
+            let theirs = WorkerModels {
+                source: Some(source.into()),
+                ..WorkerModels::default()
+            };
+            let check = check(ours, None);
+            assert_eq!(check.mismatch(&theirs), None);
+            assert_eq!(check.doubt(&theirs).is_some(), is_doubted, "{source}");
+        }
+    }
+
+    #[test]
     fn a_relative_is_kept_out_even_under_our_name() {
         for (ours, source) in [
             ("Qwen/Qwen3-8B qwen", "Qwen/Qwen3-32B"),
@@ -235,8 +372,10 @@ mod tests {
             ("Qwen/Qwen3-8B qwen", "/m/Qwen3-0.6B-Q8_0.gguf"),
             (
                 "/data/qwen3-8b qwen",
-                "/hub/models--Qwen--QwQ/snapshots/976",
+                "/hub/models--Qwen--Qwen3-4B/snapshots/976",
             ),
+            ("Qwen/Qwen3-8B qwen", "/models/qwen2_5-8b"),
+            ("Qwen/Qwen2.5-7B-Instruct qwen", "/models/qwen2.5-7b-base"),
             (
                 "meta-llama/Llama-3.1-70B-Instruct qwen",
                 "meta-llama/Llama-3.3-70B-Instruct",

@@ -170,7 +170,8 @@ impl Monitor {
                 ..known
             },
             None => {
-                for shortcoming in description.shortcomings {
+                let doubt = self.model.doubt(&description.models);
+                for shortcoming in description.shortcomings.into_iter().chain(doubt.as_deref()) {
                     tracing::warn!(worker = %worker.address, "{shortcoming}");
                 }
                 worker.record.clear();

@@ -189,8 +189,9 @@ impl Protocol for LlamaCpp {
         false
     }
 
+    /// Those routes cannot turn an adapter off.
     fn pooling_server(&self) -> Option<&Http> {
-        Some(&self.http)
+        (!self.adapters.differ_between_requests()).then_some(&self.http)
     }
 }
 

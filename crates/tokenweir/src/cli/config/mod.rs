@@ -63,9 +63,9 @@ impl ModelEntry {
         }
     }
 
-    /// Whether a model that was loaded for one of these will do for the other.
+    /// Whether they differ in nothing but their names.
     pub(super) fn loads_like(&self, other: &Self) -> bool {
-        self.args.name() == other.args.name() && self.values == other.values
+        self.values == other.values
     }
 }
 
@@ -246,6 +246,8 @@ fn read_models(
     for (index, table) in tables.enumerate() {
         let mut table = table?;
         let args: ModelArgs = typed(&table)?;
+        args.check_workers()
+            .map_err(|error| Problem::at(table.places.start, error.to_string()))?;
         for name in args.known_names() {
             if *owners.entry(name.to_owned()).or_insert(index) != index {
                 let message = format!("an earlier model has the name `{name}` too; see `names`");

@@ -118,7 +118,7 @@ fn a_model_is_loaded_anew_only_for_a_setting_that_differs() {
             "names = ['a']\ncontext_length = 16\nenforce_calls = true",
             false,
         ),
-        ("names = ['b', 'a']\ncontext_length = 16", false),
+        ("names = ['b', 'a']\ncontext_length = 16", true),
         ("names = ['a']", false),
     ] {
         assert_eq!(first.loads_like(&model(keys)), is_alike, "{keys}");

@@ -22,10 +22,13 @@ pub(super) fn announce(server: &Server, address: SocketAddr) -> io::Result<()> {
     };
     let models = server.catalog().models();
     let mut loaded = models.iter().flat_map(|(_, model)| model);
-    let served = loaded.next().expect("a server starts with a model");
-    let (route, request) = example(served);
     let scheme = server.scheme();
     let mut out = io::stdout().lock();
+    // The one that has loaded may have lost its name to one that has not.
+    let Some(served) = loaded.next() else {
+        return writeln!(out, "Serving no model yet at {scheme}://{address}");
+    };
+    let (route, request) = example(served);
     for served in [served].into_iter().chain(loaded) {
         writeln!(out, "Serving {} at {scheme}://{address}", served.name())?;
         match served {

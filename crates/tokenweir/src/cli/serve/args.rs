@@ -3,7 +3,6 @@
 use std::path::PathBuf;
 
 use anyhow::{Result, ensure};
-use clap::builder::BoolishValueParser;
 
 use crate::cli::engine::EngineArgs;
 use crate::cli::files::read_file;
@@ -35,10 +34,6 @@ pub(in crate::cli) struct ModelArgs {
 
     #[command(flatten)]
     pub(super) overrides: Overrides,
-
-    /// Encode control tokens that are spelled in a request as their ids, which lets its text forge turns and calls
-    #[arg(long, env = "TOKENWEIR_TRUST_CONTROL_TEXT", value_parser = BoolishValueParser::new())]
-    pub(super) trust_control_text: bool,
 
     #[command(flatten)]
     pub(super) config: ModelConfig,
@@ -86,9 +81,12 @@ impl ModelArgs {
         default.into_iter().chain(given).chain(adapters)
     }
 
-    /// Finds the faults that show without the model's files and its workers.
+    pub(super) fn has_name(&self, name: &str) -> bool {
+        self.known_names().any(|known| known == name)
+    }
+
+    /// Finds the faults of the format and the template that it names.
     pub(in crate::cli) fn check(&self) -> Result<()> {
-        self.check_workers()?;
         if let Some(template) = self.overrides.load_options()?.chat_template {
             read_file(&template)?;
         }
@@ -96,7 +94,7 @@ impl ModelArgs {
     }
 
     /// Adapters and the tasks that do not generate are the workers' doing.
-    pub(super) fn check_workers(&self) -> Result<()> {
+    pub(in crate::cli) fn check_workers(&self) -> Result<()> {
         let (adapters, is_pooling) = (&self.config.adapter, self.config.pooling_task().is_some());
         let has_workers = self.engine.names_workers();
         ensure!(

@@ -8,9 +8,10 @@ use std::{iter, mem};
 
 use anyhow::{Error, Result, bail};
 use tokio::task::JoinSet;
-use tokio::time::{Instant, sleep, timeout_at};
+use tokio::time::{Instant, sleep, timeout, timeout_at};
 use tracing::Instrument;
 
+use super::ModelArgs;
 use super::load::{LoadedModel, load};
 use crate::cli::config::ModelEntry;
 use crate::server::{Caches, Catalog, ListedModel, Listing};
@@ -19,6 +20,10 @@ const RETRY_PAUSE: Duration = Duration::from_secs(30);
 
 /// How long the start waits for the other models once one has loaded.
 const START_TIMEOUT: Duration = Duration::from_secs(30);
+
+/// How long a model that is ready stays in place for want of a worker of its successor.
+const HANDOVER_TIMEOUT: Duration = Duration::from_secs(30);
+const HANDOVER_POLL: Duration = Duration::from_millis(50);
 
 pub(super) struct Fleet {
     catalog: Arc<Catalog>,
@@ -29,8 +34,12 @@ pub(super) struct Fleet {
 /// One wanted model.
 struct Slot {
     entry: ModelEntry,
+    /// The entry's first name when loading began, which the model keeps.
+    loaded_as: String,
     /// Until the entry has loaded, this is what its name served before.
     model: Option<ListedModel>,
+    /// What that model was served with, while it stands in.
+    former_args: Option<Arc<ModelArgs>>,
     /// Those of that model.
     adapters: Vec<ListedModel>,
     state: SlotState,
@@ -111,25 +120,11 @@ impl Fleet {
 
     /// Makes these the models. Those that are unchanged stay as they are, and a changed one serves until it has loaded anew.
     pub(super) fn want(&mut self, entries: Vec<ModelEntry>) {
-        let mut former = mem::take(&mut self.slots);
-        for entry in entries {
-            let has_name = |slot: &Slot| slot.entry.args.name() == entry.args.name();
-            let namesake = former.iter().position(has_name);
-            let slot = match namesake.map(|index| former.swap_remove(index)) {
+        let former = predecessors(mem::take(&mut self.slots), &entries);
+        for (entry, former) in iter::zip(entries, former) {
+            let slot = match former {
                 Some(slot) if slot.will_do_for(&entry) => Slot { entry, ..slot },
-                namesake => {
-                    let served = namesake.map(|slot| (slot.model, slot.adapters));
-                    let (model, adapters) = served.unwrap_or_default();
-                    let mut slot = Slot {
-                        entry,
-                        model,
-                        adapters,
-                        state: SlotState::Loading,
-                        task: JoinSet::new(),
-                    };
-                    slot.load(&self.caches);
-                    slot
-                }
+                former => Slot::start(entry, former, &self.caches),
             };
             self.slots.push(slot);
         }
@@ -181,7 +176,54 @@ impl Fleet {
     }
 }
 
+/// The slot that each entry goes on from: that with its first name, or else one with its settings, or with any of its names.
+fn predecessors(mut former: Vec<Slot>, entries: &[ModelEntry]) -> Vec<Option<Slot>> {
+    let likenesses: [fn(&ModelEntry, &ModelEntry) -> bool; 3] = [
+        |old, new| old.args.name() == new.args.name(),
+        ModelEntry::loads_like,
+        |old, new| old.args.known_names().any(|name| new.args.has_name(name)),
+    ];
+    let mut found = Vec::from_iter(entries.iter().map(|_| None));
+    for is_like in likenesses {
+        for (entry, found) in iter::zip(entries, &mut found).filter(|(_, it)| it.is_none()) {
+            let index = former.iter().position(|slot| is_like(&slot.entry, entry));
+            *found = index.map(|index| former.remove(index));
+        }
+    }
+    found
+}
+
+/// Waits while the former model can answer and the new one cannot.
+async fn wait_for_handover(former: &ListedModel, new: &ListedModel) {
+    let waiting = async {
+        while former.is_ready() && !new.is_ready() {
+            sleep(HANDOVER_POLL).await;
+        }
+    };
+    let _slow_workers_join_later = timeout(HANDOVER_TIMEOUT, waiting).await;
+}
+
 impl Slot {
+    /// Begins to load the entry, for which the model of `former` stands in.
+    fn start(entry: ModelEntry, former: Option<Self>, caches: &Arc<Caches>) -> Self {
+        let served = former.map(|slot| {
+            let args = slot.former_args.unwrap_or(slot.entry.args);
+            (slot.model, slot.adapters, Some(args))
+        });
+        let (model, adapters, former_args) = served.unwrap_or_default();
+        let mut slot = Self {
+            entry,
+            loaded_as: String::new(),
+            model,
+            former_args,
+            adapters,
+            state: SlotState::Loading,
+            task: JoinSet::new(),
+        };
+        slot.load(caches);
+        slot
+    }
+
     /// The model's, and then those of its adapters.
     fn listings(&self) -> impl Iterator<Item = Listing> {
         let args = &self.entry.args;
@@ -189,19 +231,35 @@ impl Slot {
             let loaded = self.adapters.iter().find(|adapter| adapter.name() == name);
             Listing::of_adapter(&args.config, name, loaded.cloned())
         });
-        iter::once(Listing::new(&args.config, &args.model, self.model.clone())).chain(adapters)
+        let listing = |args: &ModelArgs, model| Listing::new(&args.config, &args.model, model);
+        let own = match (&self.former_args, self.model.clone()) {
+            (Some(former), model @ Some(_)) => {
+                listing(former, model).standing_in_for(listing(args, None))
+            }
+            (_, model) => vec![listing(args, model)],
+        };
+        own.into_iter().chain(adapters)
     }
 
     fn will_do_for(&self, entry: &ModelEntry) -> bool {
-        self.entry.loads_like(entry) && self.state != SlotState::WaitingToRetry
+        self.entry.loads_like(entry)
+            && entry.args.has_name(&self.loaded_as)
+            && self.state != SlotState::WaitingToRetry
     }
 
     fn load(&mut self, caches: &Arc<Caches>) {
         let (args, caches) = (self.entry.args.clone(), caches.clone());
+        let former = self.model.clone();
+        args.name().clone_into(&mut self.loaded_as);
         let span = tracing::warn_span!("loading", model = args.name());
         let loading = async move {
             match load(&args, &caches).await {
-                Ok(loaded) => SlotEvent::Loaded(Box::new(loaded)),
+                Ok(loaded) => {
+                    if let Some(former) = former {
+                        wait_for_handover(&former, &loaded.model).await;
+                    }
+                    SlotEvent::Loaded(Box::new(loaded))
+                }
                 Err(error) => SlotEvent::NotLoaded(error),
             }
         };
@@ -218,7 +276,7 @@ impl Slot {
             }
             SlotEvent::Loaded(loaded) => {
                 (self.model, self.state) = (Some(loaded.model), SlotState::Loaded);
-                self.adapters = loaded.adapters;
+                (self.adapters, self.former_args) = (loaded.adapters, None);
                 if let Some(failure) = loaded.failure {
                     let ended = async { failure.await.unwrap_or_else(Error::from) };
                     (self.task).spawn(async { SlotEvent::EngineEnded(ended.await) });

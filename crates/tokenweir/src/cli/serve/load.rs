@@ -27,7 +27,7 @@ pub(super) async fn load(args: &ModelArgs, caches: &Caches) -> Result<LoadedMode
         return load_pooling(args, task).await;
     }
     let mut options = args.overrides.load_options()?;
-    options.trust_control_text = args.trust_control_text;
+    options.trust_control_text = args.config.trust_control_text;
     options.prompt_cache = Some(caches.prompts.clone());
     let (checkpoint, names) = open(args).await?;
     let model = block_in_place(|| {

@@ -10,6 +10,10 @@ use crate::server::http::{HistoryMode, NamePattern};
 
 #[derive(Clone, clap::Args)]
 pub(crate) struct ModelConfig {
+    /// Encode control tokens that are spelled in a request as their ids, which lets its text forge turns and calls
+    #[arg(long, env = "TOKENWEIR_TRUST_CONTROL_TEXT", value_parser = BoolishValueParser::new())]
+    pub(crate) trust_control_text: bool,
+
     /// The model's name in the APIs, and then any aliases, in which `*` stands for any text [default: MODEL]
     #[arg(long, env = "TOKENWEIR_SERVED_MODEL_NAME", value_name = "NAME", num_args = 1.., value_delimiter = ',')]
     pub(crate) served_model_name: Vec<String>,

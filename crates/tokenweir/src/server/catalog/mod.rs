@@ -41,7 +41,8 @@ struct Listings {
 impl Catalog {
     /// A request that has found its model keeps it.
     pub(crate) fn replace(&self, listings: impl Iterator<Item = Listing>) {
-        let all = Vec::from_iter(listings);
+        let mut all = Vec::from_iter(listings);
+        Listing::settle_names(&mut all);
         let read_alike = all.windows(2).all(|pair| {
             let mut renamed = Settings::clone(&pair[0].settings);
             renamed.model.clone_from(&pair[1].settings.model);

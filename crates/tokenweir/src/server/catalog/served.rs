@@ -71,7 +71,7 @@ impl ServedModel {
             plain_format: OutputFormat::new(Lexicon::new(Format::plain(), vocabulary), caches)
                 .into(),
             reasoning_end: ReasoningEnd::of(model.lexicon()),
-            history: ModelHistory::new(config.history, &caches.history),
+            history: ModelHistory::new(&config, &caches.history),
             source,
             vocabulary_digest: OnceLock::new(),
             loaded_at: Timestamp::now(),
@@ -97,7 +97,7 @@ impl ServedModel {
             chat_format: self.chat_format.clone(),
             plain_format: self.plain_format.clone(),
             reasoning_end: ReasoningEnd::of(self.model.lexicon()),
-            history: ModelHistory::new(config.history, &caches.history),
+            history: ModelHistory::new(&config, &caches.history),
             source: self.source.clone(),
             vocabulary_digest: OnceLock::new(),
             loaded_at: self.loaded_at,

@@ -120,3 +120,20 @@ async fn flags_that_cannot_work_are_refused_before_any_download() {
         assert!(error.contains(cause), "{flags}: {error}");
     }
 }
+
+#[tokio::test]
+async fn llama_cpp_is_not_asked_to_embed_with_a_named_adapter_on() {
+    let base = speaker("Hi", |config| {
+        (config.dialect, config.adapters) = (Dialect::LlamaCpp, vec!["sql".into()]);
+    })
+    .await;
+    let text = base.table(&["whole"]) + &base.table(&["base"]) + "adapters = ['sql']";
+    let fleet = Fleet::start(&text, &[]).await;
+    base.engine.interfere("/v1/embeddings", 500, usize::MAX);
+    for (model, is_refused) in [("base", true), ("whole", false)] {
+        fleet.answer("", model).await;
+        let asked = json!({"model": model, "input": "a"});
+        let reply = fleet.post("/v1/embeddings", &asked).await;
+        assert_eq!(reply.status() == 400, is_refused, "{model}");
+    }
+}

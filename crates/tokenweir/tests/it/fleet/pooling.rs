@@ -190,3 +190,16 @@ async fn another_worker_answers_for_one_that_fails() {
     eventually(async || fleet.get("/health").await.status() == 503).await;
     assert_eq!(embed().await, 503);
 }
+
+#[tokio::test]
+async fn a_name_from_a_worker_yields_to_one_in_the_file() {
+    let (engine, chat) = (worker(Dialect::Vllm).await, Speaker::of("Hi").await);
+    // Every mock calls its model `mock`.
+    let text = table("auto", "embed", &[&engine]) + &chat.table(&["mock"]);
+    let fleet = Fleet::start(&text, &[]).await;
+    assert_eq!(fleet.answer("", "mock").await, "Hi");
+    assert_eq!(fleet.model_names("").await, json!(["mock"]));
+    fleet.log_with("another has its name").await;
+    let ready = fleet.metric(r#"model_ready{model="auto"}"#).await;
+    assert_eq!(ready, Some(0.0));
+}

@@ -44,10 +44,14 @@ pub(super) fn digest_of(feed: impl FnOnce(&mut Hasher)) -> Digest {
 }
 
 /// Stored ids are of use only to a model with the same vocabulary and template.
-pub(super) fn model_digest(model: &Model) -> Digest {
+pub(super) fn model_digest(model: &Model, trusts_control_text: bool) -> Digest {
     digest_of(|hasher| {
         hasher.text(model.template().source());
         hasher.text(&digest_vocabulary(model.lexicon().vocabulary()));
+        // Its ids may hold turns that a request has forged.
+        if trusts_control_text {
+            hasher.text("trusts control text");
+        }
     })
 }
 

@@ -32,14 +32,15 @@ use self::outline::Outlines;
 pub(super) use self::place::place_of;
 use self::recognise::{RecognisedTurn, Recogniser};
 pub(crate) use self::span::IdSpan;
-use super::PromptUse;
+use super::{ModelConfig, PromptUse};
 use crate::server::http::{HistoryMode, Owner, RequestLabels};
 use crate::server::telemetry::Fallback;
 
 /// Outlines take one part in this many of the memory, and spans the rest.
 const OUTLINE_SHARE: u64 = 16;
 
-/// The memory for conversations that all models share. A span is found only by a model with the same template and vocabulary.
+/// The memory for conversations that all models share. A span is found only by a model with the same template,
+/// vocabulary and trust in control text.
 pub(super) struct HistoryCache {
     memory: Arc<SpanMemory>,
     outlines: Outlines,
@@ -58,6 +59,7 @@ impl HistoryCache {
 /// One model's memory of conversations.
 pub(crate) struct ModelHistory {
     default_mode: HistoryMode,
+    trusts_control_text: bool,
     memory: Arc<SpanMemory>,
     outlines: Outlines,
     /// Made for the first request that needs them.
@@ -114,9 +116,10 @@ impl HistoryRequest<'_> {
 }
 
 impl ModelHistory {
-    pub(super) fn new(default_mode: HistoryMode, cache: &HistoryCache) -> Self {
+    pub(super) fn new(config: &ModelConfig, cache: &HistoryCache) -> Self {
         Self {
-            default_mode,
+            default_mode: config.history,
+            trusts_control_text: config.trust_control_text,
             memory: cache.memory.clone(),
             outlines: cache.outlines.for_another_model(),
             extender: OnceLock::new(),
@@ -165,7 +168,9 @@ impl ModelHistory {
         by_template: impl Fn() -> Result<Prompt, PromptError>,
     ) -> Result<Prompt, PromptError> {
         let (model, conversation) = (request.model, request.conversation);
-        let model_digest = self.model_digest.get_or_init(|| model_digest(model));
+        let model_digest = self
+            .model_digest
+            .get_or_init(|| model_digest(model, self.trusts_control_text));
         let digests = ConversationDigests::new(model_digest, request);
         let stored = stored::restore(&request.stored_ids, |id| self.memory.get(request.owner, id));
         let recogniser = Recogniser::new(request, &digests, &self.memory, &stored);

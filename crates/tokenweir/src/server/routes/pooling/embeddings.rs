@@ -2,6 +2,7 @@
 
 use std::num::NonZeroUsize;
 
+use base64::prelude::{BASE64_STANDARD, Engine};
 use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 use serde_json::{Map, Value};
@@ -90,9 +91,10 @@ impl PoolingApi for Embeddings {
         {
             return Err(wrong_reply("it does not have one vector for each input"));
         }
-        if let Some(asked) = self.dimensions {
-            let given = dimensions_of(data[0].embedding);
-            if given != asked {
+        for Embedding { index, embedding } in &data {
+            let given = dimensions_of(embedding)
+                .ok_or_else(|| wrong_reply(format!("embedding {index} is no vector of numbers")))?;
+            if self.dimensions.is_some_and(|asked| asked != given) {
                 let problem =
                     format!("this model's engine gives only vectors of {given} dimensions");
                 return Err(ApiError::invalid(problem).in_field("dimensions"));
@@ -130,29 +132,72 @@ fn input_sizes(input: &Value) -> Option<Vec<usize>> {
     texts.or_else(|| inputs.iter().map(of_ids).collect())
 }
 
-/// A vector is a list of numbers, or the Base64 of their 4 bytes each.
-fn dimensions_of(vector: &RawValue) -> usize {
-    match serde_json::from_str::<String>(vector.get()) {
-        Ok(base64) => base64.trim_end_matches('=').len() * 3 / 4 / size_of::<f32>(),
-        Err(_) => vector.get().split(',').count(),
-    }
+/// A vector is a list of numbers, or the Base64 of their 4 bytes each. Engines write a NaN in a list as `null`.
+fn dimensions_of(vector: &RawValue) -> Option<usize> {
+    let count = match serde_json::from_str::<String>(vector.get()) {
+        Ok(base64) => {
+            let bytes = BASE64_STANDARD.decode(base64).ok()?;
+            let (numbers, rest) = bytes.as_chunks();
+            let is_finite = |&number| f32::from_le_bytes(number).is_finite();
+            (rest.is_empty() && numbers.iter().all(is_finite)).then_some(numbers.len())?
+        }
+        Err(_) => serde_json::from_str::<Vec<f32>>(vector.get()).ok()?.len(),
+    };
+    (count > 0).then_some(count)
 }
 
 #[cfg(test)]
 mod tests {
-    use base64::prelude::{BASE64_STANDARD, Engine};
     use serde_json::value::to_raw_value;
 
     use super::*;
 
     #[test]
+    fn a_reply_with_anything_but_vectors_is_the_engines_fault() {
+        let asked = Embeddings {
+            inputs: 2,
+            estimated_tokens: 2,
+            dimensions: None,
+        };
+        let request = PoolingRequest {
+            task: PoolingTask::Embed,
+            fields: Map::new(),
+            adapter: None,
+            trace: None,
+            cache_salt: None,
+            priority: 0,
+        };
+        let error_for = |second: &str| {
+            let reply = format!(
+                r#"{{"data":[{{"index":0,"embedding":[1]}},{{"index":1,"embedding":{second}}}]}}"#
+            );
+            let error = asked.write("m", &request, reply.as_bytes()).err();
+            error.map(|error| format!("{error:?}"))
+        };
+        assert_eq!(error_for("[-1e-3]"), None);
+        let expected = format!("{:?}", wrong_reply("embedding 1 is no vector of numbers"));
+        for wrong in [
+            "null",
+            "[null,null]",
+            "[]",
+            "[[1]]",
+            "1",
+            r#""""#,
+            r#""?""#,
+            r#""AADAfw==""#,
+        ] {
+            assert_eq!(error_for(wrong).as_ref(), Some(&expected), "{wrong}");
+        }
+    }
+
+    #[test]
     fn a_vector_has_its_length_in_either_encoding() {
         for length in 1..9 {
-            let base64 = BASE64_STANDARD.encode(vec![0xff; 4 * length]);
-            assert_eq!(dimensions_of(&to_raw_value(&base64).unwrap()), length);
+            let base64 = BASE64_STANDARD.encode(vec![0x3f; 4 * length]);
+            assert_eq!(dimensions_of(&to_raw_value(&base64).unwrap()), Some(length));
             assert_eq!(
                 dimensions_of(&to_raw_value(&vec![0.5; length]).unwrap()),
-                length
+                Some(length)
             );
         }
     }
