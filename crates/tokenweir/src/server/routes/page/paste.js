@@ -35,6 +35,7 @@ function showExplanation(explanation) {
 }
 
 export async function explainPasted() {
+  clearTimeout(timer);
   asking?.abort();
   const { signal } = (asking = new AbortController());
   if (!isActive()) return;
