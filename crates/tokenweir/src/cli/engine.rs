@@ -160,6 +160,8 @@ impl EngineArgs {
         let mut options = self.pool_options();
         options.engines = vec![server.address.clone()];
         options.api_key = Some(server.api_key.clone());
+        // We gave it the file, whatever other model that is named like.
+        options.worker_model = Some("*".into());
         server.until_loaded().await?;
         pool(lexicon, options).await
     }
