@@ -102,6 +102,9 @@ def validated(schema: str, value: Json) -> Json:
 
 def validated_event(event: Json) -> Json:
     name = EVENT_NAMES.get(event["type"], event["type"])
+    if event.get("code") == "response_cancelled":
+        # This one keeps the flat shape that OpenAI's SDKs give as an event, where they would raise at the document's.
+        return event
     validated(EVENT_SCHEMAS[name], event | {"type": name})
     return event
 
@@ -162,7 +165,7 @@ class OpenResponses(unittest.TestCase):
         self.assertEqual(self.fetch("ResponseResource", path)["status"], "in_progress")
         self.assertEqual(self.fetch("ResponseResource", f"{path}/cancel", {})["status"], "cancelled")
         for stream in (events, self.stream(f"{path}?stream=true")):
-            self.assertEqual(list(stream)[-1]["error"]["code"], "response_cancelled")
+            self.assertEqual(list(stream)[-1]["code"], "response_cancelled")
 
     def test_a_socket_forgets_a_response_whose_continuation_failed(self) -> None:
         socket = self.socket()

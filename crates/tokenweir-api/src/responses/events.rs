@@ -30,12 +30,19 @@ pub(super) struct ResponseEvent<T> {
     pub(super) response: T,
 }
 
-/// OpenAI's SDKs read the flat members, Open Responses has `error`, and a WebSocket's clients need `status` too.
+/// It has no member `error`, at which OpenAI's SDKs would raise an exception and not give the event.
 #[derive(Serialize)]
 pub(super) struct ErrorEvent<'a> {
     code: Option<&'static str>,
     message: String,
     param: Option<&'a str>,
+}
+
+/// A WebSocket's stand-in for an HTTP error.
+#[derive(Serialize)]
+pub(super) struct SocketErrorEvent<'a> {
+    #[serde(flatten)]
+    event: ErrorEvent<'a>,
     status: u16,
     error: ErrorPayload<'a>,
 }
@@ -159,6 +166,14 @@ impl<'a> ErrorEvent<'a> {
             code: error.openai_code(),
             message: error.to_string(),
             param: error.field(),
+        }
+    }
+}
+
+impl<'a> SocketErrorEvent<'a> {
+    pub(super) fn of(error: &'a ApiError) -> Self {
+        Self {
+            event: ErrorEvent::of(error),
             status: error.status(),
             error: ErrorPayload {
                 r#type: error.openai_type(),

@@ -3,7 +3,7 @@
 use serde_json::value::RawValue;
 use serde_json::{Map, Value};
 
-use super::events::{ErrorEvent, ResponseEvent, write_event};
+use super::events::{ErrorEvent, ResponseEvent, SocketErrorEvent, write_event};
 use super::fold::ResponseStatus;
 use super::objects::ErrorObject;
 use crate::ApiError;
@@ -39,5 +39,13 @@ pub fn failed_event(failed: &[u8], sequence_number: u64) -> serde_json::Result<V
 pub fn error_event(error: &ApiError, sequence_number: u64) -> Vec<u8> {
     let mut event = Vec::new();
     write_event("error", ErrorEvent::of(error), sequence_number, &mut event);
+    event
+}
+
+/// The event that refuses a request on a WebSocket.
+#[doc(hidden)]
+pub fn socket_error_event(error: &ApiError) -> Vec<u8> {
+    let mut event = Vec::new();
+    write_event("error", SocketErrorEvent::of(error), 0, &mut event);
     event
 }

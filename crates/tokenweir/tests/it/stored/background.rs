@@ -77,6 +77,7 @@ async fn streamed_and_whole_and_stored_agree_wherever_a_response_is_cancelled(da
         let events = stream.all().await;
         assert_eq!(cancelled["status"], "cancelled");
         assert_eq!(events.last().unwrap()["code"], "response_cancelled");
+        assert_eq!(events.last().unwrap().get("error"), None);
         assert_is_fold_of(&cancelled, &events);
         for (part, item) in cancelled["output"]
             .as_array()

@@ -10,7 +10,7 @@ use serde::Deserialize;
 use serde_json::Value;
 use serde_json::value::RawValue;
 use tokenweir_api::ApiError;
-use tokenweir_api::responses::unfinished::error_event;
+use tokenweir_api::responses::unfinished::socket_error_event;
 use tokenweir_store::Error;
 use tracing::Instrument;
 
@@ -186,7 +186,7 @@ impl SocketSession {
         let telemetry = &self.state.telemetry;
         log_refusal(telemetry, error.status(), error);
         telemetry.metrics.count_request(ROUTE, error.status());
-        socket.send(self.messages(&error_event(error, 0))).await
+        socket.send(self.messages(&socket_error_event(error))).await
     }
 
     fn messages(&self, events: &[u8]) -> Vec<String> {
