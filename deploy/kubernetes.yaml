@@ -56,7 +56,7 @@ spec:
               app: tokenweir
       containers:
         - name: tokenweir
-          image: tokenweir:0.1.0 # Build it from the Dockerfile, and name your registry here.
+          image: tokenweir:0.2.0 # Build it from the Dockerfile, and name your registry here.
           args: [serve, --config, /etc/tokenweir/fleet.toml, --host, 0.0.0.0]
           envFrom:
             - secretRef:
