@@ -1,7 +1,7 @@
 #!/usr/bin/env python3
-"""Draws the chart of docs/performance.md from the results of both benchmarks.
+"""Draws the chart of docs/reference/performance.md from the results of both benchmarks.
 
-(bench/run decode --json; bench/run gateway --json) | bench/chart.py > docs/performance.svg
+(bench/run decode --json; bench/run gateway --json) | bench/chart.py > docs/reference/performance.svg
 """
 
 import json

@@ -1,4 +1,4 @@
-# Three replicas of tokenweir in front of the pods that are labelled app: qwen. docs/deploy.md has the steps.
+# Three replicas of tokenweir in front of the pods that are labelled app: qwen. docs/guides/deploy.md has the steps.
 apiVersion: v1
 kind: ConfigMap
 metadata:

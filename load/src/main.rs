@@ -1,7 +1,7 @@
 //! Puts a `tokenweir` binary under load and faults, and says whether it held. It runs on Linux only.
 //!
 //! The server is a real process with a real tokenizer and template. Its workers are mocks, which run in this
-//! process with the clients. `docs/scaling.md` and `docs/limits.md` have the method and the figures.
+//! process with the clients. `load/README.md` has the method and the figures.
 
 mod api;
 mod heavy;

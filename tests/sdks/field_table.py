@@ -8,7 +8,7 @@ from typing import Any, get_args
 from typing_extensions import get_type_hints, is_typeddict
 
 # A test of the API crate keeps this page the same as the table in the code.
-PAGE = Path(__file__).resolve().parents[2] / "docs/fields.md"
+PAGE = Path(__file__).resolve().parents[2] / "docs/reference/fields.md"
 CLIENT_TOOL_TYPES = {"function", "custom", "namespace"}
 
 

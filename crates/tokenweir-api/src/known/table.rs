@@ -1,6 +1,6 @@
 //! Every field that OpenAI, Anthropic, vLLM, SGLang or llama.cpp defines, and what becomes of it.
 //!
-//! `docs/fields.md` is made from this table: run `UPDATE_DOCS=1 cargo test -p tokenweir-api --lib` after a change.
+//! `docs/reference/fields.md` is made from this table: run `UPDATE_DOCS=1 cargo test -p tokenweir-api --lib` after a change.
 
 use super::ApiName::{self, Chat, Completions, Messages, Responses};
 
@@ -66,7 +66,7 @@ const COMMON: &[FieldRow] = &[
     works(ALL, "temperature top_p top_k min_p presence_penalty frequency_penalty repetition_penalty seed logit_bias min_tokens ignore_eos stop_token_ids", "See [Sampling](api.md#sampling)."),
     works(ALL, "thinking_token_budget", "See [Thinking budgets](api.md#thinking-budgets)."),
     works(CONVERSATIONS, "chat_template_kwargs", "Variables for the chat template."),
-    works(ALL, "enforce_calls", "See [Enforcing every call](constraints.md#enforcing-every-call)."),
+    works(ALL, "enforce_calls", "See [Enforcing every call](../concepts/constraints.md#enforcing-every-call)."),
     works(BOTH_COMPLETIONS, "all_logprobs", "Logprobs cover every generated token: reasoning, calls, markers and the end token."),
 ];
 
@@ -118,7 +118,7 @@ const ANTHROPIC: &[FieldRow] = &[
 
 #[rustfmt::skip]
 const VLLM: &[FieldRow] = &[
-    works(ALL, "structured_outputs structured_outputs.json structured_outputs.json_object structured_outputs.choice structured_outputs.regex structured_outputs.grammar guided_json guided_choice guided_regex guided_grammar", "See [Choices, regexes and grammars](constraints.md#choices-regexes-and-grammars)."),
+    works(ALL, "structured_outputs structured_outputs.json structured_outputs.json_object structured_outputs.choice structured_outputs.regex structured_outputs.grammar guided_json guided_choice guided_regex guided_grammar", "See [Choices, regexes and grammars](../concepts/constraints.md#choices-regexes-and-grammars)."),
     works(ALL, "priority cache_salt allowed_token_ids bad_words", "On [some engines](#what-needs-the-engine)."),
     works(BOTH_COMPLETIONS, "prompt_logprobs", "On [some engines](#what-needs-the-engine), and not in a stream."),
     works(BOTH_COMPLETIONS, "return_token_ids", ""),

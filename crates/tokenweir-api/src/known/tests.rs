@@ -159,7 +159,7 @@ fn markdown(row: &FieldRow) -> String {
 #[test]
 fn the_docs_have_this_table() {
     const MARK: &str = "<!-- The rest is made from crates/tokenweir-api/src/known/table.rs. -->\n";
-    let path = Path::new(env!("CARGO_MANIFEST_DIR")).join("../../docs/fields.md");
+    let path = Path::new(env!("CARGO_MANIFEST_DIR")).join("../../docs/reference/fields.md");
     let page = fs::read_to_string(&path).unwrap();
     let mut expected = format!("{}{MARK}", page.split_once(MARK).unwrap().0);
     for (title, rows) in SECTIONS {
@@ -173,7 +173,7 @@ fn the_docs_have_this_table() {
     } else {
         assert!(
             page == expected,
-            "docs/fields.md is stale: run this test with UPDATE_DOCS=1"
+            "docs/reference/fields.md is stale: run this test with UPDATE_DOCS=1"
         );
     }
 }

@@ -1,4 +1,4 @@
-//! The files that `--record` writes: a JSON line for each answer. `docs/recording.md` describes their format.
+//! The files that `--record` writes: a JSON line for each answer. `docs/reference/recording.md` describes their format.
 //!
 //! A line leaves out what an earlier line of its file has, and never depends on another file. So any file can be deleted.
 
