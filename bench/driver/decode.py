@@ -96,7 +96,7 @@ WORKLOADS = {
 }
 
 
-def run(workloads: list[str], subjects: list[str]) -> Iterator[Cell]:
+def run(workloads: list[str], subjects: list[str], _rounds: int | None) -> Iterator[Cell]:
     binary = build("decode", *(f"--features={subject}" for subject in subjects if subject not in OURS))
     files = [WORKLOADS[name].write(name) for name in workloads]
     command: list[str | Path] = [binary, model_folder() / "tokenizer.json", ",".join(subjects), *files]

@@ -4,6 +4,9 @@ import json
 from collections.abc import Iterable, Iterator
 from dataclasses import asdict, dataclass
 
+# What one round of a workload gives: by the suffix that is added to the workload's name, and the unit.
+Figures = dict[tuple[str, str], float]
+
 
 @dataclass(frozen=True)
 class Cell:

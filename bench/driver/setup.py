@@ -13,6 +13,8 @@ from tokenizers import Tokenizer
 
 BENCH = Path(__file__).parent.parent
 TARGET = Path(os.environ.get("CARGO_TARGET_DIR", BENCH / "target")).resolve()
+# Another release's binary, to take turns with.
+BASELINE = os.environ.get("BASELINE_BINARY", "")
 MODEL = "ibm-granite/granite-4.0-350m"
 MODEL_FILES = [
     "tokenizer.json",
@@ -52,6 +54,14 @@ def tokenizer() -> Tokenizer:
 def encode(text: str) -> list[int]:
     ids: list[int] = tokenizer().encode_batch_fast([text], add_special_tokens=False)[0].ids
     return ids
+
+
+@cache
+def tokenweir_binary(*flags: str) -> Path:
+    """The one that TOKENWEIR_BINARY names, or else this checkout's, built with these flags."""
+    if given := os.environ.get("TOKENWEIR_BINARY"):
+        return Path(given)
+    return build("tokenweir", *flags, workspace=BENCH.parent)
 
 
 def build(package: str, *flags: str, workspace: Path = BENCH) -> Path:

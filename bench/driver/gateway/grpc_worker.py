@@ -4,13 +4,15 @@ import asyncio
 import re
 import struct
 from collections.abc import AsyncIterator, Iterator
+from contextlib import AbstractAsyncContextManager
 from dataclasses import dataclass, field
-from functools import cache
+from functools import cache, lru_cache
 
 import hpack
 
+from ..loopback import serve
 from ..setup import model_folder, tokenizer
-from .worker import CONTEXT_LENGTH, REQUEST_ID, Script, Worker
+from .worker import CONTEXT_LENGTH, KEPT_SCRIPTS, REQUEST_ID, Script, Worker
 
 DATA, HEADERS, SETTINGS, PING, WINDOW_UPDATE = 0, 1, 4, 6, 8
 END_STREAM, ACK, END_HEADERS = 1, 1, 4
@@ -19,10 +21,15 @@ PREFACE_BYTES, FRAME_HEAD_BYTES, GRPC_HEAD_BYTES = 24, 9, 5
 DEFAULT_WINDOW, WIDE_WINDOW, MAX_DATA_BYTES = 65_535, 1 << 30, 16_000
 OK, INVALID_ARGUMENT, UNIMPLEMENTED = "0", "3", "12"
 SERVICE = "/trtllm.TrtllmService/"
+# Fields of GenerateRequest.
+TOKENIZED, OUTPUT_CONFIG = 2, 4
 
 
 class GrpcWorker(Worker):
-    async def converse(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
+    def running(self) -> AbstractAsyncContextManager[str]:
+        return serve(self._converse)
+
+    async def _converse(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
         await reader.readexactly(PREFACE_BYTES)
         connection = Connection(writer)
         while True:
@@ -82,8 +89,8 @@ class Stream:
     request: bytearray = field(default_factory=bytearray)
 
     def prompt(self) -> list[int]:
-        tokenized = dict(_fields(bytes(self.request[GRPC_HEAD_BYTES:])))[2]
-        return [_number(varint) for varint in VARINT.findall(dict(_fields(tokenized))[2])]
+        ids = dict(_fields(self._field(TOKENIZED)))[2]
+        return list(map(_number, VARINT.findall(ids)))
 
     def answer(self, message: bytes | None) -> None:
         self._begin()
@@ -98,7 +105,7 @@ class Stream:
     async def play(self, script: Script) -> AsyncIterator[None]:
         self._begin()
         connection, stream_id = self.connection, self.id.to_bytes(4)
-        for size, around_stream_ids in _writes(script):
+        for size, around_stream_ids in _writes(script, self._asks_for_logprobs()):
             while size > min(self.window, connection.window):
                 connection.widened.clear()
                 await connection.widened.wait()
@@ -108,6 +115,12 @@ class Stream:
             await connection.writer.drain()
             yield
         self._end(OK)
+
+    def _field(self, tag: int) -> bytes:
+        return dict(_fields(bytes(self.request[GRPC_HEAD_BYTES:]))).get(tag, b"")
+
+    def _asks_for_logprobs(self) -> bool:
+        return self._field(OUTPUT_CONFIG).startswith(_message({1: 1}))
 
     def _begin(self) -> None:
         self.connection.send_headers(0, self.id, {":status": "200", "content-type": "application/grpc"})
@@ -128,12 +141,15 @@ def _unary_answers() -> dict[str, bytes]:
     }
 
 
-@cache
-def _writes(script: Script) -> list[tuple[int, list[bytes]]]:
+@lru_cache(KEPT_SCRIPTS)
+def _writes(script: Script, has_logprobs: bool) -> list[tuple[int, list[bytes]]]:
     """Each write's size for flow control, and its bytes, cut where the stream's id goes."""
     request_id = REQUEST_ID.encode()
-    chunks = (_message({1: _varint(token), 3: 100, 4: count}) for count, token in enumerate(script.ids, 1))
+    chunks = [_message({1: _varint(token), 3: 100, 4: count}) for count, token in enumerate(script.ids, 1)]
     complete = _message({1: b"".join(map(_varint, script.ids)), 3: b"stop", 5: 100, 6: len(script.ids)})
+    if has_logprobs:
+        chunks = [chunk + _message({6: _logprobs(token)}) for chunk, token in zip(chunks, script.ids, strict=True)]
+        complete += b"".join(_message({8: _logprobs(token)}) for token in script.ids)
     messages = [*(_message({1: request_id, 2: chunk}) for chunk in chunks), _message({1: request_id, 3: complete})]
     payloads = [
         message[start : start + MAX_DATA_BYTES]
@@ -148,6 +164,13 @@ def _writes(script: Script) -> list[tuple[int, list[bytes]]]:
     return writes
 
 
+@cache
+def _logprobs(token: int) -> bytes:
+    """The token's own, and the same as the likeliest."""
+    logprob = _message({1: token}) + _varint(2 << 3 | FLOAT) + struct.pack("<f", -1 / (1 + token % 97))
+    return logprob + _message({3: logprob})
+
+
 def _frame_start(kind: int, flags: int, payload: bytes) -> bytes:
     return len(payload).to_bytes(3) + bytes([kind, flags])
 
@@ -159,7 +182,8 @@ def _framed(message: bytes) -> bytes:
 # Protocol buffers.
 
 VARINT = re.compile(rb"[\x80-\xff]*[\x00-\x7f]")
-NUMBER, BYTES, FIXED_SIZES = 0, 2, {1: 8, 5: 4}
+NUMBER, DOUBLE, BYTES, FLOAT = 0, 1, 2, 5
+FIXED_SIZES = {DOUBLE: 8, FLOAT: 4}
 
 
 def _message(fields: dict[int, int | bytes]) -> bytes:
@@ -189,6 +213,7 @@ def _take_number(data: bytes) -> tuple[int, bytes]:
     return _number(data[:end]), data[end:]
 
 
+@cache
 def _number(varint: bytes) -> int:
     return sum((byte & 0x7F) << 7 * index for index, byte in enumerate(varint))
 

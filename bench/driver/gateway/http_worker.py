@@ -2,14 +2,15 @@
 
 import asyncio
 import json
-import re
 from collections.abc import AsyncIterator, Callable, Iterator
+from contextlib import AbstractAsyncContextManager
 from dataclasses import dataclass
-from functools import cache
+from functools import lru_cache
 
 from ..corpus import Json
-from ..setup import tokenizer
-from .worker import CONTEXT_LENGTH, REQUEST_ID, Script, Worker
+from ..loopback import read_request, serve
+from ..setup import encode, tokenizer
+from .worker import CONTEXT_LENGTH, KEPT_SCRIPTS, REQUEST_ID, Script, Worker
 
 Ids = tuple[int, ...]
 
@@ -56,8 +57,21 @@ def _chat(ids: Ids) -> Iterator[Json]:
         head = {"id": f"chatcmpl-{REQUEST_ID}", "object": "chat.completion.chunk", "created": 1 << 30, "model": "bench"}
         return {**head, "choices": [{"index": 0, "delta": delta, "finish_reason": reason}]}
 
-    yield from (event({"content": tokenizer().decode([token])}, None) for token in ids)
-    yield event({}, "stop")
+    opener = tokenizer().token_to_id("<tool_call>")
+    call_start = ids.index(opener) if opener in ids else len(ids)
+    yield from (event({"content": tokenizer().decode([token])}, None) for token in ids[:call_start])
+    yield from (event({"tool_calls": [delta]}, None) for delta in _call_deltas(ids[call_start:]))
+    yield event({}, "tool_calls" if opener in ids else "stop")
+
+
+def _call_deltas(ids: Ids) -> Iterator[Json]:
+    if not ids:
+        return
+    text = tokenizer().decode(list(ids))
+    call = json.loads(text[text.index("{") : text.rindex("}") + 1])
+    yield {"index": 0, "id": f"call_{REQUEST_ID[:24]}", "type": "function", "function": {"name": call["name"]}}
+    for token in encode(json.dumps(call["arguments"])):
+        yield {"index": 0, "function": {"arguments": tokenizer().decode([token])}}
 
 
 DIALECTS = {
@@ -80,12 +94,12 @@ class HttpWorker(Worker):
         super().__init__()
         self.dialect = dialect
 
-    async def converse(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
+    def running(self) -> AbstractAsyncContextManager[str]:
+        return serve(self._converse)
+
+    async def _converse(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
         while True:
-            head = (await reader.readuntil(b"\r\n\r\n")).decode()
-            length = re.search(r"(?i)content-length: (\d+)", head)
-            body = await reader.readexactly(int(length[1]) if length else 0)
-            path = head.split()[1]
+            path, body = await read_request(reader)
             if path == self.dialect.route and body == b"{}":
                 # A gateway may send this, to learn that the route is there.
                 writer.write(b"HTTP/1.1 400 Bad Request\r\ncontent-length: 0\r\n\r\n")
@@ -114,7 +128,7 @@ class Exchange:
             yield
 
 
-@cache
+@lru_cache(KEPT_SCRIPTS)
 def _writes(dialect: Dialect, script: Script) -> list[bytes]:
     events = (f"data: {json.dumps(event, separators=(',', ':'))}\n\n" for event in dialect.events(script.ids))
     chunks = [f"{len(event):x}\r\n{event}\r\n".encode() for event in events]

@@ -5,19 +5,19 @@ do, is slower than the gateway that it should flood.
 """
 
 import asyncio
-import socket
 from abc import ABC, abstractmethod
 from collections.abc import AsyncIterator, Iterator
-from contextlib import suppress
+from contextlib import AbstractAsyncContextManager
 from dataclasses import dataclass
 from typing import Protocol
 
 from ..setup import tokenizer
 
-LOOPBACK = "127.0.0.1"
 CONTEXT_LENGTH = 2_000_000
 REQUEST_ID = "0123456789abcdef0123456789abcdef"
 FLOOD_WRITE_BYTES = 16_000
+# How many outputs are kept encoded.
+KEPT_SCRIPTS = 32
 
 
 @dataclass(frozen=True)
@@ -54,23 +54,11 @@ class Call(Protocol):
 
 
 class Worker(ABC):
-    """A server on loopback that queues its calls for the workload to answer."""
+    """An engine that queues its calls for the workload to answer."""
 
     def __init__(self) -> None:
         self.calls: asyncio.Queue[Call] = asyncio.Queue()
-        self.address = ""
-
-    async def start(self) -> asyncio.Server:
-        server = await asyncio.start_server(self._connect, LOOPBACK, 0, backlog=4096, limit=1 << 20)
-        # Where the system's default is BBR, it would space out the small writes of a busy connection.
-        server.sockets[0].setsockopt(socket.IPPROTO_TCP, socket.TCP_CONGESTION, b"reno")
-        self.address = f"{LOOPBACK}:{server.sockets[0].getsockname()[1]}"
-        return server
-
-    async def _connect(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
-        with suppress(asyncio.IncompleteReadError, ConnectionError, asyncio.CancelledError):
-            await self.converse(reader, writer)
-        writer.close()
 
     @abstractmethod
-    async def converse(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None: ...
+    def running(self) -> AbstractAsyncContextManager[str]:
+        """Gives the address to tell the gateway."""
