@@ -3,10 +3,10 @@
 import argparse
 import sys
 
-from . import decode, gateway, report
+from . import decode, embedded, gateway, report
 from .setup import Selection
 
-BENCHMARKS = {"decode": decode, "gateway": gateway}
+BENCHMARKS = {"decode": decode, "gateway": gateway, "embedded": embedded}
 
 
 def main() -> None:

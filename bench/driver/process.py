@@ -14,7 +14,7 @@ from .setup import TARGET
 Command = list[str | int | Path]
 
 # Such variables would point a subject at the user's own store, recordings or collector.
-SETTINGS = ("TOKENWEIR_", "OTEL_", "LLAMA_ARG_", "VLLM_")
+SETTINGS = re.compile("TOKENWEIR_(?!CI_)|OTEL_|LLAMA_ARG_|VLLM_")
 
 
 @dataclass(frozen=True)
@@ -50,7 +50,7 @@ class Process:
 def spawn(name: str, command: Command, variables: Mapping[str, str]) -> Iterator[Process]:
     """Its output goes to a log of that name in the target folder."""
     log = TARGET / f"{name}.log"
-    inherited = {key: value for key, value in os.environ.items() if not key.startswith(SETTINGS)}
+    inherited = {key: value for key, value in os.environ.items() if not SETTINGS.match(key)}
     with log.open("wb") as output:
         child = subprocess.Popen(list(map(str, command)), stdout=output, stderr=output, env={**inherited, **variables})
     try:

@@ -3,6 +3,7 @@
 import json
 from collections.abc import Iterable, Iterator
 from dataclasses import asdict, dataclass
+from statistics import median
 
 # What one round of a workload gives: by the suffix that is added to the workload's name, and the unit.
 Figures = dict[tuple[str, str], float]
@@ -10,12 +11,26 @@ Figures = dict[tuple[str, str], float]
 
 @dataclass(frozen=True)
 class Cell:
-    """One measurement. Lower is better."""
+    """One measurement. Lower is better, unless it is a rate."""
 
     workload: str
     subject: str
     value: float
     unit: str
+
+
+class Tally:
+    """The figures of each round."""
+
+    def __init__(self) -> None:
+        self._values: dict[tuple[str, str, str], list[float]] = {}
+
+    def add(self, workload: str, subject: str, figures: Figures) -> None:
+        for (suffix, unit), value in figures.items():
+            self._values.setdefault((workload + suffix, subject, unit), []).append(value)
+
+    def medians(self) -> list[Cell]:
+        return [Cell(name, subject, median(values), unit) for (name, subject, unit), values in self._values.items()]
 
 
 def json_lines(cells: Iterable[Cell]) -> Iterator[str]:

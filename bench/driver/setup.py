@@ -1,4 +1,4 @@
-"""What both benchmarks need before they start: a choice of what to run, the model's files, and builds."""
+"""What the benchmarks need before they start: a choice of what to run, the model's files, and builds."""
 
 import os
 import subprocess

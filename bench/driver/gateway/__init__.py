@@ -6,9 +6,8 @@ from collections.abc import Awaitable, Callable, Collection
 from contextlib import AsyncExitStack
 from dataclasses import dataclass
 from functools import partial
-from statistics import median
 
-from ..report import Cell, Figures
+from ..report import Cell, Figures, Tally
 from . import texts
 from .agents import chain, chain_websocket, next_turn_exact
 from .gateway import Gateway
@@ -20,7 +19,7 @@ __all__ = ["SUBJECTS", "WORKLOADS", "run"]
 
 PATIENCE_SECONDS = 300
 OURS = {"tokenweir", "recording", "tracing"}
-RIVALS = {*OURS, "baseline", "smg"}
+RIVALS = {*OURS, "baseline", "smg", "vllm-python", "vllm-rust"}
 OVER_HTTP = {"tokenweir-vllm", "tokenweir-sglang", "tokenweir-llama.cpp"}
 
 
@@ -60,7 +59,7 @@ def run(workloads: list[str], subjects: list[str], rounds: int | None) -> list[C
 
 async def _run(workloads: list[str], subjects: list[str], rounds: int | None) -> list[Cell]:
     gateways: dict[str, Gateway] = {}
-    values: dict[tuple[str, str, str], list[float]] = {}
+    tally = Tally()
     async with AsyncExitStack() as running:
         for name in workloads:
             workload = WORKLOADS[name]
@@ -71,6 +70,5 @@ async def _run(workloads: list[str], subjects: list[str], rounds: int | None) ->
                     gateways[subject] = await running.enter_async_context(start(subject))
                 await asyncio.wait_for(warm_up(gateways[subject]), PATIENCE_SECONDS)
                 figures = await asyncio.wait_for(workload.measure(gateways[subject]), PATIENCE_SECONDS)
-                for (suffix, unit), value in figures.items():
-                    values.setdefault((name + suffix, subject, unit), []).append(value)
-    return [Cell(name, subject, median(each), unit) for (name, subject, unit), each in values.items()]
+                tally.add(name, subject, figures)
+    return tally.medians()

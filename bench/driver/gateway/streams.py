@@ -36,7 +36,8 @@ async def paced(gateway: Gateway, streams: int = 32, tokens: int = 100, batch: i
     start, zero = await gateway.cpu_seconds(), time.monotonic()
     sent: list[list[float]] = [[] for _ in opened]
     for turn in range(streams * (len(script.ids) - 1)):
-        await asyncio.sleep(zero + (turn - turn % batch) * TOKEN_INTERVAL / streams - time.monotonic())
+        if turn % batch == 0:
+            await asyncio.sleep(zero + turn * TOKEN_INTERVAL / streams - time.monotonic())
         sent[turn % streams].append(time.monotonic())
         await anext(playbacks[turn % streams])
     cpu = await gateway.cpu_seconds() - start
