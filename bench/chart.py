@@ -1,5 +1,5 @@
 #!/usr/bin/env python3
-"""Draws the chart of docs/reference/performance.md from the results of both benchmarks.
+"""Draws the chart of docs/reference/performance.md from the results of `decode` and `gateway`.
 
 (bench/run decode --json; bench/run gateway --json) | bench/chart.py > docs/reference/performance.svg
 """
@@ -21,8 +21,8 @@ ROWS = {
     "cold-turn": "The same, not seen before",
     "memory": "Memory at rest",
 }
-COLOURS = {"tokenweir": "#0b6bcb", "smg": "#b4bac2"}
-WIDTH, TOP, ROW_HEIGHT, BAR_HEIGHT, BARS_LEFT, LONGEST_BAR = 760, 64, 44, 15, 230, 400
+COLOURS = {"tokenweir": "#0b6bcb", "smg": "#b4bac2", "vllm-rust": "#6e7781"}
+WIDTH, TOP, ROW_HEIGHT, BAR_HEIGHT, BARS_LEFT, LONGEST_BAR = 760, 64, 60, 15, 230, 400
 
 
 def chart(cells: dict[tuple[str, str], Cell]) -> Iterator[str]:
@@ -34,12 +34,13 @@ def chart(cells: dict[tuple[str, str], Cell]) -> Iterator[str]:
     for index, subject in enumerate(COLOURS):
         yield bar(BARS_LEFT + 110 * index, 38, BAR_HEIGHT, subject, subject)
     for index, (workload, title) in enumerate(rows.items()):
-        yield from row(TOP + ROW_HEIGHT * index, title, [cells[workload, subject] for subject in COLOURS])
+        bars = [cells[workload, subject] for subject in COLOURS if (workload, subject) in cells]
+        yield from row(TOP + ROW_HEIGHT * index, title, bars)
     yield "</g></svg>"
 
 
 def row(top: int, title: str, cells: list[Cell]) -> Iterator[str]:
-    yield f'<text x="{BARS_LEFT - 12}" y="{top + BAR_HEIGHT + 5}" text-anchor="end">{title}</text>'
+    yield f'<text x="{BARS_LEFT - 12}" y="{top + (BAR_HEIGHT + 1) * len(cells) // 2 + 4}" text-anchor="end">{title}</text>'
     scale = LONGEST_BAR / max(cell.value for cell in cells)
     for index, cell in enumerate(cells):
         label = f"{figure(cell.value)} {cell.unit}"

@@ -51,6 +51,11 @@ def table(cells: Iterable[Cell]) -> Iterator[str]:
         ours, theirs = values.get("tokenweir"), values.get("smg")
         lines.append([workload, unit, *figures, f"{theirs / ours:.1f}" if ours and theirs else ""])
 
+    return markdown(lines)
+
+
+def markdown(lines: list[list[str]]) -> Iterator[str]:
+    """A table of these headings and rows, without its empty columns."""
     columns = [column for column in zip(*lines, strict=True) if any(column[1:])]
     for line in zip(*(_aligned(column, right=index >= 2) for index, column in enumerate(columns)), strict=True):
         yield f"| {' | '.join(line)} |\n"

@@ -19,7 +19,9 @@ __all__ = ["SUBJECTS", "WORKLOADS", "run"]
 
 PATIENCE_SECONDS = 300
 OURS = {"tokenweir", "recording", "tracing"}
-RIVALS = {*OURS, "baseline", "smg", "vllm-python", "vllm-rust"}
+RIVALS = {*OURS, "baseline", "smg", "vllm-rust", "vllm-python"}
+# vLLM's Python front end falls far behind with 320 streams.
+FAST_RIVALS = RIVALS - {"vllm-python"}
 OVER_HTTP = {"tokenweir-vllm", "tokenweir-sglang", "tokenweir-llama.cpp"}
 
 
@@ -35,10 +37,10 @@ WORKLOADS = {
     "memory": Workload(memory, RIVALS | OVER_HTTP, rounds=1),
     "flooded": Workload(flooded, {*RIVALS, *OVER_HTTP, "relay"}),
     "flooded-20k-tokens": Workload(partial(flooded, tokens=20_000), RIVALS, rounds=1),
-    "flooded-320-streams": Workload(partial(flooded, streams=320), RIVALS, rounds=1),
+    "flooded-320-streams": Workload(partial(flooded, streams=320), FAST_RIVALS, rounds=1),
     "paced": Workload(paced, {*RIVALS, *OVER_HTTP, "relay"}),
     "paced-in-step": Workload(partial(paced, batch=32), {*RIVALS, "relay"}),
-    "paced-320-streams": Workload(partial(paced, streams=320), {*RIVALS, "relay"}, rounds=1),
+    "paced-320-streams": Workload(partial(paced, streams=320), {*FAST_RIVALS, "relay"}, rounds=1),
     "cold-turn": Workload(cold_turn, {*RIVALS, "smg-uncached"}, rounds=5),
     "next-turn": Workload(next_turn, {*RIVALS, "smg-uncached", "tokenweir-vllm", "relay"}, rounds=5),
     "next-turn-300-tools": Workload(partial(next_turn, tools=300), RIVALS),
