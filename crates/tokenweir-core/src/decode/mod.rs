@@ -55,11 +55,27 @@ pub struct Decoder {
     /// How the output ended, if the decoder saw that itself.
     ended: Option<Finish>,
     end_token_len: usize,
+    prompt_began_call: bool,
 }
 
 impl Decoder {
     /// A decoder for what follows `prompt`. The prompt's last turn is enough, and `""` stands for none.
     pub fn new(lexicon: &Lexicon, options: &Options, prompt: &str) -> Self {
+        let mut decoder = Self::with_unread_prompt(lexicon, options, prompt);
+        let mut has_events = false;
+        if decoder.tape.len() > 0 {
+            // The prompt's end sets the state.
+            decoder.read(&mut |_: Event| has_events = true);
+        }
+        if has_events {
+            // It began a call. Those events need a sink, so it is read again with the first of the output.
+            decoder = Self::with_unread_prompt(lexicon, options, prompt);
+            decoder.prompt_began_call = true;
+        }
+        decoder
+    }
+
+    fn with_unread_prompt(lexicon: &Lexicon, options: &Options, prompt: &str) -> Self {
         let syntax = lexicon.format().syntax();
         let mut decoder = Self {
             context: DecodeContext::new(lexicon, options),
@@ -80,6 +96,7 @@ impl Decoder {
             paused_lane: None,
             ended: None,
             end_token_len: 0,
+            prompt_began_call: false,
         };
         match prompt::opening(prompt, lexicon.format(), options.continues_answer) {
             Opening::Replay(tail) => decoder.tape.push_str(tail),
@@ -102,10 +119,6 @@ impl Decoder {
         } else {
             decoder.tape.end()
         };
-        if decoder.tape.len() > 0 {
-            // The prompt's end sets the state, and makes no events.
-            decoder.read(&mut |_: Event| {});
-        }
         decoder
     }
 

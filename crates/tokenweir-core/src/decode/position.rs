@@ -53,6 +53,7 @@ impl Decoder {
         let has_output = self.tape.end() > self.tape.prompt_end;
         let unread = self.tape.from(self.at.max(self.tape.prompt_end));
         match self.state {
+            _ if self.prompt_began_call && !has_output => Position::Call,
             MachineState::Header(_) if has_output => Position::Header,
             MachineState::Header(_) => Position::Start,
             MachineState::Call(_) | MachineState::Closing => Position::Call,
