@@ -351,6 +351,25 @@ async fn only_a_client_that_is_slow_or_gone_times_out() {
 }
 
 #[tokio::test]
+async fn a_frame_that_breaks_the_protocol_gets_an_error_and_its_close_code() {
+    let rig = Rig::start(&[]).await;
+    let frames: [(&[u8], _); 5] = [
+        // A continuation of nothing, a reserved opcode, a reserved bit, no mask, and text that is not UTF-8.
+        (&[0x80, 0x80, 0, 0, 0, 0], CloseCode::Protocol),
+        (&[0x83, 0x80, 0, 0, 0, 0], CloseCode::Protocol),
+        (&[0xc1, 0x80, 0, 0, 0, 0], CloseCode::Protocol),
+        (&[0x81, 0x02, b'{', b'}'], CloseCode::Protocol),
+        (&[0x81, 0x81, 0, 0, 0, 0, 0xff], CloseCode::Invalid),
+    ];
+    for (frame, code) in frames {
+        let mut socket = rig.socket().await;
+        socket.0.get_mut().write_all(frame).await.unwrap();
+        assert_eq!(socket.error().await[0], 400, "{frame:?}");
+        assert_eq!(socket.close_code().await, code);
+    }
+}
+
+#[tokio::test]
 async fn a_socket_that_has_had_its_time_says_so_and_closes() {
     let rig = Rig::start(&["--websocket-lifetime", "0.1"]).await;
     let mut socket = rig.socket().await;

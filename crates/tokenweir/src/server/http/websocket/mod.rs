@@ -20,6 +20,7 @@ use tokenweir_api::{ApiError, ErrorKind};
 use tokio::io::AsyncWriteExt;
 use tokio::time::{Instant, Interval, MissedTickBehavior, interval_at, sleep_until};
 use tokio_tungstenite::WebSocketStream;
+use tokio_tungstenite::tungstenite::error::ProtocolError::ResetWithoutClosingHandshake;
 use tokio_tungstenite::tungstenite::handshake::server::create_response_with_body;
 use tokio_tungstenite::tungstenite::protocol::frame::coding::CloseCode;
 use tokio_tungstenite::tungstenite::protocol::{CloseFrame, Role, WebSocketConfig};
@@ -74,6 +75,8 @@ pub(crate) enum Closure {
     GoingAway,
     /// The client is to be told of this first.
     Error(ApiError),
+    /// The same, for a frame that breaks the protocol.
+    BadFrame(ApiError, CloseCode),
 }
 
 impl WebSocket {
@@ -237,6 +240,7 @@ impl WebSocket {
         let code = match closure {
             Closure::ByClient => CloseCode::Normal,
             Closure::GoingAway => CloseCode::Away,
+            Closure::BadFrame(_, code) => *code,
             Closure::Error(error) => match error.kind() {
                 ErrorKind::TooLarge => CloseCode::Size,
                 ErrorKind::RateLimited => CloseCode::Again,
@@ -321,7 +325,12 @@ impl WebSocket {
             }
             SocketError::Io(error) => error.downcast().map_or(Closure::ByClient, Closure::Error),
             SocketError::Utf8(_) => {
-                Closure::Error(ApiError::invalid("a text message is not UTF-8"))
+                let error = ApiError::invalid("a text message is not UTF-8");
+                Closure::BadFrame(error, CloseCode::Invalid)
+            }
+            SocketError::Protocol(cause) if cause != ResetWithoutClosingHandshake => {
+                let error = ApiError::invalid(format!("a frame breaks the protocol. {cause}"));
+                Closure::BadFrame(error, CloseCode::Protocol)
             }
             error => {
                 tracing::debug!(%error, "connection ended");

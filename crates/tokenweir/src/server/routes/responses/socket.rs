@@ -91,7 +91,7 @@ impl SocketSession {
             }
         };
         (self.remembered, self.stream_id) = (None, None);
-        if let Closure::Error(error) = &closure {
+        if let Closure::Error(error) | Closure::BadFrame(error, _) = &closure {
             _ = self.refuse(error, &mut socket).await;
         }
         socket.close(&closure).await;
