@@ -7,8 +7,7 @@ use std::ffi::OsString;
 use clap::error::{ContextKind, ContextValue, ErrorKind};
 use clap::parser::ValueSource;
 use clap::{Arg, ArgAction, ArgMatches, Args, Command};
-use serde::Deserialize;
-use serde::de::IntoDeserializer;
+use serde_json::Value as Json;
 use toml::Spanned;
 use toml::de::{DeTable, DeValue};
 
@@ -197,13 +196,24 @@ fn texts_of(
         DeValue::Array(items) if is_list(flag) => {
             items.iter().map(|item| text_of(item, variables)).collect()
         }
-        DeValue::Table(_) if takes_json => {
-            let json = serde_json::Value::deserialize(value.clone().into_deserializer());
-            let mut json = json.map_err(|error| Problem::at(offset, error.message()))?;
-            expand_json(&mut json, variables).map_err(|message| Problem::at(offset, message))?;
-            Ok(vec![json.to_string()])
-        }
+        DeValue::Table(_) if takes_json => Ok(vec![json_of(value, variables)?.to_string()]),
         _ => Ok(vec![text_of(value, variables)?]),
+    }
+}
+
+/// JSON has no dates, so a date is its text.
+fn json_of(value: &Spanned<DeValue<'_>>, variables: Variables<'_>) -> Result<Json, Problem> {
+    match value.get_ref() {
+        DeValue::Table(members) => (members.iter())
+            .map(|(key, value)| Ok((&**key.get_ref(), json_of(value, variables)?)))
+            .collect(),
+        DeValue::Array(items) => items.iter().map(|item| json_of(item, variables)).collect(),
+        DeValue::String(_) | DeValue::Datetime(_) => text_of(value, variables).map(Json::from),
+        DeValue::Boolean(_) | DeValue::Integer(_) | DeValue::Float(_) => {
+            let text = text_of(value, variables)?;
+            serde_json::from_str(text.trim_start_matches('+'))
+                .map_err(|_| Problem::at(value.span().start, "JSON has no such number"))
+        }
     }
 }
 
@@ -243,16 +253,6 @@ fn expand(mut text: &str, variables: Variables<'_>) -> Result<String, String> {
         text = rest;
     }
     Ok(expanded + text)
-}
-
-fn expand_json(json: &mut serde_json::Value, variables: Variables<'_>) -> Result<(), String> {
-    use serde_json::Value::{Array, Object, String};
-    match json {
-        String(text) => expand(text, variables).map(|expanded| *text = expanded),
-        Array(items) => (items.iter_mut()).try_for_each(|item| expand_json(item, variables)),
-        Object(members) => (members.values_mut()).try_for_each(|item| expand_json(item, variables)),
-        _ => Ok(()),
-    }
 }
 
 /// Says in the file's terms what clap has refused.

@@ -53,6 +53,17 @@ fn a_file_gives_its_models_and_keys() {
 }
 
 #[test]
+fn a_table_becomes_the_json_that_it_reads_as() {
+    let table = "{ date_string = 2024-07-26, numbers = [+1_0.5, 0x10, -2e0] }";
+    let file = format!("[[models]]\nmodel = 'm'\ndefault_chat_template_kwargs = {table}");
+    let model = &parse(&file, None).unwrap().models[0];
+    assert_eq!(
+        value_of(&model.values, "default_chat_template_kwargs"),
+        r#"{"date_string":"2024-07-26","numbers":[10.5,16,-2.0]}"#
+    );
+}
+
+#[test]
 fn every_flag_has_its_key_in_one_place() {
     let mut serve = serve();
     serve.build();
@@ -152,6 +163,7 @@ fn a_bad_file_names_its_line_and_shows_no_secret() {
         (MODEL, "names = 'a'\nserved_model_name = 'b'", "4: `served_model_name` is set twice"),
         (MODEL, "enforce_calls = 'perhaps'", "3: `enforce_calls`: "),
         (MODEL, "chat_template = ''", "3: `chat_template`: the value is empty"),
+        (MODEL, "default_chat_template_kwargs.a = nan", "3: `default_chat_template_kwargs`: JSON has no such number"),
         (KEY, "models = []", "4: `models`: the list is empty"),
         (KEY, "tokens_per_minute = 0", "4: `tokens_per_minute`: "),
         (KEY, "requests_per_minute = 1.5", "4: `requests_per_minute`: "),
