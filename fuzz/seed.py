@@ -3,6 +3,7 @@
 
 import hashlib
 import json
+import random
 import re
 import struct
 import tomllib
@@ -91,6 +92,19 @@ def requests(least: dict[str, Any], tool: dict[str, Any], force: Any) -> Iterato
         yield body.replace(json.dumps(SCHEMA), json.dumps({"type": "object", "properties": {"a": schema}}))
 
 
+def socket_sessions() -> Iterator[str]:
+    first = {"type": "response.create", "input": "Hi", "store": False, "tools": [{"type": "function", "name": "f"}]}
+    result = {"type": "function_call_output", "call_id": "call_1", "output": "Sunny"}
+    second = first | {"previous_response_id": "last", "stream_id": "a"}
+    text = json.dumps(first)
+    yield json.dumps([first, second, second | {"input": [result]}, second])
+    yield json.dumps([first | {"generate": False}, second | {"generate": False}, {"type": "response.steer"}, second])
+    yield json.dumps([[0x01, text[:9]], [0x89, "ping"], [0x00, text[9:20]], [0x8A, ""], [0x80, text[20:]]])
+    yield json.dumps([[0x82, first], [0x01, "\xc3"], [0x80, "\xa9"], [0x88, "\x03\xe8bye"]])
+    for fields in test_objects("tokenweir-api/tests/it/responses*.rs", "tokenweir/tests/it/websocket.rs"):
+        yield json.dumps([first | fields, second])
+
+
 def replies() -> Iterator[bytes]:
     def events(engine: int, *messages: Any) -> bytes:
         return json.dumps([[engine, 8, 5], messages]).encode()
@@ -173,6 +187,12 @@ def main() -> None:
     write("chat", requests(said, {"type": "function", "function": function}, "required"), fields)
     write("responses", requests({"input": "Hi"}, {"type": "function"} | function, "required"), fields)
     write("messages", requests(said, {"name": "f", "input_schema": SCHEMA, "strict": True}, {"type": "any"}), fields)
+    write("websocket", socket_sessions(), fields | words("tokenweir/src/server/routes/responses/socket.rs") | {"last"})
+
+    draw = random.Random(0)
+    write(
+        "histories", (draw.randbytes(size) for size in range(10, 600, 5)), ["\ufdd0", "\ufdd1", "\\u003c", "{{", "call"]
+    )
 
     fields = words("tokenweir-engine/src/protocol/**/*.rs", "tokenweir-engine/src/transport/errors.rs")
     write("engine", replies(), fields | {"data: ", "\r\n", "[DONE]", "null", "4294967295", "1e38", str(2**64 - 1)})

@@ -61,7 +61,10 @@ fn load(path: &Path) -> ChatTemplate {
 }
 
 /// P1 and P2. A word that starts with `ZQ` has to be shown, and one that starts with `Maybe` need not be.
-fn check_whole(template: &ChatTemplate, conversation: &Conversation) -> Result<(), TestCaseError> {
+pub(crate) fn check_whole(
+    template: &ChatTemplate,
+    conversation: &Conversation,
+) -> Result<(), TestCaseError> {
     let (prompt, mends) = template.render_with_mends(conversation)?;
     prop_assert!(
         !mends.contains(&HistoryMend::Flattened),
@@ -76,7 +79,10 @@ fn check_whole(template: &ChatTemplate, conversation: &Conversation) -> Result<(
 }
 
 /// P3. Had a result answered another call, or two results each other's, the prompt would differ.
-fn check_pairs(template: &ChatTemplate, conversation: &Conversation) -> Result<(), TestCaseError> {
+pub(crate) fn check_pairs(
+    template: &ChatTemplate,
+    conversation: &Conversation,
+) -> Result<(), TestCaseError> {
     let prompt = template.render(conversation)?;
     let messages = &conversation.messages;
     for (index, result) in messages.iter().enumerate() {
@@ -167,9 +173,16 @@ pub(crate) enum Shape {
     Keyword,
 }
 
+pub(crate) const SHAPES: &[Shape] = {
+    use Shape::*;
+    &[
+        Plain, Reference, Recursion, Optional, Union, List, Map, Keyword,
+    ]
+};
+
 pub(crate) fn histories() -> impl Strategy<Value = (Vec<Step>, Vec<Shape>)> {
+    use Beside::*;
     use prop::sample::select;
-    use {Beside::*, Shape::*};
     let roles = &[Role::System, Role::User, Role::Assistant];
     let step = prop_oneof![
         1 => select(&[Step::System, Step::Developer, Step::AddedTool][..]),
@@ -179,12 +192,9 @@ pub(crate) fn histories() -> impl Strategy<Value = (Vec<Step>, Vec<Shape>)> {
             .prop_map(|(count, beside)| Step::Calls(count, beside)),
         4 => (0..3_usize).prop_map(Step::Result),
     ];
-    let shapes = &[
-        Plain, Reference, Recursion, Optional, Union, List, Map, Keyword,
-    ];
     (
         prop::collection::vec(step, 1..12),
-        prop::collection::vec(select(&shapes[..]), 0..3),
+        prop::collection::vec(select(SHAPES), 0..3),
     )
 }
 
@@ -247,7 +257,7 @@ fn call(number: usize, beside: Beside) -> PastCall {
     PastCall::new(format!("call_{number}"), name, arguments)
 }
 
-fn tool(number: usize, shape: Shape) -> Value {
+pub(crate) fn tool(number: usize, shape: Shape) -> Value {
     let object = |name: &str, field: Value| {
         let fields = Map::from_iter([(name.to_owned(), field)]);
         json!({"type": "object", "properties": fields})
