@@ -81,6 +81,7 @@ pub struct Settings {
     /// The caller acts on [`Request::further_inputs`] and [`Request::suffix`], and gives each [`Reply`] its
     /// [prompts](Reply::set_prompts) and their [logprobs](Reply::note_prompt_logprobs). If not, Completions that need
     /// that are refused.
+    #[doc(hidden)]
     pub full_completions: bool,
 }
 

@@ -17,8 +17,10 @@ pub struct Request {
     /// What the prompt is made from.
     pub input: Input,
     /// The other prompts of a batch. Each prompt in turn has an equal share of the choices.
+    #[doc(hidden)]
     pub further_inputs: Vec<Input>,
     /// The text after the gap that the output is to fill. Each input is then a text, and comes before that gap.
+    #[doc(hidden)]
     pub suffix: Option<String>,
     /// How a prompt is cut to size, once it is ids.
     pub truncation: Option<PromptTruncation>,
@@ -32,6 +34,7 @@ pub struct Request {
     /// What the output must be. Tools go by the names that the model sees.
     pub constraint: Constraint,
     /// The field that gave the answer its shape, if that is one of an engine's and not the API's own.
+    #[doc(hidden)]
     pub shape_field: Option<&'static str>,
     /// The output limit as given; see [`output_limit`](Self::output_limit).
     pub max_tokens: Option<u32>,
@@ -101,11 +104,13 @@ pub enum Input {
 
 impl Request {
     /// Lets more ids end the output.
+    #[doc(hidden)]
     pub fn stop_at(&mut self, ids: impl IntoIterator<Item = u32>) {
         self.overrides.stop_token_ids.extend(ids);
     }
 
     /// The field that asks for the logprobs of the prompt, if one does.
+    #[doc(hidden)]
     pub fn prompt_logprobs_field(&self) -> Option<&'static str> {
         let asked_for_itself = self.shown.prompt_logprobs.is_some();
         let field = if asked_for_itself {

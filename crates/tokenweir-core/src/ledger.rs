@@ -102,6 +102,7 @@ impl<T> Ledger<T> {
     }
 
     /// How many of the last tokens pushed have yet to be accounted for in full.
+    #[doc(hidden)]
     pub fn undecided_tokens(&self) -> usize {
         self.undecided.len()
     }

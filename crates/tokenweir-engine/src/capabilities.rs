@@ -61,12 +61,12 @@ impl Capabilities {
 
     /// Those that both sets have.
     #[must_use]
-    pub fn intersection(self, other: Self) -> Self {
+    pub(crate) fn intersection(self, other: Self) -> Self {
         Self(self.0 & other.0)
     }
 
     /// The first capability that the request needs and this set lacks.
-    pub fn missing_for(self, request: &Request) -> Option<Capability> {
+    pub(crate) fn missing_for(self, request: &Request) -> Option<Capability> {
         request.needs().find(|&needed| !self.contains(needed))
     }
 }

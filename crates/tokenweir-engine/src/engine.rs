@@ -24,6 +24,7 @@ pub trait Engine: Send + Sync {
 
     /// What it can do of the things that a request may [need](Request::needs). Do not send it one that needs more: an
     /// engine ignores the fields that it does not know.
+    #[doc(hidden)]
     fn capabilities(&self) -> Capabilities {
         Capabilities::default()
     }
@@ -39,6 +40,7 @@ pub struct Request {
     /// The prompt's ids.
     pub prompt: Arc<[u32]>,
     /// The prompt's images, in order. The engine expands the placeholder of each to as many tokens as it needs.
+    #[doc(hidden)]
     pub images: Vec<PlacedImage>,
     /// The most tokens to generate. With the prompt, they fit the context. 0 only warms the cache.
     pub max_tokens: u32,
@@ -52,12 +54,14 @@ pub struct Request {
     pub cache_salt: Option<u64>,
     /// A salt that the client asked for, mixed with `cache_salt`. It takes that one's place in the cache, and an engine
     /// that cannot keep it apart refuses the request.
+    #[doc(hidden)]
     pub client_salt: Option<u64>,
     /// Lower goes first. The default is 0.
     pub priority: i32,
     /// The LoRA adapter to generate with, by the name that the engine has for it.
     pub adapter: Option<Arc<str>>,
     /// Lets pools that share no state choose the same worker for all the turns of a conversation.
+    #[doc(hidden)]
     pub conversation: Option<ConversationPlace>,
 }
 
@@ -97,11 +101,13 @@ impl Request {
     }
 
     /// The salt of its prefixes in an engine's cache.
+    #[doc(hidden)]
     pub fn salt(&self) -> Option<u64> {
         self.client_salt.or(self.cache_salt)
     }
 
     /// The capabilities that an engine must have to honour it.
+    #[doc(hidden)]
     pub fn needs(&self) -> impl Iterator<Item = Capability> {
         let sampling = &self.sampling;
         let is_webp = |placed: &PlacedImage| placed.image.format() == ImageFormat::WebP;
@@ -133,12 +139,14 @@ pub struct Step {
     /// The new tokens. The one that ends the output is among them.
     pub tokens: Vec<Token>,
     /// How many tokens the prompt has with its images expanded, when it has some and the engine says.
+    #[doc(hidden)]
     pub prompt_tokens: Option<u32>,
     /// How many of the prompt's tokens the engine had cached, when it says.
     pub cached_tokens: Option<u32>,
     /// Why the generation ended, in its last step.
     pub finish: Option<Finish>,
     /// The worker of a [`Pool`](crate::Pool) that makes the tokens from here on, in its first step only.
+    #[doc(hidden)]
     pub worker: Option<Arc<EngineAddress>>,
     /// The logprobs of the prompt's tokens from the second on, in the first step of a request that asked for them.
     pub prompt_logprobs: Option<Box<[Logprobs]>>,

@@ -21,9 +21,13 @@ mod trace;
 mod transport;
 
 pub use address::{AddressError, EngineAddress, EngineKind};
+#[doc(hidden)]
 pub use capabilities::{Capabilities, Capability};
+#[doc(hidden)]
 pub use continuation::Continuation;
-pub use engine::{ConversationPlace, Engine, EngineError, Generation, Request, Step};
+#[doc(hidden)]
+pub use engine::ConversationPlace;
+pub use engine::{Engine, EngineError, Generation, Request, Step};
 #[cfg(fuzzing)]
 pub use pool::fuzzing::check_reply;
 pub use pool::{Pool, PoolError, PoolOptions, WorkerModel, WorkerState, WorkerStatus};

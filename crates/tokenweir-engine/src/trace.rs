@@ -30,6 +30,7 @@ impl TraceContext {
     }
 
     /// Writes its headers.
+    #[doc(hidden)]
     pub fn add_to(&self, headers: &mut HeaderMap) {
         headers.insert("traceparent", self.parent.clone());
         if let Some(state) = &self.state {

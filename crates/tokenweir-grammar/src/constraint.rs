@@ -91,6 +91,7 @@ pub enum ResponseFormat {
 
 impl ResponseFormat {
     /// Whether the answer is JSON, and so is to be decoded as that.
+    #[doc(hidden)]
     pub fn is_json(&self) -> bool {
         matches!(self, Self::JsonObject | Self::JsonSchema { .. })
     }

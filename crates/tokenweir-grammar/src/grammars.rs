@@ -62,6 +62,7 @@ impl Grammars {
     }
 
     /// The same, with a cache that other models may have too.
+    #[doc(hidden)]
     pub fn with_cache(lexicon: Lexicon, cache: GrammarCache) -> Self {
         static MODELS: AtomicU64 = AtomicU64::new(0);
         Self {

@@ -37,4 +37,6 @@ mod write;
 
 pub use constraint::{Constraint, ConstraintError, ResponseFormat, Subject, ToolChoice};
 pub use grammar::Grammar;
-pub use grammars::{GrammarCache, Grammars, Steering};
+#[doc(hidden)]
+pub use grammars::GrammarCache;
+pub use grammars::{Grammars, Steering};

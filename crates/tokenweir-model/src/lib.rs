@@ -19,10 +19,12 @@ mod tokenizer;
 mod truncate;
 mod vision;
 
+#[doc(hidden)]
 pub use cache::PromptCache;
 pub use checkpoint::Checkpoint;
 pub use detect::{Detection, ReasoningParser, ToolCallParser, UnknownParser};
 pub use error::{LoadError, PromptError};
+#[doc(hidden)]
 pub use extend::{Extender, SampledTurn};
 pub use format::load_format;
 pub use history_mend::HistoryMend;
@@ -32,4 +34,5 @@ pub use tokenizer::Tokenizer;
 pub use tokenweir_types::{
     Conversation, Effort, Logprobs, LostTokens, Message, PastCall, Role, Sampling, Token,
 };
+#[doc(hidden)]
 pub use tokenweir_types::{Image, ImageFormat, Media, MediaKind, MediaSource, PlacedImage};

@@ -43,6 +43,7 @@ pub struct LoadOptions {
     /// The most memory for the ids of recent prompts. 64 MiB by default.
     pub prompt_cache_bytes: Option<u64>,
     /// A cache that is shared with other models, in place of one of `prompt_cache_bytes`.
+    #[doc(hidden)]
     pub prompt_cache: Option<PromptCache>,
 }
 
@@ -55,6 +56,7 @@ pub struct Prompt {
     /// Its ids, in which only the template's own control tokens are control ids.
     pub ids: Vec<u32>,
     /// Its images, in order. Each has one placeholder among the ids, which the engine expands.
+    #[doc(hidden)]
     pub images: Vec<PlacedImage>,
     /// How the conversation was changed for the template's sake, each kind once.
     pub mends: Vec<HistoryMend>,
@@ -159,6 +161,7 @@ impl Model {
     }
 
     /// Why the model gets a note in the place of each image, if it does.
+    #[doc(hidden)]
     pub fn images_problem(&self) -> Option<&'static str> {
         self.vision.problem()
     }
@@ -185,6 +188,7 @@ impl Model {
 
     /// As [`prompt_for`](Self::prompt_for), but a prompt that [surely overflows](Tokenizer::check_length) the context
     /// is refused before it is tokenized. Others may be too long as well.
+    #[doc(hidden)]
     pub fn prompt_for_context(
         &self,
         owner: &str,

@@ -59,6 +59,7 @@ impl Store {
 
     /// Finds the chain that ends with this response, and loads none of it. If it began in a conversation that is gone,
     /// that is [`Error::NoConversation`].
+    #[doc(hidden)]
     pub async fn chain<'a>(&'a self, owner: &'a str, id: &'a str) -> Result<StoredChain<'a>> {
         if self.standing(owner, id).await?.state == ResponseState::Running {
             return Err(Error::InProgress);
@@ -109,6 +110,7 @@ impl Store {
     }
 
     /// The same one by one, each as its id and its JSON.
+    #[doc(hidden)]
     pub fn items_json<'a>(
         &'a self,
         owner: &'a str,

@@ -49,6 +49,7 @@ impl Store {
     }
 
     /// The same as [`follow`](Self::follow), and tells how far the events have come.
+    #[doc(hidden)]
     pub async fn follow_numbered(
         &self,
         owner: &str,

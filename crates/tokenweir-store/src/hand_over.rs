@@ -20,6 +20,7 @@ const TABLES: [(&str, &str); 2] = [
 
 impl Store {
     /// Gives all the responses and conversations of one owner to another. After an error, it can be called again.
+    #[doc(hidden)]
     pub async fn hand_over(&self, from: &str, to: &str) -> Result<()> {
         let database = &self.shared.database;
         for (select, update) in TABLES {

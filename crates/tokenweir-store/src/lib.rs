@@ -38,12 +38,15 @@ use std::sync::atomic::AtomicU64;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
+#[doc(hidden)]
 pub use chain::{STANDALONE_IDS, StoredChain};
+#[doc(hidden)]
 pub use conversation::{ItemOrder, ItemPage, StoredConversation};
 use database::Database;
 pub use error::Error;
 #[doc(hidden)]
 pub use fair::{FairPermit, FairSemaphore};
+#[doc(hidden)]
 pub use follow::NumberedEvents;
 pub use location::Location;
 use presence::Presence;

@@ -58,6 +58,7 @@ impl Store {
     }
 
     /// The same, as a JSON list.
+    #[doc(hidden)]
     pub async fn input_json(&self, owner: &str, id: &str) -> Result<Vec<u8>> {
         self.standing(owner, id).await?;
         let query = sql!("SELECT input FROM turns WHERE id = $1", id);

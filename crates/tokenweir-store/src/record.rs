@@ -29,14 +29,17 @@ pub struct NewResponse<'a> {
     /// The request's own input items.
     pub input: &'a [Value],
     /// The same as a JSON list, which takes the place of `input`.
+    #[doc(hidden)]
     pub input_json: Option<&'a [u8]>,
     /// The response that it continues, whose [`conversation`](Store::conversation) the owner has read.
     pub previous: Option<&'a str>,
     /// Whether its events are kept, so that it can be [followed](Store::follow).
     pub keeps_events: bool,
     /// The conversation whose [`history`](StoredConversation::history) it continues. A chain from it starts with that.
+    #[doc(hidden)]
     pub conversation: Option<&'a StoredConversation>,
     /// JSON lists of the items that it continues, where no stored response has them. They take the place of `previous`.
+    #[doc(hidden)]
     pub unstored_history: &'a [Vec<u8>],
 }
 
@@ -226,6 +229,7 @@ impl Recording {
     }
 
     /// Has the ending keep the token ids that this response adds to its chain, in any encoding.
+    #[doc(hidden)]
     pub fn keep_token_ids(&mut self, encoded: Vec<u8>) {
         self.token_ids = encoded;
     }
@@ -240,6 +244,7 @@ impl Recording {
     }
 
     /// The same, and in the same transaction adds its input, a JSON list, and its output to a conversation.
+    #[doc(hidden)]
     pub async fn finish_in(
         &self,
         conversation: &StoredConversation,
@@ -282,6 +287,7 @@ impl Recording {
     }
 
     /// Removes a response that nobody was told of, as when its request was refused after all.
+    #[doc(hidden)]
     pub async fn discard(self) -> Result<()> {
         let ActiveResponse { owner, id, .. } = &*self.active;
         let removal = Removal::Response(id.clone());

@@ -38,6 +38,7 @@ impl Conversation {
     }
 
     /// Whether any message has a loaded image.
+    #[doc(hidden)]
     pub fn has_images(&self) -> bool {
         let mut images = self.messages.iter().flat_map(Message::images);
         images.next().is_some()
@@ -53,6 +54,7 @@ pub struct Message {
     /// The text, in the parts that the client sent. It has none where the client sent null.
     pub content: Vec<String>,
     /// The parts that are not text, in their order. Each has a note in `content`.
+    #[doc(hidden)]
     pub media: Vec<Media>,
     /// The speaker's name, or in a tool's result the tool's.
     pub name: Option<String>,
@@ -83,6 +85,7 @@ impl Message {
     }
 
     /// The loaded images, each with the index of the note in `content` whose place it takes.
+    #[doc(hidden)]
     pub fn images(&self) -> impl Iterator<Item = (usize, &Image)> {
         self.media.iter().filter_map(|media| match &media.source {
             MediaSource::Image(image) => Some((media.part, image)),

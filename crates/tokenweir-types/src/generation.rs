@@ -72,6 +72,7 @@ pub struct Token {
     /// What came just before it, if the engine lost those ids.
     pub lost: Option<Box<LostTokens>>,
     /// No engine reported it: it is a forced closer, or an end token that the engine left out.
+    #[doc(hidden)]
     pub is_made_up: bool,
 }
 

@@ -10,4 +10,5 @@ mod media;
 
 pub use conversation::{Conversation, Effort, Message, PastCall, Role};
 pub use generation::{Logprobs, LostTokens, Sampling, Token};
+#[doc(hidden)]
 pub use media::{Image, ImageFormat, Media, MediaKind, MediaSource, PlacedImage};

@@ -100,6 +100,7 @@ impl<A: Api> Reply<A> {
     }
 
     /// Gives it the ids of the request's prompt, or of each of a batch, before [`start`](Self::start).
+    #[doc(hidden)]
     pub fn set_prompts<'a>(&mut self, prompts: impl IntoIterator<Item = &'a Arc<[u32]>>) {
         self.prompts.clear();
         self.prompt_tokens = 0;
@@ -115,12 +116,14 @@ impl<A: Api> Reply<A> {
     }
 
     /// Has each choice keep its [`tokens`](Self::tokens). Call it before the first [`push`](Self::push).
+    #[doc(hidden)]
     pub fn keep_tokens(&mut self) {
         self.choices.iter_mut().for_each(ChoiceDecoder::keep_tokens);
     }
 
     /// The output of a choice so far, if it is [kept](Self::keep_tokens). Once the choice has ended these are the
     /// tokens that count: the one that ended it too, and none after a stop sequence.
+    #[doc(hidden)]
     pub fn tokens(&self, choice: usize) -> &[Token] {
         self.choices[choice].tokens()
     }
@@ -137,6 +140,7 @@ impl<A: Api> Reply<A> {
     }
 
     /// Whether the API's clients expect this refusal as the end of a stream, and not as an HTTP status.
+    #[doc(hidden)]
     pub fn streams_refusal(&self, error: &ApiError) -> bool {
         self.api.streams_refusal(error)
     }
@@ -150,6 +154,7 @@ impl<A: Api> Reply<A> {
     }
 
     /// Takes the logprobs of a choice's prompt from its second token on, before the choice's first tokens.
+    #[doc(hidden)]
     pub fn note_prompt_logprobs(
         &mut self,
         choice: usize,
@@ -229,6 +234,7 @@ impl<A: Api> Reply<A> {
     }
 
     /// Notes the engine's count of a prompt whose images it has expanded. Do so before noting its cached tokens.
+    #[doc(hidden)]
     pub fn note_prompt_tokens(&mut self, tokens: u32) {
         self.prompt_tokens = self.prompt_tokens.max(tokens as usize);
     }
@@ -240,6 +246,7 @@ impl<A: Api> Reply<A> {
     }
 
     /// The same for the prompt of one choice, in a batch.
+    #[doc(hidden)]
     pub fn note_cached_tokens_of(&mut self, choice: usize, tokens: u32) {
         let prompt = self.prompt_of(choice);
         self.prompts[prompt]
@@ -270,6 +277,7 @@ impl<A: Api> Reply<A> {
     }
 
     /// Ends the open blocks as cut off, so that [`fail`](Self::fail) writes nothing but the reply's last event.
+    #[doc(hidden)]
     pub fn break_off(&mut self, out: &mut Vec<u8>) {
         for (index, choice) in self.choices.iter_mut().enumerate() {
             choice.break_off(&self.settings, |piece| self.api.piece(index, piece, out));

@@ -13,8 +13,10 @@ pub struct Tally {
     /// The bytes that reached no field.
     pub dropped_bytes: Vec<(DropReason, u64)>,
     /// How each call ended, in order, with the kinds of slip that were put right since the call before it.
+    #[doc(hidden)]
     pub each_call: Vec<(Status, Vec<Mend>)>,
     /// Why the choice ended, unless it is open or broke off.
+    #[doc(hidden)]
     pub finish: Option<FinishReason>,
 }
 

@@ -22,4 +22,3 @@ mod tools;
 pub mod unfinished;
 
 pub use request::Draft;
-pub use stored::StoredJson;

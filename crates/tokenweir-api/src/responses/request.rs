@@ -33,6 +33,7 @@ pub struct Draft {
     /// The response that it continues.
     pub previous_response_id: Option<String>,
     /// The conversation that it continues, and that its input and output are to be added to.
+    #[doc(hidden)]
     pub conversation: Option<String>,
     pub(super) items: Vec<Value>,
     pub(super) body_bytes: usize,
@@ -65,6 +66,7 @@ impl Draft {
 
     /// Reads the body of `POST /v1/responses/compact`, as a request for a summary. Once its reply has finished,
     /// [`Responses::compacted`] gives the body to send.
+    #[doc(hidden)]
     pub fn read_compaction(bytes: &[u8], settings: &Settings) -> Result<Self> {
         let mut body = parse_body(bytes)?;
         if !body.is_set("model") {
@@ -143,6 +145,7 @@ impl Draft {
     }
 
     /// Refuses a request that needs a store, and has any other say `"store": false`.
+    #[doc(hidden)]
     pub fn without_store(&mut self) -> Result<()> {
         let needs = [
             ("background", self.background),
@@ -185,8 +188,12 @@ impl Draft {
     }
 
     /// Makes the conversation. `earlier` is the input and output items of the chain's responses, oldest first. A
-    /// reference that was not resolved is a 404.
+    /// reference that was not resolved is a 404, and a request that names a `conversation` is refused.
     pub fn complete(mut self, earlier: Vec<Value>) -> Result<(Request, Responses)> {
+        if self.conversation.is_some() {
+            let problem = "this server stores no conversations";
+            return Err(ApiError::invalid(problem).in_field("conversation"));
+        }
         if let Some(id) = self.references().next() {
             return Err(input::unknown_item(id, "input"));
         }

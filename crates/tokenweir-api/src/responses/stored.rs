@@ -14,16 +14,6 @@ use super::stream::Responses;
 use crate::read::{Fields, parse_body};
 use crate::{ApiError, ErrorKind, Request, Result, limits};
 
-/// What a request names in a store. Start from the default and set fields.
-#[derive(Debug, Default)]
-#[non_exhaustive]
-pub struct StoredJson {
-    /// JSON lists of items: the input and the output of each response of the chain, oldest first.
-    pub earlier: Vec<Vec<u8>>,
-    /// The JSON of each item that the request refers to, by its id.
-    pub referenced: HashMap<String, Vec<u8>>,
-}
-
 /// What a conversation keeps of its items, which takes far more memory than its text.
 #[derive(Default)]
 struct KeptCounts {
@@ -34,11 +24,8 @@ struct KeptCounts {
 impl Draft {
     /// Does what [`resolve`](Self::resolve) and [`complete`](Self::complete) do, in bounded memory. The bytes are the
     /// request's own [`items`](Self::items), resolved, as a JSON list.
-    pub fn complete_from_json(self, stored: StoredJson) -> Result<(Request, Responses, Vec<u8>)> {
-        self.complete_from_lists(stored.earlier, stored.referenced)
-    }
-
-    /// The same, for a caller that goes on holding the earlier lists.
+    ///
+    /// `earlier` is JSON lists of items, oldest first. `referenced` has the JSON of each item that the request names.
     #[doc(hidden)]
     pub fn complete_from_lists(
         mut self,

@@ -65,17 +65,20 @@ impl Responses {
     }
 
     /// The `sequence_number` of the next event, which is how many have been written.
+    #[doc(hidden)]
     pub fn next_sequence_number(&self) -> u64 {
         self.events.next_number
     }
 
     /// Has the response report the model's sampling settings where the request gave none. Without this, it reports
     /// neutral ones.
+    #[doc(hidden)]
     pub fn use_model_defaults(&mut self, defaults: &Sampling) {
         self.response.echo.use_model_defaults(defaults);
     }
 
     /// The `response.compaction` object of a finished reply to [`Draft::read_compaction`](super::Draft::read_compaction).
+    #[doc(hidden)]
     pub fn compacted(&self) -> Result<Vec<u8>> {
         compaction::compacted(&self.response, &self.kept_items, self.summarized)
     }

@@ -418,3 +418,11 @@ fn a_history_that_would_grow_without_bound_is_refused() {
     let error = read::<Responses>(&body).unwrap_err().to_string();
     assert!(error.contains("additions and removals"), "{error}");
 }
+
+#[test]
+fn a_draft_is_not_completed_without_the_conversation_that_it_names() {
+    let body = br#"{"input": "Hi", "conversation": "conv_1"}"#;
+    let draft = Draft::read(body, &Settings::new("m")).unwrap();
+    let error = draft.complete(Vec::new()).err().unwrap();
+    assert_eq!((error.status(), error.field()), (400, Some("conversation")));
+}

@@ -141,6 +141,7 @@ impl Format {
     /// The text that ends reasoning, for a caller that cuts it short. `None` if the format has no reasoning.
     ///
     /// In a format of messages it also starts the next message, whose header is left to the model.
+    #[doc(hidden)]
     pub fn end_of_reasoning(&self) -> Option<String> {
         let spec = &self.0.spec;
         let closers = || spec.reasoning.iter().map(|block| Hole::Text.split(block).1);
@@ -153,6 +154,7 @@ impl Format {
 
     /// The text that rules out more reasoning after [`end_of_reasoning`](Self::end_of_reasoning): in a format of
     /// messages the header of an answer, and else nothing.
+    #[doc(hidden)]
     pub fn start_of_answer(&self) -> String {
         let spec = &self.0.spec;
         let answer = spec.messages.as_ref().and(spec.content.written());

@@ -85,8 +85,10 @@ pub struct PoolOptions {
     /// The first to answer keeps it. 10 seconds by default.
     pub stall_timeout: Duration,
     /// The model's names. A worker is kept out if its own name for its model is plainly another model's.
+    #[doc(hidden)]
     pub model_names: Vec<String>,
     /// What each worker must have loaded or call its model, in the place of that check. `*` lets any in.
+    #[doc(hidden)]
     pub worker_model: Option<String>,
     /// The LoRA adapters that requests may name. A llama.cpp worker has them by the names of their files.
     pub adapters: Vec<String>,
@@ -215,6 +217,7 @@ impl Pool {
     }
 
     /// Whether it has several workers, and so a use for [`Request::conversation`].
+    #[doc(hidden)]
     pub fn has_choice(&self) -> bool {
         self.roster.has_choice()
     }
@@ -225,6 +228,7 @@ impl Pool {
     }
 
     /// Why a worker that is up lacks [`Capability::Images`](crate::Capability::Images), with the flag that would help.
+    #[doc(hidden)]
     pub fn images_problem(&self) -> Option<&'static str> {
         self.roster.images_problem()
     }

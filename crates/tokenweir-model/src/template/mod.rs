@@ -121,6 +121,7 @@ impl ChatTemplate {
     }
 
     /// The text of the prompt, and how the conversation was changed for the template's sake.
+    #[doc(hidden)]
     pub fn render_with_mends(
         &self,
         conversation: &Conversation,
@@ -130,6 +131,7 @@ impl ChatTemplate {
     }
 
     /// The mends that probing has shown this template to need, for the conversations that call for them.
+    #[doc(hidden)]
     pub fn needed_mends(&self) -> Vec<HistoryMend> {
         let with_tools = self.variant(true).habits_with_tools.mends();
         let mends = BTreeSet::from_iter(self.main.habits.mends().chain(with_tools));

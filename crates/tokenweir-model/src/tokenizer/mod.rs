@@ -86,6 +86,7 @@ impl Tokenizer {
     }
 
     /// A number of ids that the text is sure to have, found far sooner than they are. It can be as low as 0.
+    #[doc(hidden)]
     pub fn fewest_tokens(&self, text: &str) -> usize {
         let pieces = self.added.between(text).flat_map(|text| text.split(BREAK));
         pieces.map(|piece| self.bound.fewest_cuts(piece)).sum()
@@ -93,6 +94,7 @@ impl Tokenizer {
 
     /// Refuses a text of over 1 MiB whose [fewest tokens](Self::fewest_tokens) overflow the context. A shorter one is
     /// soon tokenized, and its exact count tells a client how much to drop.
+    #[doc(hidden)]
     pub fn check_length(&self, text: &str, context_length: usize) -> Result<(), PromptError> {
         if text.len() <= context_length.max(1 << 20) {
             return Ok(());
@@ -136,6 +138,7 @@ impl Tokenizer {
 
     /// Whether text in a request that spells this token is kept from becoming it. That holds for special tokens, and
     /// for added ones that start with punctuation, such as `<tool_call>`.
+    #[doc(hidden)]
     pub fn is_control(&self, id: u32) -> bool {
         self.added.is_control(id)
     }

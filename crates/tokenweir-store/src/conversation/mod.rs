@@ -36,6 +36,7 @@ pub(crate) struct NewItems<'a> {
 
 impl Store {
     /// Stores a conversation under a new id, with a JSON object of metadata and a JSON list of items.
+    #[doc(hidden)]
     pub async fn create_conversation(
         &self,
         owner: &str,
@@ -65,6 +66,7 @@ impl Store {
     }
 
     /// Every request for a conversation comes through here, so none reaches one that is another's or has expired.
+    #[doc(hidden)]
     pub async fn find_conversation(&self, owner: &str, id: &str) -> Result<StoredConversation> {
         let query = sql!(
             "SELECT created_at, last_position, metadata FROM conversations
