@@ -195,6 +195,10 @@ impl CallBlock {
                 Ok(Some(hit))
             }
             Some(hit) if hit.roles.has(Roles::HEAD) => Ok(None),
+            Some(hit) if may_slip && slips::is_early_message_end(hit, input)? => {
+                self.mend = Some(Mend::StraySyntax);
+                Ok(Some(hit))
+            }
             _ if may_slip && input.spellings().resembles_marker(input)? => {
                 let garbled = slips::marker(input, Surroundings::Blank, |hit| hit.roles.has(due))?;
                 self.mend = garbled.map(|garbled| garbled.mend);

@@ -160,6 +160,12 @@ pub(super) fn body_is_call(input: Cursor) -> Result<bool, Wait> {
     Ok(has_arguments || next.is_at(Roles::OPENER | Roles::HEAD)?)
 }
 
+/// Whether a marker ends a call's message, though the body is still to come.
+pub(super) fn is_early_message_end(hit: Hit, input: Cursor) -> Result<bool, Wait> {
+    let may_go_on = hit.roles.has(Roles::MESSAGE_END) && !hit.roles.has(Roles::END_OF_TURN);
+    Ok(may_go_on && input.context.mends_slips && body_is_call(input.moved_to(hit.end))?)
+}
+
 /// The end of the sign or inner tag here, if it stands alone between a call and a marker, or between two markers.
 pub(super) fn stray(input: Cursor, follows_call: bool) -> Result<Option<usize>, Wait> {
     let after = match markup_at(input, "")? {
