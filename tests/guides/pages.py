@@ -115,7 +115,21 @@ def is_part_of(shown: str, output: str, numbers_vary: bool) -> bool:
 
 def pattern(line: str, numbers_vary: bool) -> str:
     escaped = re.escape(line.rstrip()).replace(r"\ …\ ", r"\ (?:.*\ )?").replace("…", ".*")
-    return re.sub(r"\d+", r"\\d+", escaped) if numbers_vary else escaped
+    return with_any_numbers(escaped) if numbers_vary else escaped
+
+
+def with_any_numbers(pattern: str) -> str:
+    """Numbers that are shown as equal must still be equal."""
+    seen = set()
+
+    def group(number: re.Match[str]) -> str:
+        name = f"number{number[0]}"
+        if name in seen:
+            return rf"(?P={name})(?!\d)"
+        seen.add(name)
+        return rf"(?P<{name}>\d+)"
+
+    return re.sub(r"\d+", group, pattern)
 
 
 def tidy(output: str) -> str:
