@@ -207,6 +207,10 @@ impl<'a> Cursor<'a> {
         self.context.tools.iter().any(|tool| tool.name == name)
     }
 
+    pub(crate) fn is_at_offered_name(&self) -> Result<bool, Wait> {
+        self.is_at_any(self.context.tools.iter().map(|tool| tool.name.as_str()))
+    }
+
     #[inline]
     fn scan(&self, matcher: &Matcher, captures: &mut Captures) -> Verdict {
         let is_complete = self.tape.finish.is_some();

@@ -112,7 +112,7 @@ impl GapSite<'_> {
         }))
     }
 
-    /// Whether the arguments begin soon after the marker here, and before any other call does.
+    /// Whether the arguments begin soon after the marker or sign here, and before any other call does.
     pub(super) fn start_is_yet_to_come(&self, mut input: Cursor) -> Result<bool, Wait> {
         let keys = self.writer.lacking_keys(self.schema);
         let start = SpelledPattern::new(&format!("{} {}", self.signs.opener, self.signs.key));
@@ -126,8 +126,7 @@ impl GapSite<'_> {
                 let readings = SlipSearch::among(&keys).readings(&start, input)?;
                 return Ok(readings.iter().any(|reading| reading.slip.is_none()));
             }
-            let names = input.context.tools.iter().map(|tool| tool.name.as_str());
-            if input.is_at(Roles::OPENER | Roles::MESSAGE_START)? || input.is_at_any(names)? {
+            if input.is_at(Roles::OPENER | Roles::MESSAGE_START)? || input.is_at_offered_name()? {
                 break;
             }
             input.take_char();
@@ -349,13 +348,24 @@ pub(super) fn go_on_after_marker(input: Cursor) -> Result<bool, Wait> {
     {
         return Ok(true);
     }
-    // Whatever else follows a call opens a bracket before it closes one.
-    while input.at - hit.end < limits::SLIP / 4 && input.marker()?.is_none() {
-        match input.peek()? {
-            Some(b']' | b'}') => return Ok(true),
-            None | Some(b'[' | b'{' | b'(') => break,
-            Some(_) => input.take_char(),
-        };
+    // Whatever else follows a call closes only the brackets that it opens.
+    let mut depth = 0;
+    while input.at - hit.end < limits::SLIP / 4
+        && let Some(byte) = input.peek()?
+        && !input.is_at(Roles::ENDS_CALL)?
+        && !input.is_at_offered_name()?
+    {
+        if let Some(inner) = input.marker()? {
+            input.at = inner.end;
+            continue;
+        }
+        match byte {
+            b']' | b'}' if depth == 0 => return Ok(true),
+            b']' | b'}' => depth -= 1,
+            b'[' | b'{' => depth += 1,
+            _ => {}
+        }
+        input.take_char();
     }
     Ok(false)
 }

@@ -108,10 +108,9 @@ impl JsonReader {
                     writer: &CompactWriter::default(),
                     schema,
                 };
-                if out.mends_slips
-                    && input.is_at(Roles::CLOSER | Roles::OPENER)?
-                    && site.start_is_yet_to_come(*input)?
-                {
+                let may_be_stray =
+                    input.is_at(Roles::CLOSER | Roles::OPENER)? || input.peek()? == Some(b',');
+                if out.mends_slips && may_be_stray && site.start_is_yet_to_come(*input)? {
                     return Ok(Some(self.broken()));
                 }
                 let Some(after) = past_no_arguments(*input)? else {

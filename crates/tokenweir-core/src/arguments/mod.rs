@@ -20,7 +20,7 @@ use serde_json::Value;
 use crate::cursor::{Cursor, Wait};
 use crate::format::matcher::Matcher;
 use crate::format::roles::Roles;
-use crate::format::syntax::ArgumentSyntax;
+use crate::format::syntax::{ArgumentSyntax, Tags};
 use crate::{DropReason, Finish, Mend};
 
 use json_reader::JsonReader;
@@ -161,13 +161,17 @@ impl ArgumentReader {
             Ok(matches!(first, Some(b'(' | b'{'))
                 || out.mends_slips && begin_with_slip(syntax, input, schema)?)
         };
+        let is_object = |tags: &Tags| {
+            let mut next = input.past_gap()?;
+            Ok(next.eat("{")? && next.begins_any(&tags.openers)?.is_none_or(|tag| tag.is_cut))
+        };
         let literal = |dialect| Self::Literal(Box::new(LiteralReader::new(dialect)));
         Ok(match syntax {
             ArgumentSyntax::Python if is_literal()? => literal(LiteralDialect::Python),
             ArgumentSyntax::BareKeys(quote) if is_literal()? => {
                 literal(LiteralDialect::BareKeys(quote.clone()))
             }
-            ArgumentSyntax::Tags(tags) if first != Some(b'{') => {
+            ArgumentSyntax::Tags(tags) if !is_object(tags)? => {
                 Self::Tags(Box::new(TagReader::new(tags.clone())))
             }
             _ => Self::Json(JsonReader::arguments()),

@@ -8,6 +8,7 @@ use serde_json::Value;
 use super::schema::{PathStep, Subschemas, Types};
 use super::{ArgumentDraft, ArgumentsEnd};
 use crate::cursor::{Cursor, Wait};
+use crate::format::roles::Roles;
 
 /// What stands around a call's arguments.
 #[derive(Clone, Copy, Debug)]
@@ -70,8 +71,16 @@ impl Review<'_> {
 
     /// Whether more of the arguments stands after their end.
     fn goes_on(&self, mut next: Cursor, draft: &ArgumentDraft) -> Result<bool, Wait> {
-        if matches!(next.peek()?, None | Some(b'}' | b']')) || next.marker()?.is_some() {
+        if matches!(next.peek()?, None | Some(b'}' | b']')) {
             return Ok(false);
+        }
+        if let Some(hit) = next.marker()? {
+            if self.in_envelope || hit.roles.has(Roles::ENDS_CALL | Roles::CONTROL) {
+                return Ok(false);
+            }
+            // It belongs in a call: to a head that had not ended, or to a string in which the bracket stood.
+            let is_before_sign = matches!(next.moved_to(hit.end).peek()?, Some(b',' | b'}'));
+            return Ok(draft.is_doubtful || is_before_sign);
         }
         if next.eat(",")? {
             next = next.past_gap()?;
@@ -126,14 +135,14 @@ impl Review<'_> {
         let is_nested = members.values().any(holds_object);
         let (arguments, root) = (Value::Object(members), Subschemas::root(self.schema));
         let is_misplaced = match balance {
-            Balance::Even => false,
+            Balance::Even if !draft.has_slipped => false,
             Balance::Short
                 if took_envelopes_key && input.spellings().has_members_after_arguments() =>
             {
                 true
             }
             Balance::Short if has_outer_key(&arguments, &root) => true,
-            Balance::Short | Balance::Surplus => is_nested && has_unknown_key(&arguments, &root),
+            _ => is_nested && has_unknown_key(&arguments, &root),
         };
         !is_misplaced && (!draft.is_doubtful || has_its_types(&arguments, &root))
     }

@@ -16,7 +16,10 @@ impl TagReader {
         schema: &Value,
     ) -> Result<bool, Wait> {
         // A closer that names its key is not written by chance, if markup follows it.
-        if self.tags.item.is_some() && markup_is_near(next)? {
+        if self.tags.item.is_some() && ({ next }.eat("<")? || markup_is_near(next)?) {
+            return Ok(true);
+        }
+        if next_message_is_near(next)? {
             return Ok(true);
         }
         let has_opener = !matches!(self.slipped_opener(next, schema)?, TagSlip::None);
@@ -32,6 +35,9 @@ impl TagReader {
         is_padded: bool,
         schema: &Value,
     ) -> Result<TagSlip<usize>, Wait> {
+        if self.is_other_marker_for_closer(input, schema)? {
+            return Ok(TagSlip::Unclear);
+        }
         let remains = input
             .spellings()
             .tags
@@ -56,11 +62,8 @@ impl TagReader {
             && self.is_sound_after_value(misnamed.after, schema)?
         {
             // Either this tag or the opener has the key wrong.
-            let is_opener_right = if self.writer.in_array() {
-                self.tags.item.as_deref() == Some(own_key)
-            } else {
-                self.writer.knows(own_key, schema)
-            };
+            let item = self.tags.item.as_deref().unwrap_or("");
+            let is_opener_right = self.writer.is_at_due_entry(item, schema);
             return Ok(if is_opener_right {
                 TagSlip::Mended(misnamed.after.at, Mend::MisspelledSyntax)
             } else {
@@ -104,6 +107,23 @@ impl TagReader {
             _ if self.is_ruined_closer(input, schema)? => TagSlip::Unclear,
             _ => TagSlip::None,
         })
+    }
+
+    /// Whether a quote's opener stands for the closer or, where a closer is a token and a tag, a tag comes before its tag.
+    fn is_other_marker_for_closer(&self, input: Cursor, schema: &Value) -> Result<bool, Wait> {
+        if let Some(quote) = &self.tags.quote
+            && let Some(open) = input.matches(&quote.open)?
+        {
+            return self.is_sound_after_value(open.after, schema);
+        }
+        let Some(own_key) = self.writer.key(0).filter(|_| self.tags.item.is_some()) else {
+            return Ok(false);
+        };
+        let Some(mut next) = past_tag(markup_at(input, "")?.unwrap_or(input))? else {
+            return Ok(false);
+        };
+        let has_own_tag = next.eat("</")? && next.eat(own_key)? && next.eat(">")?;
+        Ok(has_own_tag && self.is_sound_after_value(next, schema)?)
     }
 
     /// The place after a garbled closer, if what follows shows it to be one. That may be the closer itself, spelled right.
@@ -158,12 +178,13 @@ impl TagReader {
             && !start.is_at(Roles::ENDS_CALL)?
         {
             // Where a closer is a token and a tag, the tag may be what is ruined.
-            let mut tag =
-                after.past_bytes(limits::NAME, |byte| byte != b'>' && byte.is_ascii_graphic())?;
-            let has_tag =
-                self.tags.item.is_some() && after.rest().starts_with('<') && tag.eat(">")?;
-            return Ok(self.is_sound_after_value(after, schema)?
-                || has_tag && self.is_sound_after_value(tag, schema)?);
+            if self.tags.item.is_some()
+                && let Some(after_tag) = past_tag(after)?
+                && self.is_sound_after_value(after_tag, schema)?
+            {
+                return Ok(true);
+            }
+            return self.is_sound_after_value(after, schema);
         }
         let syllables = &start.spellings().tags.closer_syllables;
         let mut input = start;
@@ -279,6 +300,25 @@ impl TagReader {
         }
         Ok(None)
     }
+}
+
+/// Whether a message starts here or after one marker, so that the end of the last one was left out or replaced.
+fn next_message_is_near(input: Cursor) -> Result<bool, Wait> {
+    let Some(hit) = input.marker()? else {
+        return Ok(false);
+    };
+    Ok(hit.roles.has(Roles::MESSAGE_START)
+        || input.moved_to(hit.end).is_at(Roles::MESSAGE_START)?)
+}
+
+/// The place after the tag here, whatever its name.
+fn past_tag(mut input: Cursor) -> Result<Option<Cursor>, Wait> {
+    if !input.eat("<")? {
+        return Ok(None);
+    }
+    let is_in_name = |byte: u8| byte != b'>' && byte.is_ascii_graphic();
+    let mut end = input.past_bytes(limits::NAME, is_in_name)?;
+    Ok(end.eat(">")?.then_some(end))
 }
 
 /// Whether some of the format's markup comes within a few bytes, with no whitespace before it.

@@ -5,7 +5,7 @@ use serde_json::Value;
 use super::{TagReader, TagSlip};
 use crate::arguments::schema::Types;
 use crate::arguments::{ArgumentDraft, ArgumentsEnd, MaybeEnd};
-use crate::cursor::{Cursor, PatternMatch, Wait};
+use crate::cursor::{Cursor, Hit, PatternMatch, Wait};
 use crate::format::roles::Roles;
 use crate::slips::{Damage, Readings, SlipEvidence, SlipReading, SlipSearch, garbled_quotes};
 use crate::{DropReason, Mend, limits};
@@ -18,7 +18,7 @@ impl TagReader {
         schema: &Value,
         out: &mut ArgumentDraft,
     ) -> MaybeEnd {
-        if out.mends_slips && self.is_call_marker(opener, *input, schema)? {
+        if out.mends_slips && self.is_no_key(opener, *input, schema)? {
             return Ok(Some(ArgumentsEnd::Broken { depth: 0 }));
         }
         let is_out_of_place =
@@ -66,11 +66,14 @@ impl TagReader {
                 Ok(None)
             }
             TagSlip::Unclear => Ok(Some(ArgumentsEnd::Broken { depth: 0 })),
-            TagSlip::None if self.is_early_closer(*input, schema)? => {
+            TagSlip::None if self.is_early_end(*input, schema)? => {
                 Ok(Some(ArgumentsEnd::Broken { depth: 0 }))
             }
             TagSlip::None if input.is_at(Roles::CLOSER)? => self.meet_other(input, out),
             TagSlip::None => match self.slipped_call_end(*input)? {
+                Some(_) if self.has_closer_after_end(*input)? => {
+                    Ok(Some(ArgumentsEnd::Broken { depth: 0 }))
+                }
                 Some(mend) => {
                     out.mend(mend);
                     Ok(Some(self.end(out)))
@@ -80,25 +83,36 @@ impl TagReader {
         }
     }
 
-    /// Where any tag may be a key: whether this one is a marker of calls in another's place, as no value follows it.
-    fn is_call_marker(
+    /// Where any tag may be a key: whether this one is in another's place, as it is not due and no value follows it.
+    fn is_no_key(
         &self,
         opener: &PatternMatch,
         input: Cursor,
         schema: &Value,
     ) -> Result<bool, Wait> {
-        Ok(self.tags.item.is_some()
-            && input.is_at(Roles::OPENER)?
-            && !self.writer.knows(opener.name, schema)
-            && opener.after.past_gap()?.is_at(Roles::ENDS_CALL)?)
+        let is_undue = match self.tags.item.as_deref() {
+            None => false,
+            Some(item) if self.writer.in_array() => opener.name != item,
+            _ if self.writer.knows(opener.name, schema) => !self.writer.lacks(opener.name, schema),
+            _ => input.is_at(Roles::OPENER)?,
+        };
+        if !is_undue {
+            return Ok(false);
+        }
+        let mut next = opener.after.past_gap()?;
+        Ok(next.is_at(Roles::ENDS_CALL)? || next.eat("</")?)
     }
 
-    /// Whether a closer of the call is here, though a key that it lacks comes next, or after one more marker.
-    fn is_early_closer(&self, input: Cursor, schema: &Value) -> Result<bool, Wait> {
-        let Some(closer) = input.marker()?.filter(|hit| hit.roles.has(Roles::CLOSER)) else {
+    /// Whether a marker here ends the call, though a key that it lacks comes next, or after one more marker.
+    fn is_early_end(&self, input: Cursor, schema: &Value) -> Result<bool, Wait> {
+        let ends_call = |hit: &Hit| hit.roles.has(Roles::CLOSER | Roles::OPENER);
+        let Some(end) = input.marker()?.filter(ends_call) else {
             return Ok(false);
         };
-        let mut next = input.moved_to(closer.end).past_gap()?;
+        if self.has_closer_after_end(input)? {
+            return Ok(true);
+        }
+        let mut next = input.moved_to(end.end).past_gap()?;
         if next.begins_any(&self.tags.openers)?.is_none()
             && let Some(hit) = next.marker()?
             && !hit.roles.has(Roles::ENDS_CALL)
@@ -107,6 +121,22 @@ impl TagReader {
         }
         let opener = next.begins_any(&self.tags.openers)?;
         Ok(opener.is_some_and(|opener| !opener.is_cut && self.writer.lacks(opener.name, schema)))
+    }
+
+    /// Where closers name their key: whether one follows the call's end here, before any other marker of calls does.
+    fn has_closer_after_end(&self, mut input: Cursor) -> Result<bool, Wait> {
+        if self.tags.item.is_none() {
+            return Ok(false);
+        }
+        let limit = input.at + limits::SLIP;
+        input.take_char();
+        while input.at < limit && input.peek()?.is_some() && !input.is_at(Roles::ENDS_CALL)? {
+            if input.matches(&self.tags.closer)?.is_some() {
+                return Ok(true);
+            }
+            input.take_char();
+        }
+        Ok(false)
     }
 
     /// Whether an opener that matches could also be one with a slip, as `<parameter=cmdls >` could.
@@ -145,7 +175,7 @@ impl TagReader {
         let mut readings = Readings::default();
         for spelling in &input.spellings().tags.openers {
             for reading in search.readings(spelling, input)? {
-                if reading.slip.is_some() && self.begins_value(&reading)? {
+                if reading.slip.is_some() && self.begins_value(&reading, schema)? {
                     readings.add(reading, spelling.unit_count());
                 }
             }
@@ -174,7 +204,7 @@ impl TagReader {
         })
     }
 
-    fn begins_value(&self, opener: &SlipReading) -> Result<bool, Wait> {
+    fn begins_value(&self, opener: &SlipReading, schema: &Value) -> Result<bool, Wait> {
         let next = opener.after.past_gap()?;
         let is_padded = { opener.after }.eat(&self.tags.padding.0)?;
         let last_marker = next
@@ -189,6 +219,13 @@ impl TagReader {
             .is_some_and(|found| found.name.is_empty())
         {
             // The opener has yet to end.
+            return Ok(false);
+        }
+        let is_at_other_tag = match self.tags.item {
+            Some(_) => { next }.eat("</")? || self.is_key_as_tag(next, schema)?,
+            None => (next.begins_any(&self.tags.openers)?).is_some_and(|entry| !entry.is_cut),
+        };
+        if is_at_other_tag {
             return Ok(false);
         }
         let is_sound_at_end = opener.damage() < Some(Damage::Edge);

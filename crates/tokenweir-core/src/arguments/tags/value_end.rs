@@ -52,6 +52,10 @@ impl TagReader {
                 return Ok(Some(ValueEnd::At(after.at, None)));
             }
         } else if out.mends_slips {
+            // Another key's closer may be right, and the mend of this value's opener wrong.
+            if !out.may_repair() && padded.matches(&self.tags.closer)?.is_some() {
+                return Ok(Some(ValueEnd::Unclear));
+            }
             match self.slipped_closer(padded, padded.at > input.at, schema)? {
                 TagSlip::Mended(end, mend) => return Ok(Some(ValueEnd::At(end, Some(mend)))),
                 TagSlip::Unclear => return Ok(Some(ValueEnd::Unclear)),
