@@ -21,7 +21,7 @@ use libfuzzer_sys::Corpus;
 use serde_json::Value;
 use tokenweir_standin::{Config, Dialect, Script, StandIn};
 use tokio::runtime::Runtime;
-use tungstenite::{Error, Message, WebSocket};
+use tungstenite::{Error, HandshakeError, Message, WebSocket};
 
 use crate::model::TestModel;
 
@@ -157,10 +157,15 @@ struct Client {
 
 impl Client {
     fn connect() -> Self {
-        let stream = TcpStream::connect(*SERVER).unwrap();
-        stream.set_nodelay(true).unwrap();
         let url = format!("ws://{}/v1/responses", *SERVER);
-        let (socket, _) = tungstenite::client(url, stream).unwrap();
+        let socket = loop {
+            let stream = TcpStream::connect(*SERVER).unwrap();
+            stream.set_nodelay(true).unwrap();
+            match tungstenite::client(&url, stream) {
+                Err(HandshakeError::Failure(error)) if is_fuzzers_timer(&error) => {}
+                shaken => break shaken.unwrap().0,
+            }
+        };
         let last_id = Value::Null;
         Self { socket, last_id }
     }
@@ -232,11 +237,15 @@ impl Client {
     fn read(&mut self) -> Message {
         loop {
             match self.socket.read() {
-                // The fuzzer's own timer is a signal.
-                Err(Error::Io(error)) if error.kind() == ErrorKind::Interrupted => {}
+                Err(error) if is_fuzzers_timer(&error) => {}
                 Ok(Message::Ping(_)) => {}
                 read => return read.unwrap(),
             }
         }
     }
+}
+
+/// That timer is a signal, which interrupts a read.
+fn is_fuzzers_timer(error: &Error) -> bool {
+    matches!(error, Error::Io(error) if error.kind() == ErrorKind::Interrupted)
 }
