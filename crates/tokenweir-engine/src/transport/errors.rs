@@ -29,7 +29,7 @@ const MAX_QUOTED_BYTES: usize = 1000;
 pub(crate) fn from_status(status: u16, message: &str) -> WorkerFailure {
     let quoted = || {
         if message.trim().is_empty() {
-            format!("status {status}")
+            format!("status {status} with no message; see the engine's log")
         } else {
             quote(message)
         }

@@ -59,7 +59,8 @@ impl SpecTable {
         needed: &[Hole],
         optional: &[Hole],
     ) -> Result<(), Mistake> {
-        let allowed = [needed, optional].concat();
+        let others = optional.iter().filter(|hole| !needed.contains(hole));
+        let allowed = Vec::from_iter(needed.iter().chain(others).copied());
         for pattern in patterns {
             let problem = if pattern.trim().is_empty() {
                 "has an empty pattern".to_owned()

@@ -4,7 +4,7 @@ pub(super) const UNKNOWN: &str =
     "tokenweir has no such flag; if it is the engine's, give it to the engine";
 
 /// Each piece of advice, and the flags that it is for, without their `--` or `--no-`. A last `*` stands for any ending.
-const ADVICE: [(&str, &str); 16] = [
+const ADVICE: [(&str, &str); 17] = [
     (
         "this belongs on the engine; name the engine here with --engine vllm=URL",
         "tensor-parallel-size tp pipeline-parallel-size pp data-parallel-* dp dpl decode-context-parallel-size dcp \
@@ -37,6 +37,10 @@ const ADVICE: [(&str, &str); 16] = [
     (
         "not needed, as a new format is a file for --format",
         "tool-parser-plugin reasoning-parser-plugin",
+    ),
+    (
+        "have clients send `stream_options.include_usage`; the log line and the metrics always have the usage",
+        "enable-force-include-usage",
     ),
     (
         "not needed, as every response has a request id",
