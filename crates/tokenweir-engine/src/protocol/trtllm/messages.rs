@@ -70,23 +70,42 @@ pub(super) struct TokenizedInput {
 }
 
 impl TokenizedInput {
-    /// prost packs a byte at a time and branches on each, which is a tenth of all the work on a long conversation.
     pub(super) fn new(ids: &[u32]) -> Self {
-        let (mut packed, mut end) = (vec![0; 5 * ids.len() + 8], 0);
-        for &id in ids {
-            let extra_bytes = (id | 1).ilog2() as usize / 7;
-            let groups = (0..5).fold(0, |groups, byte| {
-                groups | ((u64::from(id) & (0x7f << (7 * byte))) << byte)
-            });
-            let continuations = 0x80_8080_8080 & ((1 << (8 * extra_bytes)) - 1);
-            packed[end..end + 8].copy_from_slice(&(groups | continuations).to_le_bytes());
-            end += extra_bytes + 1;
+        let all_bits = ids.iter().fold(0, |bits, id| bits | id);
+        let mut packed = Vec::new();
+        if all_bits < 1 << 21 {
+            packed = pack_short(ids);
+        } else {
+            let pack = |&id: &u32| prost::encoding::encode_varint(id.into(), &mut packed);
+            ids.iter().for_each(pack);
         }
-        packed.truncate(end);
         Self {
             input_token_ids: packed,
         }
     }
+}
+
+/// Varints of up to three bytes, which any vocabulary's ids are. prost would branch on each byte, and that is a tenth of
+/// all the work on a long conversation.
+fn pack_short(ids: &[u32]) -> Vec<u8> {
+    const BATCH: usize = 64;
+    let (mut packed, mut end) = (vec![0; 3 * ids.len() + 1], 0);
+    for batch in ids.chunks(BATCH) {
+        // Apart from the writing, this takes vector instructions. A word has the varint's length in its last byte.
+        let mut words = [0; BATCH];
+        for (word, &id) in words.iter_mut().zip(batch) {
+            let (has_second, has_third) = (u32::from(id >> 7 != 0), u32::from(id >> 14 != 0));
+            let groups = (id & 0x7f) | (id << 1 & 0x7f00) | (id << 2 & 0x7f_0000);
+            let length = 1 + has_second + has_third;
+            *word = groups | has_second << 7 | has_third << 15 | length << 24;
+        }
+        for word in &words[..batch.len()] {
+            packed[end..end + 4].copy_from_slice(&word.to_le_bytes());
+            end += (word >> 24) as usize;
+        }
+    }
+    packed.truncate(end);
+    packed
 }
 
 /// `required` writes a zero too, which the server tells from a field that is missing.
@@ -198,12 +217,12 @@ mod tests {
 
     #[test]
     fn ids_are_packed_as_prost_would() {
-        let ids: Vec<u32> = (0..32)
-            .flat_map(|bit| [(1 << bit) - 1, 1 << bit])
-            .chain([u32::MAX])
-            .collect();
-        let mut expected = Vec::new();
-        prost::encoding::uint32::encode_packed(2, &ids, &mut expected);
-        assert_eq!(TokenizedInput::new(&ids).encode_to_vec(), expected);
+        for bits in [0, 7, 20, 21, 22, 32] {
+            let edges = (0..bits).flat_map(|bit| [1 << bit, u32::MAX >> (31 - bit)]);
+            let ids = Vec::from_iter(edges.chain([0]).cycle().take(150));
+            let mut expected = Vec::new();
+            prost::encoding::uint32::encode_packed(2, &ids, &mut expected);
+            assert_eq!(TokenizedInput::new(&ids).encode_to_vec(), expected);
+        }
     }
 }
