@@ -35,10 +35,9 @@ const BYTES: [Option<u8>; 0x144] = {
 };
 
 pub(super) fn spell(bytes: &[u8]) -> String {
-    bytes
-        .iter()
-        .map(|&byte| LETTERS[usize::from(byte)])
-        .collect()
+    let mut spelled = String::with_capacity(2 * bytes.len());
+    spelled.extend(bytes.iter().map(|&byte| LETTERS[usize::from(byte)]));
+    spelled
 }
 
 /// The bytes that a token spells, unless it has other characters, as an added token may.

@@ -10,6 +10,7 @@ use tokenizers::{
     SplitDelimiterBehavior,
 };
 
+use super::common::{CommonWords, MAX_COMMON_WORDS};
 use super::{Tokenizer, byte_level};
 use crate::PromptError;
 use crate::control::BREAK;
@@ -51,6 +52,31 @@ impl<'a> TextEncoder<'a> {
     pub(crate) fn encode(&mut self, text: &str, ids: &mut Vec<u32>) -> Result<(), PromptError> {
         self.run(text, ids)
             .map_err(|cause| PromptError::Tokenizer(cause.to_string()))
+    }
+
+    /// Tries each of the vocabulary's first tokens as a word.
+    pub(super) fn find_common_words(&self) -> CommonWords {
+        let Tokenizer {
+            library,
+            vocabulary,
+            added,
+            ..
+        } = self.tokenizer;
+        let (mut words, mut ids) = (CommonWords::default(), Vec::new());
+        let Some((_, steps)) = word_split(library) else {
+            return words;
+        };
+        let first_ids = 0..vocabulary.len().min(MAX_COMMON_WORDS) as u32;
+        for id in first_ids.filter(|&id| !added.is_control(id)) {
+            ids.clear();
+            if let Ok(word) = str::from_utf8(vocabulary.bytes(id))
+                && self.encode_new_word(word, steps, &mut ids).is_ok()
+                && ids == [id]
+            {
+                words.insert(word, id);
+            }
+        }
+        words
     }
 
     fn run(&mut self, text: &str, ids: &mut Vec<u32>) -> Result<(), Cause> {
@@ -123,20 +149,33 @@ impl<'a> TextEncoder<'a> {
         if word.is_empty() {
             return Ok(());
         }
+        if let Some(id) = self.tokenizer.common_words.id(word) {
+            ids.push(id);
+            return Ok(());
+        }
         if let Some(place) = self.words.get(word) {
             ids.extend_from_slice(&self.word_ids[place.clone()]);
             return Ok(());
         }
         let (start, stored) = (ids.len(), self.word_ids.len());
-        match steps {
-            [PreTokenizerWrapper::ByteLevel(step)] if !step.use_regex && !step.add_prefix_space => {
-                self.run_model(&byte_level::spell(word.as_bytes()), ids)?;
-            }
-            _ => self.tokenize(steps, word.into(), ids)?,
-        }
+        self.encode_new_word(word, steps, ids)?;
         self.word_ids.extend_from_slice(&ids[start..]);
         self.words.insert(word.into(), stored..self.word_ids.len());
         Ok(())
+    }
+
+    fn encode_new_word(
+        &self,
+        word: &str,
+        steps: &[PreTokenizerWrapper],
+        ids: &mut Vec<u32>,
+    ) -> Result<(), Cause> {
+        match steps {
+            [PreTokenizerWrapper::ByteLevel(step)] if !step.use_regex && !step.add_prefix_space => {
+                self.run_model(&byte_level::spell(word.as_bytes()), ids)
+            }
+            _ => self.tokenize(steps, word.into(), ids),
+        }
     }
 
     fn tokenize(

@@ -3,6 +3,7 @@
 mod added;
 mod bound;
 mod byte_level;
+mod common;
 mod encode;
 mod files;
 mod gguf;
@@ -24,6 +25,7 @@ use tokenweir_core::Vocabulary;
 
 pub(crate) use self::added::AddedTokens;
 use self::bound::TokenBound;
+use self::common::CommonWords;
 pub(crate) use self::encode::TextEncoder;
 use self::files::TokenizerParts;
 pub(crate) use self::gguf::gguf_adds_bos;
@@ -43,6 +45,7 @@ pub struct Tokenizer {
     bound: TokenBound,
     word_finder: Option<WordFinder>,
     whole_words: Option<WholeWords>,
+    common_words: CommonWords,
     vocabulary: Arc<Vocabulary>,
     special_tokens: BTreeMap<String, String>,
 }
@@ -66,7 +69,8 @@ impl Tokenizer {
         let vocabulary =
             vocabulary::build(&library, &end_ids).map_err(|cause| LoadError::file(path, cause))?;
         let split = encode::word_split(&library).map(|(split, _)| split);
-        Ok(Self {
+        let mut tokenizer = Self {
+            common_words: CommonWords::default(),
             added: AddedTokens::new(&library),
             bound: TokenBound::new(&library, &vocabulary),
             word_finder: split.and_then(WordFinder::new),
@@ -75,7 +79,9 @@ impl Tokenizer {
             segmenter,
             vocabulary: Arc::new(vocabulary),
             special_tokens,
-        })
+        };
+        tokenizer.common_words = TextEncoder::new(&tokenizer).find_common_words();
+        Ok(tokenizer)
     }
 
     /// The ids of a text, with none added. A control token spelled in the text becomes its id.
