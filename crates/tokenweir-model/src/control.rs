@@ -16,6 +16,9 @@ use aho_corasick::AhoCorasick;
 use minijinja::Value;
 use serde_json::Value as Json;
 
+use crate::cache::{GuardedTool, OwnerCache};
+use crate::jinja::dict;
+
 /// Two noncharacters. A request that has this pair gets a break inside it too, so it comes out unchanged.
 pub(crate) const BREAK: &str = "\u{fdd0}\u{fdd1}";
 
@@ -147,6 +150,7 @@ fn bare(token: &str) -> &str {
 pub(crate) struct Guard {
     spellings: Option<Arc<ControlSpellings>>,
     has_broken: Arc<AtomicBool>,
+    known_tools: Option<OwnerCache>,
 }
 
 impl Guard {
@@ -154,7 +158,14 @@ impl Guard {
         Self {
             spellings,
             has_broken: Arc::default(),
+            known_tools: None,
         }
+    }
+
+    /// Has it keep its tools in a cache, which only guards with the same spellings, or with none, may share.
+    pub(crate) fn remembering_tools(mut self, cache: OwnerCache) -> Self {
+        self.known_tools = Some(cache);
+        self
     }
 
     /// A guard that changes nothing.
@@ -214,7 +225,7 @@ impl Guard {
         match json {
             Json::String(text) => self.text(text).into(),
             Json::Array(items) => items.iter().map(|item| self.json(item)).collect(),
-            Json::Object(members) => Value::from_pairs(members.iter().map(|(key, value)| {
+            Json::Object(members) => dict(members.iter().map(|(key, value)| {
                 let value = match value {
                     Json::String(name) if key == "name" => self.name(name).into(),
                     _ => self.json(value),
@@ -223,6 +234,22 @@ impl Guard {
             })),
             scalar => minijinja::value::Serde(scalar).into(),
         }
+    }
+
+    /// A tool as a template sees it.
+    pub(crate) fn tool(&self, tool: &Json) -> Value {
+        let Some(cache) = &self.known_tools else {
+            return self.json(tool);
+        };
+        let GuardedTool { value, has_breaks } = cache.tool(tool, self.spellings.is_some(), || {
+            let own_guard = Self::new(self.spellings.clone());
+            GuardedTool {
+                value: own_guard.json(tool),
+                has_breaks: own_guard.has_broken(),
+            }
+        });
+        self.has_broken.fetch_or(has_breaks, Relaxed);
+        value
     }
 
     /// Decodes JSON text that has been guarded, and guards it afresh, since its escapes may have hidden a token.

@@ -6,7 +6,7 @@ use std::{fmt, mem};
 
 use tokenweir_core::{Format, Lexicon};
 
-use crate::cache::{IdCache, PromptCache, Section};
+use crate::cache::{ModelCache, OwnerCache, PromptCache};
 use crate::control::{BREAK, ControlSpellings, Guard};
 use crate::detect::{ReasoningParser, ToolCallParser};
 use crate::template::Rendering;
@@ -73,7 +73,7 @@ pub struct Model {
     context_length: Option<u32>,
     /// `None` if requests are trusted with control tokens.
     spellings: Option<Arc<ControlSpellings>>,
-    cache: IdCache,
+    cache: ModelCache,
     vision: Vision,
 }
 
@@ -106,8 +106,8 @@ impl Model {
             sampling_defaults: defaults::sampling(checkpoint)?,
             context_length: defaults::context_length(checkpoint)?,
             cache: match &options.prompt_cache {
-                Some(shared) => IdCache::within(shared),
-                None => IdCache::new(options.prompt_cache_bytes.unwrap_or(PROMPT_CACHE_BYTES)),
+                Some(shared) => ModelCache::within(shared),
+                None => ModelCache::new(options.prompt_cache_bytes.unwrap_or(PROMPT_CACHE_BYTES)),
             },
             lexicon: Lexicon::new(format, tokenizer.vocabulary().clone()),
             tokenizer,
@@ -198,9 +198,10 @@ impl Model {
         if self.is_base_model {
             return Err(PromptError::NoTemplate);
         }
-        let (mut rendering, is_guarded) = self.render(conversation, context_length)?;
+        let cache = self.cache.of_owner(owner);
+        let (mut rendering, is_guarded) = self.render(&cache, conversation, context_length)?;
         let images = mem::take(&mut rendering.images);
-        let prompt = self.encode(owner, rendering, is_guarded)?;
+        let prompt = self.encode(&cache, rendering, is_guarded)?;
         if let Some(images) = self.vision.place(&prompt.ids, images) {
             return Ok(Prompt { images, ..prompt });
         }
@@ -216,11 +217,15 @@ impl Model {
     /// The rendering, and whether its text has the guard's breaks.
     fn render(
         &self,
+        cache: &OwnerCache,
         conversation: &Conversation,
         context_length: usize,
     ) -> Result<(Rendering, bool), PromptError> {
-        let spellings = self.spellings.clone();
-        let guard = Guard::new(spellings.or_else(|| self.placeholder_spellings(conversation)));
+        let guard = if self.spellings.is_none() && conversation.has_images() {
+            Guard::new(Some(self.placeholder_spellings()))
+        } else {
+            Guard::new(self.spellings.clone()).remembering_tools(cache.clone())
+        };
         let guarded = self.template.render_guarded(conversation, &guard)?;
         self.tokenizer.check_length(&guarded.text, context_length)?;
         if !guard.has_broken() {
@@ -229,7 +234,8 @@ impl Model {
         // Breaks also go where a token only might have formed, and can sway a template's comparisons. So unless
         // they did keep a control token out, the prompt is the one rendered without them.
         let added = self.tokenizer.added_tokens();
-        match self.template.render_guarded(conversation, &Guard::off()) {
+        let no_guard = Guard::off().remembering_tools(cache.clone());
+        match self.template.render_guarded(conversation, &no_guard) {
             Ok(plain)
                 if added
                     .control_ids_in(&plain.text)
@@ -242,13 +248,11 @@ impl Model {
     }
 
     /// Even a request that is trusted with control tokens cannot spell a placeholder beside images: it would take one.
-    fn placeholder_spellings(&self, conversation: &Conversation) -> Option<Arc<ControlSpellings>> {
-        conversation.has_images().then(|| {
-            let ids = self.vision.placeholders().iter().flatten().copied();
-            let ids = ids.filter(|&id| self.tokenizer.added_tokens().is_control(id));
-            let tokens = ids.filter_map(|id| self.tokenizer.vocabulary().text(id));
-            ControlSpellings::new(tokens, Vec::new(), self.template.rewrites_strings()).into()
-        })
+    fn placeholder_spellings(&self) -> Arc<ControlSpellings> {
+        let ids = self.vision.placeholders().iter().flatten().copied();
+        let ids = ids.filter(|&id| self.tokenizer.added_tokens().is_control(id));
+        let tokens = ids.filter_map(|id| self.tokenizer.vocabulary().text(id));
+        ControlSpellings::new(tokens, Vec::new(), self.template.rewrites_strings()).into()
     }
 
     /// As [`prompt_for`](Self::prompt_for), but a conversation that [may be truncated](Conversation::may_truncate) loses
@@ -270,7 +274,7 @@ impl Model {
 
     fn encode(
         &self,
-        owner: &str,
+        cache: &OwnerCache,
         Rendering { text, mends, .. }: Rendering,
         is_guarded: bool,
     ) -> Result<Prompt, PromptError> {
@@ -278,7 +282,7 @@ impl Model {
             TextEncoder::new(&self.tokenizer),
             TextEncoder::with_breaks(&self.tokenizer),
         );
-        let mut ids = Vec::with_capacity(text.len() / 4);
+        let mut ids = Vec::with_capacity(text.len() / 3);
         for text in self.tokenizer.added_tokens().sections(&text) {
             let has_breaks = is_guarded && text.contains(BREAK);
             let encoder = if has_breaks {
@@ -286,15 +290,7 @@ impl Model {
             } else {
                 &mut plain
             };
-            self.cache.extend(
-                &mut ids,
-                Section {
-                    owner,
-                    text,
-                    has_breaks,
-                },
-                |ids| encoder.encode(text, ids),
-            )?;
+            cache.extend(&mut ids, text, has_breaks, |ids| encoder.encode(text, ids))?;
         }
         Ok(Prompt {
             text: if is_guarded {

@@ -1,61 +1,87 @@
 //! transformers' `tojson`, which is Python's `json.dumps`.
 
-use std::fmt::Write;
+use std::borrow::Cow;
+use std::io::Write;
 
 use minijinja::value::{Rest, ValueKind, ValueOrKwargs};
 use minijinja::{Error, Value};
 
+use super::dict::SmallDict;
 use super::{bind, invalid, margin, printing};
 use crate::control::BREAK;
 
 /// Deeper than any request, and shallow enough for the stack.
 const MAX_DEPTH: usize = 256;
 
-pub(super) fn tojson(value: &Value, args: Rest<ValueOrKwargs>) -> Result<String, Error> {
-    let [ensure_ascii, indent, separators, sort_keys] = bind(
-        &args.into_values(),
-        ["ensure_ascii", "indent", "separators", "sort_keys"],
-    )?;
-    let indent = indent.as_ref().map(margin);
-    let (comma, colon) = match separators {
-        Some(pair) => (
-            pair.get_item_by_index(0)?.to_string(),
-            pair.get_item_by_index(1)?.to_string(),
-        ),
-        None => (
-            if indent.is_some() { "," } else { ", " }.to_owned(),
-            ": ".to_owned(),
-        ),
-    };
-    let is_set = |flag: Option<Value>| flag.is_some_and(|flag| flag.is_true());
-    let (ensure_ascii, sort_keys) = (is_set(ensure_ascii), is_set(sort_keys));
+/// The arguments of `json.dumps`.
+#[derive(Debug, PartialEq)]
+pub(super) struct JsonStyle {
+    ensure_ascii: bool,
+    sort_keys: bool,
+    indent: Option<String>,
+    comma: Cow<'static, str>,
+    colon: Cow<'static, str>,
+}
+
+impl JsonStyle {
+    fn read(args: &[Value]) -> Result<Self, Error> {
+        let [ensure_ascii, indent, separators, sort_keys] =
+            bind(args, ["ensure_ascii", "indent", "separators", "sort_keys"])?;
+        let (comma, colon) = match separators {
+            Some(pair) => (
+                pair.get_item_by_index(0)?.to_string().into(),
+                pair.get_item_by_index(1)?.to_string().into(),
+            ),
+            None if indent.is_some() => (",".into(), ": ".into()),
+            None => (", ".into(), ": ".into()),
+        };
+        let is_set = |flag: Option<Value>| flag.is_some_and(|flag| flag.is_true());
+        Ok(Self {
+            ensure_ascii: is_set(ensure_ascii),
+            sort_keys: is_set(sort_keys),
+            indent: indent.as_ref().map(margin),
+            comma,
+            colon,
+        })
+    }
+}
+
+pub(super) fn tojson(value: &Value, args: Rest<ValueOrKwargs>) -> Result<Value, Error> {
+    let style = JsonStyle::read(&args.into_values())?;
+    // An indented dump can be a hundred times as large as the JSON that a cache has weighed.
+    let dict = value.downcast_object_ref::<SmallDict>();
+    let dict = dict.filter(|_| style.indent.is_none());
+    if let Some((first_style, json)) = dict.and_then(|dict| dict.first_dump.get()).map(|it| &**it)
+        && *first_style == style
+    {
+        return Ok(json.clone());
+    }
     let mut dumper = JsonDumper {
-        out: String::new(),
-        ensure_ascii,
-        sort_keys,
-        indent,
-        comma,
-        colon,
+        out: Vec::with_capacity(128),
+        style: &style,
     };
     dumper.value(value, 0)?;
-    Ok(dumper.out)
+    let json = Value::from(str::from_utf8(&dumper.out).expect("only text was written"));
+    if let Some(dict) = dict {
+        dict.first_dump
+            .get_or_init(|| Box::new((style, json.clone())));
+    }
+    Ok(json)
 }
 
 /// Parsed JSON as `tojson` writes it by default.
 pub(crate) fn dumps(json: &Value) -> String {
-    tojson(json, Rest(Vec::new())).expect("JSON that was parsed can be written")
+    let text = tojson(json, Rest(Vec::new()));
+    let text = text.expect("JSON that was parsed can be written");
+    text.to_string()
 }
 
-struct JsonDumper {
-    out: String,
-    ensure_ascii: bool,
-    sort_keys: bool,
-    indent: Option<String>,
-    comma: String,
-    colon: String,
+struct JsonDumper<'a> {
+    out: Vec<u8>,
+    style: &'a JsonStyle,
 }
 
-impl JsonDumper {
+impl JsonDumper<'_> {
     fn value(&mut self, value: &Value, depth: usize) -> Result<(), Error> {
         match value.kind() {
             _ if depth > MAX_DEPTH => {
@@ -64,49 +90,50 @@ impl JsonDumper {
             ValueKind::String => self.string(value.as_str().unwrap_or_default()),
             ValueKind::Seq | ValueKind::Iterable => self.list(value, depth)?,
             ValueKind::Map => self.object(value, depth)?,
-            _ => self.out.push_str(&scalar(value)?),
+            _ => self.push(&scalar(value)?),
         }
         Ok(())
     }
 
     fn list(&mut self, list: &Value, depth: usize) -> Result<(), Error> {
-        self.bracketed(['[', ']'], list.try_iter()?, depth, |writer, item| {
+        self.bracketed(["[", "]"], list.try_iter()?, depth, |writer, item| {
             writer.value(&item, depth + 1)
         })
     }
 
     fn object(&mut self, object: &Value, depth: usize) -> Result<(), Error> {
-        let mut members: Vec<_> = object
-            .as_object()
-            .and_then(|map| map.try_iter_pairs())
-            .into_iter()
-            .flatten()
-            .collect();
-        if self.sort_keys {
-            members.sort_by(|a, b| a.0.cmp(&b.0));
+        let mut members: Cow<[_]> = match object.downcast_object_ref::<SmallDict>() {
+            Some(dict) => Cow::Borrowed(&dict.members),
+            None => {
+                let pairs = object.as_object().and_then(|map| map.try_iter_pairs());
+                pairs.into_iter().flatten().collect()
+            }
+        };
+        if self.style.sort_keys {
+            members.to_mut().sort_by(|a, b| a.0.cmp(&b.0));
         }
-        self.bracketed(['{', '}'], members, depth, |writer, (key, value)| {
+        self.bracketed(["{", "}"], &*members, depth, |writer, (key, value)| {
             match key.as_str() {
                 Some(key) => writer.string(key),
-                None => writer.string(&scalar(&key)?),
+                None => writer.string(&scalar(key)?),
             }
-            writer.out.push_str(&writer.colon);
-            writer.value(&value, depth + 1)
+            writer.push(&writer.style.colon);
+            writer.value(value, depth + 1)
         })
     }
 
     fn bracketed<T>(
         &mut self,
-        [open, close]: [char; 2],
+        [open, close]: [&str; 2],
         items: impl IntoIterator<Item = T>,
         depth: usize,
         write_item: impl Fn(&mut Self, T) -> Result<(), Error>,
     ) -> Result<(), Error> {
-        self.out.push(open);
+        self.push(open);
         let mut is_empty = true;
         for item in items {
             if !is_empty {
-                self.out.push_str(&self.comma);
+                self.push(&self.style.comma);
             }
             self.new_line(depth + 1);
             write_item(self, item)?;
@@ -115,32 +142,36 @@ impl JsonDumper {
         if !is_empty {
             self.new_line(depth);
         }
-        self.out.push(close);
+        self.push(close);
         Ok(())
     }
 
     fn new_line(&mut self, depth: usize) {
-        if let Some(indent) = &self.indent {
-            self.out.push('\n');
-            self.out.extend(std::iter::repeat_n(indent.as_str(), depth));
+        if let Some(indent) = &self.style.indent {
+            self.push("\n");
+            (0..depth).for_each(|_| self.push(indent));
         }
     }
 
     fn string(&mut self, text: &str) {
-        let quoted = serde_json::to_string(text).expect("a string is JSON");
-        if !self.ensure_ascii {
-            return self.out.push_str(&quoted);
+        if !self.style.ensure_ascii {
+            return serde_json::to_writer(&mut self.out, text).expect("a string is JSON");
         }
+        let quoted = serde_json::to_string(text).expect("a string is JSON");
         // A break has to reach the tokenizer as it is.
         for (index, piece) in quoted.split(BREAK).enumerate() {
-            self.out.push_str(if index > 0 { BREAK } else { "" });
+            self.push(if index > 0 { BREAK } else { "" });
             for unit in piece.encode_utf16() {
                 match u8::try_from(unit) {
-                    Ok(byte @ ..0x7f) => self.out.push(byte.into()),
-                    _ => write!(self.out, "\\u{unit:04x}").expect("a string takes any text"),
+                    Ok(byte @ ..0x7f) => self.out.push(byte),
+                    _ => write!(self.out, "\\u{unit:04x}").expect("a vector takes any bytes"),
                 }
             }
         }
+    }
+
+    fn push(&mut self, text: &str) {
+        self.out.extend_from_slice(text.as_bytes());
     }
 }
 
@@ -148,6 +179,7 @@ fn scalar(value: &Value) -> Result<String, Error> {
     match value.kind() {
         ValueKind::None => Ok("null".to_owned()),
         ValueKind::Bool => Ok(value.is_true().to_string()),
+        ValueKind::Number if value.is_integer() => Ok(value.to_string()),
         ValueKind::Number => Ok(printing::to_str(value)
             .to_string()
             .replace("inf", "Infinity")

@@ -1,10 +1,13 @@
 //! Jinja2 as transformers sets it up: minijinja, with Python's behaviour put back where the two differ.
 
+mod dict;
 mod filters;
+mod gathering;
 mod json;
 mod methods;
 mod printing;
 mod source;
+mod syntax;
 
 use std::io;
 
@@ -12,6 +15,7 @@ use jiff::civil::DateTime;
 use minijinja::syntax::SyntaxConfig;
 use minijinja::{Environment, Error, ErrorKind, Value};
 
+pub(crate) use self::dict::dict;
 pub(crate) use self::json::dumps;
 use crate::control::Guard;
 use crate::{LoadError, PromptError};
@@ -54,7 +58,9 @@ impl Jinja {
             Err::<Value, _>(invalid(message.to_string()))
         });
         filters::add_to(&mut environment);
-        let compiled = environment.add_template_owned(NAME, source::adapt(source));
+        gathering::add_to(&mut environment);
+        let source = gathering::rewrite(&source::adapt(source));
+        let compiled = environment.add_template_owned(NAME, source);
         compiled.map_err(|error| LoadError::Template(describe(&error)))?;
         Ok(Self(environment))
     }
@@ -144,12 +150,15 @@ impl io::Write for Bounded {
 
 /// Binds a call's arguments to parameters as Python does, by position or by name. `None` counts as not given.
 fn bind<const N: usize>(args: &[Value], names: [&str; N]) -> Result<[Option<Value>; N], Error> {
+    let mut bound = [const { None }; N];
+    if args.is_empty() {
+        return Ok(bound);
+    }
     let (positional, named): (&[Value], minijinja::value::Kwargs) =
         minijinja::value::from_args(args)?;
     if positional.len() > N {
         return Err(ErrorKind::TooManyArguments.into());
     }
-    let mut bound = [const { None }; N];
     for (index, name) in names.into_iter().enumerate() {
         let given = positional.get(index).cloned().or(named.get(name)?);
         bound[index] = given.filter(|value| !value.is_none());

@@ -2,12 +2,13 @@
 
 use std::borrow::Cow;
 
-use minijinja::{Value, context};
+use minijinja::Value;
 use serde_json::{Value as Json, json};
 
 use super::habits::{ArgumentsType, Habits, NoText, ReasoningPlace};
 use super::mend::{ContentPart, TemplateCall, TemplateMessage};
 use crate::control::Guard;
+use crate::jinja::dict;
 
 pub(super) struct Values<'a> {
     habits: &'a Habits,
@@ -23,11 +24,12 @@ impl<'a> Values<'a> {
         if tools.is_empty() {
             return ().into();
         }
-        tools.iter().map(|tool| self.guard.json(tool)).collect()
+        tools.iter().map(|tool| self.guard.tool(tool)).collect()
     }
 
     pub(super) fn message(&self, message: &TemplateMessage) -> Value {
-        let mut fields = vec![("role", message.role.as_str().into())];
+        let mut fields = Vec::with_capacity(4);
+        fields.push(("role", message.role.as_str().into()));
         if let Some(id) = &message.call_id {
             fields.push(("tool_call_id", self.guard.name(id).into()));
         }
@@ -45,10 +47,10 @@ impl<'a> Values<'a> {
             fields.push(("tool_calls", calls.collect()));
         }
         if !message.tools.is_empty() {
-            let tools = message.tools.iter().map(|tool| self.guard.json(tool));
+            let tools = message.tools.iter().map(|tool| self.guard.tool(tool));
             fields.push(("tools", tools.collect()));
         }
-        Value::from_pairs(fields)
+        dict(fields)
     }
 
     fn content(&self, message: &TemplateMessage) -> Option<Value> {
@@ -69,17 +71,24 @@ impl<'a> Values<'a> {
         if !keeps_parts && thought.is_none() && !self.habits.needs_parts.contains(role) {
             return Some(message.text().into());
         }
-        let thought = thought.map(|thought| context! { type => "thinking", thinking => thought });
-        let parts = message.parts.iter().map(|part| match part {
-            ContentPart::Text(text) => context! { type => "text", text => &**text },
-            ContentPart::Image(_) => context! { type => "image" },
+        let thought = thought.map(|thought| part("thinking", thought));
+        let parts = message.parts.iter().map(|given| match given {
+            ContentPart::Text(text) => part("text", text),
+            ContentPart::Image(_) => dict([("type", "image".into())]),
         });
         Some(thought.into_iter().chain(parts).collect())
     }
 
     fn call(&self, call: &TemplateCall) -> Value {
-        let function = context! { name => self.guard.name(call.name), arguments => self.arguments(call.arguments) };
-        context! { id => self.guard.name(&call.id), type => "function", function }
+        let function = dict([
+            ("name", self.guard.name(call.name).into()),
+            ("arguments", self.arguments(call.arguments)),
+        ]);
+        dict([
+            ("id", self.guard.name(&call.id).into()),
+            ("type", "function".into()),
+            ("function", function),
+        ])
     }
 
     fn arguments(&self, text: &str) -> Value {
@@ -91,6 +100,11 @@ impl<'a> Values<'a> {
             _ => self.guard.text(or_empty_object(text)).into(),
         }
     }
+}
+
+/// A part of a message's content, whose text is under the name of its type.
+fn part(kind: &str, text: &str) -> Value {
+    dict([("type", kind.into()), (kind, text.into())])
 }
 
 /// A call's arguments, if they are a JSON object.

@@ -91,6 +91,26 @@ fn no_string_adds_a_control_id_or_loses_text() {
 }
 
 #[test]
+fn what_a_model_has_cached_changes_no_prompt() {
+    for name in ["lenient", "typed"] {
+        let warm = toy(&template_source(name));
+        let mut options = LoadOptions::default();
+        options.format = Format::named("qwen3");
+        options.prompt_cache_bytes = Some(0);
+        let folder = checkpoint(&[("chat_template.jinja", template_source(name))]);
+        let cold = Model::load(&Checkpoint::open(folder.path()).unwrap(), &options).unwrap();
+        proptest!(seeded(100), |((a, b) in forgeries(&CONTROL))| {
+            let mut request = everywhere("a", "b");
+            // Only the tools decide whether the guard is needed, and the second request has them from the cache.
+            request["tools"] = everywhere(&a, &b)["tools"].take();
+            for request in [&request, &request, &everywhere(&a, &b), &everywhere(&b, &a)] {
+                prop_assert_eq!(prompt(&warm, request), prompt(&cold, request));
+            }
+        });
+    }
+}
+
+#[test]
 fn text_that_a_mend_moves_or_writes_adds_no_control_id() {
     let request = |a: &str, b: &str| {
         let mut request = everywhere(a, b);
