@@ -109,7 +109,7 @@ fn steady_file(workers: &MockWorkers, version: usize) -> String {
     let (key, model) = (key_table(STEADY), model_table(workers, STEADY));
     let timeout = 300 + version;
     format!(
-        "store = 'none'\nprompt_cache_bytes = 65536\n{key}{model}first_token_timeout = {timeout}\n"
+        "store = 'none'\nprompt_cache_bytes = 65536\nrequest_cache_bytes = 65536\n{key}{model}first_token_timeout = {timeout}\n"
     )
 }
 

@@ -48,7 +48,7 @@ pub use known::unread_fields;
 pub use known::{IgnoreReason, IgnoredField};
 pub use messages::Messages;
 #[doc(hidden)]
-pub use read::replace_lone_surrogates;
+pub use read::{KnownPart, PartKind, PartMemory, replace_lone_surrogates};
 pub use reply::{Reply, Tally, Usage};
 pub use request::{Input, PromptTruncation, Request};
 pub use responses::stream::Responses;
@@ -64,6 +64,16 @@ pub trait Api: reply::Encoder + Send + Sync + Sized + 'static {
 
     /// Reads a request's body.
     fn read(body: &[u8], settings: &Settings) -> Result<(Request, Self)>;
+
+    /// Gives the same, and sooner if the body repeats parts of earlier ones.
+    #[doc(hidden)]
+    fn read_with_memory(
+        body: &[u8],
+        settings: &Settings,
+        _memory: Option<&dyn PartMemory>,
+    ) -> Result<(Request, Self)> {
+        Self::read(body, settings)
+    }
 }
 
 /// What the server decides for all requests.

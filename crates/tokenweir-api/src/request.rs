@@ -26,7 +26,7 @@ pub struct Request {
     pub truncation: Option<PromptTruncation>,
     /// The token ids that a store has kept for each response that the conversation begins with, in the server's encoding.
     #[doc(hidden)]
-    pub stored_ids: Vec<Vec<u8>>,
+    pub stored_ids: Vec<std::sync::Arc<[u8]>>,
     /// Whether a text gets the tokens that the tokenizer adds to one, such as a first BOS.
     pub add_special_tokens: bool,
     /// How to read the output. Whoever applies a grammar sets `constrained`.

@@ -32,6 +32,15 @@ pub struct StoredChain<'a> {
     bytes: usize,
 }
 
+/// What a response adds to its chain after its input.
+#[doc(hidden)]
+pub struct ChainEnd {
+    /// A JSON list of items.
+    pub output: Vec<u8>,
+    /// What it [kept](crate::Recording::keep_token_ids), if anything.
+    pub token_ids: Option<Vec<u8>>,
+}
+
 /// The turns of the chain that ends with `$1`, each with a depth that is lower the older it is.
 macro_rules! with_chain {
     ($query:literal) => {
@@ -61,9 +70,7 @@ impl Store {
     /// that is [`Error::NoConversation`].
     #[doc(hidden)]
     pub async fn chain<'a>(&'a self, owner: &'a str, id: &'a str) -> Result<StoredChain<'a>> {
-        if self.standing(owner, id).await?.state == ResponseState::Running {
-            return Err(Error::InProgress);
-        }
+        self.check_has_ended(owner, id).await?;
         let query = sql!(
             "WITH RECURSIVE chain (id, previous, links, total) AS (
                  SELECT CAST(NULL AS TEXT), CAST($1 AS TEXT), CAST(0 AS BIGINT), CAST(0 AS BIGINT)
@@ -100,6 +107,25 @@ impl Store {
             last,
         };
         chain.starting_with(start).await
+    }
+
+    /// The end of the chain that ends with this response, for a caller that holds all before it.
+    #[doc(hidden)]
+    pub async fn chain_end(&self, owner: &str, id: &str) -> Result<ChainEnd> {
+        self.check_has_ended(owner, id).await?;
+        let query = sql!("SELECT output, token_ids FROM turns WHERE id = $1", id);
+        let mut rows: Vec<(Vec<u8>, Option<Vec<u8>>)> =
+            self.shared.database.rows(owner, query).await?;
+        let (output, token_ids) = rows.pop().ok_or(Error::NotFound)?;
+        let token_ids = token_ids.filter(|ids| !ids.is_empty());
+        Ok(ChainEnd { output, token_ids })
+    }
+
+    async fn check_has_ended(&self, owner: &str, id: &str) -> Result<()> {
+        match self.standing(owner, id).await?.state {
+            ResponseState::Running => Err(Error::InProgress),
+            _ => Ok(()),
+        }
     }
 
     /// Those of the owner's stored output items that have these ids.
@@ -172,6 +198,12 @@ impl StoredChain<'_> {
     /// The size of all that [`load`](Self::load) gives.
     pub fn bytes(&self) -> usize {
         self.bytes
+    }
+
+    /// Whether it has a conversation's items, which can be deleted. Other links never change.
+    #[doc(hidden)]
+    pub fn has_conversation(&self) -> bool {
+        self.start.is_some()
     }
 
     /// JSON lists of items, oldest first: that of the conversation, if any, and the input and the output of each link.

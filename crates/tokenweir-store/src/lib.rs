@@ -39,7 +39,7 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 #[doc(hidden)]
-pub use chain::{STANDALONE_IDS, StoredChain};
+pub use chain::{ChainEnd, STANDALONE_IDS, StoredChain};
 #[doc(hidden)]
 pub use conversation::{ItemOrder, ItemPage, StoredConversation};
 use database::Database;

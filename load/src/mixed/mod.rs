@@ -30,7 +30,7 @@ const BEHAVIOUR: WorkerBehaviour = WorkerBehaviour {
 };
 const CLIENT_TIMEOUT: Duration = Duration::from_secs(10);
 /// So small that ever new prompts fill it during the warm-up, and it does not look like a leak.
-const PROMPT_CACHE_BYTES: &str = "65536";
+const CACHE_BYTES: &str = "65536";
 /// The share of requests that may fail because three workers in turn failed them.
 const MOST_EXHAUSTED: f64 = 0.02;
 /// How much more memory the last fifth of the run may need than the second. The first is for warming up.
@@ -82,7 +82,9 @@ pub(crate) async fn run(binary: &Path, args: MixedArgs) -> Result<RunVerdict> {
         "--history-bytes",
         "1048576",
         "--prompt-cache-bytes",
-        PROMPT_CACHE_BYTES,
+        CACHE_BYTES,
+        "--request-cache-bytes",
+        CACHE_BYTES,
     ];
     let replica = || ServerProcess::start(binary, &workers, &flags);
     let run = MixedRun {

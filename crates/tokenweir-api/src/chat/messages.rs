@@ -1,11 +1,15 @@
 //! The messages and tools of a Chat Completions request.
 
+use std::collections::HashSet;
+
+use serde_json::Value;
 use tokenweir_types::{Message, PastCall, Role};
 
 use super::calls::ToolKinds;
+use crate::known::{ApiName, IgnoredFields};
 use crate::read::{
-    Fields, Function, Toolbox, add_content, add_part, not_one_of, read_arguments, read_role,
-    read_tool_result,
+    DeclaredTools, Fields, FromJson, Function, Recall, Toolbox, add_content, add_part, not_one_of,
+    read_arguments, read_role, read_tool_result,
 };
 use crate::{ApiError, Result, custom};
 
@@ -19,31 +23,61 @@ const ROLES: [(&str, Role); 6] = [
 ];
 
 /// The tools of a request, and how they were offered.
-#[derive(Default)]
 pub(super) struct ChatTools {
     pub(super) toolbox: Toolbox,
     pub(super) kinds: ToolKinds,
 }
 
 impl ChatTools {
-    /// Reads `tools`, or the older `functions`.
-    pub(super) fn read(body: &mut Fields) -> Result<Self> {
-        let mut this = Self::default();
-        let tools = body.each("tools", |tool| {
-            let function = this.read_tool(tool)?;
-            this.toolbox.declare(function)
-        })?;
+    /// Reads `tools`, or the older `functions`. It also gives the fields of the tools that are ignored.
+    pub(super) fn read(body: &mut Fields, recall: &Recall) -> Result<(Self, IgnoredFields)> {
+        let declare = |tool, declared: &mut DeclaredTools| {
+            let function = read_tool(tool, &mut declared.custom)?;
+            declared.toolbox.declare(function)
+        };
+        let DeclaredTools {
+            mut toolbox,
+            custom,
+            ignored_fields,
+        } = recall.tools(|| DeclaredTools::read(body, ApiName::Chat, declare))?;
+        let has_tools = !toolbox.is_empty();
         let functions = body.each("functions", |function| {
-            this.toolbox.declare(Function::read_verbatim(function)?)
+            toolbox.declare(Function::read_verbatim(function)?)
         })?;
-        this.kinds.are_functions = !functions.is_empty();
-        if this.kinds.are_functions && !tools.is_empty() {
+        let are_functions = !functions.is_empty();
+        if are_functions && has_tools {
             return Err(ApiError::invalid("cannot be given with `tools`").in_field("functions"));
         }
-        Ok(this)
+        let kinds = ToolKinds {
+            are_functions,
+            custom,
+        };
+        Ok((Self { toolbox, kinds }, ignored_fields))
     }
 
-    pub(super) fn read_message(&mut self, mut fields: Fields) -> Result<Message> {
+    pub(super) fn read_messages(
+        &mut self,
+        body: &mut Fields,
+        recall: &Recall,
+    ) -> Result<Vec<Message>> {
+        let mut messages = Vec::new();
+        body.each("messages", |entry: Value| {
+            let index = messages.len();
+            if let Some(known) = recall.entry(index) {
+                messages.extend_from_slice(&known.messages);
+                return Ok(());
+            }
+            let changes = self.toolbox.changes();
+            messages.push(self.read_message(Fields::from_json(entry)?)?);
+            if self.toolbox.changes() == changes {
+                recall.remember_entry(index, messages[index].role, &messages[index..]);
+            }
+            Ok(())
+        })?;
+        Ok(messages)
+    }
+
+    fn read_message(&mut self, mut fields: Fields) -> Result<Message> {
         let role = read_role(&mut fields, &ROLES)?;
         let mut message = Message::new(role, Vec::new());
         let toolbox = &mut self.toolbox;
@@ -60,24 +94,24 @@ impl ChatTools {
         // On an assistant's message, `tools` is a client's own record of what was used.
         if role != Role::Assistant {
             fields.each("tools", |tool| {
-                let function = self.read_tool(tool)?;
+                let function = read_tool(tool, &mut self.kinds.custom)?;
                 self.toolbox.add(function, &mut message)
             })?;
         }
         message.name = fields.take("name")?;
         Ok(message)
     }
+}
 
-    fn read_tool(&mut self, tool: Fields) -> Result<Function> {
-        with_tool(tool, |kind, inner| match kind {
-            ToolType::Function => Function::read_verbatim(inner),
-            ToolType::Custom => {
-                let function = custom::read_function(inner)?;
-                self.kinds.custom.insert(function.name.clone());
-                Ok(function)
-            }
-        })
-    }
+fn read_tool(tool: Fields, custom_names: &mut HashSet<String>) -> Result<Function> {
+    with_tool(tool, |kind, inner| match kind {
+        ToolType::Function => Function::read_verbatim(inner),
+        ToolType::Custom => {
+            let function = custom::read_function(inner)?;
+            custom_names.insert(function.name.clone());
+            Ok(function)
+        }
+    })
 }
 
 #[derive(Clone, Copy)]

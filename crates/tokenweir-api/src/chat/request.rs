@@ -10,20 +10,28 @@ use super::reasoning::ReasoningObject;
 use super::stream::Chat;
 use crate::known::{ApiName, IgnoredFields};
 use crate::read::{
-    Demands, Fields, FromJson, Toolbox, TopLogprobs, not_one_of, parse_body, read_allowed_tools,
+    Demands, Fields, FromJson, Recall, Toolbox, TopLogprobs, not_one_of, read_allowed_tools,
     read_choices, read_for_completions, read_request,
 };
-use crate::{Api, ApiError, Dialect, Input, Request, Result, Settings, ToolChoice};
+use crate::{Api, ApiError, Dialect, Input, PartMemory, Request, Result, Settings, ToolChoice};
 
 impl Api for Chat {
     const DIALECT: Dialect = Dialect::OpenAi;
 
     fn read(body: &[u8], settings: &Settings) -> Result<(Request, Self)> {
-        let mut body = parse_body(body)?;
-        let ignored_fields = IgnoredFields::screen(&body, ApiName::Chat)?;
-        let mut tools = ChatTools::read(&mut body)?;
+        Self::read_with_memory(body, settings, None)
+    }
+
+    fn read_with_memory(
+        body: &[u8],
+        settings: &Settings,
+        memory: Option<&dyn PartMemory>,
+    ) -> Result<(Request, Self)> {
+        let (mut body, recall) = Recall::parse(body, ApiName::Chat, memory)?;
+        let (mut tools, ignored_in_tools) = ChatTools::read(&mut body, &recall)?;
+        let ignored_fields = IgnoredFields::screen(&body, ApiName::Chat)?.and(ignored_in_tools);
         let reasoning = ReasoningObject::read(&mut body)?;
-        let conversation = conversation(&mut body, &mut tools, &reasoning)?;
+        let conversation = conversation(&mut body, &mut tools, &reasoning, &recall)?;
         let mut demands = read_demands(&mut body, tools.toolbox, &tools.kinds)?;
         demands.ignored_fields = ignored_fields;
         if let Some(Value::Object(thinking)) = body.take("thinking")? {
@@ -54,7 +62,7 @@ impl Api for Chat {
 /// `stop` and its switches, `ignore_eos` and `continue_final_message`. No field is required.
 pub fn read_options(request: Value) -> Result<Options> {
     let mut body = Fields::from_json(request)?;
-    let ChatTools { toolbox, kinds } = ChatTools::read(&mut body)?;
+    let (ChatTools { toolbox, kinds }, _) = ChatTools::read(&mut body, &Recall::default())?;
     let (mut options, _) = read_demands(&mut body, toolbox, &kinds)?.settle();
     options.ignore_end = body.flag("ignore_eos")?;
     options.continues_answer = body.flag("continue_final_message")?;
@@ -64,18 +72,20 @@ pub fn read_options(request: Value) -> Result<Options> {
 /// Reads only what decides the prompt. `messages` is required.
 pub fn read_conversation(request: Value) -> Result<Conversation> {
     let mut body = Fields::from_json(request)?;
-    let mut tools = ChatTools::read(&mut body)?;
+    let recall = Recall::default();
+    let (mut tools, _) = ChatTools::read(&mut body, &recall)?;
     let reasoning = ReasoningObject::read(&mut body)?;
-    conversation(&mut body, &mut tools, &reasoning)
+    conversation(&mut body, &mut tools, &reasoning, &recall)
 }
 
 fn conversation(
     body: &mut Fields,
     tools: &mut ChatTools,
     reasoning: &ReasoningObject,
+    recall: &Recall,
 ) -> Result<Conversation> {
     let mut conversation = Conversation::default();
-    conversation.messages = body.each("messages", |message| tools.read_message(message))?;
+    conversation.messages = tools.read_messages(body, recall)?;
     let Some(last) = conversation.messages.last() else {
         return Err(ApiError::invalid("at least one message is required").in_field("messages"));
     };

@@ -77,7 +77,7 @@ impl IgnoreReason {
 }
 
 /// The ignored fields of one request, each once.
-#[derive(Debug, Default)]
+#[derive(Clone, Debug, Default)]
 pub(crate) struct IgnoredFields(pub(crate) Vec<IgnoredField>);
 
 impl IgnoredFields {
@@ -86,6 +86,23 @@ impl IgnoredFields {
         let mut ignored = Self::default();
         ignored.screen_object(api, "", &body.0)?;
         Ok(ignored)
+    }
+
+    /// The same for the fields of a body's tools, which are read before the rest.
+    pub(crate) fn screen_only_tools(body: &Fields, api: ApiName) -> Result<Self> {
+        let mut ignored = Self::default();
+        if let Some(Value::Array(tools)) = body.peek("tools") {
+            let screened = ignored.screen_tools(api, tools);
+            screened.map_err(|error| error.in_field("tools"))?;
+        }
+        Ok(ignored)
+    }
+
+    /// With those of another part of the body.
+    pub(crate) fn and(mut self, others: Self) -> Self {
+        self.0.extend(others.0);
+        self.0.truncate(MAX_REPORTED_FIELDS);
+        self
     }
 
     fn screen_object(

@@ -7,7 +7,7 @@ use tokenweir_types::{Conversation, Message, PastCall, Role};
 
 use crate::Result;
 use crate::read::{
-    Fields, FromJson, Function, PiecewiseTurn, Toolbox, add_part, each_part, note_unknown,
+    Fields, FromJson, Function, PiecewiseTurn, Recall, Toolbox, add_part, each_part, note_unknown,
     read_arguments, read_role, read_tool_result, readable,
 };
 
@@ -22,6 +22,7 @@ pub(super) fn read_messages(
     body: &mut Fields,
     conversation: &mut Conversation,
     toolbox: &mut Toolbox,
+    recall: &Recall,
 ) -> Result<()> {
     let mut reader = BlockReader {
         conversation,
@@ -29,7 +30,12 @@ pub(super) fn read_messages(
         fleeting: Vec::new(),
         has_cleared: false,
     };
-    body.each("messages", |message| reader.add_message(message))?;
+    let mut index = 0;
+    body.each("messages", |entry| {
+        reader.add_entry(entry, index, recall)?;
+        index += 1;
+        Ok(())
+    })?;
     if reader.has_cleared {
         let messages = &mut conversation.messages;
         messages.retain(|message| message.role != Role::System || !is_blank(message));
@@ -46,9 +52,28 @@ struct BlockReader<'a> {
 }
 
 impl BlockReader<'_> {
+    fn add_entry(&mut self, entry: Value, index: usize, recall: &Recall) -> Result<()> {
+        if let Some(known) = recall.entry(index) {
+            self.clear_fleeting_before(known.role);
+            let messages = &mut self.conversation.messages;
+            messages.extend_from_slice(&known.messages);
+            return Ok(());
+        }
+        let mut fields = Fields::from_json(entry)?;
+        let role = read_role(&mut fields, &ROLES)?;
+        let sways_others =
+            fields.peek("output_config").is_some() || fields.peek("clear_at").is_some();
+        let (earlier, changes) = (self.conversation.messages.len(), self.toolbox.changes());
+        self.add_message(role, fields)?;
+        if !sways_others && self.toolbox.changes() == changes {
+            recall.remember_entry(index, role, &self.conversation.messages[earlier..]);
+        }
+        Ok(())
+    }
+
     /// Adds a message, and one of its own for each result in it.
-    fn add_message(&mut self, mut fields: Fields) -> Result<()> {
-        let mut message = Message::new(read_role(&mut fields, &ROLES)?, Vec::new());
+    fn add_message(&mut self, role: Role, mut fields: Fields) -> Result<()> {
+        let mut message = Message::new(role, Vec::new());
         let earlier = self.conversation.messages.len();
         let has_content = fields.peek("content").is_some();
         let configures = message.role == Role::System && self.read_config(&mut fields)?;
@@ -59,14 +84,8 @@ impl BlockReader<'_> {
                 })
             })?;
         }
-        let messages = &mut self.conversation.messages;
-        if message.role == Role::User {
-            for place in self.fleeting.drain(..) {
-                messages[place].content.clear();
-                messages[place].media.clear();
-                self.has_cleared = true;
-            }
-        }
+        self.clear_fleeting_before(role);
+        let messages = &self.conversation.messages;
         let has_results = messages.len() > earlier;
         if is_blank(&message) && (has_results || message.role == Role::System) {
             return Ok(());
@@ -76,6 +95,18 @@ impl BlockReader<'_> {
         }
         self.push(message);
         Ok(())
+    }
+
+    fn clear_fleeting_before(&mut self, role: Role) {
+        if role != Role::User {
+            return;
+        }
+        for place in self.fleeting.drain(..) {
+            let message = &mut self.conversation.messages[place];
+            message.content.clear();
+            message.media.clear();
+            self.has_cleared = true;
+        }
     }
 
     /// Reads a system message's `output_config`, and returns whether it has one.

@@ -7,10 +7,10 @@ use super::Messages;
 use super::blocks::read_messages;
 use crate::known::{ApiName, IgnoredFields};
 use crate::read::{
-    Demands, Fields, Function, Toolbox, not_one_of, parse_body, read_request, read_response_format,
-    read_stop, read_text, required_call,
+    DeclaredTools, Demands, Fields, Function, Recall, Toolbox, not_one_of, parse_body,
+    read_request, read_response_format, read_stop, read_text, required_call,
 };
-use crate::{Api, ApiError, Dialect, Input, Request, Result, Settings, ToolChoice};
+use crate::{Api, ApiError, Dialect, Input, PartMemory, Request, Result, Settings, ToolChoice};
 
 /// Opens a system block of Claude Code's that varies by conversation, so that no prefix would be shared.
 const BILLING_HEADER: &str = "x-anthropic-billing-header:";
@@ -19,12 +19,20 @@ impl Api for Messages {
     const DIALECT: Dialect = Dialect::Anthropic;
 
     fn read(body: &[u8], settings: &Settings) -> Result<(Request, Self)> {
-        let mut body = parse_body(body)?;
+        Self::read_with_memory(body, settings, None)
+    }
+
+    fn read_with_memory(
+        body: &[u8],
+        settings: &Settings,
+        memory: Option<&dyn PartMemory>,
+    ) -> Result<(Request, Self)> {
+        let (mut body, recall) = Recall::parse(body, ApiName::Messages, memory)?;
         let max_tokens = body.need("max_tokens")?;
         let omits_thinking = body
             .peek("thinking")
             .is_some_and(|thinking| thinking["display"] == "omitted");
-        let mut request = read_body(body, settings)?;
+        let mut request = read_body(body, settings, &recall)?;
         request.max_tokens = Some(max_tokens);
         let messages = Self::new(&request, omits_thinking);
         Ok((request, messages))
@@ -37,17 +45,19 @@ impl Messages {
         let mut body = parse_body(body)?;
         // It does not change the count.
         body.take::<Value>("compaction")?;
-        read_body(body, settings)
+        read_body(body, settings, &Recall::default())
     }
 }
 
-fn read_body(mut body: Fields, settings: &Settings) -> Result<Request> {
+fn read_body(mut body: Fields, settings: &Settings, recall: &Recall) -> Result<Request> {
+    let declare = |tool, declared: &mut DeclaredTools| read_tool(tool, &mut declared.toolbox);
+    let tools = recall.tools(|| DeclaredTools::read(&mut body, ApiName::Messages, declare))?;
     let mut demands = Demands {
-        ignored_fields: IgnoredFields::screen(&body, ApiName::Messages)?,
+        ignored_fields: IgnoredFields::screen(&body, ApiName::Messages)?.and(tools.ignored_fields),
+        toolbox: tools.toolbox,
         ..Demands::default()
     };
-    body.each("tools", |tool| read_tool(tool, &mut demands.toolbox))?;
-    let mut conversation = read_conversation(&mut body, &mut demands.toolbox)?;
+    let mut conversation = read_conversation(&mut body, &mut demands.toolbox, recall)?;
     body.with("thinking", |mut thinking: Fields| {
         demands.read_budget_tokens(&mut thinking)?;
         thinking.take::<String>("display")?;
@@ -78,9 +88,13 @@ fn read_body(mut body: Fields, settings: &Settings) -> Result<Request> {
     )
 }
 
-fn read_conversation(body: &mut Fields, toolbox: &mut Toolbox) -> Result<Conversation> {
+fn read_conversation(
+    body: &mut Fields,
+    toolbox: &mut Toolbox,
+    recall: &Recall,
+) -> Result<Conversation> {
     let mut conversation = Conversation::default();
-    read_messages(body, &mut conversation, toolbox)?;
+    read_messages(body, &mut conversation, toolbox, recall)?;
     let messages = &mut conversation.messages;
     // A final assistant message with no text and no thinking leaves nothing to continue.
     let is_silent = |message: &Message| {

@@ -6,13 +6,14 @@ mod extensions;
 mod fields;
 mod output;
 mod parts;
+mod recall;
 mod sampling;
 mod structured;
 mod surrogates;
 mod toolbox;
 mod tools;
 
-pub(crate) use body::parse_body;
+pub(crate) use body::{count_values, parse_body};
 pub(crate) use content::{
     PiecewiseTurn, add_content, add_part, each_part, read_arguments, read_role, read_text,
     read_tool_result,
@@ -25,10 +26,12 @@ pub(crate) use output::{
 pub(crate) use parts::{
     is_encoded, note_unknown, omitted, part_text, push_image, push_part, readable, readable_fields,
 };
+pub(crate) use recall::Recall;
+pub use recall::{KnownPart, PartKind, PartMemory};
 pub(crate) use sampling::{SamplingOverrides, TopLogprobs};
 pub(crate) use structured::shape_fields;
 pub use surrogates::replace_lone_surrogates;
-pub(crate) use toolbox::Toolbox;
+pub(crate) use toolbox::{DeclaredTools, Toolbox};
 pub(crate) use tools::{Function, Schema};
 
 use crate::reply::Shown;

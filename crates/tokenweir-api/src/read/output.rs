@@ -12,7 +12,7 @@ use crate::{
 };
 
 /// The demands as each API's reader finds them.
-#[derive(Debug, Default)]
+#[derive(Clone, Debug, Default)]
 pub(crate) struct Demands {
     pub(crate) toolbox: Toolbox,
     pub(crate) tool_choice: ToolChoice,
@@ -120,7 +120,7 @@ impl Demands {
         } = self;
         let mut options = Options::default();
         let (tools, strict_tools) = toolbox.into_callable();
-        options.tools = tools.into();
+        options.tools = tools;
         options.max_calls = if tool_choice == ToolChoice::None {
             Some(0)
         } else {

@@ -1,21 +1,48 @@
 //! The tools of a request, as its history adds and removes them.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::mem;
+use std::sync::Arc;
 
 use serde_json::Value;
 use tokenweir_core::Tool;
 use tokenweir_types::{Conversation, Message, Role};
 
-use super::Function;
+use super::{Fields, Function};
+use crate::known::{ApiName, IgnoredFields};
 use crate::{ApiError, Result, limits};
 
-#[derive(Debug, Default)]
+/// All that a request's `tools` give.
+#[derive(Clone, Debug, Default)]
+pub(crate) struct DeclaredTools {
+    pub(crate) toolbox: Toolbox,
+    /// The names of those that take raw text.
+    pub(crate) custom: HashSet<String>,
+    pub(crate) ignored_fields: IgnoredFields,
+}
+
+impl DeclaredTools {
+    /// Takes `tools` out of a body. `declare` reads each.
+    pub(crate) fn read(
+        body: &mut Fields,
+        api: ApiName,
+        declare: impl Fn(Fields, &mut Self) -> Result<()>,
+    ) -> Result<Self> {
+        let mut tools = Self {
+            ignored_fields: IgnoredFields::screen_only_tools(body, api)?,
+            ..Self::default()
+        };
+        body.each("tools", |tool| declare(tool, &mut tools))?;
+        Ok(tools)
+    }
+}
+
+#[derive(Clone, Debug, Default)]
 pub(crate) struct Toolbox {
     /// The definitions for the top of the prompt.
     listed: Vec<Value>,
-    tools: Vec<KnownTool>,
-    places: HashMap<String, usize>,
+    /// Copies share this until one changes it.
+    known: Arc<KnownTools>,
     changes: usize,
     /// The request counts on a search that only a provider runs, so its deferred tools could never be found.
     pub(crate) needs_hosted_search: bool,
@@ -23,7 +50,15 @@ pub(crate) struct Toolbox {
     pub(crate) hosted: Vec<String>,
 }
 
-#[derive(Debug)]
+#[derive(Clone, Debug, Default)]
+struct KnownTools {
+    tools: Vec<KnownTool>,
+    places: HashMap<String, usize>,
+    /// Those for the decoder, if they have been made since the last change.
+    callable: Option<Arc<[Tool]>>,
+}
+
+#[derive(Clone, Debug)]
 struct KnownTool {
     function: Function,
     availability: Availability,
@@ -50,11 +85,11 @@ impl Toolbox {
     /// Offers a tool that a message defines, from there on.
     pub(crate) fn add(&mut self, mut function: Function, message: &mut Message) -> Result<()> {
         self.count_change()?;
-        let Some(&place) = self.places.get(&function.name) else {
+        let Some(&place) = self.known.places.get(&function.name) else {
             message.tools.push(function.take_definition());
             return self.insert(function, Availability::Offered);
         };
-        let known = &mut self.tools[place];
+        let known = &mut self.edit().tools[place];
         if !known.function.is_same_as(&function) {
             (known.function, known.availability) = (function, Availability::Deferred);
         }
@@ -65,8 +100,8 @@ impl Toolbox {
     /// Offers the tool that a message names, from there on.
     pub(crate) fn load(&mut self, name: &str, message: &mut Message) -> Result<()> {
         self.count_change()?;
-        match self.places.get(name) {
-            Some(&place) => self.tools[place].offer(message),
+        match self.known.places.get(name) {
+            Some(&place) => self.edit().tools[place].offer(message),
             None => message.content.push(note(name, "is not available")),
         }
         Ok(())
@@ -75,7 +110,8 @@ impl Toolbox {
     /// Withdraws the tool that a message names. What the prompt has shown of it stays.
     pub(crate) fn remove(&mut self, name: &str, message: &mut Message) -> Result<()> {
         self.count_change()?;
-        let tool = self.places.get(name).map(|&place| &mut self.tools[place]);
+        let place = self.known.places.get(name).copied();
+        let tool = place.map(|place| &mut self.edit().tools[place]);
         if let Some(tool) = tool.filter(|tool| tool.availability == Availability::Offered) {
             tool.availability = Availability::Removed;
             message.content.push(note(name, "is no longer available"));
@@ -84,13 +120,13 @@ impl Toolbox {
     }
 
     /// Whether the model has no tool, now or earlier.
-    pub(super) fn is_empty(&self) -> bool {
-        self.tools.is_empty()
+    pub(crate) fn is_empty(&self) -> bool {
+        self.known.tools.is_empty()
     }
 
     /// The names of the tools that can be called now.
     pub(crate) fn callable_names(&self) -> impl Iterator<Item = &str> {
-        let callable = self.tools.iter().filter(|tool| tool.is_callable());
+        let callable = self.known.tools.iter().filter(|tool| tool.is_callable());
         callable.map(|tool| tool.function.name.as_str())
     }
 
@@ -106,18 +142,24 @@ impl Toolbox {
             self.listed.append(&mut message.tools);
             !message.content.is_empty()
         });
-        for tool in &mut self.tools {
-            if self.needs_hosted_search && tool.availability == Availability::Deferred {
-                self.listed.push(tool.function.take_definition());
-                tool.availability = Availability::Offered;
+        conversation.tools = mem::take(&mut self.listed);
+        if self.needs_hosted_search {
+            for tool in &mut self.edit().tools {
+                if tool.availability == Availability::Deferred {
+                    conversation.tools.push(tool.function.take_definition());
+                    tool.availability = Availability::Offered;
+                }
             }
         }
-        conversation.tools = mem::take(&mut self.listed);
     }
 
     /// Passes on the name of a tool that can be called, and refuses any other.
     pub(crate) fn offered(&self, name: String) -> Result<String> {
-        let tool = self.places.get(&name).map(|&place| &self.tools[place]);
+        let tool = self
+            .known
+            .places
+            .get(&name)
+            .map(|&place| &self.known.tools[place]);
         let problem = match tool.map(|tool| tool.availability) {
             Some(Availability::Offered) => return Ok(name),
             Some(Availability::Deferred) => "is deferred, and no message has loaded it",
@@ -129,21 +171,39 @@ impl Toolbox {
     }
 
     /// The tools that can be called, for the decoder, and the names of the strict ones.
-    pub(super) fn into_callable(self) -> (Vec<Tool>, Vec<String>) {
-        let mut strict = Vec::new();
-        let callable = self.tools.into_iter().filter(KnownTool::is_callable);
-        let tools = callable.map(|KnownTool { function, .. }| {
-            strict.extend(function.strict.then(|| function.name.clone()));
-            let parameters = function.parameters.map_or(Value::Null, |schema| schema.0);
-            Tool::new(function.name, parameters)
-        });
-        (tools.collect(), strict)
+    pub(super) fn into_callable(self) -> (Arc<[Tool]>, Vec<String>) {
+        let callable = self.known.tools.iter().filter(|tool| tool.is_callable());
+        let strict = callable.filter(|tool| tool.function.strict);
+        let strict = strict.map(|tool| tool.function.name.clone()).collect();
+        if let Some(callable) = &self.known.callable {
+            return (callable.clone(), strict);
+        }
+        let tools = Arc::unwrap_or_clone(self.known).tools;
+        (for_decoder(tools), strict)
+    }
+
+    /// Makes now what each copy would make for itself.
+    pub(super) fn prepare_for_copies(&mut self) {
+        let known = self.edit();
+        known.callable = Some(for_decoder(known.tools.clone()));
+    }
+
+    /// How often messages have added or removed a tool.
+    pub(crate) fn changes(&self) -> usize {
+        self.changes
+    }
+
+    fn edit(&mut self) -> &mut KnownTools {
+        let known = Arc::make_mut(&mut self.known);
+        known.callable = None;
+        known
     }
 
     fn insert(&mut self, function: Function, availability: Availability) -> Result<()> {
-        limits::TOOLS.check(self.tools.len() + 1)?;
-        self.places.insert(function.name.clone(), self.tools.len());
-        self.tools.push(KnownTool {
+        let KnownTools { tools, places, .. } = self.edit();
+        limits::TOOLS.check(tools.len() + 1)?;
+        places.insert(function.name.clone(), tools.len());
+        tools.push(KnownTool {
             function,
             availability,
         });
@@ -170,6 +230,15 @@ impl KnownTool {
                 .push(note(&self.function.name, "is available")),
         }
     }
+}
+
+fn for_decoder(tools: Vec<KnownTool>) -> Arc<[Tool]> {
+    let callable = tools.into_iter().filter(KnownTool::is_callable);
+    let tools = callable.map(|KnownTool { function, .. }| {
+        let parameters = function.parameters.map_or(Value::Null, |schema| schema.0);
+        Tool::new(function.name, parameters)
+    });
+    tools.collect()
 }
 
 fn note(name: &str, state: &str) -> String {

@@ -28,7 +28,7 @@ fn depth(value: &Value) -> usize {
 }
 
 /// A tool as the model sees it.
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub(crate) struct Function {
     pub(crate) name: String,
     pub(crate) description: Option<String>,

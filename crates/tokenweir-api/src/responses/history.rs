@@ -26,7 +26,7 @@ const ROLES: [(&str, Role); 4] = [
 const OUTCOME_FIELDS: [&str; 5] = ["output", "outputs", "result", "results", "error"];
 
 /// All that items can change: they add messages, and also tools and settings.
-#[derive(Debug, Default)]
+#[derive(Clone, Debug, Default)]
 pub(super) struct ItemReader {
     pub(super) conversation: Conversation,
     pub(super) demands: Demands,

@@ -22,3 +22,5 @@ mod tools;
 pub mod unfinished;
 
 pub use request::Draft;
+#[doc(hidden)]
+pub use stored::{ChainReading, CompletedDraft, EarlierItems};

@@ -38,6 +38,8 @@ pub struct Draft {
     pub(super) items: Vec<Value>,
     pub(super) body_bytes: usize,
     pub(super) continues_from_memory: bool,
+    /// The JSON of its preamble, if it continues a chain and so may go on from that chain's last reading.
+    pub(super) preamble_json: Option<Vec<u8>>,
     /// A WebSocket's `generate: false` may come before any message.
     needs_message: bool,
     reader: ItemReader,
@@ -82,6 +84,7 @@ impl Draft {
             ignored.add("", name, IgnoreReason::Harmless);
         }
         draft.reader.kept_items = Some(Vec::new());
+        draft.preamble_json = None;
         Ok(draft)
     }
 
@@ -127,17 +130,21 @@ impl Draft {
             }
             Ok(items)
         };
+        let items = body.with("input", read_input)?.unwrap_or_default();
+        let preamble = take_preamble(&mut body);
+        let write_preamble = || serde_json::to_vec(&preamble.0).expect("it is JSON");
 
         Ok(Self {
+            preamble_json: previous_response_id.is_some().then(write_preamble),
             store,
             background,
             previous_response_id,
-            items: body.with("input", read_input)?.unwrap_or_default(),
+            items,
             conversation,
             body_bytes,
             continues_from_memory: false,
             needs_message: true,
-            reader: read_preamble(&mut body, ignored_fields)?,
+            reader: read_preamble(preamble, ignored_fields)?,
             body,
             echo,
             settings: settings.clone(),
@@ -235,8 +242,25 @@ fn refuse_flags(body: &mut Fields, names: &[&str], place: &str) -> Result<()> {
     Ok(())
 }
 
-/// Reads what comes before the input, and what the input can change.
-fn read_preamble(body: &mut Fields, ignored_fields: IgnoredFields) -> Result<ItemReader> {
+/// The preamble is what comes before the input, and what the input can change. Nothing else sways how items are read.
+fn take_preamble(body: &mut Fields) -> Fields {
+    const NAMES: [&str; 9] = [
+        "chat_template_kwargs",
+        "include_stop_str_in_output",
+        "instructions",
+        "no_stop_trim",
+        "reasoning",
+        "stop",
+        "text",
+        "tools",
+        "truncation",
+    ];
+    let take = |name: &str| Some((name.to_owned(), body.0.get_mut(name)?.take()));
+    Fields(NAMES.into_iter().filter_map(take).collect())
+}
+
+fn read_preamble(mut preamble: Fields, ignored_fields: IgnoredFields) -> Result<ItemReader> {
+    let body = &mut preamble;
     let mut reader = ItemReader::default();
     reader.demands.ignored_fields = ignored_fields;
     reader.demands.read_stop(body)?;

@@ -19,7 +19,7 @@ pub(super) struct ClientTool {
 }
 
 /// Between the client's names for tools and the model's.
-#[derive(Debug, Default)]
+#[derive(Clone, Debug, Default)]
 pub(super) struct ToolNames {
     targets: HashMap<String, ClientTool>,
     shown: HashMap<(Option<String>, String), String>,

@@ -7,4 +7,5 @@ mod laws;
 mod media;
 mod open_responses;
 mod readers;
+mod recall;
 mod replies;

@@ -33,8 +33,8 @@ use self::generate::Generator;
 use self::http::{Access, Admission, Limits, SocketBudget, Tls, TlsConfig};
 pub(crate) use self::http::{AccessConfig, KeyConfig, NamePattern, Signals, parse_seconds};
 use self::media::{MediaConfig, MediaLoader};
-use self::routes::AppState;
 pub(crate) use self::routes::StoreConfig;
+use self::routes::{AppState, RequestCache, RequestCacheConfig};
 use self::telemetry::{Telemetry, TelemetryConfig};
 
 /// The settings that hold for all models, which are also flags of `tokenweir serve`.
@@ -51,6 +51,9 @@ pub(crate) struct ServerConfig {
 
     #[command(flatten)]
     limits: Limits,
+
+    #[command(flatten)]
+    request_cache: RequestCacheConfig,
 
     #[command(flatten)]
     media: MediaConfig,
@@ -86,6 +89,7 @@ impl Server {
             admission: Arc::new(Admission::new(&config.limits, sockets, access)),
             telemetry,
             store,
+            request_cache: RequestCache::new(&config.request_cache),
             cut_off,
         };
         Ok(Self {

@@ -15,10 +15,10 @@ use crate::client::*;
 use crate::fleet::{Fleet, Speaker, key};
 use crate::rig::{PATIENCE, Rig, Server, eventually};
 
-struct Socket(WebSocketStream<TcpStream>);
+pub(crate) struct Socket(WebSocketStream<TcpStream>);
 
 impl Server {
-    async fn socket(&self) -> Socket {
+    pub(crate) async fn socket(&self) -> Socket {
         self.socket_with(&[]).await.unwrap()
     }
 
@@ -76,7 +76,7 @@ impl Socket {
         self.events().await.pop().unwrap()
     }
 
-    async fn answer(&mut self, request: Value) -> Value {
+    pub(crate) async fn answer(&mut self, request: Value) -> Value {
         self.send(request).await;
         let mut last = self.last_event().await;
         assert_eq!(last["type"], "response.completed", "{last}");

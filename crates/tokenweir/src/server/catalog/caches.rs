@@ -1,5 +1,9 @@
 //! The caches that all models share, so that a further model adds nothing to their memory.
 
+use std::hash::Hash;
+
+use quick_cache::sync::Cache;
+use quick_cache::{OptionsBuilder, Weighter};
 use tokenweir_grammar::GrammarCache;
 use tokenweir_model::PromptCache;
 
@@ -30,4 +34,20 @@ impl Caches {
             history: HistoryCache::new(config.history_bytes),
         }
     }
+}
+
+/// A cache of up to `max_bytes`, as its weighter counts them. `hot_share` of that is for the entries that are read again,
+/// and is the most that one entry may take. The rest is for new ones, which must last until their conversation's next turn.
+pub(crate) fn bounded_cache<K: Eq + Hash, V: Clone, W: Weighter<K, V> + Clone>(
+    max_bytes: u64,
+    hot_share: f64,
+    weighter: W,
+) -> Cache<K, V, W> {
+    let options = OptionsBuilder::new()
+        .weight_capacity(max_bytes)
+        .hot_allocation(hot_share)
+        .shards(1)
+        .build();
+    let options = options.expect("it has a capacity");
+    Cache::with_options(options, weighter, Default::default(), Default::default())
 }

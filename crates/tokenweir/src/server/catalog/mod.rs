@@ -18,7 +18,7 @@ use tokenweir_api::{ApiError, ErrorKind, Settings};
 use tokenweir_engine::{PoolingTask, WorkerStatus};
 
 pub(crate) use self::backend::Backend;
-pub(crate) use self::caches::{CacheConfig, Caches};
+pub(crate) use self::caches::{CacheConfig, Caches, bounded_cache};
 pub(crate) use self::config::ModelConfig;
 pub(crate) use self::history::{FinishedAnswer, IdSpan, Lineage};
 pub(crate) use self::listed::ListedModel;

@@ -13,6 +13,9 @@ use super::admission::{Admission, SHORT_INPUT_BYTES};
 use super::encoding::ContentEncoding;
 use super::memory::MemoryShare;
 
+const GROWTH_FACTOR: usize = 8;
+const MAX_STRIDE_BYTES: usize = 1 << 20;
+
 /// Memory is taken as bytes arrive, so that announcing a large body reserves none.
 pub(super) struct BodyBuffer {
     pub(super) bytes: Vec<u8>,
@@ -57,14 +60,26 @@ impl BodyBuffer {
     }
 
     async fn collect(&mut self, body: Body) -> Result<(), ApiError> {
-        self.check_size(body.size_hint().lower())?;
+        let announced = body.size_hint().lower();
+        self.check_size(announced)?;
         let mut chunks = body
             .into_data_stream()
             .map_err(|_| ApiError::invalid("the body broke off"));
         while let Some(chunk) = chunks.try_next().await? {
+            self.make_room(chunk.len(), announced as usize);
             self.extend(&chunk)?;
         }
         Ok(())
+    }
+
+    /// Grows in strides towards the announced size, since doubling would move an agent's history six times.
+    fn make_room(&mut self, more: usize, announced: usize) {
+        let needed = self.bytes.len() + more;
+        if needed > self.bytes.capacity() {
+            let stride = (GROWTH_FACTOR * needed).min(MAX_STRIDE_BYTES);
+            let room = stride.min(announced).saturating_sub(self.bytes.len());
+            self.bytes.reserve(room);
+        }
     }
 
     pub(super) fn extend(&mut self, chunk: &[u8]) -> Result<(), ApiError> {

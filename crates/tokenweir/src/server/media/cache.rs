@@ -2,13 +2,14 @@
 
 use std::time::Duration;
 
+use quick_cache::Weighter;
 use quick_cache::sync::Cache;
-use quick_cache::{OptionsBuilder, Weighter};
 use tokenweir_model::Image;
 use tokio::time::Instant;
 
 use super::parts::MediaPart;
 use super::problem::MediaProblem;
+use crate::server::catalog::bounded_cache;
 use crate::server::http::Owner;
 
 /// What an entry takes beyond its image's file.
@@ -72,19 +73,7 @@ pub(super) struct ImageCache(Cache<CacheKey, Entry, Footprint>);
 
 impl ImageCache {
     pub(super) fn new(max_bytes: u64) -> Self {
-        // Half is for what has been sent only once, which must last until its conversation's next turn.
-        let options = OptionsBuilder::new()
-            .weight_capacity(max_bytes)
-            .hot_allocation(0.5)
-            .shards(1)
-            .build();
-        let options = options.expect("it has a capacity");
-        Self(Cache::with_options(
-            options,
-            Footprint,
-            Default::default(),
-            Default::default(),
-        ))
+        Self(bounded_cache(max_bytes, 0.5, Footprint))
     }
 
     pub(super) fn get(&self, key: CacheKey) -> Option<Loaded> {

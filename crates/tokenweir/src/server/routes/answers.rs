@@ -23,7 +23,12 @@ async fn create<A: Api>(
     State(state): State<Arc<AppState>>,
     incoming: Incoming,
 ) -> HttpResult<Response> {
-    let admitted = state.read(incoming, A::read).await?;
+    let owner = incoming.owner().clone();
+    let read = |body: &[u8], settings: &_| {
+        let parts = state.request_cache.parts_of(&owner);
+        A::read_with_memory(body, settings, Some(&parts))
+    };
+    let admitted = state.read(incoming, read).await?;
     respond(&state, admitted).await
 }
 

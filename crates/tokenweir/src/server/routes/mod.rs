@@ -7,6 +7,7 @@ mod operations;
 mod page;
 mod pooling;
 mod recorded;
+mod request_cache;
 mod responses;
 mod state;
 mod tokens;
@@ -19,6 +20,7 @@ use axum::http::{Method, StatusCode, Uri};
 use axum::middleware::from_fn_with_state;
 use tokenweir_api::{ApiError, Dialect, ErrorKind};
 
+pub(crate) use self::request_cache::{RequestCache, RequestCacheConfig};
 pub(crate) use self::responses::StoreConfig;
 pub(crate) use self::state::AppState;
 use crate::server::http::{Gate, HttpError, in_span};

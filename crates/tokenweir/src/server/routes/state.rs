@@ -7,6 +7,7 @@ use tokenweir_api::{Api, ApiError, IgnoredField, Request, Settings};
 use tokenweir_store::Store;
 use tokio_util::sync::CancellationToken;
 
+use super::RequestCache;
 use crate::server::catalog::{Catalog, PromptUse};
 use crate::server::generate::{Answer, AnswerOptions, Generator};
 use crate::server::http::{Admission, Admitted, Caller, HttpError, HttpResult, Incoming};
@@ -20,6 +21,7 @@ pub(crate) struct AppState {
     pub(crate) admission: Arc<Admission>,
     pub(crate) telemetry: Arc<Telemetry>,
     pub(crate) store: Option<Store>,
+    pub(crate) request_cache: RequestCache,
     /// Ends the streams that outlast a shutdown's deadline.
     pub(crate) cut_off: CancellationToken,
 }

@@ -6,6 +6,7 @@ mod conversations;
 #[path = "../../../../tokenweir-store/tests/it/database.rs"]
 mod database;
 mod durability;
+mod live_chains;
 mod routes;
 mod upgrade;
 

@@ -88,3 +88,23 @@ async fn a_name_takes_over_what_the_first_release_stored_under_its_secret(databa
         assert_eq!(fleet.send("other", path, &Value::Null).await.status(), 404);
     }
 }
+
+/// A later release finds a stored answer by this digest of the conversation before it, so it may never change.
+#[tokio::test]
+async fn a_conversations_digest_is_the_one_that_version_2_stores() {
+    const STORED: &str = r#""context":[231,19,48,9,246,81,128,171,40,191,150,177,100,175,77,58]"#;
+    let database = Database::sqlite();
+    let rig = database.serve(&["--history", "exact"]).await;
+    let tool = json!({"type": "function", "name": "weather", "parameters": {"type": "object"}});
+    let input = json!([
+        {"role": "user", "content": "Oslo?"},
+        {"type": "function_call", "call_id": "1", "name": "weather", "arguments": r#"{"days": 1}"#},
+        {"type": "function_call_output", "call_id": "1", "output": "Snow."},
+    ]);
+    let request = json!({"instructions": "Be brief.", "tools": [tool], "input": input});
+    rig.create(request).await;
+    let query = sqlx::query_scalar("SELECT CAST(token_ids AS TEXT) FROM turns");
+    let mut connection = database.connect_to_sqlite().await;
+    let token_ids: String = query.fetch_one(&mut connection).await.unwrap();
+    assert!(token_ids.contains(STORED), "{token_ids}");
+}

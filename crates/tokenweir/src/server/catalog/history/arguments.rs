@@ -28,6 +28,21 @@ impl<'a> ToolSchemas<'a> {
         Self(schemas.collect())
     }
 
+    /// All that a [`digest`](Self::digest) takes from these tools.
+    pub(super) fn feed_defaults(tools: &[Tool], hasher: &mut impl Feed) {
+        for tool in tools {
+            hasher.text(&tool.name);
+            let properties = tool.parameters["properties"].as_object();
+            for (key, property) in properties.into_iter().flatten() {
+                if let Some(default) = property.get("default") {
+                    hasher.raw(b"d");
+                    hasher.text(key);
+                    hasher.json(default);
+                }
+            }
+        }
+    }
+
     pub(super) fn digest(&self, tool: &str, arguments: &str) -> u64 {
         match serde_json::from_str(arguments) {
             Ok(members) => self.digest_members(tool, members),

@@ -3,9 +3,9 @@
 //! An answer is its text, less the space around it, and its calls' names and the values of their arguments. Its reasoning
 //! and its calls' ids, which clients may drop or replace, only tell such answers apart.
 
-use std::collections::HashMap;
 use std::ops::Range;
 
+use ahash::AHashMap;
 use blake3::Hasher;
 use serde::{Deserialize, Serialize};
 use tokenweir_core::{Output, Status};
@@ -141,13 +141,11 @@ impl AnswerDigest {
             && left_out.iter().all(|call| call.arguments.is_none())
     }
 
-    /// How many signs `replayed` has that it is this very answer. There is no count if it has a sign that it is another.
-    pub(super) fn evidence_in(&self, replayed: &Self) -> Option<usize> {
-        let weigh = |own: Option<u64>, replayed: Option<u64>| match replayed {
-            None => Some(0),
-            Some(_) => (own == replayed).then_some(1),
-        };
-        Some(weigh(self.reasoning, replayed.reasoning)? + weigh(self.call_id, replayed.call_id)?)
+    pub(super) fn signs(&self) -> AnswerSigns {
+        AnswerSigns {
+            reasoning: self.reasoning,
+            call_id: self.call_id,
+        }
     }
 
     pub(super) fn has_calls(&self) -> bool {
@@ -160,6 +158,24 @@ impl AnswerDigest {
             .iter()
             .map(|call| size_of_val(&*call.other_forms));
         size_of_val(&*self.calls) + other_forms.sum::<usize>()
+    }
+}
+
+/// What tells apart answers that read the same.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(super) struct AnswerSigns {
+    reasoning: Option<u64>,
+    call_id: Option<u64>,
+}
+
+impl AnswerSigns {
+    /// How many signs `replayed` has that it is this very answer. There is no count if it has a sign that it is another.
+    pub(super) fn evidence_in(self, replayed: Self) -> Option<usize> {
+        let weigh = |own: Option<u64>, replayed: Option<u64>| match replayed {
+            None => Some(0),
+            Some(_) => (own == replayed).then_some(1),
+        };
+        Some(weigh(self.reasoning, replayed.reasoning)? + weigh(self.call_id, replayed.call_id)?)
     }
 }
 
@@ -178,68 +194,113 @@ fn digest_joined<'a>(pieces: impl Iterator<Item = &'a String>) -> Option<u64> {
 }
 
 /// The digests of a request's conversation, for each place where an answer may have been generated.
-pub(super) struct ConversationDigests<'a> {
-    /// For each of the assistant's messages: all that came before it, and the message itself.
-    answers: Vec<Option<(Digest, AnswerDigest)>>,
+#[derive(Debug, PartialEq)]
+pub(super) struct ConversationDigests {
+    messages: Vec<MessageDigest>,
     whole: Digest,
-    pub(super) schemas: ToolSchemas<'a>,
 }
 
-impl<'a> ConversationDigests<'a> {
-    pub(super) fn new(model: &Digest, request: &HistoryRequest<'a>) -> Self {
-        let (conversation, schemas) = (request.conversation, ToolSchemas::new(request.tools));
-        let mut hasher = Hasher::new();
-        hasher.raw(model);
-        hasher.text(request.cache_salt.unwrap_or_default());
-        hasher.settings(conversation);
-        hasher.list(&conversation.tools);
+#[derive(Clone, Copy, Debug, PartialEq)]
+struct MessageDigest {
+    /// All that came before the message. Each is made from the last, so a longer conversation can go on from any.
+    before: Digest,
+    /// Those of the assistant's message.
+    signs: Option<AnswerSigns>,
+}
 
-        let mut answers = Vec::with_capacity(conversation.messages.len());
-        let (mut call_numbers, mut numbers) = (HashMap::new(), 1..);
-        for message in &conversation.messages {
-            if message.role != Role::Assistant {
-                let answered = message.call_id.as_ref().and_then(|id| call_numbers.get(id));
-                hasher.said(message);
-                hasher.number(answered.copied().unwrap_or(0));
-                answers.push(None);
-                continue;
+/// An earlier request's digests, which hold for this many messages of the next.
+#[derive(Clone, Copy)]
+pub(super) struct KnownDigests<'a> {
+    pub(super) digests: &'a ConversationDigests,
+    pub(super) messages: usize,
+}
+
+impl ConversationDigests {
+    pub(super) fn new(
+        model: &Digest,
+        request: &HistoryRequest<'_>,
+        schemas: &ToolSchemas<'_>,
+        known: Option<KnownDigests<'_>>,
+    ) -> Self {
+        let conversation = request.conversation;
+        let mut messages = Vec::with_capacity(conversation.messages.len());
+        let mut so_far = match known {
+            Some(known) => {
+                messages.extend_from_slice(&known.digests.messages[..known.messages]);
+                known.digests.before(known.messages)
             }
-            let before = finish(&hasher);
-            let answer = AnswerDigest::of_messages(std::slice::from_ref(message), &schemas);
-            feed_answer(&mut hasher, &answer);
+            None => digest_of(|hasher| {
+                hasher.raw(model);
+                hasher.text(request.cache_salt.unwrap_or_default());
+                hasher.settings(conversation);
+                hasher.list(&conversation.tools);
+            }),
+        };
+        let mut call_numbers = AHashMap::with_capacity(conversation.messages.len() / 2);
+        let mut numbers = 1..;
+        for (position, message) in conversation.messages.iter().enumerate() {
+            if position == messages.len() {
+                let answered = message.call_id.as_ref().and_then(|id| call_numbers.get(id));
+                let answered = answered.copied().unwrap_or(0);
+                let (before, mut signs) = (so_far, None);
+                so_far = digest_of(|hasher| {
+                    hasher.raw(&before);
+                    signs = feed_message(hasher, message, answered, schemas);
+                });
+                messages.push(MessageDigest { before, signs });
+            }
             call_numbers.extend(message.calls.iter().map(|call| &call.id).zip(&mut numbers));
-            answers.push(Some((before, answer)));
         }
         Self {
-            answers,
-            whole: finish(&hasher),
-            schemas,
+            messages,
+            whole: so_far,
         }
     }
 
-    /// The digest of all before an assistant's message, or before the end.
+    /// The digest of all before a message, or before the end.
     pub(super) fn before(&self, position: usize) -> Digest {
-        let answer = self.answers.get(position).and_then(Option::as_ref);
-        answer.map_or(self.whole, |(before, _)| *before)
+        let message = self.messages.get(position);
+        message.map_or(self.whole, |message| message.before)
+    }
+
+    pub(super) fn bytes(&self) -> usize {
+        size_of_val(&*self.messages)
     }
 
     pub(super) fn reasonings(&self, positions: Range<usize>) -> Vec<RenderedReasoning> {
-        let reasoning = |position| Some((position, self.answer(position)?.reasoning));
+        let reasoning = |position| Some((position, self.signs(position)?.reasoning));
         positions.filter_map(reasoning).collect()
     }
 
     /// Whether each of these messages has the reasoning that it had, or has lost it.
     pub(super) fn has_reasonings(&self, rendered: &[RenderedReasoning]) -> bool {
         rendered.iter().all(|&(position, earlier)| {
-            let now = self.answer(position).and_then(|answer| answer.reasoning);
+            let now = self.signs(position).and_then(|signs| signs.reasoning);
             now.is_none() || now == earlier
         })
     }
 
-    pub(super) fn answer(&self, position: usize) -> Option<&AnswerDigest> {
-        let (_, answer) = self.answers.get(position)?.as_ref()?;
-        Some(answer)
+    /// Those of the assistant's message at this position.
+    pub(super) fn signs(&self, position: usize) -> Option<AnswerSigns> {
+        self.messages.get(position)?.signs
     }
+}
+
+/// `answered` is the number of the call that it answers, or 0. The assistant's message gives its signs.
+fn feed_message(
+    hasher: &mut Hasher,
+    message: &Message,
+    answered: usize,
+    schemas: &ToolSchemas<'_>,
+) -> Option<AnswerSigns> {
+    if message.role != Role::Assistant {
+        hasher.said(message);
+        hasher.number(answered);
+        return None;
+    }
+    let answer = AnswerDigest::of_messages(std::slice::from_ref(message), schemas);
+    feed_answer(hasher, &answer);
+    Some(answer.signs())
 }
 
 fn feed_answer(hasher: &mut Hasher, answer: &AnswerDigest) {

@@ -1,8 +1,8 @@
 //! A prompt's place in its conversation, and how its answers are remembered there.
 
-use std::collections::HashSet;
 use std::sync::Arc;
 
+use ahash::AHashSet;
 use tokenweir_core::{Output, Tool};
 use tokenweir_model::Message;
 
@@ -37,7 +37,7 @@ pub(super) struct PendingAnswer {
     pub(super) ends_at_user: bool,
     pub(super) rollout: Option<u64>,
     /// The spans that the store has in the chain that the request continues.
-    pub(super) stored: HashSet<SpanId>,
+    pub(super) stored: AHashSet<SpanId>,
 }
 
 /// An answer as it was generated, and as its client was sent it.

@@ -24,11 +24,12 @@ use tokenweir_model::{
     Conversation, Extender, Message, Model, PlacedImage, Prompt, PromptError, Role, SampledTurn,
 };
 
+use self::arguments::ToolSchemas;
 use self::digest::{ConversationDigests, Digest, model_digest, short_digest};
 use self::lineage::PendingAnswer;
 pub(crate) use self::lineage::{FinishedAnswer, Lineage};
 use self::memory::SpanMemory;
-use self::outline::Outlines;
+use self::outline::{OutlineDraft, Outlines};
 pub(super) use self::place::place_of;
 use self::recognise::{RecognisedTurn, Recogniser};
 pub(crate) use self::span::IdSpan;
@@ -77,7 +78,7 @@ pub(super) struct HistoryRequest<'a> {
     pub(super) conversation: &'a Conversation,
     pub(super) tools: &'a [Tool],
     /// What the store has of the chain that it continues.
-    pub(super) stored_ids: Vec<Vec<u8>>,
+    pub(super) stored_ids: Vec<Arc<[u8]>>,
     /// A longer sequence is given up for the template's prompt, which may be shorter.
     pub(super) max_tokens: usize,
     /// A longer one crowds the answer, and is given up if the template's prompt is shorter.
@@ -144,18 +145,17 @@ impl ModelHistory {
     ) -> Result<(Prompt, Lineage), PromptError> {
         let mode = self.mode(request.labels);
         let mut lineage = Lineage::new(mode);
+        let mut outline = self.outlines.draft(request);
         let prompt = match mode {
             HistoryMode::Template => by_template()?,
             _ if request.is_tokenized_anew() => {
                 lineage.note_parent(None, Some(Fallback::Images));
                 by_template()?
             }
-            _ => self.prompt_from_memory(request, &mut lineage, by_template)?,
+            _ => self.prompt_from_memory(request, &mut outline, &mut lineage, by_template)?,
         };
         if request.purpose == PromptUse::Answering {
-            let last = self
-                .outlines
-                .compare(request, &prompt.ids, lineage.turn_id(0));
+            let last = outline.finish(&prompt.ids, lineage.turn_id(0));
             lineage.note_last_prompt(last);
         }
         Ok((prompt, lineage))
@@ -164,6 +164,7 @@ impl ModelHistory {
     fn prompt_from_memory(
         &self,
         request: &HistoryRequest<'_>,
+        outline: &mut OutlineDraft<'_>,
         lineage: &mut Lineage,
         by_template: impl Fn() -> Result<Prompt, PromptError>,
     ) -> Result<Prompt, PromptError> {
@@ -171,9 +172,12 @@ impl ModelHistory {
         let model_digest = self
             .model_digest
             .get_or_init(|| model_digest(model, self.trusts_control_text));
-        let digests = ConversationDigests::new(model_digest, request);
+        let schemas = ToolSchemas::new(request.tools);
+        let digests = outline.digests(request, |known| {
+            ConversationDigests::new(model_digest, request, &schemas, known)
+        });
         let stored = stored::restore(&request.stored_ids, |id| self.memory.get(request.owner, id));
-        let recogniser = Recogniser::new(request, &digests, &self.memory, &stored);
+        let recogniser = Recogniser::new(request, digests, &schemas, &self.memory, &stored);
         let (mut extended, mut fallback) = self.extend_latest(request, &recogniser);
         let mut rendered = None;
         if let Some((long, _)) = &extended

@@ -6,6 +6,7 @@ use std::sync::Arc;
 use tokenweir_model::Role;
 
 use super::HistoryRequest;
+use super::arguments::ToolSchemas;
 use super::digest::{AnswerDigest, ConversationDigests, short_digest};
 use super::memory::SpanMemory;
 use super::span::IdSpan;
@@ -23,7 +24,8 @@ pub(super) struct RecognisedTurn {
 
 pub(super) struct Recogniser<'a> {
     request: &'a HistoryRequest<'a>,
-    digests: &'a ConversationDigests<'a>,
+    digests: &'a ConversationDigests,
+    schemas: &'a ToolSchemas<'a>,
     memory: &'a SpanMemory,
     /// The spans of the stored chain that the request names, which outrank all others.
     stored: &'a [Arc<IdSpan>],
@@ -33,13 +35,15 @@ pub(super) struct Recogniser<'a> {
 impl<'a> Recogniser<'a> {
     pub(super) fn new(
         request: &'a HistoryRequest<'a>,
-        digests: &'a ConversationDigests<'a>,
+        digests: &'a ConversationDigests,
+        schemas: &'a ToolSchemas<'a>,
         memory: &'a SpanMemory,
         stored: &'a [Arc<IdSpan>],
     ) -> Self {
         Self {
             request,
             digests,
+            schemas,
             memory,
             stored,
             rollout: request.labels.rollout.as_deref().map(short_digest),
@@ -103,14 +107,14 @@ impl<'a> Recogniser<'a> {
         messages: Range<usize>,
     ) -> Option<RecognisedTurn> {
         let replayed = &self.request.conversation.messages[messages.clone()];
-        let replayed = AnswerDigest::of_messages(replayed, &self.digests.schemas);
+        let replayed = AnswerDigest::of_messages(replayed, self.schemas);
         let rank = |span: &Arc<IdSpan>| {
             let answer = span.answer.as_ref()?;
             if !answer.digest.is_replayed_as(&replayed) {
                 return None;
             }
             let earlier = self.evidence_before(span, messages.start)?;
-            let evidence = answer.digest.evidence_in(&replayed)? + earlier;
+            let evidence = answer.digest.signs().evidence_in(replayed.signs())? + earlier;
             Some((evidence, answer.rollout == self.rollout, span.id))
         };
         let ranked = candidates
@@ -130,7 +134,8 @@ impl<'a> Recogniser<'a> {
             // An answer that was cut off and continued has a span for each part, and the last stands for all.
             if answer.position < position {
                 position = answer.position;
-                evidence += answer.digest.evidence_in(self.digests.answer(position)?)?;
+                let replayed = self.digests.signs(position)?;
+                evidence += answer.digest.signs().evidence_in(replayed)?;
             }
         }
         Some(evidence)

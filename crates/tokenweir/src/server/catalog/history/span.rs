@@ -15,6 +15,9 @@ pub(super) type ImageDigest = [u8; 32];
 /// What a span takes beyond its ids, in the tree and in the indexes to it.
 const SPAN_OVERHEAD: usize = 512;
 
+/// Most turns add fewer, so their prompt is not moved to take them.
+const ROOM_FOR_NEW_IDS: usize = 4096;
+
 /// An answer's is made of the time and of random bits, so that later ones sort last. A prompt's is a digest, so that
 /// retries share one span.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
@@ -130,9 +133,10 @@ impl IdSpan {
 
     /// The sequence that ends with it.
     pub(super) fn sequence(self: &Arc<Self>) -> Vec<u32> {
-        let mut ids = vec![0; self.end()];
-        for span in self.ancestry() {
-            ids[span.start..span.end()].copy_from_slice(&span.ids);
+        let spans = Vec::from_iter(self.ancestry());
+        let mut ids = Vec::with_capacity(self.end() + ROOM_FOR_NEW_IDS);
+        for span in spans.into_iter().rev() {
+            ids.extend_from_slice(&span.ids);
         }
         ids
     }

@@ -53,18 +53,32 @@ pub(super) fn encode<'a>(spans: impl Iterator<Item = &'a Arc<IdSpan>>) -> Vec<u8
 /// The spans of a chain's responses, the first first. Those that are `held` already are not read again, and those that
 /// cannot be read are as good as forgotten.
 pub(super) fn restore(
-    responses: &[Vec<u8>],
+    responses: &[Arc<[u8]>],
     held: impl Fn(SpanId) -> Option<Arc<IdSpan>>,
 ) -> Vec<Arc<IdSpan>> {
-    let responses = responses.iter();
+    let responses = responses.iter().rev();
     let responses = responses.map(|json| json.strip_prefix(&[STANDALONE_IDS]).unwrap_or(json));
     let responses = responses.filter_map(|json| serde_json::from_slice(json).ok());
     let readable = responses.filter(|stored: &StoredSpans<&RawValue>| stored.version == VERSION);
-    let (mut restored, mut by_id) = (Vec::new(), HashMap::<_, Arc<IdSpan>>::new());
-    for stored in readable.flat_map(|stored| stored.spans.into_iter().rev()) {
+    let mut latest_first = readable.flat_map(|stored| stored.spans).peekable();
+
+    // A held span has its ancestors. Those are all that the store has before it, unless the chain branches there.
+    let (mut restored, mut later) = (Vec::new(), Vec::new());
+    while let Some(stored) = latest_first.next() {
+        let follows_on = stored.parent == latest_first.peek().map(|before| before.id);
+        let is_prompt = stored.answer.is_none();
+        if let Some(span) = held(stored.id).filter(|_| is_prompt && follows_on) {
+            restored.extend(span.ancestry().cloned());
+            restored.reverse();
+            break;
+        }
+        later.push(stored);
+    }
+    let mut by_id = HashMap::<_, Arc<IdSpan>>::new();
+    for stored in later.into_iter().rev() {
         let span = held(stored.id).or_else(|| {
             let parent = match stored.parent {
-                Some(id) => Some(by_id.get(&id)?.clone()),
+                Some(id) => Some(by_id.get(&id).cloned().or_else(|| held(id))?),
                 None => None,
             };
             let ids = serde_json::from_str(stored.ids.get()).ok()?;
@@ -90,9 +104,22 @@ mod tests {
             r#"!{{"version":1,"spans":[{{"id":2,"parent":1,"ids":[30],"answer":{answer}}},{{"id":1,"parent":null,"ids":[10,20],"answer":null}}]}}"#
         );
         let later = r#"{"version":2,"spans":[{"id":3,"parent":2,"ids":[40],"answer":null}]}"#;
-        let spans = restore(&[first.clone().into(), later.into()], |_| None);
+        let spans = restore(&[first.as_bytes().into(), later.as_bytes().into()], |_| {
+            None
+        });
         let last = spans.last().unwrap();
         assert_eq!(last.sequence(), [10, 20, 30]);
         assert_eq!(encode(last.ancestry()), first.as_bytes());
+    }
+
+    #[test]
+    fn a_held_span_hides_no_branch_beside_it() {
+        let span = |id, parent| Arc::new(IdSpan::new(SpanId(id), parent, [7].into(), None));
+        let root = span(1, None);
+        let [first, second] = [2, 3].map(|id| span(id, Some(root.clone())));
+        let responses = [&root, &first, &second].map(|span| encode([span].into_iter()).into());
+        let held = |id| second.ancestry().find(|span| span.id == id).cloned();
+        let restored = restore(&responses, held);
+        assert!(restored.iter().map(|span| span.id.0).eq([1, 2, 3]));
     }
 }

@@ -16,8 +16,8 @@ use tokenweir_api::responses::conversations::{
 };
 use tokenweir_store::{Error, Store, StoredConversation};
 
-use super::chain::fetch_references;
 use super::listing::{PageQuery, parse_stored, write_list};
+use super::named::fetch_references;
 use super::{OwnedStore, store_error};
 use crate::server::http::{HttpError, HttpResult, Incoming, Owner, counted_json};
 use crate::server::routes::AppState;

@@ -112,7 +112,8 @@ pub(super) async fn count_tokens(
     State(state): State<Arc<AppState>>,
     incoming: Incoming,
 ) -> HttpResult<Json<Value>> {
-    let WholeRequest { admitted, .. } = chain::read(&state, incoming, RequestSource::Post).await?;
+    let WholeRequest { admitted, .. } =
+        chain::read(&state, incoming, RequestSource::Counting).await?;
     let Admitted {
         caller,
         permit,

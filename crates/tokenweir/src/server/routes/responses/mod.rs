@@ -7,6 +7,8 @@ mod create;
 mod follow;
 mod keeper;
 mod listing;
+mod live_chains;
+mod named;
 mod record;
 mod socket;
 mod stored;
@@ -21,6 +23,7 @@ use tokenweir_api::{ApiError, ErrorKind};
 use tokenweir_store::{Error, Store};
 
 pub(crate) use self::config::StoreConfig;
+pub(super) use self::live_chains::LiveChains;
 use super::AppState;
 use crate::server::http::{HttpError, HttpResult, Owner};
 

@@ -14,7 +14,8 @@ use tokenweir_api::responses::unfinished::socket_error_event;
 use tokenweir_store::Error;
 use tracing::Instrument;
 
-use super::chain::{self, ItemLists, RequestSource};
+use super::chain::{self, RequestSource, SocketChain};
+use super::named::ItemLists;
 use super::{continuation_error, create};
 use crate::server::http::{
     Closure, HttpResult, Incoming, Key, MemoryShare, WebSocket, log_refusal, read_json,
@@ -147,7 +148,10 @@ impl SocketSession {
         if previous.is_some() && continued.is_none() && self.state.store.is_none() {
             return Err(continuation_error(Error::NotFound).into());
         }
-        let source = RequestSource::Socket(continued.map(|last| last.history.lists));
+        let source = RequestSource::Socket(continued.map(|last| SocketChain {
+            last_response: last.id,
+            lists: last.history.lists,
+        }));
         let mut request = chain::read(&self.state, incoming, source).await?;
 
         let to_keep = &mut request.to_keep;
