@@ -17,6 +17,8 @@ const ROLES: [(&str, Role); 3] = [
     ("system", Role::System),
 ];
 
+const FAILURE_NOTE: &str = "[The tool failed.]";
+
 /// Reads `messages` into the conversation.
 pub(super) fn read_messages(
     body: &mut Fields,
@@ -166,7 +168,13 @@ impl BlockReader<'_> {
                 None => readable(content.take()).into(),
             };
         }
-        read_tool_result(&mut block, ["content", "tool_use_id"], self.toolbox)
+        let mut result = read_tool_result(&mut block, ["content", "tool_use_id"], self.toolbox)?;
+        // Templates have no place for the flag. A failure's text speaks for itself, but an empty one reads as success.
+        let has_failed = block.peek("is_error").is_some_and(|flag| flag == true);
+        if has_failed && result.content.iter().all(|text| text.trim().is_empty()) {
+            result.content = vec![FAILURE_NOTE.to_owned()];
+        }
+        Ok(result)
     }
 
     fn change_tool(&mut self, change: &str, mut tool: Fields, message: &mut Message) -> Result<()> {

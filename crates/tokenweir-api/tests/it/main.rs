@@ -8,4 +8,5 @@ mod media;
 mod open_responses;
 mod readers;
 mod recall;
+mod refusals;
 mod replies;
