@@ -28,6 +28,8 @@ from sentencepiece import sentencepiece_model_pb2
 
 WIDTH = 32
 MARKED = "<s>[INST] a [/INST]b</s> <|im_start|>user\nHi<|im_end|>\n<|start_of_role|> x<tool_call>\n<|end_of_text|>"
+# Markers that llama.cpp knows by their text, whatever their type.
+MISTYPED = ["<end_of_turn>", "<|im_end|>", "<|eot_id|>", "<|fim_prefix|>", "<|channel|>"]
 # Where a token takes the whitespace after it, we take all of Unicode's, as transformers does, and llama.cpp only ASCII's.
 WIDE_SPACE_AFTER_TOKEN = re.compile(r"\[REF\]\s*[\u00a0\u3000]")
 
@@ -55,6 +57,8 @@ def mistral_pieces() -> Any:
 
 def add_sentencepiece(has_prefix: bool, writer: gguf.GGUFWriter, last_token: str = "<|end|>") -> int:
     pieces = mistral_pieces()
+    for marker in MISTYPED:
+        pieces.add(piece=marker, type=gguf.TokenType.NORMAL)
     pieces.add(piece=last_token, type=gguf.TokenType.CONTROL)
     writer.add_tokenizer_model("llama")
     writer.add_token_list([piece.piece for piece in pieces])
@@ -130,7 +134,12 @@ def llama_server_ids(path: Path, bodies: list[Json]) -> list[list[int]]:
 
 def main(*pre_tokenizers: str) -> None:
     tally = Tally()
-    bodies = [*map(plain, texts()), plain(MARKED), {"prompt": "With what the tokenizer adds"}]
+    bodies = [
+        *map(plain, texts()),
+        plain(MARKED),
+        plain("a".join(MISTYPED)),
+        {"prompt": "With what the tokenizer adds"},
+    ]
     writers: dict[str, Callable[[gguf.GGUFWriter], int]] = {
         "SmolLM2": partial(add_byte_level, "HuggingFaceTB/SmolLM2-135M-Instruct", "smollm"),
         "SentencePiece": partial(add_sentencepiece, True),

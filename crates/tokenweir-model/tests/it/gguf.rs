@@ -58,6 +58,44 @@ fn the_header_has_the_tokenizer_the_template_and_the_settings() {
 }
 
 #[test]
+fn a_known_marker_keeps_its_id_though_it_is_typed_as_text() {
+    let with_token = |token: &str, kind: u8| {
+        let template = format!(
+            "{{% for message in messages %}}<|user|>{{{{ message.content }}}}{token}{{% endfor %}}"
+        );
+        let mut keys = small_model(
+            json!({"tokenizer.chat_template": template, "tokenizer.ggml.eot_token_id": null}),
+        );
+        keys["tokenizer.ggml.tokens"][4] = token.into();
+        keys["tokenizer.ggml.token_type"][4] = kind.into();
+        try_load(&gguf(&keys)).unwrap()
+    };
+    let (normal, unused) = (1, 5);
+    for token in ["<end_of_turn>", "<|im_end|>", "<|eot_id|>", "[e~["] {
+        for kind in [normal, unused] {
+            let model = with_token(token, kind);
+            let request = conversation(&json!({"messages": [say("user", token)]}));
+            let spelled = token.bytes().map(|byte| 5 + u32::from(byte));
+            let expected = [1, 3, 261].into_iter().chain(spelled).chain([4]);
+            assert_eq!(
+                model.prompt(&request).unwrap().ids,
+                Vec::from_iter(expected),
+                "{token}"
+            );
+            assert_eq!(model.lexicon().end_ids(), [2, 4], "{token}");
+        }
+    }
+    for (token, is_marker) in [
+        ("<|fim_prefix|>", true),
+        ("<|channel|>", true),
+        ("<html>", false),
+    ] {
+        let ids = with_token(token, normal).tokenizer().encode(token).unwrap();
+        assert_eq!(ids == [4], is_marker, "{token}");
+    }
+}
+
+#[test]
 fn tokens_take_the_whitespace_after_them_where_llama_cpp_has_it_so() {
     let ids = |name| {
         small(json!({"general.name": name}))

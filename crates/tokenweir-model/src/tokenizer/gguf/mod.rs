@@ -1,5 +1,6 @@
 //! The tokenizer in a GGUF's header, with the ids that llama.cpp gives.
 
+mod markers;
 mod pre_tokenizers;
 
 use tokenizers::Tokenizer;
@@ -60,7 +61,8 @@ pub(crate) fn gguf_adds_bos(header: &GgufHeader) -> bool {
 
 pub(super) fn convert(header: &GgufHeader) -> Result<TokenizerParts, Cause> {
     let kind = GgufTokenizer::of(header)?;
-    let all = all_pieces(header)?;
+    let mut all = all_pieces(header)?;
+    all.iter_mut().for_each(markers::retype);
     let vocab = pieces::vocab(&all)?;
     let with_spaces = |model, has_prefix_by_default| {
         let stated = header.flag("tokenizer.ggml.add_space_prefix");
