@@ -3,7 +3,8 @@
 Usage: GRANITE_GGUF=FILE check_gguf.py [PRE_TOKENIZER...]
 
 Beside that file it writes others, each a real vocabulary with a tiny model of zeros: SmolLM2's, Mistral's SentencePiece
-one, and Granite's under each pre-tokenizer that is named.
+one, and Granite's under each pre-tokenizer that is named. Older builds of llama.cpp, such as 9222, cut `pixtral` into
+the words of Llama 3, and so differ from us and from Pixtral's tekken.json.
 """
 
 import json

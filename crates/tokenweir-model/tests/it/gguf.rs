@@ -1,7 +1,6 @@
 //! Models that are a GGUF. `tests/references/check_gguf.py` compares real vocabularies with llama.cpp.
 
 use std::fs;
-use std::path::Path;
 
 use proptest::prelude::*;
 use serde_json::{Value, json};
@@ -114,21 +113,31 @@ fn of_pieces_with_one_score_the_leftmost_is_merged_first() {
     assert_eq!(model.tokenizer().encode("      "), Ok(vec![268, 267]));
 }
 
-#[test]
-fn a_byte_level_vocabulary_has_the_ids_of_its_tokenizer_json() {
+/// GPT-2's vocabulary under this pre-tokenizer.
+fn byte_level_gguf(pre_tokenizer: &str) -> Tokenizer {
     let file = byte_level();
     let vocab = file["model"]["vocab"].as_object().unwrap();
     let mut tokens = Vec::from_iter(vocab.keys());
     tokens.sort_by_key(|token| vocab[*token].as_u64());
     let merges = &file["model"]["merges"];
-    let keys = json!({"tokenizer.ggml.model": "gpt2", "tokenizer.ggml.pre": "gpt-2",
+    let keys = json!({"tokenizer.ggml.model": "gpt2", "tokenizer.ggml.pre": pre_tokenizer,
                       "tokenizer.ggml.tokens": tokens, "tokenizer.ggml.merges": merges});
     let folder = saved(&[("a.gguf", &gguf(&keys))]);
-    let tokenizer = |name: &Path| Tokenizer::load(&Checkpoint::open(name).unwrap()).unwrap();
-    let (ours, reference) = (
-        tokenizer(&folder.path().join("a.gguf")),
-        tokenizer(GPT2.as_ref()),
-    );
+    Tokenizer::load(&Checkpoint::open(folder.path().join("a.gguf")).unwrap()).unwrap()
+}
+
+#[test]
+fn pixtral_cuts_words_as_tekken_does() {
+    let tokenizer = byte_level_gguf("pixtral");
+    let ids = tokenizer.encode("123 iPhone").unwrap();
+    let tokens = Vec::from_iter(ids.iter().map(|&id| tokenizer.decode(&[id])));
+    assert_eq!(tokens, ["1", "2", "3", " i", "Phone"]);
+}
+
+#[test]
+fn a_byte_level_vocabulary_has_the_ids_of_its_tokenizer_json() {
+    let ours = byte_level_gguf("gpt-2");
+    let reference = Tokenizer::load(&Checkpoint::open(GPT2).unwrap()).unwrap();
     proptest!(seeded(200), |(text in texts())| {
         prop_assert_eq!(ours.encode(&text), reference.encode(&text));
     });

@@ -116,7 +116,6 @@ static ALL: &[KnownPreTokenizer] = &[
             "falcon-h1",
             "midm-2.0",
             "lfm2",
-            "pixtral",
         ],
         &[LLAMA3],
     )
@@ -146,7 +145,8 @@ static ALL: &[KnownPreTokenizer] = &[
         &["tiny_aya", "cohere2moe"],
         &[r"\d{1,3}(?=(?:\d{3})*\b)", O200K],
     ),
-    KnownPreTokenizer::new(&["tekken"], &[TEKKEN])
+    // Older builds of llama.cpp give `pixtral` the words of Llama 3, but its tekken.json has these.
+    KnownPreTokenizer::new(&["tekken", "pixtral"], &[TEKKEN])
         .taking_whole_words()
         .adding_bos(),
     KnownPreTokenizer::new(
