@@ -66,8 +66,7 @@ def add_sentencepiece(has_prefix: bool, writer: gguf.GGUFWriter, last_token: str
     writer.add_token_scores([piece.score for piece in pieces])
     writer.add_token_types([piece.type for piece in pieces])
     writer.add_add_space_prefix(has_prefix)
-    writer.add_bos_token_id(1)
-    writer.add_eos_token_id(2)
+    # The BOS and the EOS are left to llama.cpp's defaults.
     return len(pieces)
 
 

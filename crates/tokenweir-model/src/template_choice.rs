@@ -3,6 +3,7 @@
 use crate::detect::Files;
 use crate::error::NO_TEMPLATE;
 use crate::own_templates::OwnTemplate;
+use crate::tokenizer::gguf_adds_bos;
 use crate::{ChatTemplate, Checkpoint, Detection, LoadError, LoadOptions, Tokenizer};
 
 pub(crate) struct TemplateChoice {
@@ -19,7 +20,14 @@ impl TemplateChoice {
         options: &LoadOptions,
     ) -> Result<Self, LoadError> {
         let special_tokens = tokenizer.special_tokens();
-        let detect = |template| {
+        let detect = |mut template: ChatTemplate, written_for: &Checkpoint| {
+            // llama.cpp adds the BOS to a rendered prompt, so a template for it may leave that out.
+            if written_for
+                .gguf()
+                .is_some_and(|gguf| gguf_adds_bos(&gguf.header))
+            {
+                template.require_bos();
+            }
             let config = checkpoint
                 .tokenizer_files()
                 .config("tokenizer_config.json")?;
@@ -34,18 +42,20 @@ impl TemplateChoice {
             })
         };
         if let Some(path) = &options.chat_template {
-            return detect(ChatTemplate::from_file(path, special_tokens)?);
+            let template = ChatTemplate::from_file(path, special_tokens)?;
+            return detect(template, checkpoint.tokenizer_files());
         }
         for files in checkpoint.template_files() {
             match ChatTemplate::load(files, special_tokens) {
                 Err(LoadError::NoTemplate(_)) => {}
-                template => return detect(template?),
+                template => return detect(template?, files),
             }
         }
         if let Some(OwnTemplate { name, source }) =
             OwnTemplate::find(checkpoint, tokenizer, options)?
         {
-            let mut choice = detect(ChatTemplate::new(&source, special_tokens)?)?;
+            let template = ChatTemplate::new(&source, special_tokens)?;
+            let mut choice = detect(template, checkpoint.tokenizer_files())?;
             let note =
                 format!("the model has no chat template, so tokenweir's own for {name} is used");
             choice.detection.add_note(note);

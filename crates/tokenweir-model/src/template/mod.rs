@@ -96,6 +96,13 @@ impl ChatTemplate {
         }
     }
 
+    /// Has every prompt start with the `bos_token`, whether or not the template writes it.
+    pub(crate) fn require_bos(&mut self) {
+        for variant in std::iter::once(&mut self.main).chain(&mut self.for_tools) {
+            variant.required_bos = variant.special_tokens.get("bos_token").cloned();
+        }
+    }
+
     /// Fixes the time that the template sees, which is otherwise the local time of each rendering.
     #[doc(hidden)]
     pub fn set_time(&mut self, now: Option<DateTime>) {

@@ -27,6 +27,8 @@ pub(super) struct Variant {
     pub(super) habits_with_tools: Habits,
     thinking: Thinking,
     pub(super) format: Option<Format>,
+    /// Goes before each prompt that the template does not start with it.
+    pub(super) required_bos: Option<String>,
 }
 
 impl Variant {
@@ -45,6 +47,7 @@ impl Variant {
             habits_with_tools: Habits::default(),
             thinking: Thinking::default(),
             format: None,
+            required_bos: None,
         };
         // Each of the many probes would run to the limit.
         let greeting = Conversation::new(vec![probe::user(1)]);
@@ -172,11 +175,16 @@ impl Variant {
                 _ => Err(error),
             })
         };
-        let text = if conversation.continue_last {
+        let mut text = if conversation.continue_last {
             continuation::render(conversation, &mut history, format, run)?
         } else {
             run(&mut history, end)?
         };
+        if let Some(bos) = &self.required_bos
+            && !text.trim_start().starts_with(bos)
+        {
+            text.insert_str(0, bos);
+        }
         Ok(Rendering {
             text,
             images: history.images(),

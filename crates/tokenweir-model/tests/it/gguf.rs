@@ -95,6 +95,47 @@ fn a_known_marker_keeps_its_id_though_it_is_typed_as_text() {
 }
 
 #[test]
+fn sentencepiece_has_default_ids_for_its_roles() {
+    for stated in [json!(null), json!(9999)] {
+        let keys =
+            json!({"tokenizer.ggml.bos_token_id": stated, "tokenizer.ggml.eos_token_id": stated});
+        let model = small(keys).unwrap();
+        let request = conversation(&json!({"messages": [say("user", "a")]}));
+        assert_eq!(model.prompt(&request).unwrap().ids, [1, 3, 264, 4]);
+        assert_eq!(
+            model.tokenizer().add_special_tokens(vec![9]),
+            Ok(vec![1, 9])
+        );
+        assert_eq!(model.lexicon().end_ids(), [2, 4]);
+    }
+}
+
+#[test]
+fn a_prompt_starts_with_one_bos_whatever_the_template_writes() {
+    let turns = "{% for message in messages %}<|user|>{{ message.content }}<|end|>{% endfor %}";
+    let in_branch = "{% if messages[0].role == 'system' %}{{ bos_token }}{% endif %}";
+    for start in ["", "<s>", "{{ bos_token }}", "{# bos_token #}", in_branch] {
+        let template = [start, turns].concat();
+        let own = small(json!({"tokenizer.chat_template": template})).unwrap();
+
+        let model = gguf(&small_model(json!({})));
+        let folder = saved(&[("a.gguf", &model), ("given.jinja", template.as_bytes())]);
+        let mut options = LoadOptions::default();
+        options.chat_template = Some(folder.path().join("given.jinja"));
+        let files = Checkpoint::open(folder.path().join("a.gguf")).unwrap();
+        let given = Model::load(&files, &options).unwrap();
+
+        for role in ["system", "user"] {
+            let request = conversation(&json!({"messages": [say(role, "a"), say("user", "a")]}));
+            for model in [&own, &given] {
+                let ids = model.prompt(&request).unwrap().ids;
+                assert_eq!(ids, [1, 3, 264, 4, 3, 264, 4], "{start}, {role}");
+            }
+        }
+    }
+}
+
+#[test]
 fn tokens_take_the_whitespace_after_them_where_llama_cpp_has_it_so() {
     let ids = |name| {
         small(json!({"general.name": name}))

@@ -3,7 +3,6 @@
 use serde_json::{Value, json};
 
 use super::{Gguf, GgufHeader};
-use crate::tokenizer::gguf_adds_bos;
 
 pub(super) fn of(gguf: &Gguf, file: &str) -> Option<Value> {
     match file {
@@ -41,25 +40,14 @@ fn generation_config(header: &GgufHeader) -> Value {
 
 fn tokenizer_config(header: &GgufHeader) -> Value {
     let token = |role| header.token(role).map(|(_, text)| text);
-    let template = |key| header.text(key).map(|source| with_bos(header, source));
     json!({
         "bos_token": token("bos"),
         "eos_token": token("eos"),
         "unk_token": token("unknown"),
         "pad_token": token("padding"),
         "chat_template": {
-            "default": template("tokenizer.chat_template"),
-            "tool_use": template("tokenizer.chat_template.tool_use"),
+            "default": header.text("tokenizer.chat_template"),
+            "tool_use": header.text("tokenizer.chat_template.tool_use"),
         },
     })
-}
-
-/// llama.cpp adds the BOS to a rendered prompt where the header asks for one, so some templates leave it out.
-fn with_bos(header: &GgufHeader, source: &str) -> String {
-    let is_left_out = |(_, bos)| !source.contains("bos_token") && !source.contains::<&str>(bos);
-    if gguf_adds_bos(header) && header.token("bos").is_some_and(is_left_out) {
-        format!("{{{{ bos_token }}}}{source}")
-    } else {
-        source.to_owned()
-    }
 }

@@ -116,9 +116,24 @@ impl GgufHeader {
 
     /// The id and the text of the token that has a role, such as `bos`.
     pub(crate) fn token(&self, role: &str) -> Option<(u32, &str)> {
-        let id = self.count(&format!("tokenizer.ggml.{role}_token_id"))?;
-        let text = self.list("tokenizer.ggml.tokens").get(id as usize)?;
-        Some((id, text.as_str()?))
+        let with_text = |id: u32| {
+            let text = self.list("tokenizer.ggml.tokens").get(id as usize)?;
+            Some((id, text.as_str()?))
+        };
+        let stated = self.count(&format!("tokenizer.ggml.{role}_token_id"));
+        stated
+            .and_then(with_text)
+            .or_else(|| with_text(self.default_id(role)?))
+    }
+
+    /// llama.cpp's defaults for SentencePiece. Its 11 for byte-level vocabularies is a comma in most of them.
+    fn default_id(&self, role: &str) -> Option<u32> {
+        match (self.text("tokenizer.ggml.model")?, role) {
+            ("llama", "unknown") => Some(0),
+            ("llama", "bos") => Some(1),
+            ("llama", "eos") => Some(2),
+            _ => None,
+        }
     }
 
     fn list(&self, key: &str) -> &[MetadataValue] {
