@@ -87,9 +87,15 @@ impl OwnTemplate {
         let Some((version, template)) = known else {
             return Ok(None);
         };
+        let space = if tekken.is_none() && !puts_space_after_tokens(tokenizer) {
+            " "
+        } else {
+            ""
+        };
         let efforts = tekken.and_then(TekkenSettings::efforts).unwrap_or_default();
         let settings = [
             ("version", json!(version)),
+            ("space", json!(space)),
             ("thinks", json!(has_token("[THINK]"))),
             ("efforts", json!(efforts.values)),
             ("default_effort", json!(efforts.default.unwrap_or_default())),
@@ -97,4 +103,11 @@ impl OwnTemplate {
         let name = format!("Mistral's tokenizer v{version}");
         Ok(Some(Self::new(name, &settings, template)))
     }
+}
+
+/// Mistral's SentencePiece starts each text between control tokens with a space. The files for transformers turn that
+/// off, as with `"legacy": false`, and leave it to the template.
+fn puts_space_after_tokens(tokenizer: &Tokenizer) -> bool {
+    let ids = tokenizer.encode("</s>a").unwrap_or_default();
+    tokenizer.decode(&ids).ends_with(" a")
 }

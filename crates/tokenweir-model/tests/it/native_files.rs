@@ -205,6 +205,50 @@ fn each_version_of_mistral_has_its_own_prompt() {
 }
 
 #[test]
+fn mistrals_prompts_keep_their_spaces_under_any_configuration() {
+    let tool = json!({"type": "function", "function": {"name": "f"}});
+    let turns = [
+        say("user", ""),
+        say("user", " a"),
+        say("assistant", "a"),
+        say("user", "a"),
+        say("user", "b"),
+    ];
+    let round = [calls(&[["abcdefghi", "f", "{}"]]), result("abcdefghi", "a")];
+    let requests = [
+        json!({"messages": turns}),
+        json!({"messages": ([&[say("system", "a")][..], &turns, &round].concat()), "tools": [tool]}),
+    ];
+    for version in [1, 2, 3, 7] {
+        let prompts = |mut config: Value| {
+            let markers = LISTED
+                .split(' ')
+                .skip(3)
+                .take(if version == 1 { 0 } else { 10 });
+            let added = (270..)
+                .zip(markers)
+                .map(|(id, token)| (id.to_string(), json!({"content": token, "special": true})));
+            config["added_tokens_decoder"] = Value::Object(added.collect());
+            let folder = folder(&[("tokenizer_config.json", config.to_string())]);
+            let path = folder.path().join(format!("tokenizer.model.v{version}"));
+            fs::write(path, sentencepiece_file(BPE)).unwrap();
+            let model = load(folder.path());
+            let ids = requests
+                .each_ref()
+                .map(|request| model.prompt(&conversation(request)).unwrap().ids);
+            (ids, model.detection().format().name().to_owned())
+        };
+        let expected = prompts(json!({}));
+        assert_eq!(prompts(json!({"legacy": false})), expected, "v{version}");
+        assert_eq!(
+            prompts(json!({"add_prefix_space": false})),
+            expected,
+            "v{version}"
+        );
+    }
+}
+
+#[test]
 fn deepseek_is_known_by_its_config_or_by_its_format() {
     let request = conversation(&json!({"messages": [say("user", "U")], "thinking": false}));
     for name in ["deepseek_v32", "deepseek_v4", "deepseek_v41"] {
