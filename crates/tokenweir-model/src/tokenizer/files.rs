@@ -11,7 +11,7 @@ use tokenizers::{
 };
 
 use super::segmenter::Segmenter;
-use super::{gguf, sentencepiece, tekken, tiktoken};
+use super::{charsmap, gguf, sentencepiece, tekken, tiktoken};
 use crate::checkpoint::read_text;
 use crate::error::Cause;
 use crate::{Checkpoint, LoadError};
@@ -76,6 +76,7 @@ fn read_tokenizer(path: &Path) -> Result<Tokenizer, LoadError> {
         DecoderWrapper,
     >;
     let text = read_text(path)?;
+    charsmap::check_in_json(&text).map_err(|cause| LoadError::file(path, cause))?;
     let bpe = serde_json::from_str::<BpeTokenizer>(&text).map(Tokenizer::from);
     bpe.or_else(|_| text.parse::<Tokenizer>())
         .map_err(|error| LoadError::file(path, error))

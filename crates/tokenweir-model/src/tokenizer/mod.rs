@@ -3,6 +3,7 @@
 mod added;
 mod bound;
 mod byte_level;
+mod charsmap;
 mod common;
 mod encode;
 mod files;

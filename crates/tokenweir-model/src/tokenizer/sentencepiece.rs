@@ -9,6 +9,7 @@ use tokenizers::normalizers::replace::ReplacePattern;
 use tokenizers::normalizers::{Precompiled, Replace};
 use tokenizers::{AddedToken, NormalizerWrapper, Tokenizer};
 
+use super::charsmap;
 use super::files::TokenizerParts;
 use super::pieces::{self, PieceKind, SPACE, SpacePrefix, VocabularyPiece};
 use super::segmenter::Segmenter;
@@ -230,6 +231,7 @@ fn all_pieces(
 fn normalizers(spec: &NormalizerSpec) -> Result<Vec<NormalizerWrapper>, Cause> {
     let mut steps = Vec::new();
     if !spec.precompiled_charsmap.is_empty() {
+        charsmap::check(&spec.precompiled_charsmap)?;
         let map = Precompiled::from(&spec.precompiled_charsmap)?;
         // The library takes CRLF for one character, and would keep only what its CR becomes.
         if let Some(carriage_return) = map.transform("\r") {

@@ -11,7 +11,7 @@ use tempfile::TempDir;
 use tiktoken_rs::CoreBPE;
 use tokenweir_model::{Checkpoint, LoadOptions, Model, PromptError, Tokenizer, load_format};
 
-use crate::fixtures::{GPT2, checkpoint, folder, load, seeded};
+use crate::fixtures::{GPT2, checkpoint, folder, load, seeded, sentencepiece};
 use crate::gguf_file::small_model;
 use crate::requests::{calls, conversation, result, say};
 use crate::tokenizers::texts;
@@ -154,6 +154,75 @@ fn a_cut_off_or_foreign_tokenizer_is_refused_by_its_name() {
             error.starts_with("cannot read") && error.contains(name),
             "{error}"
         );
+    }
+}
+
+/// A table of replacements that makes `b` of `a`.
+fn charsmap() -> Vec<u8> {
+    let (children, leaf) = (256, 512);
+    let node = children ^ u32::from(b'a');
+    let mut trie = [0_u32; 768];
+    trie[0] = children << 10;
+    trie[node as usize] = ((node ^ leaf) << 10) | (1 << 8) | u32::from(b'a');
+    trie[leaf as usize] = 1 << 31;
+    let words = [4 * trie.len() as u32].into_iter().chain(trie);
+    words
+        .flat_map(u32::to_le_bytes)
+        .chain("b\0é\0".bytes())
+        .collect()
+}
+
+/// A `tokenizer.model` and a `tokenizer.json` that normalize by this table.
+fn normalizing(charsmap: &[u8]) -> [Result<Tokenizer, String>; 2] {
+    let (mut model, mut normalizer) = (sentencepiece_file(BPE), Vec::new());
+    bytes::encode(2, &charsmap.to_vec(), &mut normalizer);
+    bytes::encode(3, &normalizer, &mut model);
+    let mut file = sentencepiece();
+    let step =
+        json!({"type": "Precompiled", "precompiled_charsmap": BASE64_STANDARD.encode(charsmap)});
+    file["normalizer"] = json!({"type": "Sequence", "normalizers": [step]});
+    let files = [
+        ("tokenizer.model", model),
+        ("tokenizer.json", file.to_string().into_bytes()),
+    ];
+    files.map(|(name, content)| {
+        let folder = folder(&[]);
+        fs::write(folder.path().join(name), content).unwrap();
+        tokenizer(folder.path())
+    })
+}
+
+#[test]
+fn a_damaged_table_of_replacements_is_refused() {
+    let whole = charsmap();
+    for tokenizer in normalizing(&whole).map(Result::unwrap) {
+        assert_eq!(tokenizer.decode(&tokenizer.encode("ca").unwrap()), "cb");
+    }
+    let with_unit = |place: usize, unit: u32| {
+        let mut damaged = whole.clone();
+        damaged[4 + 4 * place..][..4].copy_from_slice(&unit.to_le_bytes());
+        damaged
+    };
+    for (damage, charsmap) in [
+        ("no size", vec![1]),
+        ("no trie", vec![0; 4]),
+        ("a trie of 4 GiB", vec![0xFF; 4]),
+        (
+            "half a block",
+            [&512_u32.to_le_bytes()[..], &[0; 512]].concat(),
+        ),
+        ("cut off", whole[..2000].to_vec()),
+        ("a root that is a value", with_unit(0, u32::MAX)),
+        ("children past the end", with_unit(0, 768 << 10)),
+        ("a text past the end", with_unit(512, (1 << 31) | 99)),
+        ("a text inside a character", with_unit(512, (1 << 31) | 3)),
+    ] {
+        for error in normalizing(&charsmap).map(Result::unwrap_err) {
+            assert!(
+                error.contains("`precompiled_charsmap` is damaged"),
+                "{damage}: {error}"
+            );
+        }
     }
 }
 
