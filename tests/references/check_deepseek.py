@@ -9,7 +9,7 @@ import tempfile
 from collections.abc import Iterator
 from pathlib import Path
 
-from common import Json, Tally, conversations, tokenweir
+from common import Json, Tally, conversations, tokenweir, with_late_system
 from transformers import AutoTokenizer
 from vllm.tokenizers.deepseek_v4 import get_deepseek_v4_tokenizer
 from vllm.tokenizers.deepseek_v32 import get_deepseek_v32_tokenizer
@@ -26,9 +26,13 @@ SETTINGS: list[Json] = [{}, {"thinking": True}, {"enable_thinking": False}, {"en
 SETTINGS += [{"reasoning_effort": effort} for effort in ("none", "low", "high", "max")]
 
 
-def requests() -> Iterator[Json]:
+def requests(model_type: str) -> Iterator[Json]:
     for number, request in enumerate(conversations(240, calls=3, text_with_calls=True, reasoning=True)):
-        yield request | {"chat_template_kwargs": SETTINGS[number % len(SETTINGS)]}
+        request["chat_template_kwargs"] = SETTINGS[number % len(SETTINGS)]
+        yield request
+        # vLLM would move the tools to a late system message.
+        if model_type == "deepseek_v41" and "tools" not in request:
+            yield with_late_system(request)
 
 
 def as_vllm_reads(message: Json, joins_parts: bool) -> Json:
@@ -49,7 +53,7 @@ def main() -> None:
             Path(folder, "config.json").write_text(json.dumps({"model_type": model_type}))
             cases = []
             with tokenweir(Path(folder)) as ours:
-                for request in requests():
+                for request in requests(model_type):
                     messages = [as_vllm_reads(m, model_type == "deepseek_v32") for m in request["messages"]]
                     settings = request["chat_template_kwargs"]
                     theirs = reference.apply_chat_template(messages, request.get("tools"), **settings)

@@ -10,7 +10,7 @@ import tempfile
 from pathlib import Path
 
 import mistral_common
-from common import Json, Tally, conversations, plain, texts, tokenweir
+from common import Json, Tally, conversations, plain, texts, tokenweir, with_late_system
 from huggingface_hub import hf_hub_download
 from mistral_common.protocol.instruct.request import ChatCompletionRequest
 from mistral_common.tokens.tokenizers.mistral import MistralTokenizer
@@ -47,6 +47,8 @@ def requests(version: int) -> list[Json]:
     if version == 2:
         # It drops the calls of earlier turns, which we keep.
         return [request for request in made if not has_earlier_call(request["messages"])]
+    if version >= 7:
+        made += map(with_late_system, made[:20])
     if version >= 15:
         return made + [request | {"reasoning_effort": effort} for request in made[:10] for effort in ("none", "high")]
     return made

@@ -81,6 +81,14 @@ def conversations(count: int, *, calls: int, text_with_calls: bool, reasoning: b
         yield {"messages": messages} | ({"tools": TOOLS} if has_tools else {})
 
 
+def with_late_system(request: Json) -> Json:
+    """The request with a system message and a user's message after its first one of the user."""
+    messages = request["messages"]
+    place = [message["role"] for message in messages].index("user") + 1
+    late = [{"role": "system", "content": "Be brief."}, {"role": "user", "content": "Go on."}]
+    return request | {"messages": messages[:place] + late + messages[place:]}
+
+
 def post(url: str, body: Json) -> Json:
     request = urllib.request.Request(url, json.dumps(body).encode(), {"Content-Type": "application/json"})
     with urllib.request.build_opener(urllib.request.ProxyHandler({})).open(request) as response:

@@ -21,6 +21,8 @@ pub(super) struct Habits {
     pub(super) system: SystemPrompt,
     pub(super) late_system: LateInstruction,
     pub(super) late_developer: LateInstruction,
+    /// An instruction that would move stays a system message if the user speaks next.
+    pub(super) keeps_system_before_user: bool,
 
     pub(super) first_turn: FirstTurn,
     /// Two user messages in a row, or two of the assistant's, become one.

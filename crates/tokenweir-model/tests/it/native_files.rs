@@ -318,6 +318,37 @@ fn mistrals_prompts_keep_their_spaces_under_any_configuration() {
 }
 
 #[test]
+fn a_late_system_message_keeps_its_role_before_the_users() {
+    let start = [
+        say("user", "U"),
+        say("assistant", "A"),
+        say("system", "S"),
+        say("developer", "D"),
+    ];
+    let prompt = |model: &Model, more: &[Value]| {
+        let request = json!({"messages": ([&start[..], more].concat())});
+        model.prompt(&conversation(&request)).unwrap().text
+    };
+    let kept_by_mistral =
+        "</s>[SYSTEM_PROMPT]S[/SYSTEM_PROMPT][SYSTEM_PROMPT]D[/SYSTEM_PROMPT][INST]V[/INST]";
+    for (model, expected) in [
+        (mistral(7), kept_by_mistral),
+        (mistral(13), kept_by_mistral),
+        (
+            deepseek("deepseek_v41"),
+            "<｜end▁of▁sentence｜><｜System｜>S",
+        ),
+        // After a user's message its template would show a system message as the assistant's words.
+        (deepseek("deepseek_v32"), "<｜end▁of▁sentence｜><｜User｜>S"),
+    ] {
+        let text = prompt(&model, &[say("user", "V")]);
+        assert!(text.contains(expected), "{text}");
+    }
+    // A prompt that ends with a system message would open no turn.
+    assert!(prompt(&mistral(7), &[]).ends_with("</s>[INST]S\n\nD[/INST]"));
+}
+
+#[test]
 fn deepseek_is_known_by_its_config_or_by_its_format() {
     let request = conversation(&json!({"messages": [say("user", "U")], "thinking": false}));
     for name in ["deepseek_v32", "deepseek_v4", "deepseek_v41"] {

@@ -26,19 +26,26 @@ pub(super) fn join_leading(history: &mut History) {
 pub(super) fn place_later(history: &mut History) {
     let habits = history.context.habits;
     let placed = Vec::with_capacity(history.messages.len());
-    let mut messages = mem::replace(&mut history.messages, placed)
-        .into_iter()
-        .peekable();
+    let mut messages = mem::replace(&mut history.messages, placed).into_iter();
     history.messages.extend(messages.next());
+    // It is the same for all the instructions in a row.
+    let mut is_user_next = None;
     while let Some(mut message) = messages.next() {
         if !message.is_instruction() {
+            is_user_next = None;
             history.messages.push(message);
             continue;
         }
-        let way = match message.role {
+        let mut way = match message.role {
             Role::System => habits.late_system,
             _ => habits.late_developer,
         };
+        if way.moves()
+            && habits.keeps_system_before_user
+            && *is_user_next.get_or_insert_with(|| user_speaks_first(messages.as_slice()))
+        {
+            way = LateInstruction::As(Role::System);
+        }
         if way.moves() {
             history.mends.insert(HistoryMend::InstructionsMoved);
         }
@@ -49,7 +56,8 @@ pub(super) fn place_later(history: &mut History) {
         } else if let Some(previous) = previous.filter(|previous| takes_text(previous)) {
             previous.absorb(message);
         } else if let Some(next) = messages
-            .peek_mut()
+            .as_mut_slice()
+            .first_mut()
             .filter(|next| takes_text(next) || next.is_instruction())
         {
             next.put_after(message);
@@ -58,6 +66,11 @@ pub(super) fn place_later(history: &mut History) {
             history.messages.push(message);
         }
     }
+}
+
+fn user_speaks_first(messages: &[TemplateMessage]) -> bool {
+    let first = messages.iter().find(|message| !message.is_instruction());
+    first.is_some_and(|first| first.role == Role::User)
 }
 
 fn takes_text(message: &TemplateMessage) -> bool {

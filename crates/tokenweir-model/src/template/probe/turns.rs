@@ -76,6 +76,47 @@ impl HabitProber<'_> {
                 |p| p.keeps_in_place(Role::Developer),
             );
         }
+
+        if self.habits.late_system.moves() {
+            self.choose(
+                [true],
+                |habits| &mut habits.keeps_system_before_user,
+                Self::shows_system_before_user,
+            );
+        }
+    }
+
+    /// There it can cost neither reasoning nor the opening of the next turn, since the user's message decides both.
+    fn shows_system_before_user(&self) -> bool {
+        let chatting = [
+            user(1),
+            system(2),
+            user(3),
+            answer(4),
+            system(5),
+            system(6),
+            user(7),
+            calls(&[8]),
+            result(8, 9),
+            system(10),
+            user(11),
+        ];
+        let interrupted = [
+            user(1),
+            calls(&[2, 3]),
+            result(2, 4),
+            system(5),
+            user(6),
+            result(3, 7),
+        ];
+        let opening = |second| {
+            let text = self.shown(&[system(0), user(1), second, user(3)])?;
+            Some(text.split_once(&word(2))?.0.to_owned())
+        };
+        let is_unlike_answer = |note: String| Some(note) != opening(answer(2));
+        self.shows(&chatting)
+            && self.keeps(&interrupted)
+            && opening(system(2)).is_some_and(is_unlike_answer)
     }
 
     /// Whether an instruction shows where it stands, and costs neither reasoning nor the opening of the next turn.
