@@ -35,6 +35,7 @@ TOOLS = [
     {"type": "function", "function": {"name": "now", "parameters": {"type": "object", "properties": {}}}},
 ]
 ARGUMENTS = ['{"city":"Tromsø"}', "{}", '{"city": "a\\nb", "days": 3, "at": [1.5, null], "more": {"x": true}}']
+ARGUMENTS += [json.dumps({"wei": 25 * 10**18 + 1, "at most": [2**256 - 1]})]
 RESULTS = ["Sunny, 21°C", '{"degrees":21,"sky":"klår"}', "42", "[1, 2]", "", 'two\n"lines" ']
 SAYINGS = ["Hi", "What is the weather in Tromsø?", " spaced  out ", "def f():\n    return 1\n", "🦀 中文"]
 

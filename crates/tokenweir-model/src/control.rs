@@ -14,10 +14,11 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use ahash::AHashSet;
 use aho_corasick::AhoCorasick;
 use minijinja::Value;
-use serde_json::Value as Json;
+use minijinja::value::Serde;
+use serde_json::{Number, Value as Json};
 
 use crate::cache::{GuardedTool, OwnerCache};
-use crate::jinja::dict;
+use crate::jinja::{ExactJson, dict};
 
 /// Two noncharacters. A request that has this pair gets a break inside it too, so it comes out unchanged.
 pub(crate) const BREAK: &str = "\u{fdd0}\u{fdd1}";
@@ -222,17 +223,31 @@ impl Guard {
 
     /// A JSON value as a template sees it.
     pub(crate) fn json(&self, json: &Json) -> Value {
+        self.json_with_numbers(json, &|number| Serde(number).into())
+    }
+
+    /// The same for JSON whose text is at hand, from which integers past 64 bits get their digits.
+    pub(crate) fn parsed_json(&self, parsed: &Json, text: &str) -> Value {
+        match ExactJson::if_rounded(parsed, text) {
+            Some(exact) => self.json_with_numbers(&exact.indexed, &|index| exact.number(index)),
+            None => self.json(parsed),
+        }
+    }
+
+    fn json_with_numbers(&self, json: &Json, value_of: &impl Fn(&Number) -> Value) -> Value {
+        let inner = |json| self.json_with_numbers(json, value_of);
         match json {
             Json::String(text) => self.text(text).into(),
-            Json::Array(items) => items.iter().map(|item| self.json(item)).collect(),
+            Json::Array(items) => items.iter().map(inner).collect(),
             Json::Object(members) => dict(members.iter().map(|(key, value)| {
                 let value = match value {
                     Json::String(name) if key == "name" => self.name(name).into(),
-                    _ => self.json(value),
+                    _ => inner(value),
                 };
                 (Value::from(self.key(key)), value)
             })),
-            scalar => minijinja::value::Serde(scalar).into(),
+            Json::Number(number) => value_of(number),
+            scalar => Serde(scalar).into(),
         }
     }
 
@@ -259,7 +274,7 @@ impl Guard {
         } else {
             Cow::from(text)
         };
-        serde_json::from_str(&text).map(|json| self.json(&json))
+        serde_json::from_str(&text).map(|json| self.parsed_json(&json, &text))
     }
 
     /// The key of a JSON object.

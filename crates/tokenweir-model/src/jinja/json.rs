@@ -7,6 +7,7 @@ use minijinja::value::{Rest, ValueKind, ValueOrKwargs};
 use minijinja::{Error, Value};
 
 use super::dict::SmallDict;
+use super::numbers::LongInteger;
 use super::{bind, invalid, margin, printing};
 use crate::control::BREAK;
 
@@ -184,6 +185,7 @@ fn scalar(value: &Value) -> Result<String, Error> {
             .to_string()
             .replace("inf", "Infinity")
             .replace("nan", "NaN")),
+        _ if value.downcast_object_ref::<LongInteger>().is_some() => Ok(value.to_string()),
         kind => Err(invalid(format!(
             "a value of type {kind} cannot be written as JSON"
         ))),

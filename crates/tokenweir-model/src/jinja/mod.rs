@@ -5,6 +5,7 @@ mod filters;
 mod gathering;
 mod json;
 mod methods;
+mod numbers;
 mod printing;
 mod source;
 mod syntax;
@@ -17,6 +18,7 @@ use minijinja::{Environment, Error, ErrorKind, Value};
 
 pub(crate) use self::dict::dict;
 pub(crate) use self::json::dumps;
+pub(crate) use self::numbers::ExactJson;
 use crate::control::Guard;
 use crate::{LoadError, PromptError};
 

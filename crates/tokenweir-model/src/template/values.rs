@@ -93,7 +93,7 @@ impl<'a> Values<'a> {
 
     fn arguments(&self, text: &str) -> Value {
         match (parse_arguments(text), self.habits.arguments) {
-            (Some(object), ArgumentsType::Object) => self.guard.json(&object),
+            (Some(object), ArgumentsType::Object) => self.guard.parsed_json(&object, text),
             (None, _) if self.habits.wraps_broken_arguments => {
                 self.arguments(&broken_arguments(text).to_string())
             }

@@ -109,6 +109,55 @@ fn a_template_without_calls_or_results_gets_them_as_text() {
 }
 
 #[test]
+fn integers_in_arguments_keep_all_their_digits() {
+    let rendered = |source: &str, arguments: &str| {
+        let request = json!({"messages": [say("user", "Go"), calls(&[["x", "f", arguments]]), result("x", "X")]});
+        compile(source).render(&conversation(&request)).unwrap()
+    };
+    let showing = |arguments: &str| {
+        let each_call = "{% for message in messages %}{{ message.content }}{% for call in message.tool_calls %}";
+        let expression = arguments.replace("ARGUMENTS", "call.function.arguments");
+        [
+            each_call,
+            "{{ call.function.name }}",
+            &expression,
+            "{% endfor %}{% endfor %}",
+        ]
+        .concat()
+    };
+    let max_of_256_bits =
+        "115792089237316195423570985008687907853269984665640564039457584007913129639935";
+    for digits in [
+        "25000000000000000001",
+        "-9223372036854775809",
+        max_of_256_bits,
+    ] {
+        let arguments =
+            r#"{"wei":N,"all":[-7,1.50,1E30,{"n":N}],"q\"1":"2\\","ok":true}"#.replace('N', digits);
+        // As Python writes them.
+        let as_json = r#"{"wei": N, "all": [-7, 1.5, 1e+30, {"n": N}], "q\"1": "2\\", "ok": true}"#;
+        for (source, expected) in [
+            (showing("{{ ARGUMENTS | tojson }}"), as_json),
+            (
+                showing("{{ ('' + ARGUMENTS) | from_json | tojson }}"),
+                as_json,
+            ),
+            (template_source("bare"), as_json),
+            (
+                showing("{% for key, value in ARGUMENTS | items %}={{ value }}{% endfor %}"),
+                "=N=[-7, 1.5, 1e+30, {'n': N}]",
+            ),
+        ] {
+            let prompt = rendered(&source, &arguments);
+            assert!(
+                prompt.contains(&expected.replace('N', digits)),
+                "{source}: {prompt}"
+            );
+        }
+    }
+}
+
+#[test]
 fn turns_are_added_where_the_template_insists() {
     let greeting = json!({"messages": [say("assistant", "Hello"), say("user", "Go")]});
     check("typed", &greeting, "assistant Hello", &[]);

@@ -129,7 +129,8 @@ pub(super) fn write_out(history: &mut History) {
 fn guarded(call: &TemplateCall, guard: &Guard) -> Call {
     let arguments =
         parse_arguments(call.arguments).unwrap_or_else(|| broken_arguments(call.arguments));
-    Call::new(guard.name(call.name), jinja::dumps(&guard.json(&arguments)))
+    let arguments = guard.parsed_json(&arguments, call.arguments);
+    Call::new(guard.name(call.name), jinja::dumps(&arguments))
 }
 
 /// The calls as the model would write them or, if it has no known way to, as a line of JSON each.
