@@ -5,6 +5,8 @@
 mod harness;
 #[path = "json.rs"]
 mod json;
+#[path = "../../../crates/tokenweir-api/tests/it/memory.rs"]
+mod memory;
 
 use std::collections::BTreeMap;
 use std::sync::LazyLock;
@@ -15,6 +17,7 @@ use tokenweir_grammar::{Grammars, Steering};
 use tokenweir_model::{ChatTemplate, Sampling, Token};
 
 use self::harness::{Exchange, VOCABULARY, call, tokenize};
+use self::memory::Memory;
 
 static TEMPLATES: LazyLock<[ChatTemplate; 3]> = LazyLock::new(|| {
     [
@@ -39,6 +42,10 @@ static OUTPUT: LazyLock<Vec<Token>> = LazyLock::new(|| {
 
 /// A refusal is the client's fault. What is read has a prompt and a grammar or their refusals, and its reply is JSON.
 pub fn check<A: Api>(body: &[u8]) {
+    // The second time, its parts are known.
+    let memory = Memory::default();
+    memory.accepts_alike::<A>(body);
+    memory.accepts_alike::<A>(body);
     match A::read(body, &Settings::new("tiny")) {
         Ok((request, api)) => {
             prepare(&request, body.len());

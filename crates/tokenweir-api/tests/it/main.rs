@@ -5,6 +5,7 @@ mod harness;
 mod histories;
 mod laws;
 mod media;
+mod memory;
 mod open_responses;
 mod readers;
 mod recall;

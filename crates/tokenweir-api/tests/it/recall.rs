@@ -1,31 +1,12 @@
 //! A request whose parts are known from earlier ones is read just as it is without them.
 
-use std::cell::{Cell, RefCell};
-use std::collections::HashMap;
-
 use rand::rngs::StdRng;
 use rand::seq::{IndexedRandom, SliceRandom};
 use rand::{RngExt, SeedableRng};
 use serde_json::{Value, json};
-use tokenweir_api::{Api, Chat, KnownPart, Messages, PartKind, PartMemory, Settings};
+use tokenweir_api::{Chat, Messages};
 
-#[derive(Default)]
-struct Memory {
-    parts: RefCell<HashMap<(PartKind, Vec<u8>), KnownPart>>,
-    hits: Cell<usize>,
-}
-
-impl PartMemory for Memory {
-    fn get(&self, kind: PartKind, json: &[u8]) -> Option<KnownPart> {
-        let part = self.parts.borrow().get(&(kind, json.to_vec())).cloned();
-        self.hits.update(|hits| hits + usize::from(part.is_some()));
-        part
-    }
-
-    fn insert(&self, kind: PartKind, json: &[u8], part: KnownPart) {
-        self.parts.borrow_mut().insert((kind, json.to_vec()), part);
-    }
-}
+use crate::memory::Memory;
 
 #[test]
 fn known_parts_change_no_request_and_no_error() {
@@ -33,21 +14,10 @@ fn known_parts_change_no_request_and_no_error() {
     let mut accepted = 0;
     for case in 0..3000 {
         let body = random_body(case % 2 == 0, &mut random);
-        accepted += usize::from(is_accepted_alike::<Chat>(&body, &memory));
-        accepted += usize::from(is_accepted_alike::<Messages>(&body, &memory));
+        accepted += usize::from(memory.accepts_alike::<Chat>(body.as_bytes()));
+        accepted += usize::from(memory.accepts_alike::<Messages>(body.as_bytes()));
     }
     assert!(accepted > 1500 && memory.hits.get() > 10_000);
-}
-
-fn is_accepted_alike<A: Api>(body: &str, memory: &Memory) -> bool {
-    let read = |memory| {
-        let read = A::read_with_memory(body.as_bytes(), &Settings::new("m"), memory);
-        read.map(|(request, _)| format!("{request:?}"))
-            .map_err(|error| error.to_string())
-    };
-    let cold = read(None);
-    assert_eq!(read(Some(memory)), cold, "{body}");
-    cold.is_ok()
 }
 
 /// Long enough to be kept, and with what a scan could take for the end of a part.
