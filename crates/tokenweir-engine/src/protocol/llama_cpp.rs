@@ -17,7 +17,7 @@ use super::{
     WorkerReport, finite, models,
 };
 use crate::failure::WorkerFailure;
-use crate::transport::{Http, base64_slot, error_from_json, unreadable};
+use crate::transport::{Http, as_id_list, base64_slot, error_from_json, unreadable};
 use crate::{EngineError, Request};
 
 /// The other engines' order. llama.cpp's own has temperature last, so that `top_p` would keep other tokens.
@@ -198,7 +198,7 @@ impl Protocol for LlamaCpp {
 #[derive(Serialize)]
 #[serde(untagged)]
 enum LlamaCppPrompt<'a> {
-    Ids(&'a [u32]),
+    Ids(#[serde(serialize_with = "as_id_list")] &'a [u32]),
     WithImages {
         prompt_string: String,
         multimodal_data: Vec<&'static str>,

@@ -19,7 +19,9 @@ use super::{
     WorkerReport, as_map, finite, models, request_id, stop_id,
 };
 use crate::failure::{FailureCause, WorkerFailure};
-use crate::transport::{Http, data_url_slot, error_from_json, error_from_status, unreadable};
+use crate::transport::{
+    Http, as_id_list, data_url_slot, error_from_json, error_from_status, unreadable,
+};
 use crate::{Capabilities, Capability, Request};
 
 const ABORT_TIMEOUT: Duration = Duration::from_secs(5);
@@ -306,7 +308,7 @@ struct SglangRequest<'a> {
 #[derive(Serialize)]
 #[serde(rename_all = "snake_case")]
 enum SglangPrompt<'a> {
-    InputIds(Cow<'a, [u32]>),
+    InputIds(#[serde(serialize_with = "as_id_list")] Cow<'a, [u32]>),
     Text(String),
 }
 

@@ -16,7 +16,8 @@ use super::{
 };
 use crate::failure::{FailureCause, WorkerFailure};
 use crate::transport::{
-    Http, HttpResponse, MessageStream, data_url_slot, deferred, error_from_json, unreadable,
+    Http, HttpResponse, MessageStream, as_id_list, data_url_slot, deferred, error_from_json,
+    unreadable,
 };
 use crate::{Capability, EngineError, Request};
 
@@ -227,6 +228,7 @@ struct VllmRequest<'a> {
     /// None is the base model.
     #[serde(skip_serializing_if = "Option::is_none")]
     model: Option<&'a str>,
+    #[serde(serialize_with = "as_id_list")]
     token_ids: &'a [u32],
     #[serde(skip_serializing_if = "Vec::is_empty")]
     content_parts: Vec<Value>,
@@ -242,6 +244,7 @@ struct VllmRequest<'a> {
 struct CompletionsRequest<'a> {
     #[serde(skip_serializing_if = "Option::is_none")]
     model: Option<String>,
+    #[serde(serialize_with = "as_id_list")]
     prompt: &'a [u32],
     return_token_ids: bool,
     return_tokens_as_token_ids: bool,

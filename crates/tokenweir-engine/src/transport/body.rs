@@ -13,6 +13,8 @@ use memchr::memmem;
 use serde::Serialize;
 use tokenweir_types::PlacedImage;
 
+use super::id_list::request_json;
+
 /// A multiple of 3, so that only an image's last chunk is padded.
 const CHUNK_BYTES: usize = 3 << 15;
 
@@ -37,9 +39,9 @@ enum BodyPiece {
 }
 
 impl RequestBody {
-    /// `body` has a slot for each of the images, in their order.
-    pub(super) fn json(body: &impl Serialize, images: &[PlacedImage]) -> Self {
-        let mut json = Bytes::from(serde_json::to_vec(body).expect("a request is plain data"));
+    /// `body` has about so many `ids`, and a slot for each of the images, in their order.
+    pub(super) fn json(body: &impl Serialize, ids: usize, images: &[PlacedImage]) -> Self {
+        let mut json = Bytes::from(request_json(body, ids));
         let mut pieces = VecDeque::with_capacity(2 * images.len() + 1);
         for placed in images {
             let slot = base64_slot().as_bytes();

@@ -58,7 +58,7 @@ impl Http {
         body: &impl Serialize,
         trace: Option<&TraceContext>,
     ) -> PendingResponse {
-        self.send(Method::POST, path, RequestBody::json(body, &[]), trace)
+        self.send(Method::POST, path, RequestBody::json(body, 0, &[]), trace)
     }
 
     /// Posts the body that asks for a generation, which has a slot for each of its images.
@@ -68,7 +68,7 @@ impl Http {
         body: &impl Serialize,
         request: &crate::Request,
     ) -> PendingResponse {
-        let body = RequestBody::json(body, &request.images);
+        let body = RequestBody::json(body, request.prompt.len(), &request.images);
         self.send(Method::POST, path, body, request.trace.as_ref())
     }
 

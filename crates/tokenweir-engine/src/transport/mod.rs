@@ -5,6 +5,7 @@ mod connection;
 mod errors;
 mod grpc;
 mod http;
+mod id_list;
 pub(crate) mod sse;
 
 use std::time::Duration;
@@ -20,6 +21,7 @@ pub(crate) use self::errors::{
 };
 pub(crate) use self::grpc::Grpc;
 pub(crate) use self::http::{Http, HttpResponse};
+pub(crate) use self::id_list::as_id_list;
 use crate::TraceContext;
 use crate::failure::WorkerFailure;
 
