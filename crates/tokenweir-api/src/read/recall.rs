@@ -12,6 +12,8 @@ use crate::known::ApiName;
 
 /// To parse a shorter part takes no longer than to look it up.
 const MIN_PART_BYTES: usize = 96;
+const MAX_COPIED_FOR_A_KNOWN_BYTE: usize = 8;
+const NULL: &[u8] = b"null";
 /// A larger part is not even copied, as it would push many conversations out.
 const MAX_KEPT_BYTES: usize = 16 << 20;
 /// What a string takes beyond its text, with its share of what holds it.
@@ -106,26 +108,27 @@ impl<'a> Recall<'a> {
         };
         let tools = layout.tools.map(|place| look_up(place, true));
         let messages = layout.messages.into_iter();
-        let recall = Self {
+        let mut recall = Self {
             memory: Some((memory, api)),
             tools: tools.unwrap_or_default(),
             messages: messages.map(|place| look_up(place, false)).collect(),
         };
-        if known_places.is_empty() {
+        let Some(rest) = without_known(body, known_places) else {
+            recall.forget_known();
             return Ok((parse_scanned(body)?, recall));
-        }
-        known_places.sort_by_key(|place| place.start);
-        let (mut rest, mut copied) = (Vec::new(), 0);
-        for place in known_places {
-            rest.extend_from_slice(&body[copied..place.start]);
-            rest.extend_from_slice(b"null");
-            copied = place.end;
-        }
-        rest.extend_from_slice(&body[copied..]);
+        };
         match parse_scanned(&rest) {
             Ok(fields) => Ok((fields, recall)),
             // The error must give a place in the body as it was sent.
             Err(_) => Ok((parse_scanned(body)?, Self::default())),
+        }
+    }
+
+    fn forget_known(&mut self) {
+        for part in self.messages.iter_mut().chain([&mut self.tools]) {
+            if matches!(part, BodyPart::Known(_)) {
+                *part = BodyPart::NotWorthKeeping;
+            }
         }
     }
 
@@ -178,4 +181,23 @@ impl<'a> Recall<'a> {
             memory.insert(PartKind { api, is_tools }, json, part);
         }
     }
+}
+
+/// A copy of a body with null in these places. There is none if it would cost more than it spares, as beside images.
+fn without_known(body: &[u8], mut places: Vec<Range<usize>>) -> Option<Vec<u8>> {
+    let known_bytes: usize = places.iter().map(Range::len).sum();
+    let other_bytes = body.len() - known_bytes;
+    if other_bytes > MAX_COPIED_FOR_A_KNOWN_BYTE * known_bytes {
+        return None;
+    }
+    places.sort_by_key(|place| place.start);
+    let mut rest = Vec::with_capacity(other_bytes + NULL.len() * places.len());
+    let mut copied = 0;
+    for place in places {
+        rest.extend_from_slice(&body[copied..place.start]);
+        rest.extend_from_slice(NULL);
+        copied = place.end;
+    }
+    rest.extend_from_slice(&body[copied..]);
+    Some(rest)
 }

@@ -49,6 +49,7 @@ fn random_body(is_chat: bool, random: &mut StdRng) -> String {
         format!(r#""t\u006fols":{}"#, list(&tools, 2)),
         format!(r#""other":{{"messages":{}}}"#, list(&entries, 3)),
         format!(r#""messages":{{"a":{}, "b":1}}"#, list(&entries, 3)),
+        format!(r#""long":"{}""#, "a".repeat(10_000)),
         r#""tools":null"#.to_owned(),
         r#""messages":[null]"#.to_owned(),
         r#""broken":tru"#.to_owned(),
